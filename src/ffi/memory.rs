@@ -50,27 +50,35 @@ unsafe fn allocate(
 ) -> Result<()> {
     // SAFETY: passed on from the caller.
     let pointer = unsafe { result(pointer, "pointer", null_mut()) }?;
-    runtime::with(device, |runtime, gpu| {
-        // SAFETY: passed on from the caller.
-        let stream = stream.map(|stream| unsafe { arguments::stream(gpu, stream) }).transpose()?;
-        if bytes > 0 {
-            let alignment = if alignment == 0 { GRANULE } else { alignment };
-            *pointer = which(runtime.memory()).allocate(gpu, bytes, alignment, stream)? as *mut c_void;
-        }
-        Ok(())
-    })
+    runtime::with(
+        device,
+        #[inline(always)]
+        |runtime, gpu| {
+            // SAFETY: passed on from the caller.
+            let stream = stream.map(|stream| unsafe { arguments::stream(gpu, stream) }).transpose()?;
+            if bytes > 0 {
+                let alignment = if alignment == 0 { GRANULE } else { alignment };
+                *pointer = which(runtime.memory()).allocate(gpu, bytes, alignment, stream)? as *mut c_void;
+            }
+            Ok(())
+        },
+    )
 }
 
 /// # Safety
 /// `stream`, if any, must be a default stream or a live one.
 #[inline(always)]
 unsafe fn free(device: i32, which: Which, address: usize, stream: Option<*mut c_void>) -> Result<()> {
-    runtime::clean_up(device, |runtime, gpu| {
-        let (memory, Some(gpu)) = (runtime.memory(), gpu) else { return Ok(()) };
-        // SAFETY: passed on from the caller.
-        let stream = stream.map(|stream| unsafe { arguments::stream(gpu, stream) }).transpose()?;
-        memory.free(gpu, which(memory), address, stream)
-    })
+    runtime::clean_up(
+        device,
+        #[inline(always)]
+        |runtime, gpu| {
+            let (memory, Some(gpu)) = (runtime.memory(), gpu) else { return Ok(()) };
+            // SAFETY: passed on from the caller.
+            let stream = stream.map(|stream| unsafe { arguments::stream(gpu, stream) }).transpose()?;
+            memory.free(gpu, which(memory), address, stream)
+        },
+    )
 }
 
 /// Device memory, aligned to 256 bytes, for work that is queued on `stream` or ordered after it. 0 bytes give NULL.

@@ -5,7 +5,7 @@ mod read_mostly;
 
 use std::sync::{self, MutexGuard, PoisonError, RwLockReadGuard, RwLockWriteGuard, TryLockError};
 
-pub use self::brief::BriefMutex;
+pub use self::brief::{BriefGuard, BriefMutex};
 pub use self::read_mostly::ReadMostly;
 
 #[derive(Default)]

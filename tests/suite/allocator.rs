@@ -63,6 +63,25 @@ cases!(
         );
     }
 
+    fn the_block_freed_last_comes_back_only_if_it_suits_the_request() {
+        let gpu = start();
+        let stream = stream(gpu);
+        let block = [(); 2]
+            .map(|()| alloc(gpu, 256, stream))
+            .into_iter()
+            .find(|&it| !(it as usize).is_multiple_of(512))
+            .unwrap();
+        free(gpu, block, stream);
+        assert_eq!(alloc(gpu, 200, stream), block);
+        free(gpu, block, stream);
+        refused(unsafe { devbound_free(gpu, block, stream) }, DEVBOUND_ERROR_INVALID_POINTER, &["double free"]);
+        for (bytes, alignment) in [(256, 512), (257, 256)] {
+            free(gpu, Some(alloc(gpu, 256, stream)).filter(|&again| again == block).unwrap(), stream);
+            assert_ne!(get(|other| unsafe { devbound_alloc_aligned(gpu, bytes, alignment, stream, other) }), block);
+        }
+        assert_eq!((stats(gpu).blocks_in_use, stats(gpu).in_use_bytes), (3, 1024));
+    }
+
     fn a_block_goes_to_another_stream_only_after_the_first_is_done() {
         for make in [stream, host_stream] {
             let gpu = start();

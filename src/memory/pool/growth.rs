@@ -4,10 +4,10 @@
 
 use std::sync::Weak;
 
-use super::{Backing, Pool, Request, State};
+use super::{Backing, Pool, Request, Served, State};
 use crate::device::Gpu;
 use crate::error::{Error, Result, error};
-use crate::memory::arena::{BlockId, CLEAN};
+use crate::memory::arena::CLEAN;
 use crate::status::DEVBOUND_ERROR_CAPTURE;
 
 /// The driver maps memory in pages of this size.
@@ -17,8 +17,6 @@ const GROWTH_SHARE: usize = 16;
 const LARGEST_SPARE_SEGMENT: usize = 256 << 20;
 /// Up to this share above the peak in use, growing is better than making one stream wait for another.
 const SLACK_SHARE: usize = 8;
-
-type Served = (BlockId, usize);
 
 impl State {
     fn segment_bytes(&self, request: Request) -> usize {

@@ -12,11 +12,11 @@ mod state;
 use std::sync::{Arc, Weak};
 
 use self::recent::Recent;
-use self::state::{Blocks, Holder, Request, State, Statistics};
+use self::state::{Blocks, Holder, Request, Served, State, StateLock, Statistics};
 use super::arena::{BlockId, CLEAN, GRANULE};
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
-use crate::sync::{BriefMutex, Mutex, RwLock};
+use crate::sync::{Mutex, RwLock};
 
 /// Far above any GPU, and low enough that sums of sizes cannot overflow.
 const LARGEST_REQUEST: usize = 1 << 46;
@@ -38,7 +38,7 @@ pub trait Reclaim: Send + Sync {
 
 pub struct Pool {
     backing: Backing,
-    state: BriefMutex<State>,
+    state: StateLock,
     recent: Arc<Recent>,
     reclaimers: Mutex<Vec<Weak<dyn Reclaim>>>,
     /// Read while free memory is out of other threads' sight, being waited for or made. Written to find there is none.
@@ -73,7 +73,7 @@ impl Pool {
         let recent = Arc::new(Recent::new());
         Arc::new(Self {
             backing,
-            state: BriefMutex::new(State::new(recent.clone())),
+            state: StateLock::new(recent.clone()),
             recent,
             reclaimers: Mutex::default(),
             in_transit: RwLock::default(),
@@ -113,11 +113,14 @@ impl Pool {
     }
 
     #[inline(always)]
-    fn serve(&self, gpu: &Gpu, request: Request) -> Result<(BlockId, usize)> {
+    fn serve(&self, gpu: &Gpu, request: Request) -> Result<Served> {
         if request.bytes > LARGEST_REQUEST {
             return Err(self.out_of_memory(gpu, request));
         }
-        let mut guard = self.state.lock();
+        let mut guard = match self.state.reuse_or_lock(request) {
+            Ok(served) => return Ok(served),
+            Err(guard) => guard,
+        };
         let state = &mut *guard;
         if state.inexact_fits >= INEXACT_FITS_PER_COLLECTION {
             state.inexact_fits = 0;
@@ -135,18 +138,18 @@ impl Pool {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         let Some(id) = state.block_to_free(address)? else { return Ok(false) };
-        let list = match stream {
-            None => state.quarantine,
+        match stream {
+            None => state.release(id, state.quarantine),
             Some(stream @ Stream { id: Some(stream_id), .. }) if state.blocks[id].user.pins == 0 => {
-                state.lanes.list_for_free(gpu, &mut state.blocks, stream, stream_id)?
+                let list = state.lanes.list_for_free(gpu, &mut state.blocks, stream, stream_id)?;
+                state.set_aside(id, list, stream_id);
             }
             Some(stream) => {
                 let pin = self.pin(state, id);
                 drop(guard);
-                return self.free_pinned(gpu, pin, address, stream).map(|()| true);
+                self.free_pinned(gpu, pin, address, stream)?;
             }
-        };
-        state.release(id, list);
+        }
         Ok(true)
     }
 

@@ -8,8 +8,11 @@ use crate::device::Stream;
 use crate::driver::Allocation;
 use crate::error::{Result, fail};
 use crate::memory::arena::{Arena, BlockId, GRANULE, ListId};
+use crate::sync::{BriefGuard, BriefMutex};
 
 pub type Blocks = Arena<User, Allocation>;
+/// A block and its address.
+pub type Served = (BlockId, usize);
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Holder {
@@ -17,7 +20,7 @@ pub enum Holder {
     Caller,
     /// A [`super::Block`].
     Library,
-    /// Freed, and waiting for its last [`super::Pin`].
+    /// Freed, but on no list while it has a [`super::Pin`] or is set aside.
     Nobody { needs_quarantine: bool },
 }
 
@@ -38,6 +41,18 @@ pub struct Statistics {
     pub driver_allocations: u64,
     pub driver_frees: u64,
     pub limit: Option<usize>,
+}
+
+impl Statistics {
+    /// Counts one more block in use, unless that would pass the limit.
+    #[inline(always)]
+    fn count(&mut self, request: Request) -> Option<()> {
+        let in_use = self.in_use + request.rounded();
+        self.limit.is_none_or(|limit| in_use <= limit).then(|| {
+            (self.in_use, self.peak_in_use) = (in_use, self.peak_in_use.max(in_use));
+            self.blocks_in_use += 1;
+        })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -62,52 +77,117 @@ impl Request {
     }
 }
 
+/// The block that a stream freed last, which has yet to join that stream's list. The stream's next request is often
+/// for the same size, and then the block is neither merged nor split.
+#[derive(Clone, Copy)]
+struct SetAside {
+    id: BlockId,
+    list: ListId,
+    stream: u64,
+}
+
 pub struct State {
     pub blocks: Blocks,
     pub lanes: Lanes,
     pub quarantine: ListId,
     pub inexact_fits: usize,
     pub statistics: Statistics,
+    set_aside: Option<SetAside>,
     recent: Arc<Recent>,
 }
 
-impl State {
+pub struct StateLock(BriefMutex<State>);
+
+impl StateLock {
     pub fn new(recent: Arc<Recent>) -> Self {
-        let (mut blocks, (lanes, statistics)) = (Blocks::new(), Default::default());
-        Self { quarantine: blocks.open_list(), blocks, lanes, inexact_fits: 0, statistics, recent }
+        let (mut blocks, (lanes, statistics, set_aside)) = (Blocks::new(), Default::default());
+        let quarantine = blocks.open_list();
+        Self(BriefMutex::new(State { quarantine, blocks, lanes, inexact_fits: 0, statistics, set_aside, recent }))
+    }
+
+    /// The state, with every free block on its list.
+    #[inline(always)]
+    pub fn lock(&self) -> BriefGuard<'_, State> {
+        let mut state = self.0.lock();
+        state.list_set_aside();
+        state
+    }
+
+    /// The block that was set aside if it suits `request`, and otherwise what [`StateLock::lock`] gives.
+    #[inline(always)]
+    pub fn reuse_or_lock(&self, request: Request) -> std::result::Result<Served, BriefGuard<'_, State>> {
+        let mut state = self.0.lock();
+        state.reuse(request).ok_or_else(|| {
+            state.list_set_aside();
+            state
+        })
+    }
+}
+
+impl State {
+    #[inline(always)]
+    fn list_set_aside(&mut self) {
+        if let Some(SetAside { id, list, .. }) = self.set_aside.take() {
+            self.blocks.give(id, list);
+        }
     }
 
     #[inline(always)]
-    pub fn try_allocate(&mut self, request: Request) -> Option<(BlockId, usize)> {
+    fn reuse(&mut self, request: Request) -> Option<Served> {
+        let SetAside { id, stream, .. } = self.set_aside?;
+        let block = &self.blocks[id];
+        let suits = block.bytes == request.rounded() && block.address & (request.alignment - 1) == 0;
+        if !suits || request.stream?.id != Some(stream) {
+            return None;
+        }
+        self.statistics.count(request)?;
+        self.set_aside = None;
+        Some(self.assign(id, request))
+    }
+
+    #[inline(always)]
+    pub fn try_allocate(&mut self, request: Request) -> Option<Served> {
         let id = self.lanes.fit(&self.blocks, request.stream.and_then(|stream| stream.id), request.padded())?;
         self.inexact_fits += usize::from(self.blocks[id].bytes != request.rounded());
         self.hand_out(id, request)
     }
 
     #[inline(always)]
-    pub fn hand_out(&mut self, id: BlockId, request: Request) -> Option<(BlockId, usize)> {
-        let statistics = &mut self.statistics;
-        let in_use = statistics.in_use + request.rounded();
-        if statistics.limit.is_some_and(|limit| in_use > limit) {
-            return None;
-        }
-        (statistics.in_use, statistics.peak_in_use) = (in_use, statistics.peak_in_use.max(in_use));
-        statistics.blocks_in_use += 1;
+    pub fn hand_out(&mut self, id: BlockId, request: Request) -> Option<Served> {
+        self.statistics.count(request)?;
         let id = self.blocks.take(id, request.rounded(), request.alignment);
-        self.blocks[id].user = User { holder: request.holder, requested: request.bytes, pins: 0 };
-        Some((id, self.blocks[id].address))
+        Some(self.assign(id, request))
+    }
+
+    #[inline(always)]
+    fn assign(&mut self, id: BlockId, request: Request) -> Served {
+        let block = &mut self.blocks[id];
+        block.user = User { holder: request.holder, requested: request.bytes, pins: 0 };
+        (id, block.address)
+    }
+
+    #[inline(always)]
+    fn end_use(&mut self, id: BlockId, list: ListId) {
+        let block = &mut self.blocks[id];
+        block.user.holder = Holder::Nobody { needs_quarantine: list == self.quarantine };
+        self.statistics.in_use -= block.bytes;
+        self.statistics.blocks_in_use -= 1;
+        self.recent.forget(block.address);
     }
 
     /// Ends the holder's use of a block, and frees it to `list` unless it is pinned.
-    #[inline(always)]
     pub fn release(&mut self, id: BlockId, list: ListId) {
-        self.statistics.in_use -= self.blocks[id].bytes;
-        self.statistics.blocks_in_use -= 1;
-        self.recent.forget(self.blocks[id].address);
-        match self.blocks[id].user.pins {
-            0 => self.blocks.give(id, list),
-            _ => self.blocks[id].user.holder = Holder::Nobody { needs_quarantine: list == self.quarantine },
+        self.end_use(id, list);
+        if self.blocks[id].user.pins == 0 {
+            self.blocks.give(id, list);
         }
+    }
+
+    /// As [`State::release`], for an unpinned block and a list of `stream`'s. The lock must be let go next.
+    #[inline(always)]
+    pub fn set_aside(&mut self, id: BlockId, list: ListId, stream: u64) {
+        self.end_use(id, list);
+        self.set_aside = Some(SetAside { id, list, stream });
     }
 
     #[inline]
