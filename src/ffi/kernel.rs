@@ -9,7 +9,7 @@ use super::devbound_tensor;
 use crate::device::Gpu;
 use crate::driver::Geometry;
 use crate::error::{Result, error, fail};
-use crate::kernel::{Argument, Kernel, Module};
+use crate::kernel::{Argument, Module};
 use crate::memory::Memory;
 use crate::model::map_file;
 use crate::runtime::{self, LoadedModule};
@@ -98,7 +98,7 @@ pub extern "C" fn devbound_module_unload(device: i32, module: devbound_module) -
         runtime::clean_up(device, |runtime, gpu| {
             let module = runtime.handles.remove::<LoadedModule>(module)?;
             let kernels = module.kernels.lock().take().unwrap_or_default();
-            kernels.into_values().for_each(|kernel| _ = runtime.handles.remove::<Kernel>(kernel));
+            kernels.into_values().for_each(|kernel| runtime.handles.remove_kernel(kernel));
             // The driver does not promise that unloading waits for the module's launches.
             _ = gpu.map(|gpu| gpu.drain());
             Ok(())
@@ -124,7 +124,7 @@ pub unsafe extern "C" fn devbound_module_get_kernel(
             let kernels = kernels
                 .as_mut()
                 .ok_or_else(|| error!(DEVBOUND_ERROR_INVALID_HANDLE, "the module was just unloaded"))?;
-            *kernel = *kernels.entry(found.name.clone()).or_insert_with(|| runtime.handles.insert(found));
+            *kernel = *kernels.entry(found.name.clone()).or_insert_with(|| runtime.handles.insert_kernel(found));
             Ok(())
         })
     })
@@ -172,16 +172,20 @@ pub unsafe extern "C" fn devbound_launch(
         let (config, args) = unsafe { (read_growing(config, "config")?, slice(args, arg_count, "args")?) };
         let shared_bytes = config.shared_bytes.try_into().unwrap_or(u32::MAX);
         let geometry = Geometry { grid: config.grid, block: config.block, shared_bytes };
-        // SAFETY: as above.
-        runtime::with(device, |runtime, gpu| unsafe {
-            let (kernel, stream) = (runtime.handles.get::<Kernel>(kernel)?, arguments::stream(gpu, stream)?);
-            kernel.launch(
-                gpu,
-                runtime.memory(),
-                geometry,
-                args.iter().map(|arg| arg.parse(gpu, runtime.memory())),
-                stream,
-            )
-        })
+        runtime::with(
+            device,
+            #[inline(always)]
+            |runtime, gpu| {
+                // SAFETY: as above.
+                runtime.handles.with_kernel(
+                    kernel,
+                    #[inline(always)]
+                    |kernel| unsafe {
+                        let (memory, stream) = (runtime.memory(), arguments::stream(gpu, stream)?);
+                        kernel.launch(gpu, memory, geometry, args.iter().map(|arg| arg.parse(gpu, memory)), stream)
+                    },
+                )
+            },
+        )
     })
 }

@@ -3,6 +3,8 @@
 //! Each thread has a seat, in which a reader names the lock with a plain store. A writer closes the lock, has the kernel
 //! put a memory barrier into every thread, and waits for the seats that name it. So either the reader sees the lock
 //! closed or the writer sees the reader. A thread with no seat, or one that finds the lock closed, takes an ordinary lock.
+//!
+//! A seat has a word for each `DEPTH`, so that a thread can read one lock while it reads another.
 
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::{c_int, c_void};
@@ -17,14 +19,20 @@ use super::RwLock;
 const VACANT: usize = 0;
 const IDLE: usize = 1;
 
-/// `VACANT`, `IDLE`, or the address of the lock that its thread is reading.
+/// Each word is `VACANT`, `IDLE`, or the address of the lock that its thread is reading. The first says who has the seat.
 #[repr(align(128))]
-struct Seat(AtomicUsize);
+struct Seat([AtomicUsize; 2]);
 
-static SEATS: [Seat; 256] = [const { Seat(AtomicUsize::new(VACANT)) }; 256];
+impl Seat {
+    const fn vacant() -> Self {
+        Self([const { AtomicUsize::new(VACANT) }; 2])
+    }
+}
+
+static SEATS: [Seat; 256] = [const { Seat::vacant() }; 256];
 /// Never idle, so their threads take the ordinary lock.
-static NOT_YET_SEATED: Seat = Seat(AtomicUsize::new(VACANT));
-static STANDING: Seat = Seat(AtomicUsize::new(VACANT));
+static NOT_YET_SEATED: Seat = Seat::vacant();
+static STANDING: Seat = Seat::vacant();
 
 thread_local! {
     static SEAT: Cell<&'static Seat> = const { Cell::new(&NOT_YET_SEATED) };
@@ -33,7 +41,7 @@ thread_local! {
 /// Vacates a thread's seat when it ends. `None` if there are no seats, because the kernel offers no barrier.
 static VACATE: LazyLock<Option<libc::pthread_key_t>> = LazyLock::new(|| {
     extern "C" fn vacate(_: *mut c_void) {
-        SEAT.replace(&STANDING).0.store(VACANT, Release);
+        SEAT.replace(&STANDING).0[0].store(VACANT, Release);
     }
     let (mut key, offered) = (0, membarrier(libc::MEMBARRIER_CMD_QUERY));
     let has_barrier = offered > 0 && offered & libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED != 0;
@@ -49,7 +57,9 @@ fn membarrier(command: c_int) -> c_int {
 fn take_seat() -> Option<&'static Seat> {
     // SAFETY: the key was created. Its value only has to be other than null.
     VACATE.filter(|&key| unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) } == 0)?;
-    SEATS.iter().find(|seat| seat.0.compare_exchange(VACANT, IDLE, Acquire, Relaxed).is_ok())
+    let seat = SEATS.iter().find(|seat| seat.0[0].compare_exchange(VACANT, IDLE, Acquire, Relaxed).is_ok())?;
+    seat.0[1].store(IDLE, Release);
+    Some(seat)
 }
 
 fn barrier_in_every_thread() {
@@ -60,7 +70,7 @@ fn barrier_in_every_thread() {
     }
 }
 
-pub struct ReadMostly<T> {
+pub struct ReadMostly<T, const DEPTH: usize = 0> {
     /// Whether seats may be used. A reader opens the lock, so only a write that follows a read pays for the barrier.
     is_open: AtomicBool,
     ordinary: RwLock<()>,
@@ -68,25 +78,25 @@ pub struct ReadMostly<T> {
 }
 
 // SAFETY: the guards give out references as those of an `RwLock` do.
-unsafe impl<T: Send + Sync> Sync for ReadMostly<T> {}
+unsafe impl<T: Send + Sync, const DEPTH: usize> Sync for ReadMostly<T, DEPTH> {}
 
 pub struct ReadGuard<'l, T> {
-    lock: &'l ReadMostly<T>,
+    value: &'l UnsafeCell<T>,
     #[cfg_attr(not(test), expect(dead_code, reason = "held until it is dropped"))]
     hold: Hold<'l>,
 }
 
 enum Hold<'l> {
-    Seat(&'static Seat),
+    Seat(&'static AtomicUsize),
     Ordinary { _guard: RwLockReadGuard<'l, ()> },
 }
 
 pub struct WriteGuard<'l, T> {
-    lock: &'l ReadMostly<T>,
+    value: &'l UnsafeCell<T>,
     _guard: RwLockWriteGuard<'l, ()>,
 }
 
-impl<T> ReadMostly<T> {
+impl<T, const DEPTH: usize> ReadMostly<T, DEPTH> {
     pub const fn new(value: T) -> Self {
         Self { is_open: AtomicBool::new(false), ordinary: RwLock::new(()), value: UnsafeCell::new(value) }
     }
@@ -97,16 +107,16 @@ impl<T> ReadMostly<T> {
 
     #[inline(always)]
     pub fn read(&self) -> ReadGuard<'_, T> {
-        let seat = SEAT.get();
-        if seat.0.load(Relaxed) == IDLE {
-            seat.0.store(self.address(), Relaxed);
+        let seat = &SEAT.get().0[DEPTH];
+        if seat.load(Relaxed) == IDLE {
+            seat.store(self.address(), Relaxed);
             compiler_fence(SeqCst);
             if self.is_open.load(Acquire) {
-                return ReadGuard { lock: self, hold: Hold::Seat(seat) };
+                return ReadGuard { value: &self.value, hold: Hold::Seat(seat) };
             }
-            seat.0.store(IDLE, Relaxed);
+            seat.store(IDLE, Relaxed);
         }
-        ReadGuard { lock: self, hold: Hold::Ordinary { _guard: self.read_ordinarily() } }
+        ReadGuard { value: &self.value, hold: Hold::Ordinary { _guard: self.read_ordinarily() } }
     }
 
     #[cold]
@@ -115,21 +125,26 @@ impl<T> ReadMostly<T> {
             SEAT.set(take_seat().unwrap_or(&STANDING));
         }
         let guard = self.ordinary.read();
-        if SEAT.get().0.load(Relaxed) == IDLE {
+        if SEAT.get().0[DEPTH].load(Relaxed) == IDLE {
             self.is_open.store(true, Release);
         }
         guard
+    }
+
+    /// A read that does not open the lock, and so costs the next writer no barrier.
+    pub fn peek<R>(&self, look: impl FnOnce(&T) -> R) -> R {
+        look(&ReadGuard { value: &self.value, hold: Hold::Ordinary { _guard: self.ordinary.read() } })
     }
 
     pub fn write(&self) -> WriteGuard<'_, T> {
         let guard = self.ordinary.write();
         if self.is_open.swap(false, SeqCst) {
             barrier_in_every_thread();
-            while SEATS.iter().any(|seat| seat.0.load(Acquire) == self.address()) {
+            while SEATS.iter().any(|seat| seat.0[DEPTH].load(Acquire) == self.address()) {
                 std::thread::sleep(Duration::from_micros(100));
             }
         }
-        WriteGuard { lock: self, _guard: guard }
+        WriteGuard { value: &self.value, _guard: guard }
     }
 }
 
@@ -137,7 +152,7 @@ impl Drop for Hold<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Self::Seat(seat) = self {
-            seat.0.store(IDLE, Release);
+            seat.store(IDLE, Release);
         }
     }
 }
@@ -148,7 +163,7 @@ impl<T> Deref for ReadGuard<'_, T> {
     #[inline]
     fn deref(&self) -> &T {
         // SAFETY: a writer waits for both kinds of hold.
-        unsafe { &*self.lock.value.get() }
+        unsafe { &*self.value.get() }
     }
 }
 
@@ -157,14 +172,14 @@ impl<T> Deref for WriteGuard<'_, T> {
 
     fn deref(&self) -> &T {
         // SAFETY: no reader is left, and none can open the lock while the ordinary one is held.
-        unsafe { &*self.lock.value.get() }
+        unsafe { &*self.value.get() }
     }
 }
 
 impl<T> DerefMut for WriteGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as for `deref`.
-        unsafe { &mut *self.lock.value.get() }
+        unsafe { &mut *self.value.get() }
     }
 }
 
@@ -176,8 +191,25 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_writer_waits_for_a_reader_that_is_inside_another_lock() {
+        let (outer, inner) = (ReadMostly::<_>::new(()), ReadMostly::<_, 1>::new(0));
+        drop((outer.read(), inner.read()));
+        let (_outside, inside) = (outer.read(), inner.read());
+        thread::scope(|scope| {
+            scope.spawn(|| *inner.write() = 1);
+            while inner.is_open.load(Acquire) {
+                thread::yield_now();
+            }
+            thread::sleep(Duration::from_millis(20));
+            assert_eq!(*std::hint::black_box(&*inside), 0);
+            drop(inside);
+        });
+        assert_eq!(*inner.read(), 1);
+    }
+
+    #[test]
     fn no_reader_sees_half_a_write_whether_it_has_a_seat_or_not() {
-        let (lock, threads) = (ReadMostly::new((0, 0)), SEATS.len() + 8);
+        let (lock, threads) = (ReadMostly::<_>::new((0, 0)), SEATS.len() + 8);
         let all_here = Barrier::new(threads + 1);
         thread::scope(|scope| {
             for _ in 0..threads {

@@ -182,4 +182,29 @@ cases!(
         refused(kernel.add(word, word, 5, stream), DEVBOUND_ERROR_INVALID_HANDLE, &["kernel is stale"]);
         assert_eq!(read_word(kernel.gpu, word, stream), 5);
     }
+
+    fn kernels_whose_handles_end_in_the_same_bits_stay_apart() {
+        let gpu = start();
+        let next_alike = |kernel: Kernel| loop {
+            let event = get(|event| unsafe { devbound_event_create(gpu, event) });
+            ok(devbound_event_destroy(gpu, event));
+            // The module takes one number too.
+            if (event + 2) % 4096 == kernel.handle % 4096 {
+                break;
+            }
+        };
+        let first = Kernel::load(gpu, LAST_WORD.as_bytes(), c"last_word");
+        next_alike(first);
+        let second = Kernel::adder(gpu);
+        assert_eq!(second.handle % 4096, first.handle % 4096);
+        check_adds(second);
+        ok(devbound_module_unload(gpu, first.module));
+        refused(first.launch(one_block(1), &[], NULL), DEVBOUND_ERROR_INVALID_HANDLE, &["kernel is stale"]);
+        next_alike(second);
+        let third = Kernel::adder(gpu);
+        check_adds(second);
+        ok(devbound_module_unload(gpu, second.module));
+        refused(second.launch(one_block(1), &[], NULL), DEVBOUND_ERROR_INVALID_HANDLE, &["kernel is stale"]);
+        check_adds(third);
+    }
 );

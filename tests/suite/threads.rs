@@ -91,6 +91,32 @@ cases!(
         assert_eq!(stats(gpu).in_use_bytes, 0);
     }
 
+    fn a_launch_that_races_an_unload_either_runs_or_is_refused() {
+        let gpu = start();
+        for _ in 0..20 {
+            let (kernel, launched) = (Kernel::adder(gpu), AtomicU64::new(0));
+            let launch_until_refused = || {
+                let (stream, mut count) = (stream(gpu), 0);
+                let word = alloc(gpu, 4, stream);
+                fill(gpu, word, 0, 4, stream);
+                let status = loop {
+                    match kernel.add(word, word, 1, stream) {
+                        DEVBOUND_OK => count += 1,
+                        status => break status,
+                    }
+                    launched.fetch_add(1, SeqCst);
+                };
+                refused(status, DEVBOUND_ERROR_INVALID_HANDLE, &["kernel is stale"]);
+                assert_eq!(read_word(gpu, word, stream), count);
+            };
+            scope(|scope| {
+                (0..2).for_each(|_| drop(scope.spawn(launch_until_refused)));
+                host::eventually("kernels are launched", || launched.load(SeqCst) > 10);
+                ok(devbound_module_unload(gpu, kernel.module));
+            });
+        }
+    }
+
     #[needs(Sm90)]
     fn destroy_does_not_wait_for_queued_work_which_still_comes_out_right() {
         for flags in [0, DEVBOUND_LOAD_NO_REPLAY] {
