@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use object::LittleEndian as LE;
 use object::elf::{self, Dyn64, SymbolInfo, Verneed};
 use object::pod::{Pod, bytes_of, bytes_of_slice};
-use object::read::elf::ProgramHeader;
+use object::read::elf::{ProgramHeader, Sym};
 
 use super::Result;
 use super::library::{Edit, Library, corrupt, name_at};
@@ -27,7 +27,8 @@ impl<'a> Library<'a> {
     ///
     /// Each symbol that `resolve` knows becomes a hidden absolute symbol at that address. Each needed library that
     /// `keep` declines is dropped, with the versions required of it. Search paths and the request for an executable
-    /// stack go too, and unique symbols become weak so that `dlclose` can unload the library.
+    /// stack go too, and unique symbols become weak so that `dlclose` can unload the library. Its inline functions
+    /// become local, which spares the loader a search of the whole process for each.
     pub fn binding_edits(
         &self,
         resolve: impl Fn(&str) -> Option<usize>,
@@ -64,6 +65,11 @@ impl<'a> Library<'a> {
                     symbol.st_shndx.set(LE, elf::SHN_ABS);
                     symbol.st_value.set(LE, address as u64);
                 }));
+            }
+            if symbol.is_weak() && symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE) {
+                return Some(
+                    self.edit(symbol, |symbol| symbol.st_info = SymbolInfo::new(elf::STB_LOCAL, elf::STT_FUNC)),
+                );
             }
             (symbol.st_bind() == elf::STB_GNU_UNIQUE)
                 .then(|| self.edit(symbol, |symbol| symbol.st_info = SymbolInfo::new(elf::STB_WEAK, symbol.st_type())))

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::dry_run::DryRun;
 use super::library::{Caller, Library};
-use super::load::Family;
+use super::loader::Family;
 use super::probe::probe_inputs;
 use super::session::{Executor, Session};
 use super::signature::{Input, Signature, Spec};

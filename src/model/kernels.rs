@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::ffi::CStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::device::Gpu;
 use crate::error::{Result, error};
+use crate::format::library::Library as Elf;
 use crate::format::ptx_writes::written_parameters;
 use crate::kernel::{Kernel, Module};
 use crate::plan::Access;
@@ -13,16 +14,51 @@ use crate::plan::Access;
 /// The library's handles are indices into these lists, plus one.
 #[derive(Default)]
 pub struct Kernels {
-    /// The length of each image in the loaded library, by its address there.
-    pub embedded: HashMap<usize, usize>,
+    /// The images in the loaded library, by their address there.
+    linked: HashMap<usize, Image>,
     /// Images that came as files of their own, by base name. A branch may want one long after loading.
     pub files: HashMap<String, Arc<[u8]>>,
     modules: Vec<(Module, Image)>,
     functions: Vec<Function>,
 }
 
+/// An image in the library's file.
+pub struct LinkedImage<'a> {
+    bytes: &'a [u8],
+    namesake: Arc<Namesake>,
+}
+
+/// The kernel that a linked image is named after.
+struct Namesake {
+    name: String,
+    /// Filled in by whichever thread asks first.
+    written: OnceLock<Option<u128>>,
+}
+
+impl Namesake {
+    fn written(&self, image: &[u8]) -> Option<u128> {
+        *self.written.get_or_init(|| written_parameters(image, &self.name))
+    }
+}
+
+impl<'a> LinkedImage<'a> {
+    pub fn all_in(elf: &Elf<'a>) -> Vec<Self> {
+        let namesake = |name: &str| Arc::new(Namesake { name: name.into(), written: OnceLock::new() });
+        elf.embedded_kernels().into_iter().map(|(name, bytes)| Self { bytes, namesake: namesake(name) }).collect()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.namesake.name
+    }
+
+    pub fn read_ahead(&self) {
+        self.namesake.written(self.bytes);
+    }
+}
+
+#[derive(Clone)]
 enum Image {
-    Embedded { address: usize, bytes: usize },
+    Linked { address: usize, bytes: usize, namesake: Arc<Namesake> },
     File(Arc<[u8]>),
 }
 
@@ -30,8 +66,15 @@ impl Image {
     fn bytes(&self) -> &[u8] {
         match self {
             // SAFETY: the range is part of the library, which is loaded whenever its imports run.
-            Self::Embedded { address, bytes } => unsafe { std::slice::from_raw_parts(*address as *const u8, *bytes) },
+            Self::Linked { address, bytes, .. } => unsafe { std::slice::from_raw_parts(*address as *const u8, *bytes) },
             Self::File(bytes) => bytes,
+        }
+    }
+
+    fn written_by(&self, kernel: &str) -> Option<u128> {
+        match self {
+            Self::Linked { namesake, .. } if namesake.name == kernel => namesake.written(self.bytes()),
+            _ => written_parameters(self.bytes(), kernel),
         }
     }
 }
@@ -54,9 +97,15 @@ impl Function {
 }
 
 impl Kernels {
-    pub fn load_embedded(&mut self, gpu: &Gpu, address: usize) -> Result<usize> {
+    /// `address` is where the loader has put the image.
+    pub fn note_linked(&mut self, image: &LinkedImage, address: usize) {
+        let (bytes, namesake) = (image.bytes.len(), image.namesake.clone());
+        self.linked.insert(address, Image::Linked { address, bytes, namesake });
+    }
+
+    pub fn load_linked(&mut self, gpu: &Gpu, address: usize) -> Result<usize> {
         let unlisted = || error!(DEVBOUND_ERROR_UNSUPPORTED, "the model loads a kernel image that it does not list");
-        self.load(gpu, Image::Embedded { address, bytes: *self.embedded.get(&address).ok_or_else(unlisted)? })
+        self.load(gpu, self.linked.get(&address).ok_or_else(unlisted)?.clone())
     }
 
     /// `path` is where the file was on the exporting machine. It is never opened.
@@ -74,7 +123,7 @@ impl Kernels {
     pub fn find(&mut self, gpu: &Gpu, module: usize, name: &CStr) -> Result<usize> {
         let (module, image) = by_handle(&self.modules, module)?;
         let kernel = module.kernel(gpu, name)?;
-        self.functions.push(Function { written: written_parameters(image.bytes(), &kernel.name), kernel });
+        self.functions.push(Function { written: image.written_by(&kernel.name), kernel });
         Ok(self.functions.len())
     }
 

@@ -1,25 +1,22 @@
 //! From a model's parts to a program: checks, the library, the weights, the signature.
 
-use std::collections::HashMap;
-use std::ffi::CStr;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::thread;
 
 use super::compiled::Compiled;
 use super::imports::{missing_imports, open_libraries};
-use super::kernels::Kernels;
-use super::library::{Caller, Constant, Library, bind};
-use super::source::{NamedData, Parts, Source, WeightSource};
-use super::tensor::{Storage, Tensor};
-use super::upload::{Progress, Upload, addresses_of};
+use super::kernels::{Kernels, LinkedImage};
+use super::library::{Bound, Caller, Library, bind};
+use super::loader::Loader;
+use super::source::{Parts, Source, WeightSource};
+use super::upload::{Progress, Upload};
 use super::{Program, Tie};
 use crate::device::Gpu;
-use crate::error::{Result, error, fail};
+use crate::error::{Result, fail};
+use crate::format::image;
 use crate::format::library::Library as Elf;
-use crate::format::{image, payload};
 use crate::kernel::check_architecture;
-use crate::memory::Layout;
-use crate::plan::{Limits, Resources, State, Weight};
+use crate::plan::{Limits, Resources, State};
 
 pub struct Options<'a> {
     pub method: Option<&'a str>,
@@ -32,13 +29,6 @@ pub struct Options<'a> {
     pub progress: Progress<'a>,
 }
 
-/// The weights that the methods of one model have loaded, by key.
-#[derive(Default)]
-pub struct Family {
-    on_device: HashMap<String, Weak<Weight>>,
-    on_host: HashMap<String, Weak<Storage>>,
-}
-
 pub fn load(gpu: &Gpu, resources: &Arc<Resources>, source: &Source, options: &Options) -> Result<Program> {
     gpu.reap();
     let name = source.name(options.method);
@@ -47,14 +37,32 @@ pub fn load(gpu: &Gpu, resources: &Arc<Resources>, source: &Source, options: &Op
     loaded.map_err(|error| error.about(format_args!("program {name}")))
 }
 
+/// A library that has passed every check, and none of whose code has run.
+struct Checked<'a> {
+    elf: Elf<'a>,
+    images: &'a [LinkedImage<'a>],
+    bound: Bound,
+}
+
 fn from_parts(gpu: &Gpu, resources: &Arc<Resources>, name: &str, parts: &Parts, options: &Options) -> Result<Program> {
-    let (elf, bound) = while_verifying(parts, || {
+    let (images, bound, elf) = while_verifying(parts, || {
         let elf = Elf::parse(parts.library)?;
         refuse_what_cannot_run(gpu, &elf, parts)?;
-        bind(&elf, parts.library).map(|bound| (elf, bound))
+        Ok((LinkedImage::all_in(&elf), bind(&elf, parts.library)?, elf))
     })?;
     open_libraries(gpu, &elf)?;
+    let checked = Checked { elf, images: &images, bound };
+    while_reading_ptx(&images, || from_library(gpu, resources, name, parts, options, checked))
+}
 
+fn from_library(
+    gpu: &Gpu,
+    resources: &Arc<Resources>,
+    name: &str,
+    parts: &Parts,
+    options: &Options,
+    Checked { elf, images, bound }: Checked,
+) -> Result<Program> {
     let (family, state) = match &options.share_with {
         Some(other) => (other.compiled.family.clone(), other.weights.state.clone()),
         None => (Arc::default(), State::new(resources.clone())),
@@ -65,7 +73,7 @@ fn from_parts(gpu: &Gpu, resources: &Arc<Resources>, name: &str, parts: &Parts, 
     }
     let mut kernels = Kernels::default();
     kernels.files.extend(parts.kernel_files.iter().map(|(name, bytes)| (name.clone(), Arc::from(*bytes))));
-    let library = Library::open(&mut Caller { gpu, resources, executor: &mut upload }, &elf, bound, kernels)?;
+    let library = Library::open(&mut Caller { gpu, resources, executor: &mut upload }, images, bound, kernels)?;
 
     let mut loader = Loader { gpu, resources, constants: library.constants()?, library, upload };
     let weights = {
@@ -85,12 +93,25 @@ fn from_parts(gpu: &Gpu, resources: &Arc<Resources>, name: &str, parts: &Parts, 
 
 /// Hashing the library takes about as long as readying it, so a second thread does that. `work` must run none of its code.
 fn while_verifying<T>(parts: &Parts, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (Some(variant), library) = (parts.variant, parts.library) else { return work() };
+    let Some(variant) = parts.variant.filter(|variant| variant.digest().is_some()) else { return work() };
+    let library = parts.library;
     let verify = || variant.verify(library);
     thread::scope(|scope| {
         let hashing = thread::Builder::new().spawn_scoped(scope, verify);
         let outcome = work();
         hashing.ok().and_then(|hashing| hashing.join().ok()).unwrap_or_else(verify)?;
+        outcome
+    })
+}
+
+/// What the kernels write is not needed until the weights are in place, so a second thread finds it out meanwhile.
+fn while_reading_ptx<T>(images: &[LinkedImage], work: impl FnOnce() -> T) -> T {
+    let read = || images.iter().for_each(LinkedImage::read_ahead);
+    thread::scope(|scope| {
+        let reading = (!images.is_empty()).then(|| thread::Builder::new().spawn_scoped(scope, read).ok()).flatten();
+        let outcome = work();
+        // Whatever it failed to read was read when it was needed.
+        _ = reading.map(|reading| reading.join());
         outcome
     })
 }
@@ -109,153 +130,4 @@ fn refuse_what_cannot_run(gpu: &Gpu, elf: &Elf, parts: &Parts) -> Result<()> {
     }
     let mut images = elf.kernel_images(parts.kernel_files);
     images.try_for_each(|bytes| check_architecture(gpu, &image::parse(bytes)?.architectures))
-}
-
-struct Loader<'l, 'd> {
-    gpu: &'l Gpu<'d>,
-    resources: &'l Resources,
-    library: Library,
-    constants: Vec<Constant>,
-    upload: Upload<'l, 'd>,
-}
-
-fn stored(constants: &[Constant]) -> impl Iterator<Item = &Constant> {
-    constants.iter().filter(|constant| !constant.is_folded)
-}
-
-impl Loader<'_, '_> {
-    fn load_weights(&mut self, source: &WeightSource, family: &mut Family) -> Result<()> {
-        match *source {
-            WeightSource::Keyed(payload::Weights::Named(weights), data) => {
-                return self.load_named(weights, data, family);
-            }
-            _ if stored(&self.constants).next().is_none() => {}
-            WeightSource::Keyed(payload::Weights::Blob { key }, data) => self.load_blob(&data.get(key)?)?,
-            WeightSource::Blob(blob) => self.load_blob(blob)?,
-            WeightSource::InLibrary => {}
-        }
-        self.name_adopted(family)
-    }
-
-    fn load_blob(&mut self, blob: &[u8]) -> Result<()> {
-        const ALIGNMENT: usize = 64;
-        let sizes = || stored(&self.constants).map(|constant| constant.bytes);
-        let (least, most) = (sizes().sum(), sizes().map(|bytes| bytes.next_multiple_of(ALIGNMENT)).sum());
-        if !(least..=most).contains(&blob.len()) {
-            fail!(DEVBOUND_ERROR_INVALID_FILE, "the weights have {} bytes, but the model has {least}", blob.len());
-        }
-        (self.upload.source, self.upload.total_bytes) = (addresses_of(blob), least);
-        let mut caller = Caller { gpu: self.gpu, resources: self.resources, executor: &mut self.upload };
-        // SAFETY: the length was just checked.
-        unsafe { self.library.load_blob(&mut caller, blob) }?;
-        self.upload.wait()
-    }
-
-    /// The library makes its constants in order, which tells us their names.
-    fn name_adopted(&mut self, family: &mut Family) -> Result<()> {
-        let adopted = std::mem::take(&mut self.upload.adopted);
-        if adopted.len() != stored(&self.constants).count() {
-            fail!(
-                DEVBOUND_ERROR_UNSUPPORTED,
-                "the file lacks the model's weights; export with package_constants_in_so"
-            );
-        }
-        self.upload.wait()?;
-        for (constant, (index, layout)) in stored(&self.constants).zip(adopted) {
-            let Some(weight) = index.map(|index| &mut self.upload.weights[index]) else { continue };
-            if constant.is_parameter {
-                weight.mark_as_parameter();
-            }
-            // Literals are numbered anew in each method.
-            if !constant.original_name.starts_with("_tensor_constant") {
-                let known = family
-                    .on_device
-                    .entry(format!("{} {layout:?} {}", constant.original_name, weight.bytes))
-                    .or_default();
-                *weight = known.upgrade().unwrap_or_else(|| weight.clone());
-                *known = Arc::downgrade(weight);
-            }
-        }
-        Ok(())
-    }
-
-    fn load_named(&mut self, weights: &[payload::Weight], data: &dyn NamedData, family: &mut Family) -> Result<()> {
-        let by_name: HashMap<&str, _> = weights.iter().map(|weight| (&*weight.name, weight)).collect();
-        let sizes: HashMap<&str, _> =
-            weights.iter().map(|weight| (&*weight.storage_key, weight.storage_bytes)).collect();
-        self.upload.total_bytes = sizes.values().sum();
-
-        let mut storages: HashMap<&str, Arc<Storage>> = HashMap::new();
-        let mut tensors: Vec<(&CStr, Tensor)> = Vec::new();
-        for constant in stored(&self.constants) {
-            let name = &constant.original_name;
-            let Some(&weight) = by_name.get(&**name) else {
-                if name.starts_with("__et_offgraph_kv_") {
-                    fail!(
-                        DEVBOUND_ERROR_UNSUPPORTED,
-                        "its key-value cache is off-graph ({name}); export it as buffers"
-                    );
-                }
-                fail!(DEVBOUND_ERROR_INVALID_FILE, "the model needs the weight {name:?}, which the file does not list");
-            };
-            let layout = Layout::new(weight.dtype, &weight.sizes, Some(&weight.strides));
-            let layout = layout.map_err(|cause| error!(DEVBOUND_ERROR_INVALID_FILE, "the weight {name:?} {cause}"))?;
-            if Some(weight.dtype) != constant.dtype {
-                fail!(
-                    DEVBOUND_ERROR_INVALID_FILE,
-                    "the weight {name:?} is {layout}, which is not the type that the model needs"
-                );
-            }
-            let storage = match storages.get(&*weight.storage_key) {
-                Some(storage) => storage.clone(),
-                None => storage_of(&mut self.upload, weight, constant, data, family)?,
-            };
-            storages.insert(&weight.storage_key, storage.clone());
-            let shift = weight.offset as isize * weight.dtype.size() as isize;
-            tensors.push((&constant.name, Tensor::whole(storage, layout.clone()).view(shift, layout)?));
-        }
-        self.library.set_constants(
-            &mut Caller { gpu: self.gpu, resources: self.resources, executor: &mut self.upload },
-            tensors,
-        )
-    }
-}
-
-/// The family's storage of that key, or else a new one.
-fn storage_of(
-    upload: &mut Upload,
-    weight: &payload::Weight,
-    constant: &Constant,
-    data: &dyn NamedData,
-    family: &mut Family,
-) -> Result<Arc<Storage>> {
-    let check = |bytes: usize| {
-        if bytes != weight.storage_bytes {
-            let (name, needed) = (&weight.name, weight.storage_bytes);
-            fail!(DEVBOUND_ERROR_INVALID_FILE, "the weight {name:?} has {bytes} bytes, but the program needs {needed}");
-        }
-        Ok(())
-    };
-    let fetch = || data.get(&weight.storage_key).and_then(|bytes| check(bytes.len()).map(|()| bytes));
-    if weight.on_host {
-        let known = family.on_host.entry(weight.storage_key.clone()).or_default();
-        let storage = known.upgrade().map_or_else(|| Storage::copy_of(&fetch()?), Ok)?;
-        *known = Arc::downgrade(&storage);
-        upload.has_host_constants = true;
-        return check(storage.bytes).map(|()| storage);
-    }
-    let known = family.on_device.entry(weight.storage_key.clone()).or_default();
-    let index = match known.upgrade() {
-        Some(shared) => {
-            check(shared.bytes)?;
-            upload.advance(shared.bytes);
-            upload.add(shared)
-        }
-        None => upload.upload(&fetch()?)?,
-    };
-    *known = Arc::downgrade(&upload.weights[index]);
-    if constant.is_parameter {
-        upload.weights[index].mark_as_parameter();
-    }
-    upload.storage(index)
 }

@@ -12,6 +12,7 @@ pub mod inspect;
 mod kernels;
 mod library;
 mod load;
+mod loader;
 mod probe;
 mod program;
 mod retained;

@@ -61,6 +61,21 @@ fn bound_imports_become_local_absolute_symbols() {
 }
 
 #[test]
+fn inline_functions_become_local_and_the_interface_stays_exported() {
+    let counts = |bytes: &[u8]| {
+        let file = ElfFile64::<LE>::parse(bytes).unwrap();
+        let functions =
+            || file.dynamic_symbols().filter(|it| it.is_definition() && it.kind() == object::SymbolKind::Text);
+        let is_interface = |name: &str| name.starts_with("AOTInductor");
+        let interface = functions().filter(|it| it.is_global() && it.name().is_ok_and(is_interface));
+        (functions().filter(|it| it.is_weak()).count(), interface.count())
+    };
+    let (inline, interface) = counts(&model_library("pt2default-mlp"));
+    assert!(inline > 0 && interface > 0);
+    assert_eq!(counts(&bound_library(&[])), (0, interface));
+}
+
+#[test]
 fn a_bound_library_can_be_unloaded_and_leaves_stacks_alone() {
     let habits = |bytes: &[u8]| {
         let library = Library::parse(bytes).unwrap();

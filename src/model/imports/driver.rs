@@ -15,7 +15,7 @@ use crate::model::session::{Session, in_session};
 use crate::plan::{Address, Step};
 
 extern "C" fn cuModuleLoadData(out: Out<usize>, image: usize) -> i32 {
-    in_session(|session| session.kernels.load_embedded(session.gpu, image).map(|module| _ = out.write(module)))
+    in_session(|session| session.kernels.load_linked(session.gpu, image).map(|module| _ = out.write(module)))
 }
 
 unsafe extern "C" fn cuModuleLoad(out: Out<usize>, path: *const c_char) -> i32 {

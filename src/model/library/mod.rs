@@ -10,14 +10,13 @@ use libloading::os::unix::Library as Loaded;
 
 pub use self::binding::{Bound, bind};
 use super::cxx::ErrorStream;
-use super::kernels::Kernels;
+use super::kernels::{Kernels, LinkedImage};
 use super::retained::Retained;
 use super::session::{Executor, Session};
 use super::tensor::Tensor;
 use crate::device::Gpu;
 use crate::error::{Result, error, fail};
 use crate::format::DType;
-use crate::format::library::Library as Elf;
 use crate::logging::log_line;
 use crate::plan::Resources;
 
@@ -83,12 +82,12 @@ unsafe fn function<T: Copy>(loaded: &Loaded, name: &str) -> Result<T> {
 
 impl Library {
     /// Weights that are linked into the library reach the executor during this call.
-    pub fn open(caller: &mut Caller, elf: &Elf, bound: Bound, mut kernels: Kernels) -> Result<Self> {
+    pub fn open(caller: &mut Caller, images: &[LinkedImage], bound: Bound, mut kernels: Kernels) -> Result<Self> {
         let loaded = bound.open()?;
-        for (name, image) in elf.embedded_kernels() {
+        for image in images {
             // SAFETY: only the symbol's address is taken.
-            if let Ok(start) = unsafe { loaded.get::<*const u8>(format!("__{name}_start")) } {
-                kernels.embedded.insert(*start as usize, image.len());
+            if let Ok(start) = unsafe { loaded.get::<*const u8>(format!("__{}_start", image.name())) } {
+                kernels.note_linked(image, *start as usize);
             }
         }
         type Create = unsafe extern "C" fn(*mut Container, usize, *const c_char, *const c_char) -> i32;
