@@ -36,16 +36,26 @@ const char PTX[] = R"(
 constexpr int BATCH = 100;
 constexpr size_t BLOCK_BYTES = 64 << 10;
 
+void *other_context() {
+    static void *const context = [] {
+        void *made;
+        CU(cuCtxCreate_v2, &made, 0u, GPU);
+        CU(cuCtxPopCurrent_v2, &made);
+        return made;
+    }();
+    return context;
+}
+
+// Both kinds of launch use one stream, so that they differ in nothing else.
+void *launch_stream() {
+    static void *const stream = our_stream();
+    return stream;
+}
+
 // Times the queueing of `launch(pointers, stream)` while the thread has a second context current.
 template <typename Launch>
 Contender launches(Launch launch) {
-    static void *const other_context = [] {
-        void *context;
-        CU(cuCtxCreate_v2, &context, 0u, GPU);
-        CU(cuCtxPopCurrent_v2, &context);
-        return context;
-    }();
-    void *stream = our_stream();
+    void *stream = launch_stream();
     std::array<void *, 3> pointers;
     for (int i = 0; i < 3; ++i) {
         ok(devbound_alloc(GPU, 4, stream, &pointers[i]));
@@ -53,7 +63,7 @@ Contender launches(Launch launch) {
     }
     const auto sample = [=]() mutable {
         void *popped;
-        CU(cuCtxPushCurrent_v2, other_context);
+        CU(cuCtxPushCurrent_v2, other_context());
         const double time = microseconds_each(BATCH, [&] { launch(pointers, stream); });
         CU(cuCtxPopCurrent_v2, &popped);
         ok(devbound_synchronize(GPU, stream));

@@ -106,8 +106,9 @@ def measure_primitives(_: str) -> Figures:
         pools = each(native, "pool_on_our_stream", "pool_on_host_stream", "drivers_pool", "driver_questions")
         transfers = [f"{route}_{kib}" for kib in TRANSFER_KIB for route in ("mapped", "copied")]
         return (
-            race(each(native, "checked_launch", "raw_launch"), 40)
-            | race(pools | each(pytorch, "caching_allocator"), 40)
+            # These differ by less than the processor's speed drifts, so their turns are short and many.
+            race(each(native, "checked_launch", "raw_launch"), 8, rounds=200)
+            | race(pools | each(pytorch, "caching_allocator"), 40, rounds=200)
             | race(each(native, "churn_1000", "churn_10000", "churn_all_10000"), 8)
             | race(each(native, *transfers), 40)
         )
