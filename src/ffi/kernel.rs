@@ -172,20 +172,12 @@ pub unsafe extern "C" fn devbound_launch(
         let (config, args) = unsafe { (read_growing(config, "config")?, slice(args, arg_count, "args")?) };
         let shared_bytes = config.shared_bytes.try_into().unwrap_or(u32::MAX);
         let geometry = Geometry { grid: config.grid, block: config.block, shared_bytes };
-        runtime::with(
-            device,
-            #[inline(always)]
-            |runtime, gpu| {
-                // SAFETY: as above.
-                runtime.handles.with_kernel(
-                    kernel,
-                    #[inline(always)]
-                    |kernel| unsafe {
-                        let (memory, stream) = (runtime.memory(), arguments::stream(gpu, stream)?);
-                        kernel.launch(gpu, memory, geometry, args.iter().map(|arg| arg.parse(gpu, memory)), stream)
-                    },
-                )
-            },
-        )
+        runtime::with(device, |runtime, gpu| {
+            // SAFETY: as above.
+            runtime.handles.with_kernel(kernel, |kernel| unsafe {
+                let (memory, stream) = (runtime.memory(), arguments::stream(gpu, stream)?);
+                kernel.launch(gpu, memory, geometry, args.iter().map(|arg| arg.parse(gpu, memory)), stream)
+            })
+        })
     })
 }
