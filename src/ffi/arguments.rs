@@ -24,6 +24,12 @@ pub unsafe fn result<'a, T>(pointer: *mut T, name: &str, initial: T) -> Result<&
     Ok(unsafe { pointer.cast::<MaybeUninit<T>>().as_mut() }.ok_or_else(|| is_null(name))?.write(initial))
 }
 
+#[cold]
+#[inline(never)]
+fn is_too_long(name: &str, count: usize) -> Error {
+    error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{name} cannot have a length of {count}")
+}
+
 /// # Safety
 /// `pointer` must be null or point to `count` values.
 #[inline]
@@ -31,9 +37,7 @@ pub unsafe fn slice<'a, T>(pointer: *const T, count: usize, name: &str) -> Resul
     match count {
         0 => Ok(&[]),
         _ if pointer.is_null() => Err(is_null(name)),
-        _ if count > isize::MAX as usize / size_of::<T>() => {
-            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{name} cannot have a length of {count}")
-        }
+        _ if count > isize::MAX as usize / size_of::<T>() => Err(is_too_long(name, count)),
         // SAFETY: passed on from the caller.
         _ => Ok(unsafe { std::slice::from_raw_parts(pointer, count) }),
     }
@@ -90,13 +94,22 @@ unsafe fn stated_size<T: Growing>(pointer: *const T, name: &str) -> Result<usize
 /// `pointer` must be null or point to as many bytes as it states.
 #[inline]
 pub unsafe fn read_growing<T: Growing>(pointer: *const T, name: &str) -> Result<T> {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let is_this_version = pointer.cast::<usize>().as_ref() == Some(&size_of::<T>());
+        if is_this_version { Ok(pointer.read()) } else { read_other_version(pointer, name) }
+    }
+}
+
+/// # Safety
+/// As for [`read_growing`].
+#[cold]
+#[inline(never)]
+unsafe fn read_other_version<T: Growing>(pointer: *const T, name: &str) -> Result<T> {
     let mut value = MaybeUninit::<T>::zeroed();
     // SAFETY: passed on from the caller, and the trait allows zeros.
     unsafe {
         if !pointer.is_null() {
-            if pointer.cast::<usize>().read() == size_of::<T>() {
-                return Ok(pointer.read());
-            }
             let bytes = std::slice::from_raw_parts(pointer.cast::<u8>(), stated_size(pointer, name)?);
             let (known, newer) = bytes.split_at(bytes.len().min(size_of::<T>()));
             if newer.iter().any(|&byte| byte != 0) {

@@ -9,7 +9,7 @@ use super::devbound_tensor;
 use crate::device::Gpu;
 use crate::driver::Geometry;
 use crate::error::{Result, error, fail};
-use crate::kernel::{Argument, Module};
+use crate::kernel::{Argument, Given, Module};
 use crate::memory::Memory;
 use crate::model::map_file;
 use crate::runtime::{self, LoadedModule};
@@ -130,22 +130,26 @@ pub unsafe extern "C" fn devbound_module_get_kernel(
     })
 }
 
-impl devbound_arg {
-    /// # Safety
-    /// `value` must be as `kind` says.
+/// An argument whose `value` the caller has promised to be as its `kind` says.
+#[repr(transparent)]
+struct Promised(devbound_arg);
+
+impl Given for Promised {
     #[inline(always)]
-    unsafe fn parse(&self, gpu: &Gpu, memory: &Memory) -> Result<Argument<'_>> {
-        let address = self.value as usize;
-        match self.kind {
-            DEVBOUND_ARG_POINTER => Ok(Argument::Pointer { address, start: address, bytes: self.size }),
-            DEVBOUND_ARG_VALUE | DEVBOUND_ARG_TENSOR if self.value.is_null() => {
+    fn read(&self, gpu: &Gpu, memory: &Memory) -> Result<Argument<'_>> {
+        let devbound_arg { kind, value, size } = self.0;
+        match kind {
+            DEVBOUND_ARG_POINTER => {
+                Ok(Argument::Pointer { address: value as usize, start: value as usize, bytes: size })
+            }
+            DEVBOUND_ARG_VALUE | DEVBOUND_ARG_TENSOR if value.is_null() => {
                 fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has a NULL value")
             }
-            // SAFETY: passed on from the caller.
-            DEVBOUND_ARG_VALUE => unsafe { slice(self.value.cast(), self.size, "value") }.map(Argument::Value),
+            // SAFETY: the caller has promised.
+            DEVBOUND_ARG_VALUE => unsafe { slice(value.cast(), size, "value") }.map(Argument::Value),
             DEVBOUND_ARG_TENSOR => {
-                // SAFETY: passed on from the caller.
-                let (tensor, claim) = unsafe { (*self.value.cast::<devbound_tensor>()).parse() }?;
+                // SAFETY: the caller has promised.
+                let (tensor, claim) = unsafe { (*value.cast::<devbound_tensor>()).parse() }?;
                 Argument::of_tensor(gpu, memory, &tensor, claim)
             }
             other => fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has kind {other}, which is no DEVBOUND_ARG_* value"),
@@ -169,15 +173,23 @@ pub unsafe extern "C" fn devbound_launch(
             return Err(is_null("config"));
         }
         // SAFETY: the header states what each pointer must be.
-        let (config, args) = unsafe { (read_growing(config, "config")?, slice(args, arg_count, "args")?) };
+        let (config, args) =
+            unsafe { (read_growing(config, "config")?, slice(args.cast::<Promised>(), arg_count, "args")?) };
         let shared_bytes = config.shared_bytes.try_into().unwrap_or(u32::MAX);
         let geometry = Geometry { grid: config.grid, block: config.block, shared_bytes };
-        runtime::with(device, |runtime, gpu| {
-            // SAFETY: as above.
-            runtime.handles.with_kernel(kernel, |kernel| unsafe {
-                let (memory, stream) = (runtime.memory(), arguments::stream(gpu, stream)?);
-                kernel.launch(gpu, memory, geometry, args.iter().map(|arg| arg.parse(gpu, memory)), stream)
-            })
-        })
+        runtime::with(
+            device,
+            #[inline(always)]
+            |runtime, gpu| {
+                runtime.handles.with_kernel(
+                    kernel,
+                    #[inline(always)]
+                    |kernel| {
+                        // SAFETY: as above.
+                        kernel.launch(gpu, runtime.memory(), geometry, args, unsafe { arguments::stream(gpu, stream) }?)
+                    },
+                )
+            },
+        )
     })
 }

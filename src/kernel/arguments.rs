@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Kernel;
 use crate::device::{Gpu, Stream};
 use crate::driver::{Geometry, Launch};
-use crate::error::{Error, Result, fail};
+use crate::error::{Error, Result, error, fail};
 use crate::memory::{Claim, Memory, Tensor};
 
 pub enum Argument<'a> {
@@ -16,6 +16,12 @@ pub enum Argument<'a> {
         start: usize,
         bytes: usize,
     },
+}
+
+/// An argument as the host gives it.
+pub trait Given {
+    /// Errors are predicates.
+    fn read(&self, gpu: &Gpu, memory: &Memory) -> Result<Argument<'_>>;
 }
 
 impl Argument<'_> {
@@ -50,52 +56,86 @@ fn fill(slot: &mut [u8], bytes: &[u8]) -> Result<()> {
 }
 
 impl Kernel {
-    /// The errors among `arguments` are predicates.
     #[inline(always)]
-    pub fn launch<'a>(
+    pub fn launch(
         self: &Arc<Self>,
         gpu: &Gpu,
         memory: &Memory,
         geometry: Geometry,
-        arguments: impl ExactSizeIterator<Item = Result<Argument<'a>>>,
+        arguments: &[impl Given],
         stream: Stream,
     ) -> Result<()> {
-        let (parameters, name) = (&self.function.parameters, &self.name);
-        if arguments.len() != parameters.len() {
-            let (wanted, count) = (parameters.len(), arguments.len());
-            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "kernel {name} takes {wanted} arguments, but {count} were given");
+        if arguments.len() != self.function.parameters.len() {
+            return Err(self.blame_count(arguments.len()));
         }
         self.admit(gpu, geometry)?;
         // Not a `Packed`, which takes longer to zero than the checks take.
-        let (mut few, mut many, mut captured) = ([0; 128], Vec::new(), Vec::new());
-        let packed = few.get_mut(..self.function.argument_bytes()).unwrap_or_else(|| {
-            many.resize(self.function.argument_bytes(), 0);
-            &mut many
-        });
-        for (index, (argument, range)) in arguments.zip(parameters).enumerate() {
-            match argument.and_then(|argument| argument.pack(gpu, memory, &mut packed[range.clone()])) {
-                Ok(Some(address)) if stream.is_capturing() => captured.push(address),
-                Ok(_) => {}
+        match [0; 128].get_mut(..self.function.argument_bytes()).filter(|_| !stream.is_capturing()) {
+            Some(packed) => {
+                self.pack(gpu, memory, arguments, packed, drop)?;
+                self.queue_packed(gpu, geometry, packed, stream)
+            }
+            None => self.launch_large_or_captured(gpu, memory, geometry, arguments, stream),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn launch_large_or_captured(
+        self: &Arc<Self>,
+        gpu: &Gpu,
+        memory: &Memory,
+        geometry: Geometry,
+        arguments: &[impl Given],
+        stream: Stream,
+    ) -> Result<()> {
+        let (mut packed, mut used) = (vec![0; self.function.argument_bytes()], Vec::new());
+        self.pack(gpu, memory, arguments, &mut packed, |address| used.push(address))?;
+        if stream.is_capturing() {
+            memory.hold_if_captured(gpu, stream, used)?;
+            gpu.keep_for(stream, self.clone())?;
+        }
+        self.queue_packed(gpu, geometry, &packed, stream)
+    }
+
+    #[inline(always)]
+    fn pack(
+        &self,
+        gpu: &Gpu,
+        memory: &Memory,
+        arguments: &[impl Given],
+        packed: &mut [u8],
+        mut note_pointer: impl FnMut(usize),
+    ) -> Result<()> {
+        for (index, (argument, range)) in arguments.iter().zip(&self.function.parameters).enumerate() {
+            let packing = match argument.read(gpu, memory) {
+                Ok(argument) => argument.pack(gpu, memory, &mut packed[range.clone()]),
+                Err(error) => Err(error),
+            };
+            match packing {
+                Ok(address) => address.into_iter().for_each(&mut note_pointer),
                 Err(error) => return Err(self.blame_argument(index, error)),
             }
         }
-        if stream.is_capturing() {
-            self.keep_for_graph(gpu, memory, captured, stream)?;
-        }
-        let launch = Launch { function: &self.function, geometry, attributes: &[], arguments: packed };
-        let queued = self.queue(gpu, launch, stream);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn queue_packed(&self, gpu: &Gpu, geometry: Geometry, arguments: &[u8], stream: Stream) -> Result<()> {
+        let queued = self.queue(gpu, Launch { function: &self.function, geometry, attributes: &[], arguments }, stream);
         gpu.note_queued(&self.label, stream);
         queued
     }
 
     #[cold]
-    fn blame_argument(&self, index: usize, error: Error) -> Error {
-        error.of(format_args!("argument {index} of kernel {}", self.name))
+    #[inline(never)]
+    fn blame_count(&self, given: usize) -> Error {
+        let (name, wanted) = (&self.name, self.function.parameters.len());
+        error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "kernel {name} takes {wanted} arguments, but {given} were given")
     }
 
     #[cold]
-    fn keep_for_graph(self: &Arc<Self>, gpu: &Gpu, memory: &Memory, used: Vec<usize>, stream: Stream) -> Result<()> {
-        memory.hold_if_captured(gpu, stream, used)?;
-        gpu.keep_for(stream, self.clone())
+    fn blame_argument(&self, index: usize, error: Error) -> Error {
+        error.of(format_args!("argument {index} of kernel {}", self.name))
     }
 }

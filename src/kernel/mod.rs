@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use smallvec::SmallVec;
 
-pub use self::arguments::Argument;
+pub use self::arguments::{Argument, Given};
 pub use self::builtin::{Builtins, Distribution, Guiding, MERGED_RUNS, Operation, Ready, Source, Strided};
 pub use self::module::{Module, check_architecture, wrong_architecture};
 use crate::device::{Gpu, Label, Stream};
 use crate::driver::{Function, Geometry, Launch};
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, error, fail};
 use crate::sync::Mutex;
 
 /// A launch's arguments, laid out as the kernel's parameters are.
@@ -28,6 +28,11 @@ pub struct Kernel {
     opting_in: Mutex<()>,
 }
 
+#[inline(always)]
+fn is_within([x, y, z]: [u32; 3], most: [u32; 3]) -> bool {
+    x.wrapping_sub(1) < most[0] && y.wrapping_sub(1) < most[1] && z.wrapping_sub(1) < most[2]
+}
+
 impl Kernel {
     fn new(name: String, function: Function) -> Self {
         let (label, allowed_shared_bytes) = (format!("kernel {name}").into(), function.default_shared_bytes.into());
@@ -37,12 +42,12 @@ impl Kernel {
     /// Refuses a geometry beyond the limits of the device or the kernel, and opts in to large shared memory.
     #[inline(always)]
     pub fn admit(&self, gpu: &Gpu, geometry: Geometry) -> Result<()> {
-        let (limits, name) = (&gpu.device.properties, &self.name);
-        self.admit_sizes(gpu, "grid", geometry.grid, limits.max_grid)?;
-        self.admit_sizes(gpu, "block", geometry.block, limits.max_block)?;
-        let (threads, most) = (geometry.block.iter().product::<u32>(), self.function.max_threads);
-        if threads > most {
-            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the block has {threads} threads, but kernel {name} allows {most}");
+        let limits = &gpu.device.properties;
+        let fits = is_within(geometry.grid, limits.max_grid)
+            && is_within(geometry.block, limits.max_block)
+            && geometry.block.iter().product::<u32>() <= self.function.max_threads;
+        if !fits {
+            return Err(self.explain_misfit(gpu, geometry.grid, geometry.block));
         }
         if geometry.shared_bytes > self.allowed_shared_bytes.load(Ordering::Acquire) {
             self.opt_in(gpu, geometry.shared_bytes)?;
@@ -50,17 +55,20 @@ impl Kernel {
         Ok(())
     }
 
-    #[inline(always)]
-    fn admit_sizes(&self, gpu: &Gpu, what: &str, sizes: [u32; 3], most: [u32; 3]) -> Result<()> {
-        if (0..3).any(|axis| sizes[axis].wrapping_sub(1) >= most[axis]) {
-            fail!(
+    #[cold]
+    #[inline(never)]
+    fn explain_misfit(&self, gpu: &Gpu, grid: [u32; 3], block: [u32; 3]) -> Error {
+        let (limits, name) = (&gpu.device.properties, &self.name);
+        let parts = [("grid", grid, limits.max_grid), ("block", block, limits.max_block)];
+        if let Some((what, sizes, most)) = parts.into_iter().find(|&(_, sizes, most)| !is_within(sizes, most)) {
+            return error!(
                 DEVBOUND_ERROR_INVALID_ARGUMENT,
-                "the {what} of kernel {} is {sizes:?}, but GPU {} allows [1, 1, 1] to {most:?}",
-                self.name,
+                "the {what} of kernel {name} is {sizes:?}, but GPU {} allows [1, 1, 1] to {most:?}",
                 gpu.ordinal()
             );
         }
-        Ok(())
+        let (threads, most) = (block.iter().product::<u32>(), self.function.max_threads);
+        error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the block has {threads} threads, but kernel {name} allows {most}")
     }
 
     #[cold]
@@ -86,7 +94,8 @@ impl Kernel {
     #[inline(always)]
     pub fn queue(&self, gpu: &Gpu, launch: Launch, stream: Stream) -> Result<()> {
         if gpu.device.debug && !stream.is_capturing() {
-            return gpu.isolate(stream, || gpu.launch(launch, stream.raw), || self.describe(launch));
+            // Captured by value, or every launch would first be written to the stack.
+            return gpu.isolate(stream, move || gpu.launch(launch, stream.raw), move || self.describe(launch));
         }
         gpu.launch(launch, stream.raw)
     }
