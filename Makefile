@@ -21,7 +21,7 @@ LIBRARY = $(STAGE)/lib/libdevbound.so
 MODELS = $(patsubst tests/models/%.tar.xz,$(STAGE)/models/%/cases.json,$(wildcard tests/models/*.tar.xz))
 EXAMPLES = $(addprefix $(STAGE)/bin/,run_model run_model_dlopen launch_kernel)
 # What `stage` builds, and what `test-more` runs.
-STAGED = $(LIBRARY) $(MODELS) $(EXAMPLES) $(STAGE)/bin/teardown $(STAGE)/run
+STAGED = $(LIBRARY) $(MODELS) $(EXAMPLES) $(STAGE)/bin/teardown $(STAGE)/lib/plugin.so $(STAGE)/run
 FULL_TESTS :=
 
 # In order of name, so a part whose prerequisites use another's variables must sort after it.
@@ -58,6 +58,9 @@ $(STAGE)/bin/%: c_examples/%.c include/devbound.h | $(LIBRARY)
 $(STAGE)/bin/teardown: tests/c/teardown.cpp include/devbound.h
 	@mkdir -p $(@D)
 	$(COMPILE_CXX) $< -o $@ -ldl -pthread
+
+$(STAGE)/lib/plugin.so: tests/c/plugin.c include/devbound.h | $(LIBRARY)
+	$(COMPILE_C) -shared -fPIC $< -o $@ $(LINK_DEVBOUND)
 
 $(STAGE)/run: tests/run.sh FORCE | $(LIBRARY)
 	rm -rf $(STAGE)/tests && mkdir -p $(STAGE)/tests

@@ -52,13 +52,9 @@ pub struct Payload {
 
 impl Variant {
     /// The exporter puts a library's SHA-256 into its key, which lets damaged code be refused before it runs.
-    pub fn digest(&self) -> Option<&str> {
-        let is_digest = |text: &&str| text.len() == 64 && text.bytes().all(|digit| digit.is_ascii_hexdigit());
-        self.library_key.strip_suffix("_so_blob").filter(is_digest)
-    }
-
     pub fn verify(&self, library: &[u8]) -> Result<()> {
-        let Some(expected) = self.digest() else { return Ok(()) };
+        let is_digest = |text: &&str| text.len() == 64 && text.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let Some(expected) = self.library_key.strip_suffix("_so_blob").filter(is_digest) else { return Ok(()) };
         let actual: String = Sha256::digest(library).iter().map(|byte| format!("{byte:02x}")).collect();
         if actual != expected {
             return Err(malformed!("the model library is corrupt: its SHA-256 is {actual}, not {expected}"));

@@ -1,7 +1,7 @@
 //! The kernel images of a model, and the modules and functions that its code has asked for.
 
 use std::collections::HashMap;
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::sync::{Arc, OnceLock};
 
 use crate::device::Gpu;
@@ -10,6 +10,7 @@ use crate::format::library::Library as Elf;
 use crate::format::ptx_writes::written_parameters;
 use crate::kernel::{Kernel, Module};
 use crate::plan::Access;
+use crate::sync::Mutex;
 
 /// The library's handles are indices into these lists, plus one.
 #[derive(Default)]
@@ -18,24 +19,33 @@ pub struct Kernels {
     linked: HashMap<usize, Image>,
     /// Images that came as files of their own, by base name. A branch may want one long after loading.
     pub files: HashMap<String, Arc<[u8]>>,
-    modules: Vec<(Module, Image)>,
+    modules: Vec<(Arc<Module>, Image)>,
     functions: Vec<Function>,
 }
 
 /// An image in the library's file.
+#[derive(Clone)]
 pub struct LinkedImage<'a> {
     bytes: &'a [u8],
-    namesake: Arc<Namesake>,
+    shared: Arc<Shared>,
 }
 
-/// The kernel that a linked image is named after.
-struct Namesake {
+/// What is made of a linked image, by whichever thread asks first.
+#[derive(Default)]
+struct Shared {
+    /// The image is named after its kernel.
     name: String,
-    /// Filled in by whichever thread asks first.
+    module: Mutex<Option<Arc<Module>>>,
     written: OnceLock<Option<u128>>,
 }
 
-impl Namesake {
+impl Shared {
+    fn module(&self, gpu: &Gpu, image: &[u8]) -> Result<Arc<Module>> {
+        let mut module = self.module.lock();
+        let loaded = module.take().map_or_else(|| Module::load(gpu, image).map(Arc::new), Ok)?;
+        Ok(module.insert(loaded).clone())
+    }
+
     fn written(&self, image: &[u8]) -> Option<u128> {
         *self.written.get_or_init(|| written_parameters(image, &self.name))
     }
@@ -43,22 +53,25 @@ impl Namesake {
 
 impl<'a> LinkedImage<'a> {
     pub fn all_in(elf: &Elf<'a>) -> Vec<Self> {
-        let namesake = |name: &str| Arc::new(Namesake { name: name.into(), written: OnceLock::new() });
-        elf.embedded_kernels().into_iter().map(|(name, bytes)| Self { bytes, namesake: namesake(name) }).collect()
+        let shared = |name: &str| Arc::new(Shared { name: name.into(), ..Shared::default() });
+        elf.embedded_kernels().into_iter().map(|(name, bytes)| Self { bytes, shared: shared(name) }).collect()
     }
 
     pub fn name(&self) -> &str {
-        &self.namesake.name
+        &self.shared.name
     }
 
-    pub fn read_ahead(&self) {
-        self.namesake.written(self.bytes);
+    /// Does what the library's first use of the image would.
+    pub fn load_ahead(&self, gpu: &Gpu) -> Result<()> {
+        self.shared.module(gpu, self.bytes)?.kernel(gpu, &CString::new(self.name()).unwrap_or_default())?;
+        self.shared.written(self.bytes);
+        Ok(())
     }
 }
 
 #[derive(Clone)]
 enum Image {
-    Linked { address: usize, bytes: usize, namesake: Arc<Namesake> },
+    Linked { address: usize, bytes: usize, shared: Arc<Shared> },
     File(Arc<[u8]>),
 }
 
@@ -71,9 +84,16 @@ impl Image {
         }
     }
 
+    fn module(&self, gpu: &Gpu) -> Result<Arc<Module>> {
+        match self {
+            Self::Linked { shared, .. } => shared.module(gpu, self.bytes()),
+            Self::File(bytes) => Module::load(gpu, bytes).map(Arc::new),
+        }
+    }
+
     fn written_by(&self, kernel: &str) -> Option<u128> {
         match self {
-            Self::Linked { namesake, .. } if namesake.name == kernel => namesake.written(self.bytes()),
+            Self::Linked { shared, .. } if shared.name == kernel => shared.written(self.bytes()),
             _ => written_parameters(self.bytes(), kernel),
         }
     }
@@ -99,8 +119,8 @@ impl Function {
 impl Kernels {
     /// `address` is where the loader has put the image.
     pub fn note_linked(&mut self, image: &LinkedImage, address: usize) {
-        let (bytes, namesake) = (image.bytes.len(), image.namesake.clone());
-        self.linked.insert(address, Image::Linked { address, bytes, namesake });
+        let (bytes, shared) = (image.bytes.len(), image.shared.clone());
+        self.linked.insert(address, Image::Linked { address, bytes, shared });
     }
 
     pub fn load_linked(&mut self, gpu: &Gpu, address: usize) -> Result<usize> {
@@ -116,7 +136,7 @@ impl Kernels {
     }
 
     fn load(&mut self, gpu: &Gpu, image: Image) -> Result<usize> {
-        self.modules.push((Module::load(gpu, image.bytes())?, image));
+        self.modules.push((image.module(gpu)?, image));
         Ok(self.modules.len())
     }
 

@@ -1,7 +1,6 @@
 //! From a model's parts to a program: checks, the library, the weights, the signature.
 
-use std::sync::Arc;
-use std::thread;
+use std::sync::{Arc, OnceLock, mpsc};
 
 use super::compiled::Compiled;
 use super::imports::{missing_imports, open_libraries};
@@ -17,6 +16,7 @@ use crate::format::image;
 use crate::format::library::Library as Elf;
 use crate::kernel::check_architecture;
 use crate::plan::{Limits, Resources, State};
+use crate::sync::with_help;
 
 pub struct Options<'a> {
     pub method: Option<&'a str>,
@@ -37,22 +37,37 @@ pub fn load(gpu: &Gpu, resources: &Arc<Resources>, source: &Source, options: &Op
     loaded.map_err(|error| error.about(format_args!("program {name}")))
 }
 
-/// A library that has passed every check, and none of whose code has run.
+/// A library that is ready to open. None of its code has run.
 struct Checked<'a> {
     elf: Elf<'a>,
-    images: &'a [LinkedImage<'a>],
+    images: Vec<LinkedImage<'a>>,
     bound: Bound,
 }
 
+/// A second thread hashes the library while this one readies it, and then loads the kernels while this one loads the weights.
 fn from_parts(gpu: &Gpu, resources: &Arc<Resources>, name: &str, parts: &Parts, options: &Options) -> Result<Program> {
-    let (images, bound, elf) = while_verifying(parts, || {
-        let elf = Elf::parse(parts.library)?;
-        refuse_what_cannot_run(gpu, &elf, parts)?;
-        Ok((LinkedImage::all_in(&elf), bind(&elf, parts.library)?, elf))
-    })?;
-    open_libraries(gpu, &elf)?;
-    let checked = Checked { elf, images: &images, bound };
-    while_reading_ptx(&images, || from_library(gpu, resources, name, parts, options, checked))
+    let (variant, library, verdict) = (parts.variant, parts.library, OnceLock::new());
+    let verify = || verdict.get_or_init(|| variant.map_or(Ok(()), |variant| variant.verify(library))).clone();
+    let (send_images, sent_images) = mpsc::channel::<Vec<LinkedImage>>();
+    // What fails there is done again here when it is needed, and reported then.
+    let help = move || {
+        if let (Ok(()), Ok(images)) = (verify(), sent_images.recv()) {
+            _ = resources.device.enter().and_then(|gpu| images.iter().try_for_each(|image| image.load_ahead(&gpu)));
+        }
+    };
+    with_help(help, move || {
+        let checked = check(gpu, parts, send_images);
+        verify()?;
+        from_library(gpu, resources, name, parts, options, checked?)
+    })
+}
+
+fn check<'a>(gpu: &Gpu, parts: &Parts<'a>, send_images: mpsc::Sender<Vec<LinkedImage<'a>>>) -> Result<Checked<'a>> {
+    let elf = Elf::parse(parts.library)?;
+    refuse_what_cannot_run(gpu, &elf, parts)?;
+    let images = LinkedImage::all_in(&elf);
+    _ = send_images.send(images.clone());
+    Ok(Checked { bound: bind(&elf, parts.library)?, elf, images })
 }
 
 fn from_library(
@@ -63,6 +78,7 @@ fn from_library(
     options: &Options,
     Checked { elf, images, bound }: Checked,
 ) -> Result<Program> {
+    open_libraries(gpu, &elf)?;
     let (family, state) = match &options.share_with {
         Some(other) => (other.compiled.family.clone(), other.weights.state.clone()),
         None => (Arc::default(), State::new(resources.clone())),
@@ -73,7 +89,7 @@ fn from_library(
     }
     let mut kernels = Kernels::default();
     kernels.files.extend(parts.kernel_files.iter().map(|(name, bytes)| (name.clone(), Arc::from(*bytes))));
-    let library = Library::open(&mut Caller { gpu, resources, executor: &mut upload }, images, bound, kernels)?;
+    let library = Library::open(&mut Caller { gpu, resources, executor: &mut upload }, &images, bound, kernels)?;
 
     let mut loader = Loader { gpu, resources, constants: library.constants()?, library, upload };
     let weights = {
@@ -89,31 +105,6 @@ fn from_library(
     let compiled =
         Compiled::new(gpu, resources, name, loader.library, parts, family, weights.all.len(), has_host_constants)?;
     Program::new(gpu, compiled, weights, options)
-}
-
-/// Hashing the library takes about as long as readying it, so a second thread does that. `work` must run none of its code.
-fn while_verifying<T>(parts: &Parts, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let Some(variant) = parts.variant.filter(|variant| variant.digest().is_some()) else { return work() };
-    let library = parts.library;
-    let verify = || variant.verify(library);
-    thread::scope(|scope| {
-        let hashing = thread::Builder::new().spawn_scoped(scope, verify);
-        let outcome = work();
-        hashing.ok().and_then(|hashing| hashing.join().ok()).unwrap_or_else(verify)?;
-        outcome
-    })
-}
-
-/// What the kernels write is not needed until the weights are in place, so a second thread finds it out meanwhile.
-fn while_reading_ptx<T>(images: &[LinkedImage], work: impl FnOnce() -> T) -> T {
-    let read = || images.iter().for_each(LinkedImage::read_ahead);
-    thread::scope(|scope| {
-        let reading = (!images.is_empty()).then(|| thread::Builder::new().spawn_scoped(scope, read).ok()).flatten();
-        let outcome = work();
-        // Whatever it failed to read was read when it was needed.
-        _ = reading.map(|reading| reading.join());
-        outcome
-    })
 }
 
 /// Everything that can be known before any of the file's code runs.

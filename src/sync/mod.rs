@@ -1,11 +1,13 @@
-//! Locks. All ignore poisoning: a panic has been reported as a status, and clean-up must still work.
+//! Locks, and a helping thread. All locks ignore poisoning: a panic has been reported as a status, and clean-up must still work.
 
 mod brief;
+mod helper;
 mod read_mostly;
 
 use std::sync::{self, MutexGuard, PoisonError, RwLockReadGuard, RwLockWriteGuard, TryLockError};
 
 pub use self::brief::{BriefGuard, BriefMutex};
+pub use self::helper::with_help;
 pub use self::read_mostly::ReadMostly;
 
 #[derive(Default)]

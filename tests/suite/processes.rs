@@ -145,6 +145,15 @@ cases!(
         run_teardown("reopen");
     }
 
+    #[needs(Sm90)]
+    fn a_plugin_can_load_a_model_from_its_constructor() {
+        unsafe {
+            std::env::set_var("PLUGIN_MODEL", stage::model("et16-mlp").join("model.pte"));
+            let plugin = libloading::Library::new(stage::lib("plugin.so")).unwrap();
+            assert_eq!(**plugin.get::<*const devbound_status>("plugin_status").unwrap(), DEVBOUND_OK);
+        }
+    }
+
     fn opening_the_library_does_not_start_cuda() {
         run_teardown("idle");
     }

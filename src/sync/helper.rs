@@ -1,0 +1,65 @@
+//! A second thread for work that the first can do without.
+
+use std::sync::Arc;
+use std::thread::{Builder, JoinHandle};
+
+use super::Mutex;
+
+/// Whoever takes it first decides whether it runs.
+type Offer = Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>;
+
+struct Helper {
+    offer: Offer,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        let was_taken = self.offer.lock().take().is_none();
+        _ = self.thread.take().filter(|_| was_taken).map(JoinHandle::join);
+    }
+}
+
+/// Runs `work`, and `help` on a second thread unless that has not started by the time `work` ends. So `work` must wait
+/// only for what `help` has begun.
+///
+/// A library's constructor holds the dynamic loader's lock, which a new thread needs, so a scoped thread would hang it.
+pub fn with_help<'h, T>(help: impl FnOnce() + Send + 'h, work: impl FnOnce() -> T) -> T {
+    let help: Box<dyn FnOnce() + Send + 'h> = Box::new(help);
+    // SAFETY: only the lifetime changes. Before this returns or unwinds, `Helper` drops the closure or joins its thread.
+    let help: Box<dyn FnOnce() + Send> = unsafe { std::mem::transmute(help) };
+    let mut helper = Helper { offer: Arc::new(Mutex::new(Some(help))), thread: None };
+    let offer = helper.offer.clone();
+    let run = move || {
+        wait_for_dynamic_loader();
+        let help = offer.lock().take();
+        help.into_iter().for_each(|help| help());
+    };
+    helper.thread = Builder::new().name("devbound".into()).spawn(run).ok();
+    work()
+}
+
+fn wait_for_dynamic_loader() {
+    let mut found = std::mem::MaybeUninit::uninit();
+    // SAFETY: the address is only compared, and the result goes to a local.
+    unsafe { libc::dladdr(std::ptr::null(), found.as_mut_ptr()) };
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::with_help;
+
+    #[test]
+    fn help_that_has_begun_is_finished_on_return() {
+        let (begun, mut is_finished) = (Barrier::new(2), false);
+        let help = || {
+            begun.wait();
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            is_finished = true;
+        };
+        with_help(help, || begun.wait());
+        assert!(is_finished);
+    }
+}
