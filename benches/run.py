@@ -58,7 +58,7 @@ def measure_program(name: str) -> Figures:
         for worker in (native, adapter, stock, graphs):
             worker.sample("ready", 0)
         figures = {"gpu_mib": once(native, "gpu_mib"), "stock_graphs_gpu_mib": once(graphs, "gpu_mib")}
-        figures |= race({"load": (native, "load"), "stock_load": (stock, "load")}, 1, rounds=7)
+        figures |= race({"load": (native, "load"), "stock_load": (stock, "load")}, 1)
         peers = {"adapter": (adapter, "host"), "stock": (stock, "host"), "stock_graphs": (graphs, "host")}
         on_device = each(native, "device", "device_on_host_stream", "device_moving", "bare_graph")
         figures |= race(each(native, "host") | on_device | peers, PROGRAMS[name])
