@@ -8,8 +8,8 @@ use crate::memory::{Layout, StridedCopy, Tensor};
 /// Generated kernels assume this of every pointer.
 const ALIGNMENT: usize = 16;
 
-/// Mapping saves a copy engine's start, which is worth 100 to 300 KiB on the bus (docs/performance.md). This is the low
-/// end, since a kernel may read its input several times.
+/// Mapping saves a copy engine's start, which is worth a few hundred KiB on the bus (docs/performance.md). This is
+/// less, since a kernel may read its input several times.
 const MAPPED_TRAFFIC: usize = 128 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
