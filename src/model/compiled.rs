@@ -31,6 +31,8 @@ pub struct Compiled {
     pub has_siblings: bool,
     /// The weights that a dry run at load was seen to write.
     pub written_weights: Vec<(usize, Access)>,
+    /// That dry run, if the inputs can have no other shapes. The first plan is made of it.
+    pub only_trial: Mutex<Option<Trial>>,
     pub family: Arc<Mutex<Family>>,
     /// The library runs one call at a time.
     library: Mutex<Library>,
@@ -144,6 +146,7 @@ impl Compiled {
             has_host_constants,
             has_siblings: parts.has_siblings,
             written_weights: Vec::new(),
+            only_trial: Mutex::default(),
             family,
             library: Mutex::new(library),
             wiring,
@@ -236,7 +239,9 @@ impl Compiled {
 
     /// The plan for inputs of these shapes, or `None` if the program cannot be replayed.
     pub fn record(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Plan>> {
-        let Some(Trial { run, inputs, outputs: Some(outputs) }) = self.try_out(gpu, shapes)? else { return Ok(None) };
+        let kept = self.only_trial.lock().take();
+        let trial = if kept.is_some() { kept } else { self.try_out(gpu, shapes)? };
+        let Some(Trial { run, inputs, outputs: Some(outputs) }) = trial else { return Ok(None) };
         let argument =
             |tensor: &Tensor| (buffer_of(tensor).expect("arguments fill their buffers"), tensor.layout.clone());
         let arguments = inputs.iter().chain(&outputs).map(argument).collect();

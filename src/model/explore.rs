@@ -33,6 +33,7 @@ impl Compiled {
             ties.extend(self.ties_by_trial(gpu, smallest)?);
         }
         self.signature.ties = ties;
+        *self.only_trial.lock() = smallest.filter(|_| self.signature.is_fixed());
         Ok(())
     }
 
