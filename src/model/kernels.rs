@@ -60,13 +60,15 @@ impl<'a> LinkedImage<'a> {
     pub fn name(&self) -> &str {
         &self.shared.name
     }
+}
 
-    /// Does what the library's first use of the image would.
-    pub fn load_ahead(&self, gpu: &Gpu) -> Result<()> {
-        self.shared.module(gpu, self.bytes)?.kernel(gpu, &CString::new(self.name()).unwrap_or_default())?;
-        self.shared.written(self.bytes);
-        Ok(())
+/// Does what the library's first use of each image would.
+pub fn load_ahead(gpu: &Gpu, images: &[LinkedImage]) -> Result<()> {
+    for image in images {
+        image.shared.module(gpu, image.bytes)?.kernel(gpu, &CString::new(image.name()).unwrap_or_default())?;
     }
+    images.iter().for_each(|image| _ = image.shared.written(image.bytes));
+    Ok(())
 }
 
 #[derive(Clone)]

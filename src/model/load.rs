@@ -4,9 +4,9 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use super::compiled::Compiled;
 use super::imports::{missing_imports, open_libraries};
-use super::kernels::{Kernels, LinkedImage};
-use super::library::{Bound, Caller, Library, bind};
-use super::loader::Loader;
+use super::kernels::{Kernels, LinkedImage, load_ahead};
+use super::library::{Caller, Library, bind};
+use super::loader::{Family, Loader, upload_named};
 use super::source::{Parts, Source, WeightSource};
 use super::upload::{Progress, Upload};
 use super::{Program, Tie};
@@ -16,7 +16,7 @@ use crate::format::image;
 use crate::format::library::Library as Elf;
 use crate::kernel::check_architecture;
 use crate::plan::{Limits, Resources, State};
-use crate::sync::with_help;
+use crate::sync::{Mutex, with_help};
 
 pub struct Options<'a> {
     pub method: Option<&'a str>,
@@ -37,37 +37,34 @@ pub fn load(gpu: &Gpu, resources: &Arc<Resources>, source: &Source, options: &Op
     loaded.map_err(|error| error.about(format_args!("program {name}")))
 }
 
-/// A library that is ready to open. None of its code has run.
-struct Checked<'a> {
-    elf: Elf<'a>,
-    images: Vec<LinkedImage<'a>>,
-    bound: Bound,
-}
-
-/// A second thread hashes the library while this one readies it, and then loads the kernels while this one loads the weights.
+/// A second thread hashes the library while this one uploads the weights, and then loads the kernels while this one opens
+/// the library. In that order they seldom wait for each other inside the driver.
 fn from_parts(gpu: &Gpu, resources: &Arc<Resources>, name: &str, parts: &Parts, options: &Options) -> Result<Program> {
-    let (variant, library, verdict) = (parts.variant, parts.library, OnceLock::new());
-    let verify = || verdict.get_or_init(|| variant.map_or(Ok(()), |variant| variant.verify(library))).clone();
+    let (variant, library, verdict) = (parts.variant, parts.library, OnceLock::<Result<()>>::new());
+    let verify = || verdict.get_or_init(|| variant.map_or(Ok(()), |variant| Ok(variant.verify(library)?))).clone();
     let (send_images, sent_images) = mpsc::channel::<Vec<LinkedImage>>();
     // What fails there is done again here when it is needed, and reported then.
     let help = move || {
         if let (Ok(()), Ok(images)) = (verify(), sent_images.recv()) {
-            _ = resources.device.enter().and_then(|gpu| images.iter().try_for_each(|image| image.load_ahead(&gpu)));
+            _ = resources.device.enter().and_then(|gpu| load_ahead(&gpu, &images));
         }
     };
-    with_help(help, move || {
-        let checked = check(gpu, parts, send_images);
-        verify()?;
-        from_library(gpu, resources, name, parts, options, checked?)
-    })
+    let work = move || {
+        let elf = Elf::parse(library)?;
+        refuse_what_cannot_run(gpu, &elf, parts)?;
+        let images = LinkedImage::all_in(&elf);
+        _ = send_images.send(images.clone());
+        from_library(gpu, resources, name, parts, options, Unopened { elf, images, verify: &verify })
+    };
+    // Damage to the library explains any other failure.
+    with_help(help, work).map_err(|error| verify().err().unwrap_or(error))
 }
 
-fn check<'a>(gpu: &Gpu, parts: &Parts<'a>, send_images: mpsc::Sender<Vec<LinkedImage<'a>>>) -> Result<Checked<'a>> {
-    let elf = Elf::parse(parts.library)?;
-    refuse_what_cannot_run(gpu, &elf, parts)?;
-    let images = LinkedImage::all_in(&elf);
-    _ = send_images.send(images.clone());
-    Ok(Checked { bound: bind(&elf, parts.library)?, elf, images })
+struct Unopened<'a> {
+    elf: Elf<'a>,
+    images: Vec<LinkedImage<'a>>,
+    /// Must pass before any of the library's code runs.
+    verify: &'a dyn Fn() -> Result<()>,
 }
 
 fn from_library(
@@ -76,32 +73,34 @@ fn from_library(
     name: &str,
     parts: &Parts,
     options: &Options,
-    Checked { elf, images, bound }: Checked,
+    Unopened { elf, images, verify }: Unopened,
 ) -> Result<Program> {
     open_libraries(gpu, &elf)?;
     let (family, state) = match &options.share_with {
         Some(other) => (other.compiled.family.clone(), other.weights.state.clone()),
-        None => (Arc::default(), State::new(resources.clone())),
+        None => (Arc::<Mutex<Family>>::default(), State::new(resources.clone())),
     };
+    // Held until the uploads are done, so that another method never sees half a weight.
+    let mut members = family.lock();
     let mut upload = Upload::new(gpu, resources, state, parts.library, options.progress);
     if let WeightSource::InLibrary = parts.weights {
         upload.total_bytes = elf.constants_range().unwrap_or_default().len().max(elf.appended_bytes());
     }
+    let storages = upload_named(&mut upload, &parts.weights, &mut members)?;
+    let bound = bind(&elf, parts.library)?;
+    verify()?;
+
     let mut kernels = Kernels::default();
     kernels.files.extend(parts.kernel_files.iter().map(|(name, bytes)| (name.clone(), Arc::from(*bytes))));
     let library = Library::open(&mut Caller { gpu, resources, executor: &mut upload }, &images, bound, kernels)?;
-
     let mut loader = Loader { gpu, resources, constants: library.constants()?, library, upload };
-    let weights = {
-        // Held until the uploads are done, so that another method never sees half a weight.
-        let mut family = family.lock();
-        loader.load_weights(&parts.weights, &mut family)?;
-        loader.library.fold(&mut Caller { gpu, resources, executor: &mut loader.upload })?;
-        loader.upload.wait()?;
-        loader.upload
-    };
-    let has_host_constants = weights.has_host_constants;
-    let weights = Arc::new(weights.finish()?);
+    loader.load_weights(&parts.weights, &storages, &mut members)?;
+    loader.library.fold(&mut Caller { gpu, resources, executor: &mut loader.upload })?;
+    loader.upload.wait()?;
+    drop(members);
+
+    let has_host_constants = loader.upload.has_host_constants;
+    let weights = Arc::new(loader.upload.finish()?);
     let compiled =
         Compiled::new(gpu, resources, name, loader.library, parts, family, weights.all.len(), has_host_constants)?;
     Program::new(gpu, compiled, weights, options)

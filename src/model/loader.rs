@@ -1,6 +1,7 @@
 //! Gives a library its weights, in whichever form the file has them, sharing those that another method has loaded.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
 use std::sync::{Arc, Weak};
 
@@ -34,11 +35,9 @@ fn stored(constants: &[Constant]) -> impl Iterator<Item = &Constant> {
 }
 
 impl Loader<'_, '_> {
-    pub fn load_weights(&mut self, source: &WeightSource, family: &mut Family) -> Result<()> {
+    pub fn load_weights(&mut self, source: &WeightSource, storages: &Storages, family: &mut Family) -> Result<()> {
         match *source {
-            WeightSource::Keyed(payload::Weights::Named(weights), data) => {
-                return self.load_named(weights, data, family);
-            }
+            WeightSource::Keyed(payload::Weights::Named(weights), _) => return self.set_named(weights, storages),
             _ if stored(&self.constants).next().is_none() => {}
             WeightSource::Keyed(payload::Weights::Blob { key }, data) => self.load_blob(&data.get(key)?)?,
             WeightSource::Blob(blob) => self.load_blob(blob)?,
@@ -89,13 +88,9 @@ impl Loader<'_, '_> {
         Ok(())
     }
 
-    fn load_named(&mut self, weights: &[payload::Weight], data: &dyn NamedData, family: &mut Family) -> Result<()> {
+    fn set_named(&mut self, weights: &[payload::Weight], storages: &Storages) -> Result<()> {
         let by_name: HashMap<&str, _> = weights.iter().map(|weight| (&*weight.name, weight)).collect();
-        let sizes: HashMap<&str, _> =
-            weights.iter().map(|weight| (&*weight.storage_key, weight.storage_bytes)).collect();
-        self.upload.total_bytes = sizes.values().sum();
-
-        let mut storages: HashMap<&str, Arc<Storage>> = HashMap::new();
+        let mut seen = HashSet::new();
         let mut tensors: Vec<(&CStr, Tensor)> = Vec::new();
         for constant in stored(&self.constants) {
             let name = &constant.original_name;
@@ -116,11 +111,11 @@ impl Loader<'_, '_> {
                     "the weight {name:?} is {layout}, which is not the type that the model needs"
                 );
             }
-            let storage = match storages.get(&*weight.storage_key) {
-                Some(storage) => storage.clone(),
-                None => storage_of(&mut self.upload, weight, constant, data, family)?,
-            };
-            storages.insert(&weight.storage_key, storage.clone());
+            let (storage, index) = storages[&*weight.storage_key].clone();
+            self.upload.has_host_constants |= index.is_none();
+            if let Some(index) = index.filter(|&index| seen.insert(index) && constant.is_parameter) {
+                self.upload.weights[index].mark_as_parameter();
+            }
             let shift = weight.offset as isize * weight.dtype.size() as isize;
             tensors.push((&constant.name, Tensor::whole(storage, layout.clone()).view(shift, layout)?));
         }
@@ -131,14 +126,30 @@ impl Loader<'_, '_> {
     }
 }
 
+/// By key: a storage, and its index among the uploaded weights unless it is on the host.
+type Storages<'a> = HashMap<&'a str, (Arc<Storage>, Option<usize>)>;
+
+/// Uploads the weights that the file lists by name, which needs none of the library's code.
+pub fn upload_named<'a>(upload: &mut Upload, source: &WeightSource<'a>, family: &mut Family) -> Result<Storages<'a>> {
+    let mut storages = Storages::new();
+    let WeightSource::Keyed(payload::Weights::Named(weights), data) = *source else { return Ok(storages) };
+    let sizes: HashMap<&str, _> = weights.iter().map(|weight| (&*weight.storage_key, weight.storage_bytes)).collect();
+    upload.total_bytes = sizes.values().sum();
+    for weight in weights {
+        if let Entry::Vacant(place) = storages.entry(&weight.storage_key) {
+            place.insert(storage_of(upload, weight, data, family)?);
+        }
+    }
+    Ok(storages)
+}
+
 /// The family's storage of that key, or else a new one.
 fn storage_of(
     upload: &mut Upload,
     weight: &payload::Weight,
-    constant: &Constant,
     data: &dyn NamedData,
     family: &mut Family,
-) -> Result<Arc<Storage>> {
+) -> Result<(Arc<Storage>, Option<usize>)> {
     let check = |bytes: usize| {
         if bytes != weight.storage_bytes {
             let (name, needed) = (&weight.name, weight.storage_bytes);
@@ -151,8 +162,7 @@ fn storage_of(
         let known = family.on_host.entry(weight.storage_key.clone()).or_default();
         let storage = known.upgrade().map_or_else(|| Storage::copy_of(&fetch()?), Ok)?;
         *known = Arc::downgrade(&storage);
-        upload.has_host_constants = true;
-        return check(storage.bytes).map(|()| storage);
+        return check(storage.bytes).map(|()| (storage, None));
     }
     let known = family.on_device.entry(weight.storage_key.clone()).or_default();
     let index = match known.upgrade() {
@@ -164,8 +174,5 @@ fn storage_of(
         None => upload.upload(&fetch()?)?,
     };
     *known = Arc::downgrade(&upload.weights[index]);
-    if constant.is_parameter {
-        upload.weights[index].mark_as_parameter();
-    }
-    upload.storage(index)
+    Ok((upload.storage(index)?, Some(index)))
 }
