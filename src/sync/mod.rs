@@ -1,4 +1,5 @@
-//! Locks, and a helping thread. All locks ignore poisoning: a panic has been reported as a status, and clean-up must still work.
+//! Locks, and a helping thread. All locks ignore poisoning: a panic has been reported as a status, and clean-up must
+//! still work.
 
 mod brief;
 mod helper;

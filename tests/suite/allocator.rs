@@ -76,7 +76,8 @@ cases!(
         free(gpu, block, stream);
         refused(unsafe { devbound_free(gpu, block, stream) }, DEVBOUND_ERROR_INVALID_POINTER, &["double free"]);
         for (bytes, alignment) in [(256, 512), (257, 256)] {
-            free(gpu, Some(alloc(gpu, 256, stream)).filter(|&again| again == block).unwrap(), stream);
+            assert_eq!(alloc(gpu, 256, stream), block);
+            free(gpu, block, stream);
             assert_ne!(get(|other| unsafe { devbound_alloc_aligned(gpu, bytes, alignment, stream, other) }), block);
         }
         assert_eq!((stats(gpu).blocks_in_use, stats(gpu).in_use_bytes), (3, 1024));
