@@ -4,6 +4,7 @@ mod fault;
 mod fence;
 mod retired;
 mod stream;
+mod wait;
 
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
@@ -11,7 +12,8 @@ use std::sync::{Arc, Weak};
 pub use self::fault::{Label, first_report};
 pub use self::fence::Fence;
 pub use self::retired::Urgency;
-pub use self::stream::{Stream, poll};
+pub use self::stream::Stream;
+pub use self::wait::poll;
 use crate::driver::{Context, Current, Driver, Properties};
 use crate::error::{Result, fail};
 use crate::sync::Mutex;

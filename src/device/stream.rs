@@ -1,7 +1,6 @@
 //! Streams that are known to belong to a device, and the ones that we create.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
 
 use super::Gpu;
 use crate::driver::{Current, OwnedStream, RawStream};
@@ -157,34 +156,4 @@ impl Gpu<'_> {
         }
         Ok(())
     }
-
-    /// Waits for the work queued on `stream` so far, for at most `limit`.
-    #[inline]
-    pub fn synchronize(&self, stream: Stream, limit: Option<Duration>) -> Result<()> {
-        stream.refuse_capture("a wait", "end the capture first")?;
-        let ticket = self.device.journal.ticket();
-        match limit {
-            None => self.wait_for_stream(stream.raw)?,
-            Some(limit) => poll(limit, || self.is_idle(stream.raw))?,
-        }
-        self.device.journal.settle(stream, ticket);
-        Ok(())
-    }
-}
-
-/// The driver has no wait with a time limit, so this asks it, less and less often.
-pub fn poll(limit: Duration, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
-    const SPIN: Duration = Duration::from_micros(200);
-    const LONGEST_SLEEP: Duration = Duration::from_millis(1);
-    let start = Instant::now();
-    while !is_done()? {
-        let waited = start.elapsed();
-        if waited >= limit {
-            fail!(DEVBOUND_ERROR_TIMEOUT, "the work is still running after {limit:?}; it is not cancelled");
-        }
-        if waited > SPIN {
-            std::thread::sleep((waited / 8).min(LONGEST_SLEEP).min(limit - waited));
-        }
-    }
-    Ok(())
 }

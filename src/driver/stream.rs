@@ -1,5 +1,6 @@
 //! Streams and events.
 
+use cudarc::driver::sys::CUctx_flags::{CU_CTX_SCHED_BLOCKING_SYNC, CU_CTX_SCHED_YIELD};
 use cudarc::driver::sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
 use cudarc::driver::sys::CUstream_flags::CU_STREAM_NON_BLOCKING;
 
@@ -109,6 +110,26 @@ impl Current<'_> {
         let driver = self.for_stream(stream).and_then(|_| self.exempt())?;
         // SAFETY: the stream is alive.
         unsafe { call!(driver, cuStreamSynchronize(stream.0)) }
+    }
+
+    /// False if the host has asked that a thread give up its core while it waits for this context.
+    #[inline]
+    pub fn may_spin(&self) -> Result<bool> {
+        let (driver, mut flags) = (self.bound()?, 0);
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(driver, cuCtxGetFlags(&mut flags)) }?;
+        Ok(flags & (CU_CTX_SCHED_YIELD as u32 | CU_CTX_SCHED_BLOCKING_SYNC as u32) == 0)
+    }
+
+    /// Queues a write of a word of pinned memory. Whoever sees it also sees what the stream wrote before.
+    ///
+    /// # Safety
+    /// The word must be valid until the write has run.
+    #[inline]
+    pub unsafe fn write_word(&self, address: usize, value: u32, stream: RawStream) -> Result<()> {
+        let driver = self.bound()?;
+        // SAFETY: the caller vouches for the word, and the stream is alive.
+        unsafe { call!(driver, cuStreamWriteValue32_v2(stream.0, address, value, 0)) }
     }
 
     pub fn is_idle(&self, stream: RawStream) -> Result<bool> {

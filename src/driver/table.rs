@@ -50,6 +50,7 @@ table! {
     cuCtxPopCurrent_v2(*mut Handle);
     cuCtxGetId(Handle, *mut u64);
     cuCtxGetDevice(*mut c_int);
+    cuCtxGetFlags(*mut c_uint);
     cuCtxEnablePeerAccess(Handle, c_uint);
     cuThreadExchangeStreamCaptureMode(*mut u32);
 
@@ -67,6 +68,7 @@ table! {
     cuStreamSynchronize(Handle);
     cuStreamQuery(Handle);
     cuStreamWaitEvent(Handle, Handle, c_uint);
+    cuStreamWriteValue32_v2(Handle, usize, u32, c_uint);
     cuStreamGetCtx(Handle, *mut Handle);
     cuStreamGetId(Handle, *mut u64);
     cuStreamIsCapturing(Handle, *mut u32);

@@ -14,7 +14,7 @@ pub struct Instance {
     addresses: Addresses,
     routes: Vec<Route>,
     scratch: Block,
-    /// Pinned copies of host tensors.
+    /// A flag to wait on, and then pinned copies of host tensors.
     staging: Option<Block>,
     /// The state's epoch when the weights' addresses were taken.
     pub(super) epoch: u64,
@@ -120,7 +120,8 @@ impl Instance {
         // From here on the GPU is at work, so the time is free.
         gpu.note_queued(&self.plan.label, stream);
         if let Ok(true) = outcome {
-            outcome = gpu.synchronize(stream, None).map(|()| true);
+            // SAFETY: the flag is this instance's, and after a failure the fence below guards it.
+            outcome = unsafe { gpu.synchronize_by_flag(stream, staging) }.map(|()| true);
         }
         if let Ok(true) = outcome {
             turn.iter_mut().for_each(|fence| fence.clear());

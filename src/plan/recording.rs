@@ -77,7 +77,8 @@ impl Recording {
             }
         }
 
-        let mut staging_bytes = 0;
+        // The staging memory starts with the flag that says a call is done.
+        let mut staging_bytes = GRANULE;
         let mut describe = |(index, (buffer, layout)): (usize, (usize, Layout))| {
             let (steps, access) = self.uses_of(buffer);
             if index < input_count {

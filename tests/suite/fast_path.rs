@@ -3,7 +3,13 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
+use testkit::sys::CUctx_flags::{CU_CTX_SCHED_BLOCKING_SYNC, CU_CTX_SCHED_YIELD};
+
 use crate::support::*;
+
+/// The calls of a replay on two host tensors, up to its wait.
+const HOST_REPLAY: &str =
+    "CtxGetId PointerGetAttributes PointerGetAttributes StreamIsCapturing GraphLaunch CtxGetCurrent CtxGetFlags";
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -78,11 +84,18 @@ cases!(
     }
 
     #[needs(Simulator)]
-    fn a_replay_on_small_host_tensors_is_one_graph_launch_and_one_wait() {
-        let expected = "CtxGetId PointerGetAttributes PointerGetAttributes StreamIsCapturing GraphLaunch \
-                        ThreadExchangeStreamCaptureMode StreamSynchronize ThreadExchangeStreamCaptureMode";
+    fn a_replay_on_small_host_tensors_is_one_graph_launch_and_a_flag_to_watch() {
         for name in ["et16-mlp", "et16-convnet"] {
-            assert_eq!(replay_calls(name, Place::Host, stream, 2), expected);
+            assert_eq!(replay_calls(name, Place::Host, stream, 2), format!("{HOST_REPLAY} StreamWriteValue32"));
+        }
+    }
+
+    #[needs(Simulator)]
+    fn a_host_that_asks_for_blocking_or_yielding_waits_gets_the_drivers() {
+        let wait = "ThreadExchangeStreamCaptureMode StreamSynchronize ThreadExchangeStreamCaptureMode";
+        for flags in [CU_CTX_SCHED_BLOCKING_SYNC, CU_CTX_SCHED_YIELD] {
+            cu!(cuDevicePrimaryCtxSetFlags_v2(start(), flags as u32)).check();
+            assert_eq!(replay_calls("et16-mlp", Place::Host, stream, 1), format!("{HOST_REPLAY} {wait}"));
         }
     }
 

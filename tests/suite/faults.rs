@@ -2,7 +2,7 @@
 
 use std::sync::Barrier;
 
-use testkit::code::{CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN};
+use testkit::code::{CUDA_ERROR_NOT_SUPPORTED, CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN};
 
 use crate::support::*;
 
@@ -124,6 +124,18 @@ cases!(
         ok(devbound_destroy(gpu, encoder.handle));
         ok(devbound_shutdown(gpu));
         assert_eq!((later_calls[6](), take_log()), (DEVBOUND_ERROR_FAULT, vec![report]));
+    }
+
+    #[needs(Simulator)]
+    fn a_system_whose_streams_cannot_write_a_word_still_gets_its_host_outputs() {
+        let model = Model::load(start(), "et16-mlp");
+        let stream = stream(model.gpu);
+        model.check_call(0, Place::Host, stream);
+        let calls = sim::trace(|| model.check_call(0, Place::Host, stream));
+        let nth = calls.iter().position(|call| *call == "cuStreamWriteValue32_v2").unwrap() + 1;
+        let ((), failed) =
+            sim::with_failing_call(nth, CUDA_ERROR_NOT_SUPPORTED, || model.check_call(1, Place::Host, stream));
+        assert_eq!(failed.unwrap(), "cuStreamWriteValue32_v2");
     }
 
     fn an_illegal_access_names_the_kernels_of_every_stream() {

@@ -134,6 +134,31 @@ cases!(
         }
     }
 
+    #[needs(Sm90)]
+    fn host_outputs_are_complete_on_return_however_long_the_stream_is_held() {
+        let model = Model::load(start(), "et16-mlp");
+        let stream = host_stream(model.gpu);
+        model.check_call(0, Place::Host, stream);
+        for (microseconds, call) in [0, 200, 900, 1100, 30_000].into_iter().zip([1, 0].into_iter().cycle()) {
+            let gate = host::Gate::hold(stream as usize);
+            scope(|scope| {
+                scope.spawn(move || {
+                    std::thread::sleep(std::time::Duration::from_micros(microseconds));
+                    gate.open();
+                });
+                model.check_call(call, Place::Host, stream);
+            });
+        }
+    }
+
+    #[needs(Sm90)]
+    fn no_call_returns_the_host_outputs_of_the_one_before() {
+        let model = Model::load(start(), "et16-mlp");
+        for stream in [stream(model.gpu), host_stream(model.gpu), NULL] {
+            (0..200).for_each(|_| model.check_all(Place::Host, stream));
+        }
+    }
+
     #[needs(Sm90, Gpus(2))]
     fn one_gpu_is_served_while_the_other_is_stuck_in_its_last_shutdown() {
         let (stuck, entered) = (host_stream(init(0)), Barrier::new(2));

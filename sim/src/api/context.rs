@@ -25,8 +25,14 @@ export!(
 
     fn cuDevicePrimaryCtxGetState(driver: &mut Locked, device: i32, flags: Out<u32>, active: Out<i32>) -> Status {
         let primary = driver.device(device)?.primary;
-        flags.set(0)?;
+        flags.set(driver.contexts[&primary].flags)?;
         active.set(driver.alive(primary).is_ok().into())
+    }
+
+    fn cuDevicePrimaryCtxSetFlags_v2(driver: &mut Locked, device: i32, flags: u32) -> Status {
+        let primary = driver.device(device)?.primary;
+        driver.contexts.find(primary)?.flags = flags;
+        Ok(())
     }
 
     fn cuDevicePrimaryCtxReset_v2(driver: &mut Locked, device: i32) -> Status {
@@ -86,6 +92,11 @@ export!(
 
     fn cuCtxGetDevice(driver: &mut Locked, device: Out<i32>) -> Status {
         device.set(driver.alive(0)?.device as i32)
+    }
+
+    fn cuCtxGetFlags(driver: &mut Locked, flags: Out<u32>) -> Status {
+        let context = driver.alive(0)?.context;
+        flags.set(driver.contexts[&context].flags)
     }
 
     fn cuCtxSynchronize(driver: &mut Locked) -> Status {

@@ -89,6 +89,17 @@ export!(
         driver.submit(key, Work::Wait(Gate { address, value, is_open }), 0).map(drop)
     }
 
+    fn cuStreamWriteValue32_v2(driver: &mut Locked, stream: Handle, address: u64, value: u32, flags: u32) -> Status {
+        let (key, _) = driver.resolve(stream)?;
+        require(flags == 0, Error::InvalidValue)?;
+        require(driver.stream(key).capture.is_none(), Error::NotSupported)?;
+        let work = Work::fill(&driver.memory.space, address, &value.to_le_bytes(), 1)?;
+        let ticket = driver.submit(key, work, 0)?;
+        // The host may watch the word without calling the driver again.
+        driver.advance(&[ticket]);
+        Ok(())
+    }
+
     fn cuStreamGetCtx(driver: &mut Locked, stream: Handle, context: Out<Handle>) -> Status {
         context.set(driver.resolve(stream)?.1.context)
     }

@@ -11,6 +11,7 @@ pub struct Context {
     pub device: usize,
     /// None once destroyed, and for a primary context that is not active.
     pub id: Option<usize>,
+    pub flags: u32,
     pub peers: Vec<Handle>,
     /// By stream id, the last work of each blocking stream since the legacy stream's last.
     pub blocking_tails: BTreeMap<usize, Ticket>,

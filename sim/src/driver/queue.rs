@@ -68,7 +68,7 @@ impl Driver {
 
 impl Locked {
     /// Runs what `goals` need, as far as gates and other threads allow.
-    fn advance(&mut self, goals: &[Ticket]) {
+    pub fn advance(&mut self, goals: &[Ticket]) {
         let mut goals = goals.to_vec();
         goals.sort_unstable();
         let order =

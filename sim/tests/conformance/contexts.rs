@@ -17,6 +17,15 @@ cases!(
         assert_eq!(cu!(cuCtxGetCurrent(&mut 0usize)), CUDA_ERROR_NOT_INITIALIZED);
     }
 
+    fn a_primary_context_takes_new_flags_while_it_is_active() {
+        const BLOCKING_SYNC: u32 = 4;
+        host::use_gpu(0);
+        let way_of_waiting = || get::<u32>(|flags| cu!(cuCtxGetFlags(flags))) & 7;
+        assert_eq!(way_of_waiting(), 0);
+        cu!(cuDevicePrimaryCtxSetFlags_v2(0, BLOCKING_SYNC)).check();
+        assert_eq!(way_of_waiting(), BLOCKING_SYNC);
+    }
+
     fn an_unknown_code_has_no_name() {
         assert_eq!(cu!(cuGetErrorName(12345, &mut 0usize)), CUDA_ERROR_INVALID_VALUE);
     }

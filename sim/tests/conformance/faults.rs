@@ -37,7 +37,29 @@ fn fault() -> Counter {
     counter
 }
 
+fn assert_stops_a_write(load_faulty: impl FnOnce() -> Kernel, arguments: &[usize]) {
+    let (counter, faulty) = (Counter::new(), load_faulty());
+    let gate = host::Gate::hold(counter.stream);
+    faulty.launch(counter.stream, 1, arguments).check();
+    cu!(cuStreamWriteValue32_v2(counter.stream, counter.address, 1, 0)).check();
+    gate.open();
+    assert_ne!(cu!(cuStreamSynchronize(counter.stream)), CUDA_SUCCESS);
+    assert_eq!(counter.value(), 0);
+}
+
 cases!(
+    fn a_word_is_not_written_after_an_illegal_address() {
+        assert_stops_a_write(Kernel::add, &[0x1000, 0x1000, 0]);
+    }
+
+    fn a_word_is_not_written_after_a_trap() {
+        assert_stops_a_write(|| Kernel::load(host::KERNELS, c"crash"), &[]);
+    }
+
+    fn a_word_is_not_written_after_a_failed_assertion() {
+        assert_stops_a_write(|| Kernel::load(ASSERTING, c"asserting"), &[]);
+    }
+
     fn an_illegal_address_is_sticky() {
         let counter = fault();
         assert_eq!(try_alloc(256), CUDA_ERROR_ILLEGAL_ADDRESS);

@@ -37,6 +37,16 @@ cases!(
         assert_eq!(counter.value(), 2);
     }
 
+    fn a_written_word_shows_with_no_further_call_and_after_the_work_before_it() {
+        let (counter, flag) = (Counter::new(), host::pinned(&[0u32]));
+        for (stream, round) in [counter.stream, LEGACY_STREAM, PER_THREAD_STREAM].into_iter().cycle().zip(1..=300) {
+            counter.add(stream, 1);
+            cu!(cuStreamWriteValue32_v2(stream, flag, round, 0)).check();
+            host::eventually("the word was written", || host::word(flag).load(Ordering::SeqCst) == round);
+            assert_eq!(counter.value(), round);
+        }
+    }
+
     fn an_event_that_was_never_recorded_has_passed() {
         host::use_gpu(0);
         assert_eq!(cu!(cuEventQuery(host::event())), CUDA_SUCCESS);

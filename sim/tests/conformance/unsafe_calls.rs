@@ -81,4 +81,9 @@ cases!(
         let launch = |unrelated: &Unrelated| cu!(cuGraphLaunch(unrelated.executable, unrelated.stream));
         assert_eq!(during_capture(CU_STREAM_CAPTURE_MODE_GLOBAL, launch), [CUDA_SUCCESS; 2]);
     }
+
+    fn writing_a_word_on_another_stream_is_harmless_in_global_mode() {
+        let write = |unrelated: &Unrelated| cu!(cuStreamWriteValue32_v2(unrelated.stream, unrelated.pinned, 1, 0));
+        assert_eq!(during_capture(CU_STREAM_CAPTURE_MODE_GLOBAL, write), [CUDA_SUCCESS; 2]);
+    }
 );
