@@ -80,13 +80,19 @@ fn from_library(
         Some(other) => (other.compiled.family.clone(), other.weights.state.clone()),
         None => (Arc::<Mutex<Family>>::default(), State::new(resources.clone())),
     };
-    // Held until the uploads are done, so that another method never sees half a weight.
-    let mut members = family.lock();
     let mut upload = Upload::new(gpu, resources, state, parts.library, options.progress);
     if let WeightSource::InLibrary = parts.weights {
         upload.total_bytes = elf.constants_range().unwrap_or_default().len().max(elf.appended_bytes());
     }
-    let storages = upload_named(&mut upload, &parts.weights, &mut members)?;
+    // Not held while the library opens: the dynamic loader's lock may be with a constructor that loads a sibling.
+    let mut members = family.lock();
+    let storages = upload_named(&mut upload, &parts.weights, &mut members);
+    if options.share_with.is_some() {
+        // Also after a failure, so that another method never sees half a weight.
+        upload.wait()?;
+    }
+    drop(members);
+    let storages = storages?;
     let bound = bind(&elf, parts.library)?;
     verify()?;
 
@@ -94,10 +100,8 @@ fn from_library(
     kernels.files.extend(parts.kernel_files.iter().map(|(name, bytes)| (name.clone(), Arc::from(*bytes))));
     let library = Library::open(&mut Caller { gpu, resources, executor: &mut upload }, &images, bound, kernels)?;
     let mut loader = Loader { gpu, resources, constants: library.constants()?, library, upload };
-    loader.load_weights(&parts.weights, &storages, &mut members)?;
+    loader.load_weights(&parts.weights, &storages, &family)?;
     loader.library.fold(&mut Caller { gpu, resources, executor: &mut loader.upload })?;
-    loader.upload.wait()?;
-    drop(members);
 
     let has_host_constants = loader.upload.has_host_constants;
     let weights = Arc::new(loader.upload.finish()?);

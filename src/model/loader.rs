@@ -14,6 +14,7 @@ use crate::error::{Result, error, fail};
 use crate::format::payload;
 use crate::memory::Layout;
 use crate::plan::{Resources, Weight};
+use crate::sync::Mutex;
 
 /// The weights that the methods of one model have loaded, by key.
 #[derive(Default)]
@@ -35,7 +36,7 @@ fn stored(constants: &[Constant]) -> impl Iterator<Item = &Constant> {
 }
 
 impl Loader<'_, '_> {
-    pub fn load_weights(&mut self, source: &WeightSource, storages: &Storages, family: &mut Family) -> Result<()> {
+    pub fn load_weights(&mut self, source: &WeightSource, storages: &Storages, family: &Mutex<Family>) -> Result<()> {
         match *source {
             WeightSource::Keyed(payload::Weights::Named(weights), _) => return self.set_named(weights, storages),
             _ if stored(&self.constants).next().is_none() => {}
@@ -61,7 +62,7 @@ impl Loader<'_, '_> {
     }
 
     /// The library makes its constants in order, which tells us their names.
-    fn name_adopted(&mut self, family: &mut Family) -> Result<()> {
+    fn name_adopted(&mut self, family: &Mutex<Family>) -> Result<()> {
         let adopted = std::mem::take(&mut self.upload.adopted);
         if adopted.len() != stored(&self.constants).count() {
             fail!(
@@ -70,6 +71,7 @@ impl Loader<'_, '_> {
             );
         }
         self.upload.wait()?;
+        let mut family = family.lock();
         for (constant, (index, layout)) in stored(&self.constants).zip(adopted) {
             let Some(weight) = index.map(|index| &mut self.upload.weights[index]) else { continue };
             if constant.is_parameter {

@@ -3,10 +3,20 @@
 use std::process::Command;
 use std::ptr::null;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Barrier, Once, OnceLock};
 
 use testkit::stage;
 
+use crate::serving::method;
 use crate::support::*;
+
+fn run_plugin(variable: &str, value: impl AsRef<std::ffi::OsStr>) {
+    unsafe {
+        std::env::set_var(variable, value);
+        let plugin = libloading::Library::new(stage::lib("plugin.so")).unwrap();
+        assert_eq!(**plugin.get::<*const devbound_status>("plugin_status").unwrap(), DEVBOUND_OK);
+    }
+}
 
 fn reset_context(gpu: i32) {
     cu!(cuDevicePrimaryCtxReset_v2(gpu)).check();
@@ -147,11 +157,32 @@ cases!(
 
     #[needs(Sm90)]
     fn a_plugin_can_load_a_model_from_its_constructor() {
-        unsafe {
-            std::env::set_var("PLUGIN_MODEL", stage::model("et16-mlp").join("model.pte"));
-            let plugin = libloading::Library::new(stage::lib("plugin.so")).unwrap();
-            assert_eq!(**plugin.get::<*const devbound_status>("plugin_status").unwrap(), DEVBOUND_OK);
+        run_plugin("PLUGIN_MODEL", stage::model("et16-mlp").join("model.pte"));
+    }
+
+    #[needs(Sm90, Seconds(30))]
+    fn a_constructor_can_load_a_method_while_another_thread_loads_its_sibling() {
+        static MEETING: Barrier = Barrier::new(2);
+        static FIRST: OnceLock<devbound_program> = OnceLock::new();
+        unsafe extern "C" fn progress(_: Pointer, _: u64, _: u64) {
+            static UNDER_WAY: Once = Once::new();
+            UNDER_WAY.call_once(|| (0..2).for_each(|_| _ = MEETING.wait()));
         }
+        extern "C" fn constructor() -> devbound_status {
+            MEETING.wait();
+            let peek = method(c"peek", *FIRST.wait());
+            devbound_destroy(peek.gpu, peek.handle)
+        }
+        let first = method(c"forward", 0);
+        let (gpu, share_with) = (first.gpu, *FIRST.get_or_init(|| first.handle));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let options = devbound_load_options { share_with, progress: Some(progress), ..options() };
+                Model::load_with(gpu, "et16-methods", options);
+            });
+            MEETING.wait();
+            run_plugin("PLUGIN_CALL", (constructor as *const () as usize).to_string());
+        });
     }
 
     fn opening_the_library_does_not_start_cuda() {
