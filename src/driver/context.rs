@@ -46,6 +46,7 @@ impl Context {
         self.driver.check(code, "cuCtxGetId")?;
         Ok(Current {
             context: self,
+            driver: self.driver,
             binding: Cell::new(Binding::None),
             host_mode: Cell::new(None),
             thread: PhantomData,
@@ -72,6 +73,8 @@ enum Binding {
 /// Guards nest, but an outer one must not be used while an inner one lives.
 pub struct Current<'c> {
     pub(super) context: &'c Arc<Context>,
+    /// The context's, two loads nearer.
+    driver: &'static Driver,
     binding: Cell<Binding>,
     host_mode: Cell<Option<u32>>,
     thread: PhantomData<*const ()>,
@@ -80,7 +83,7 @@ pub struct Current<'c> {
 impl Current<'_> {
     #[inline]
     pub fn driver(&self) -> &'static Driver {
-        self.context.driver
+        self.driver
     }
 
     /// No other context of this process ever has the same.

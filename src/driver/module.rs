@@ -2,12 +2,12 @@
 
 use std::ffi::{CStr, c_int};
 use std::ops::Range;
-use std::ptr::{null, without_provenance};
+use std::ptr::null;
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUfunction_attribute::{self, *};
 use cudarc::driver::sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-use cudarc::driver::sys::{CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, CUlaunchConfig};
+use cudarc::driver::sys::CUlaunchConfig;
 use smallvec::SmallVec;
 
 use super::context::Owned;
@@ -140,30 +140,31 @@ impl Current<'_> {
         unsafe { call!(driver, cuFuncSetAttribute(function.raw, attribute, bytes as c_int)) }
     }
 
+    /// # Safety
+    /// `pointers` must lead to one pointer per parameter, each to as many bytes as that parameter has.
     #[inline(always)]
-    pub fn launch(&self, launch: Launch, stream: RawStream) -> Result<()> {
-        if !launch.attributes.is_empty() {
-            return self.launch_with_attributes(launch, stream);
-        }
-        let (driver, function, bytes) = (self.for_stream(stream)?, launch.function.raw, launch.arguments.len());
-        let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = launch.geometry;
-        let packed = [
-            without_provenance(CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT as usize),
-            launch.arguments.as_ptr(),
-            without_provenance(CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT as usize),
-            (&raw const bytes).cast(),
-            null(),
-        ];
-        let extra = if bytes == 0 { null() } else { packed.as_ptr() };
-        // SAFETY: the list names a buffer and its length, and then ends.
+    pub unsafe fn launch_unpacked(
+        &self,
+        function: &Function,
+        geometry: Geometry,
+        pointers: *const *const u8,
+        stream: RawStream,
+    ) -> Result<()> {
+        let (driver, function) = (self.for_stream(stream)?, function.raw);
+        let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = geometry;
+        // SAFETY: the caller vouches for the pointers.
         unsafe {
-            call!(driver, cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream.0, null(), extra))
+            call!(driver, cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream.0, pointers, null()))
         }
     }
 
-    #[inline(never)]
-    fn launch_with_attributes(&self, launch: Launch, stream: RawStream) -> Result<()> {
-        let (driver, pointers) = (self.for_stream(stream)?, launch.argument_pointers());
+    pub fn launch(&self, launch: Launch, stream: RawStream) -> Result<()> {
+        let pointers = launch.argument_pointers();
+        if launch.attributes.is_empty() {
+            // SAFETY: they point into the packed arguments.
+            return unsafe { self.launch_unpacked(launch.function, launch.geometry, pointers.as_ptr(), stream) };
+        }
+        let driver = self.for_stream(stream)?;
         let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = launch.geometry;
         let config = CUlaunchConfig {
             gridDimX: gx,

@@ -92,20 +92,9 @@ unsafe fn stated_size<T: Growing>(pointer: *const T, name: &str) -> Result<usize
 ///
 /// # Safety
 /// `pointer` must be null or point to as many bytes as it states.
-#[inline]
-pub unsafe fn read_growing<T: Growing>(pointer: *const T, name: &str) -> Result<T> {
-    // SAFETY: passed on from the caller.
-    unsafe {
-        let is_this_version = pointer.cast::<usize>().as_ref() == Some(&size_of::<T>());
-        if is_this_version { Ok(pointer.read()) } else { read_other_version(pointer, name) }
-    }
-}
-
-/// # Safety
-/// As for [`read_growing`].
 #[cold]
 #[inline(never)]
-unsafe fn read_other_version<T: Growing>(pointer: *const T, name: &str) -> Result<T> {
+pub unsafe fn read_growing<T: Growing>(pointer: *const T, name: &str) -> Result<T> {
     let mut value = MaybeUninit::<T>::zeroed();
     // SAFETY: passed on from the caller, and the trait allows zeros.
     unsafe {
@@ -118,6 +107,21 @@ unsafe fn read_other_version<T: Growing>(pointer: *const T, name: &str) -> Resul
             value.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(known.as_ptr(), known.len());
         }
         Ok(value.assume_init())
+    }
+}
+
+/// As [`read_growing`], without a copy if the caller's version is ours. Any other is read into `spare`.
+///
+/// # Safety
+/// As for [`read_growing`].
+#[inline(always)]
+pub unsafe fn borrow_growing<'a, T: Growing>(pointer: *const T, name: &str, spare: &'a mut Option<T>) -> Result<&'a T> {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if pointer.cast::<usize>().as_ref() == Some(&size_of::<T>()) {
+            return Ok(&*pointer);
+        }
+        Ok(spare.insert(read_growing(pointer, name)?))
     }
 }
 

@@ -1,15 +1,16 @@
 //! The launcher.
 
 use std::ffi::{c_char, c_void};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::arguments::{self, Growing, is_null, path, read_growing, result, slice, text};
+use super::arguments::{self, Growing, borrow_growing, is_null, path, result, slice, text};
 use super::barrier::entry;
 use super::devbound_tensor;
 use crate::device::Gpu;
 use crate::driver::Geometry;
 use crate::error::{Result, error, fail};
-use crate::kernel::{Argument, Given, Module};
+use crate::kernel::{Argument, Given, Module, Plain};
 use crate::memory::Memory;
 use crate::model::map_file;
 use crate::runtime::{self, LoadedModule};
@@ -52,6 +53,13 @@ pub struct devbound_launch_config {
 
 // SAFETY: it starts with its size, and is plain data without padding.
 unsafe impl Growing for devbound_launch_config {}
+
+impl devbound_launch_config {
+    #[inline(always)]
+    fn geometry(&self) -> Geometry {
+        Geometry { grid: self.grid, block: self.block, shared_bytes: self.shared_bytes.try_into().unwrap_or(u32::MAX) }
+    }
+}
 
 fn load(device: i32, image: &[u8]) -> Result<devbound_module> {
     runtime::with(device, |runtime, gpu| {
@@ -136,6 +144,17 @@ struct Promised(devbound_arg);
 
 impl Given for Promised {
     #[inline(always)]
+    fn plain(&self) -> Option<Plain<'_>> {
+        let devbound_arg { kind, value, size } = &self.0;
+        match *kind {
+            DEVBOUND_ARG_POINTER => Some(Plain::Pointer { address: value, bytes: *size }),
+            DEVBOUND_ARG_VALUE => {
+                NonNull::new(value.cast_mut().cast()).map(|start| Plain::Value { start, bytes: *size })
+            }
+            _ => None,
+        }
+    }
+
     fn read(&self, gpu: &Gpu, memory: &Memory) -> Result<Argument<'_>> {
         let devbound_arg { kind, value, size } = self.0;
         match kind {
@@ -172,11 +191,10 @@ pub unsafe extern "C" fn devbound_launch(
         if config.is_null() {
             return Err(is_null("config"));
         }
+        let spare = &mut None;
         // SAFETY: the header states what each pointer must be.
         let (config, args) =
-            unsafe { (read_growing(config, "config")?, slice(args.cast::<Promised>(), arg_count, "args")?) };
-        let shared_bytes = config.shared_bytes.try_into().unwrap_or(u32::MAX);
-        let geometry = Geometry { grid: config.grid, block: config.block, shared_bytes };
+            unsafe { (borrow_growing(config, "config", spare)?, slice(args.cast::<Promised>(), arg_count, "args")?) };
         runtime::with(
             device,
             #[inline(always)]
@@ -186,7 +204,8 @@ pub unsafe extern "C" fn devbound_launch(
                     #[inline(always)]
                     |kernel| {
                         // SAFETY: as above.
-                        kernel.launch(gpu, runtime.memory(), geometry, args, unsafe { arguments::stream(gpu, stream) }?)
+                        let stream = unsafe { arguments::stream(gpu, stream) }?;
+                        kernel.launch(gpu, runtime.memory(), || config.geometry(), args, stream)
                     },
                 )
             },

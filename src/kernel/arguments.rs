@@ -1,11 +1,14 @@
 //! A host's launch: its arguments checked against the kernel's parameters and the device's memory.
 
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::Kernel;
+use super::{Kernel, Packed};
 use crate::device::{Gpu, Stream};
 use crate::driver::{Geometry, Launch};
-use crate::error::{Error, Result, error, fail};
+use crate::error::{Result, fail};
 use crate::memory::{Claim, Memory, Tensor};
 
 pub enum Argument<'a> {
@@ -18,8 +21,16 @@ pub enum Argument<'a> {
     },
 }
 
+/// An argument whose parameter the driver can read where the host has it.
+pub enum Plain<'a> {
+    Value { start: NonNull<u8>, bytes: usize },
+    Pointer { address: &'a *const c_void, bytes: usize },
+}
+
 /// An argument as the host gives it.
 pub trait Given {
+    fn plain(&self) -> Option<Plain<'_>>;
+
     /// Errors are predicates.
     fn read(&self, gpu: &Gpu, memory: &Memory) -> Result<Argument<'_>>;
 }
@@ -32,7 +43,6 @@ impl Argument<'_> {
     }
 
     /// Fills `slot`, and returns the address if the argument is one. Errors are predicates.
-    #[inline(always)]
     fn pack(self, gpu: &Gpu, memory: &Memory, slot: &mut [u8]) -> Result<Option<usize>> {
         match self {
             Self::Value(bytes) => fill(slot, bytes).map(|()| None),
@@ -45,7 +55,6 @@ impl Argument<'_> {
     }
 }
 
-#[inline(always)]
 fn fill(slot: &mut [u8], bytes: &[u8]) -> Result<()> {
     if bytes.len() != slot.len() {
         let (given, wanted) = (bytes.len(), slot.len());
@@ -55,33 +64,73 @@ fn fill(slot: &mut [u8], bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
+#[cold]
+#[inline(never)]
+fn is_usable(gpu: &Gpu, memory: &Memory, address: usize, bytes: usize) -> bool {
+    (address, bytes) == (0, 0) || memory.check_reachable(gpu, address, bytes).is_ok()
+}
+
+const MOST_PLAIN_ARGUMENTS: usize = 32;
+
 impl Kernel {
+    /// `geometry` is a function so that it is read when needed, and not carried across the checks.
     #[inline(always)]
     pub fn launch(
         self: &Arc<Self>,
         gpu: &Gpu,
         memory: &Memory,
-        geometry: Geometry,
+        geometry: impl Fn() -> Geometry,
         arguments: &[impl Given],
         stream: Stream,
     ) -> Result<()> {
-        if arguments.len() != self.function.parameters.len() {
-            return Err(self.blame_count(arguments.len()));
+        let mut pointers = [MaybeUninit::uninit(); MOST_PLAIN_ARGUMENTS];
+        let is_plainly_right = !stream.is_capturing()
+            && !gpu.device.debug
+            && self.is_admitted(gpu, geometry())
+            && self.point_to_plain(gpu, memory, arguments, &mut pointers);
+        if !is_plainly_right {
+            return self.check_and_launch(gpu, memory, geometry(), arguments, stream);
         }
-        self.admit(gpu, geometry)?;
-        // Not a `Packed`, which takes longer to zero than the checks take.
-        match [0; 128].get_mut(..self.function.argument_bytes()).filter(|_| !stream.is_capturing()) {
-            Some(packed) => {
-                self.pack(gpu, memory, arguments, packed, drop)?;
-                self.queue_packed(gpu, geometry, packed, stream)
+        // SAFETY: there is a pointer for each parameter, to as many bytes as that has.
+        let queued = unsafe { gpu.launch_unpacked(&self.function, geometry(), pointers.as_ptr().cast(), stream.raw) };
+        gpu.note_queued(&self.label, stream);
+        queued
+    }
+
+    /// True if every argument is plain and right. What is wrong with one is for `check_and_launch` to say.
+    #[inline(always)]
+    fn point_to_plain(
+        &self,
+        gpu: &Gpu,
+        memory: &Memory,
+        arguments: &[impl Given],
+        pointers: &mut [MaybeUninit<*const u8>],
+    ) -> bool {
+        let (parameters, recent) = (&self.function.parameters[..], memory.device.recent());
+        if arguments.len() != parameters.len() || arguments.len() > pointers.len() {
+            return false;
+        }
+        for ((argument, range), pointer) in arguments.iter().zip(parameters).zip(pointers) {
+            let (start, bytes) = match argument.plain() {
+                Some(Plain::Value { start, bytes }) => (start, bytes),
+                Some(Plain::Pointer { address, bytes })
+                    if recent.has(address.addr(), bytes) || is_usable(gpu, memory, address.addr(), bytes) =>
+                {
+                    (NonNull::from_ref(address).cast(), size_of_val(address))
+                }
+                _ => return false,
+            };
+            if bytes != range.end - range.start {
+                return false;
             }
-            None => self.launch_large_or_captured(gpu, memory, geometry, arguments, stream),
+            pointer.write(start.as_ptr());
         }
+        true
     }
 
     #[cold]
     #[inline(never)]
-    fn launch_large_or_captured(
+    fn check_and_launch(
         self: &Arc<Self>,
         gpu: &Gpu,
         memory: &Memory,
@@ -89,53 +138,26 @@ impl Kernel {
         arguments: &[impl Given],
         stream: Stream,
     ) -> Result<()> {
-        let (mut packed, mut used) = (vec![0; self.function.argument_bytes()], Vec::new());
-        self.pack(gpu, memory, arguments, &mut packed, |address| used.push(address))?;
+        let (name, parameters) = (&self.name, &self.function.parameters);
+        if arguments.len() != parameters.len() {
+            let (wanted, given) = (parameters.len(), arguments.len());
+            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "kernel {name} takes {wanted} arguments, but {given} were given");
+        }
+        self.admit(gpu, geometry)?;
+        let (mut packed, mut captured) = (Packed::from_elem(0, self.function.argument_bytes()), Vec::new());
+        for (index, (argument, range)) in arguments.iter().zip(parameters).enumerate() {
+            let packing =
+                argument.read(gpu, memory).and_then(|read| read.pack(gpu, memory, &mut packed[range.clone()]));
+            let address = packing.map_err(|error| error.of(format_args!("argument {index} of kernel {name}")))?;
+            captured.extend(address.filter(|_| stream.is_capturing()));
+        }
         if stream.is_capturing() {
-            memory.hold_if_captured(gpu, stream, used)?;
+            memory.hold_if_captured(gpu, stream, captured)?;
             gpu.keep_for(stream, self.clone())?;
         }
-        self.queue_packed(gpu, geometry, &packed, stream)
-    }
-
-    #[inline(always)]
-    fn pack(
-        &self,
-        gpu: &Gpu,
-        memory: &Memory,
-        arguments: &[impl Given],
-        packed: &mut [u8],
-        mut note_pointer: impl FnMut(usize),
-    ) -> Result<()> {
-        for (index, (argument, range)) in arguments.iter().zip(&self.function.parameters).enumerate() {
-            let packing = match argument.read(gpu, memory) {
-                Ok(argument) => argument.pack(gpu, memory, &mut packed[range.clone()]),
-                Err(error) => Err(error),
-            };
-            match packing {
-                Ok(address) => address.into_iter().for_each(&mut note_pointer),
-                Err(error) => return Err(self.blame_argument(index, error)),
-            }
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn queue_packed(&self, gpu: &Gpu, geometry: Geometry, arguments: &[u8], stream: Stream) -> Result<()> {
-        let queued = self.queue(gpu, Launch { function: &self.function, geometry, attributes: &[], arguments }, stream);
+        let launch = Launch { function: &self.function, geometry, attributes: &[], arguments: &packed };
+        let queued = self.queue(gpu, launch, stream);
         gpu.note_queued(&self.label, stream);
         queued
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn blame_count(&self, given: usize) -> Error {
-        let (name, wanted) = (&self.name, self.function.parameters.len());
-        error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "kernel {name} takes {wanted} arguments, but {given} were given")
-    }
-
-    #[cold]
-    fn blame_argument(&self, index: usize, error: Error) -> Error {
-        error.of(format_args!("argument {index} of kernel {}", self.name))
     }
 }

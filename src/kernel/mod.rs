@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use smallvec::SmallVec;
 
-pub use self::arguments::{Argument, Given};
+pub use self::arguments::{Argument, Given, Plain};
 pub use self::builtin::{Builtins, Distribution, Guiding, MERGED_RUNS, Operation, Ready, Source, Strided};
 pub use self::module::{Module, check_architecture, wrong_architecture};
 use crate::device::{Gpu, Label, Stream};
 use crate::driver::{Function, Geometry, Launch};
-use crate::error::{Error, Result, error, fail};
+use crate::error::{Result, fail};
 use crate::sync::Mutex;
 
 /// A launch's arguments, laid out as the kernel's parameters are.
@@ -39,36 +39,35 @@ impl Kernel {
         Self { name, label, function, allowed_shared_bytes, opting_in: Mutex::default() }
     }
 
-    /// Refuses a geometry beyond the limits of the device or the kernel, and opts in to large shared memory.
+    /// Whether the geometry is within every limit, and needs no opt-in.
     #[inline(always)]
-    pub fn admit(&self, gpu: &Gpu, geometry: Geometry) -> Result<()> {
+    fn is_admitted(&self, gpu: &Gpu, Geometry { grid, block, shared_bytes }: Geometry) -> bool {
         let limits = &gpu.device.properties;
-        let fits = is_within(geometry.grid, limits.max_grid)
-            && is_within(geometry.block, limits.max_block)
-            && geometry.block.iter().product::<u32>() <= self.function.max_threads;
-        if !fits {
-            return Err(self.explain_misfit(gpu, geometry.grid, geometry.block));
-        }
-        if geometry.shared_bytes > self.allowed_shared_bytes.load(Ordering::Acquire) {
-            self.opt_in(gpu, geometry.shared_bytes)?;
-        }
-        Ok(())
+        is_within(grid, limits.max_grid)
+            && is_within(block, limits.max_block)
+            && block.iter().product::<u32>() <= self.function.max_threads
+            && shared_bytes <= self.allowed_shared_bytes.load(Ordering::Acquire)
     }
 
-    #[cold]
-    #[inline(never)]
-    fn explain_misfit(&self, gpu: &Gpu, grid: [u32; 3], block: [u32; 3]) -> Error {
-        let (limits, name) = (&gpu.device.properties, &self.name);
+    /// Refuses a geometry beyond the limits of the device or the kernel, and opts in to large shared memory.
+    pub fn admit(&self, gpu: &Gpu, geometry: Geometry) -> Result<()> {
+        if self.is_admitted(gpu, geometry) {
+            return Ok(());
+        }
+        let (limits, name, Geometry { grid, block, shared_bytes }) = (&gpu.device.properties, &self.name, geometry);
         let parts = [("grid", grid, limits.max_grid), ("block", block, limits.max_block)];
         if let Some((what, sizes, most)) = parts.into_iter().find(|&(_, sizes, most)| !is_within(sizes, most)) {
-            return error!(
+            fail!(
                 DEVBOUND_ERROR_INVALID_ARGUMENT,
                 "the {what} of kernel {name} is {sizes:?}, but GPU {} allows [1, 1, 1] to {most:?}",
                 gpu.ordinal()
             );
         }
         let (threads, most) = (block.iter().product::<u32>(), self.function.max_threads);
-        error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the block has {threads} threads, but kernel {name} allows {most}")
+        if threads > most {
+            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the block has {threads} threads, but kernel {name} allows {most}");
+        }
+        self.opt_in(gpu, shared_bytes)
     }
 
     #[cold]
@@ -91,11 +90,9 @@ impl Kernel {
     }
 
     /// Queues a launch of this kernel that [`Kernel::admit`] has passed.
-    #[inline(always)]
     pub fn queue(&self, gpu: &Gpu, launch: Launch, stream: Stream) -> Result<()> {
         if gpu.device.debug && !stream.is_capturing() {
-            // Captured by value, or every launch would first be written to the stack.
-            return gpu.isolate(stream, move || gpu.launch(launch, stream.raw), move || self.describe(launch));
+            return gpu.isolate(stream, || gpu.launch(launch, stream.raw), || self.describe(launch));
         }
         gpu.launch(launch, stream.raw)
     }

@@ -179,10 +179,10 @@ impl Pool {
         Pin { pool: self.clone(), id }
     }
 
-    /// A quick yes, for a caller's block that starts at `address` and has `bytes`. After a no, ask [`Pool::lookup`].
+    /// Gives a quick yes for some of the callers' blocks. After a no, ask [`Pool::lookup`].
     #[inline]
-    pub fn is_known_live(&self, address: usize, bytes: usize) -> bool {
-        self.recent.has(address, bytes)
+    pub fn recent(&self) -> &Recent {
+        &self.recent
     }
 
     pub fn lookup(&self, address: usize) -> Lookup {

@@ -23,11 +23,11 @@ impl Recent {
         &self.0[(address / GRANULE).wrapping_mul(FIBONACCI) >> (usize::BITS - SLOT_BITS)]
     }
 
-    /// Whether a block is known to start at `address`, which is not 0, and to have at least `bytes`.
+    /// Whether a block is known to start at `address` and to have at least `bytes`.
     #[inline]
     pub fn has(&self, address: usize, bytes: usize) -> bool {
         let word = self.slot(address).load(Relaxed);
-        (word >> SIZE_BITS) as usize * GRANULE == address && bytes as u64 <= word & LARGEST_SIZE
+        address != 0 && (word >> SIZE_BITS) as usize * GRANULE == address && bytes as u64 <= word & LARGEST_SIZE
     }
 
     pub fn remember(&self, address: usize, bytes: usize) {
