@@ -7,11 +7,12 @@
 
 namespace {
 
-// sum[i] = a[i] + b[i], for each thread of the grid.
+// `add` is sum[i] = a[i] + b[i], for each thread of the grid.
 const char PTX[] = R"(
 .version 6.0
 .target sm_70
 .address_size 64
+.visible .entry empty() { ret; }
 .visible .entry add(.param .u64 sum, .param .u64 a, .param .u64 b) {
     .reg .b32 %r<3>;
     .reg .b64 %rd<3>;
@@ -78,16 +79,16 @@ Contender launches(Launch launch) {
     return {sample, check};
 }
 
-devbound_kernel load_kernel() {
+devbound_kernel load_kernel(const char *name) {
     devbound_module module;
     devbound_kernel kernel;
     ok(devbound_module_load_bytes(GPU, PTX, sizeof PTX, &module));
-    ok(devbound_module_get_kernel(GPU, module, "add", &kernel));
+    ok(devbound_module_get_kernel(GPU, module, name, &kernel));
     return kernel;
 }
 
 Contender checked_launch() {
-    const auto kernel = load_kernel();
+    const auto kernel = load_kernel("add");
     return launches([=](std::array<void *, 3> &pointers, void *stream) {
         const devbound_launch_config config{sizeof config, {1, 1, 1}, {1, 1, 1}, 0};
         const auto arg = [&](int i) { return devbound_arg{DEVBOUND_ARG_POINTER, pointers[i], 4}; };
@@ -104,6 +105,18 @@ Contender raw_launch() {
         void *args[] = {&pointers[0], &pointers[1], &pointers[2]};
         CU(cuLaunchKernel, function, 1u, 1u, 1u, 1u, 1u, 1u, 0u, stream, +args, nullptr);
     });
+}
+
+// The least that a kernel adds to a graph, which bounds what any runtime could save between a model's kernels.
+Contender empty_kernel_in_graph() {
+    constexpr int KERNELS = 1000;
+    void *stream = host_stream();
+    const auto kernel = load_kernel("empty");
+    const auto launch = bare_graph_of(stream, [&] {
+        const devbound_launch_config config{sizeof config, {1, 1, 1}, {1, 1, 1}, 0};
+        for (int i = 0; i < KERNELS; ++i) ok(devbound_launch(GPU, kernel, &config, nullptr, 0, stream));
+    });
+    return {[=] { return microseconds(launch) / KERNELS; }};
 }
 
 Contender our_pool(void *stream) {
@@ -157,7 +170,7 @@ Contender transfer(size_t bytes, bool is_mapped) {
     ok(devbound_host_alloc(GPU, bytes, &pinned));
     ok(devbound_alloc(GPU, bytes, stream, &moved));
     ok(devbound_alloc(GPU, bytes, stream, &sum));
-    const auto kernel = load_kernel();
+    const auto kernel = load_kernel("add");
     const auto launch = bare_graph_of(stream, [&] {
         const devbound_launch_config config{sizeof config, {uint32_t(bytes / 1024), 1, 1}, {256, 1, 1}, 0};
         const auto arg = [&](void *pointer) { return devbound_arg{DEVBOUND_ARG_POINTER, pointer, bytes}; };
@@ -180,6 +193,7 @@ int main() {
     Contenders offered{
         {"checked_launch", checked_launch},
         {"raw_launch", raw_launch},
+        {"empty_kernel_in_graph", empty_kernel_in_graph},
         {"pool_on_our_stream", [] { return our_pool(our_stream()); }},
         {"pool_on_host_stream", [] { return our_pool(host_stream()); }},
         {"drivers_pool", drivers_pool},

@@ -110,7 +110,7 @@ def measure_primitives(_: str) -> Figures:
             race(each(native, "checked_launch", "raw_launch"), 8, rounds=200)
             | race(pools | each(pytorch, "caching_allocator"), 40, rounds=200)
             | race(each(native, "churn_1000", "churn_10000", "churn_all_10000"), 8)
-            | race(each(native, *transfers), 40)
+            | race(each(native, *transfers, "empty_kernel_in_graph"), 40)
         )
 
 
