@@ -242,7 +242,7 @@ typedef struct devbound_load_options {
      */
     size_t max_plans;
     /*
-     How much scratch memory those plans keep before old ones are evicted. 0 means 1 GiB.
+     How much scratch memory those plans keep on the GPU before old ones are evicted. 0 means 1 GiB.
      */
     size_t max_scratch_bytes;
     /*

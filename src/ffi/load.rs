@@ -55,7 +55,7 @@ pub struct devbound_load_options {
     pub shared_dim_count: usize,
     /// How many sets of input shapes keep their plans, beside prepared ones. 0 means 64.
     pub max_plans: usize,
-    /// How much scratch memory those plans keep before old ones are evicted. 0 means 1 GiB.
+    /// How much scratch memory those plans keep on the GPU before old ones are evicted. 0 means 1 GiB.
     pub max_scratch_bytes: usize,
     /// How many calls of one shape can be on the GPU at once; more wait their turn. 0 means 8.
     pub max_concurrency: usize,
