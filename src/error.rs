@@ -1,6 +1,13 @@
 //! The one error type: a status for programs and a message for people.
 
+use std::cell::Cell;
+
 use crate::status::*;
+
+thread_local! {
+    /// Whether this thread is running the library's code, whose panics must not be printed.
+    pub static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -1,18 +1,13 @@
 //! What every entry point goes through: no panic gets out, and a failure leaves its message for the thread.
 
-use std::cell::Cell;
 use std::ffi::{CString, c_char};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{LazyLock, Once};
 
 use crate::driver::refuse_if_forked;
-use crate::error::{Error, Result};
+use crate::error::{Error, IS_INSIDE, Result};
 use crate::logging::log_line;
 use crate::status::*;
-
-thread_local! {
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
-}
 
 /// Not a Rust thread-local, which would be gone by the time that static destructors run.
 static MESSAGE: LazyLock<Option<libc::pthread_key_t>> = LazyLock::new(|| {

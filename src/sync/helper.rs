@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
 
 use super::Mutex;
+use crate::error::IS_INSIDE;
 
 /// Whoever takes it first decides whether it runs.
 type Offer = Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>;
@@ -31,6 +32,7 @@ pub fn with_help<'h, T>(help: impl FnOnce() + Send + 'h, work: impl FnOnce() -> 
     let mut helper = Helper { offer: Arc::new(Mutex::new(Some(help))), thread: None };
     let offer = helper.offer.clone();
     let run = move || {
+        IS_INSIDE.set(true);
         wait_for_dynamic_loader();
         let help = offer.lock().take();
         help.into_iter().for_each(|help| help());
