@@ -48,7 +48,7 @@ impl Default for Journal {
 }
 
 impl Journal {
-    #[inline]
+    #[inline(always)]
     fn note(&self, label: &Label, stream: u64) {
         let key = Arc::as_ptr(label).addr() as u64 ^ stream.rotate_left(48);
         if self.latest.load(Ordering::Relaxed) != key {
@@ -56,6 +56,7 @@ impl Journal {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn add(&self, label: &Label, stream: u64, key: u64) {
         let mut entries = self.entries.lock();
@@ -128,7 +129,7 @@ impl Device {
 
 impl Gpu<'_> {
     /// Notes work, once it is queued, for a later report. Captured work is launched by the host, unseen.
-    #[inline]
+    #[inline(always)]
     pub fn note_queued(&self, label: &Label, stream: Stream) {
         if let Some(id) = stream.id {
             self.device.journal.note(label, id);

@@ -43,13 +43,14 @@ struct OwnStream {
     closed: bool,
 }
 
+#[repr(C, align(64))]
 pub struct OwnStreams {
-    /// For uploads and other set-up that no caller's stream should wait for.
-    service: OwnStream,
-    all: Mutex<Vec<OwnStream>>,
+    fast_len: AtomicUsize,
     /// Handles and ids of open streams, read without a lock and written under that of `all`.
     fast: [(AtomicUsize, AtomicU64); FAST_STREAMS],
-    fast_len: AtomicUsize,
+    all: Mutex<Vec<OwnStream>>,
+    /// For uploads and other set-up that no caller's stream should wait for.
+    service: OwnStream,
 }
 
 impl OwnStream {
@@ -93,6 +94,7 @@ impl Gpu<'_> {
         Ok(Stream { raw, id, is_ours: own.is_some() })
     }
 
+    #[cold]
     #[inline(never)]
     fn id_of_hosts(&self, raw: RawStream) -> Result<Option<u64>> {
         self.check_owns(raw)?;

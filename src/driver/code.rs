@@ -67,7 +67,7 @@ impl Driver {
     }
 
     #[cold]
-    fn error(&self, code: u32, function: &str) -> Error {
+    pub(super) fn error(&self, code: u32, function: &str) -> Error {
         Error::new(status_of(code), format!("{function} failed: {}", self.describe(code)))
     }
 

@@ -8,7 +8,7 @@ use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 
 use super::table::Handle;
 use super::{Driver, code};
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, error};
 
 pub struct Context {
     pub(super) driver: &'static Driver,
@@ -35,15 +35,9 @@ impl Context {
         let mut id = 0;
         // SAFETY: a retained primary context's handle stays valid, even across a reset.
         let code = unsafe { (self.driver.table.cuCtxGetId)(self.raw, &mut id) };
-        if code == code::CONTEXT_IS_DESTROYED || (code == code::SUCCESS && id != self.id) {
-            fail!(
-                DEVBOUND_ERROR_CONTEXT_RESET,
-                "the host reset the context of GPU {}, which destroyed its programs, memory and streams; \
-                 call devbound_init and make them again",
-                self.ordinal
-            );
+        if code != code::SUCCESS || id != self.id {
+            return Err(self.explain_loss(code));
         }
-        self.driver.check(code, "cuCtxGetId")?;
         Ok(Current {
             context: self,
             driver: self.driver,
@@ -51,6 +45,19 @@ impl Context {
             host_mode: Cell::new(None),
             thread: PhantomData,
         })
+    }
+
+    #[cold]
+    fn explain_loss(&self, code: u32) -> Error {
+        match code {
+            code::SUCCESS | code::CONTEXT_IS_DESTROYED => error!(
+                DEVBOUND_ERROR_CONTEXT_RESET,
+                "the host reset the context of GPU {}, which destroyed its programs, memory and streams; \
+                 call devbound_init and make them again",
+                self.ordinal
+            ),
+            code => self.driver.error(code, "cuCtxGetId"),
+        }
     }
 }
 
@@ -92,6 +99,7 @@ impl Current<'_> {
     }
 
     /// Makes the context current.
+    #[cold]
     #[inline(never)]
     pub(super) fn bound(&self) -> Result<&'static Driver> {
         let driver = self.driver();
@@ -165,6 +173,7 @@ impl Drop for Current<'_> {
 }
 
 impl Current<'_> {
+    #[cold]
     #[inline(never)]
     fn restore_thread(&self) {
         let driver = self.driver();

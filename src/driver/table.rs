@@ -13,6 +13,7 @@ pub type Handle = usize;
 macro_rules! table {
     ($($name:ident($($parameter:ty),*);)*) => {
         #[allow(non_snake_case)]
+        #[repr(C, align(64))]
         pub struct Table {
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> u32,)*
         }
@@ -31,6 +32,16 @@ macro_rules! table {
 }
 
 table! {
+    // What the fast paths call, in one cache line.
+    cuCtxGetId(Handle, *mut u64);
+    cuStreamIsCapturing(Handle, *mut u32);
+    cuStreamGetCtx(Handle, *mut Handle);
+    cuStreamGetId(Handle, *mut u64);
+    cuPointerGetAttributes(c_uint, *const u32, *const *mut c_void, usize);
+    cuLaunchKernel(Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *const *const u8, *const *const u8);
+    cuGraphLaunch(Handle, Handle);
+    cuEventRecord(Handle, Handle);
+
     cuInit(c_uint);
     cuGetErrorName(u32, *mut *const c_char);
     cuGetErrorString(u32, *mut *const c_char);
@@ -48,7 +59,6 @@ table! {
     cuCtxSetCurrent(Handle);
     cuCtxPushCurrent_v2(Handle);
     cuCtxPopCurrent_v2(*mut Handle);
-    cuCtxGetId(Handle, *mut u64);
     cuCtxGetDevice(*mut c_int);
     cuCtxGetFlags(*mut c_uint);
     cuCtxEnablePeerAccess(Handle, c_uint);
@@ -59,7 +69,6 @@ table! {
     cuMemFree_v2(Handle);
     cuMemHostAlloc(*mut Handle, usize, c_uint);
     cuMemFreeHost(Handle);
-    cuPointerGetAttributes(c_uint, *const u32, *const *mut c_void, usize);
     cuMemcpyAsync(usize, usize, usize, Handle);
     cuMemsetD8Async(usize, u8, usize, Handle);
 
@@ -69,15 +78,11 @@ table! {
     cuStreamQuery(Handle);
     cuStreamWaitEvent(Handle, Handle, c_uint);
     cuStreamWriteValue32_v2(Handle, usize, u32, c_uint);
-    cuStreamGetCtx(Handle, *mut Handle);
-    cuStreamGetId(Handle, *mut u64);
-    cuStreamIsCapturing(Handle, *mut u32);
     cuStreamGetCaptureInfo_v2(Handle, *mut u32, *mut u64, *mut Handle, *mut *const Handle, *mut usize);
     cuStreamBeginCapture_v2(Handle, u32);
     cuStreamEndCapture(Handle, *mut Handle);
     cuEventCreate(*mut Handle, c_uint);
     cuEventDestroy_v2(Handle);
-    cuEventRecord(Handle, Handle);
     cuEventQuery(Handle);
     cuEventSynchronize(Handle);
 
@@ -90,7 +95,6 @@ table! {
     cuFuncGetParamInfo(Handle, usize, *mut usize, *mut usize);
     cuFuncGetAttribute(*mut c_int, u32, Handle);
     cuFuncSetAttribute(Handle, u32, c_int);
-    cuLaunchKernel(Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *const *const u8, *const *const u8);
     cuLaunchKernelEx(*const CUlaunchConfig, Handle, *const *const u8, *const *const u8);
 
     cuGraphCreate(*mut Handle, c_uint);
@@ -100,7 +104,6 @@ table! {
     cuGraphKernelNodeSetAttribute(Handle, u32, *const [u64; 8]);
     cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
     cuGraphUpload(Handle, Handle);
-    cuGraphLaunch(Handle, Handle);
     cuGraphExecDestroy(Handle);
     cuGraphExecKernelNodeSetParams_v2(Handle, Handle, *const CUDA_KERNEL_NODE_PARAMS);
     cuUserObjectCreate(*mut Handle, *const c_void, unsafe extern "C" fn(*const c_void), c_uint, c_uint);

@@ -26,6 +26,11 @@ macro_rules! dtypes {
             pub const fn dlpack(self) -> (u8, u8) {
                 match self { $(Self::$variant => ($code, $bits)),* }
             }
+
+            #[inline]
+            pub const fn from_dlpack(code: u8, bits: u8) -> Option<DType> {
+                match (code, bits) { $(($code, $bits) => Some(Self::$variant),)* _ => None }
+            }
         }
     };
 }
@@ -53,10 +58,6 @@ dtypes! {
 impl DType {
     pub fn from_torch(code: i32) -> Option<DType> {
         Self::ALL.iter().copied().find(|dtype| dtype.torch() == code)
-    }
-
-    pub fn from_dlpack(code: u8, bits: u8) -> Option<DType> {
-        Self::ALL.iter().copied().find(|dtype| dtype.dlpack() == (code, bits))
     }
 
     pub fn from_name(name: &str) -> Option<DType> {

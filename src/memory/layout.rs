@@ -25,6 +25,10 @@ pub struct Layout {
 #[inline]
 pub(super) fn measure(dtype: DType, shape: &[i64], strides: Option<&[i64]>) -> Result<(Range<isize>, bool)> {
     let element = dtype.size() as i64;
+    let multiply = || {
+        let grow = |bytes: i64, &size: &i64| (size > 0).then(|| bytes.checked_mul(size))?;
+        shape.iter().try_fold(element, grow).map(|bytes| (0..bytes as isize, true))
+    };
     let walk = || {
         let (mut count, mut span, mut is_empty, mut is_row_major) = (1i64, 0..element, false, true);
         for (dim, &size) in shape.iter().enumerate().rev() {
@@ -39,7 +43,13 @@ pub(super) fn measure(dtype: DType, shape: &[i64], strides: Option<&[i64]>) -> R
         count.checked_mul(element).and(span.end.checked_sub(span.start))?;
         Some(if is_empty { (0..0, true) } else { (span.start as isize..span.end as isize, is_row_major) })
     };
-    walk().filter(|_| shape.len() <= MAX_RANK).ok_or_else(|| impossible(shape))
+    strides
+        .is_none()
+        .then(multiply)
+        .flatten()
+        .or_else(walk)
+        .filter(|_| shape.len() <= MAX_RANK)
+        .ok_or_else(|| impossible(shape))
 }
 
 #[cold]

@@ -99,7 +99,7 @@ impl Program {
             if !self.replay {
                 return self.run_directly(gpu, call, true);
             }
-            let wants_graph = entry.has_had(self.calls_before_graph()) && !gpu.device.debug;
+            let wants_graph = || entry.has_had(self.calls_before_graph()) && !gpu.device.debug;
             if entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, wants_graph)? {
                 self.replays.fetch_add(1, Relaxed);
             }
@@ -172,7 +172,7 @@ impl Program {
         let instance = Arc::new(Mutex::new(entry.new_instance(gpu)?));
         gpu.keep_for(call.stream, instance.clone())?;
         // SAFETY: passed on from the caller.
-        unsafe { instance.lock().run(gpu, call.tensors, call.stream, false) }.map(drop)
+        unsafe { instance.lock().run(gpu, call.tensors, call.stream, || false) }.map(drop)
     }
 
     /// # Safety

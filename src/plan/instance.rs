@@ -102,10 +102,16 @@ impl Instance {
     /// # Safety
     /// The tensors must have been checked against the plan, and their memory must be what they say.
     #[inline]
-    pub unsafe fn run(&mut self, gpu: &Gpu, tensors: &[Tensor], stream: Stream, wants_graph: bool) -> Result<bool> {
+    pub unsafe fn run(
+        &mut self,
+        gpu: &Gpu,
+        tensors: &[Tensor],
+        stream: Stream,
+        wants_graph: impl FnOnce() -> bool,
+    ) -> Result<bool> {
         let staging = if tensors.iter().any(|tensor| tensor.on_host) { self.staging(gpu)? } else { 0 };
         self.bind(gpu, tensors, staging)?;
-        if wants_graph && self.graph.is_none() {
+        if self.graph.is_none() && wants_graph() {
             self.graph = Some(self.build_graph(gpu)?);
         }
         if stream.is_capturing() {

@@ -121,6 +121,7 @@ impl Handles {
         work(match &*shortcut {
             Some((known, kernel)) if *known == handle => kernel,
             _ => {
+                std::hint::cold_path();
                 drop(shortcut);
                 looked_up = self.get(handle)?;
                 &looked_up

@@ -55,7 +55,8 @@ pub fn init(ordinal: i32, memory_limit: Option<usize>) -> Result<()> {
         let mut runtime = slot.runtime.write();
         let handles = Handles::new(ordinal, runtime.as_ref().map(|lost| &lost.handles));
         let outputs = runtime.as_ref().map(|lost| lost.outputs.after_reset()).unwrap_or_default();
-        if let Some(lost) = runtime.replace(Runtime { handles, outputs, resources }) {
+        let (device, memory) = (resources.device.clone(), resources.memory.clone());
+        if let Some(lost) = runtime.replace(Runtime { handles, outputs, resources, device, memory }) {
             close(lost, None);
         }
     }

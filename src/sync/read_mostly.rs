@@ -8,6 +8,7 @@
 
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::{c_int, c_void};
+use std::hint::cold_path;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
@@ -151,8 +152,9 @@ impl<T, const DEPTH: usize> ReadMostly<T, DEPTH> {
 impl Drop for Hold<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Self::Seat(seat) = self {
-            seat.store(IDLE, Release);
+        match self {
+            Self::Seat(seat) => seat.store(IDLE, Release),
+            Self::Ordinary { .. } => cold_path(),
         }
     }
 }

@@ -143,6 +143,26 @@ cases!(
         assert_eq!(read_word(kernel.gpu, word, NULL), 255);
     }
 
+    fn the_last_of_many_arguments_is_checked_and_reaches_the_kernel() {
+        let gpu = start();
+        let (stream, word) = (stream(gpu), alloc(gpu, 4, NULL));
+        for count in [31, 32, 33, 200] {
+            let unused: String = (2..count).map(|index| format!(".param .u32 unused{index}, ")).collect();
+            let ptx = format!(
+                ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry many({unused}.param .u32 value, .param .u64 to) {{
+                 .reg .b32 %r; .reg .b64 %rd; ld.param.u32 %r, [value]; ld.param.u64 %rd, [to]; st.u32 [%rd], %r; ret; }}"
+            );
+            let kernel = Kernel::load(gpu, ptx.as_bytes(), c"many");
+            let launch = |bytes| {
+                let args = [vec![value_arg(&count); count as usize - 1], vec![pointer_arg(word, bytes)]].concat();
+                kernel.launch(one_block(1), &args, stream)
+            };
+            ok(launch(4));
+            refused(launch(5), DEVBOUND_ERROR_INVALID_POINTER, &[&format!("argument {} of kernel many", count - 1)]);
+            assert_eq!(read_word(gpu, word, stream), count);
+        }
+    }
+
     fn a_geometry_beyond_the_gpus_limits_is_refused() {
         let kernel = Kernel::adder(start());
         let word = pointer_arg(alloc(kernel.gpu, 4, NULL), 4);
