@@ -22,7 +22,7 @@ pub struct Function {
     pub(super) raw: Handle,
     _module: Arc<Owned>,
     /// Where each parameter lies in the packed arguments.
-    pub parameters: Vec<Range<usize>>,
+    pub parameters: SmallVec<[Range<usize>; 8]>,
     pub max_threads: u32,
     pub static_shared_bytes: u32,
     /// How much dynamic shared memory a launch may ask for without the opt-in.
@@ -92,7 +92,7 @@ impl Current<'_> {
             code::NOT_FOUND => return Ok(None),
             code => driver.check(code, "cuModuleGetFunction")?,
         }
-        let mut parameters = Vec::new();
+        let mut parameters = SmallVec::new();
         loop {
             let (mut offset, mut bytes) = (0, 0);
             // SAFETY: the function is alive, and the pointers are to locals.

@@ -4,11 +4,11 @@ use std::ffi::{c_char, c_void};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::arguments::{self, Growing, borrow_growing, is_null, path, result, slice, text};
+use super::arguments::{Growing, borrow_growing, is_null, path, result, slice, text};
 use super::barrier::entry;
 use super::devbound_tensor;
 use crate::device::Gpu;
-use crate::driver::Geometry;
+use crate::driver::{Geometry, RawStream};
 use crate::error::{Result, error, fail};
 use crate::kernel::{Argument, Given, Module, Plain};
 use crate::memory::Memory;
@@ -204,7 +204,7 @@ pub unsafe extern "C" fn devbound_launch(
                     #[inline(always)]
                     |kernel| {
                         // SAFETY: as above.
-                        let stream = unsafe { arguments::stream(gpu, stream) }?;
+                        let stream = unsafe { RawStream::new(stream as usize) };
                         kernel.launch(gpu, runtime.memory(), || config.geometry(), args, stream)
                     },
                 )

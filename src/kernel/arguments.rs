@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Kernel, Packed};
 use crate::device::{Gpu, Stream};
-use crate::driver::{Geometry, Launch};
+use crate::driver::{Geometry, Launch, RawStream};
 use crate::error::{Result, fail};
 use crate::memory::{Claim, Memory, Tensor};
 
@@ -81,14 +81,15 @@ impl Kernel {
         memory: &Memory,
         geometry: impl Fn() -> Geometry,
         arguments: &[impl Given],
-        stream: Stream,
+        stream: RawStream,
     ) -> Result<()> {
         let mut pointers = [MaybeUninit::uninit(); MOST_PLAIN_ARGUMENTS];
-        let is_plainly_right = !stream.is_capturing()
-            && !gpu.device.debug
+        let is_plainly_right = !gpu.device.debug
             && self.is_admitted(gpu, geometry())
             && self.point_to_plain(gpu, memory, arguments, &mut pointers);
-        if !is_plainly_right {
+        // Asked last: the loads above miss the cache, and can overlap only while no driver call comes between them.
+        let stream = gpu.stream(stream)?;
+        if !is_plainly_right || stream.is_capturing() {
             return self.check_and_launch(gpu, memory, geometry(), arguments, stream);
         }
         // SAFETY: there is a pointer for each parameter, to as many bytes as that has.
@@ -106,7 +107,7 @@ impl Kernel {
         arguments: &[impl Given],
         pointers: &mut [MaybeUninit<*const u8>],
     ) -> bool {
-        let (parameters, recent) = (&self.function.parameters[..], memory.device.recent());
+        let (parameters, recent) = (&self.function.parameters[..], &*memory.recent);
         if arguments.len() != parameters.len() || arguments.len() > pointers.len() {
             return false;
         }

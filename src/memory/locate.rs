@@ -42,7 +42,7 @@ impl Memory {
         if address == 0 {
             fail!(DEVBOUND_ERROR_INVALID_POINTER, "is NULL");
         }
-        if self.device.recent().has(address, bytes) {
+        if self.recent.has(address, bytes) {
             return Ok(MemoryKind::Device(gpu.ordinal()));
         }
         self.search(gpu, address, bytes)

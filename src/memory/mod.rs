@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 
 pub use self::arena::GRANULE;
 pub use self::layout::{Dims, Layout, MAX_RANK};
-use self::pool::{Backing, Pin};
+use self::pool::{Backing, Pin, Recent};
 pub use self::pool::{Block, Pool, Reclaim};
 pub use self::strided::StridedCopy;
 pub use self::tensor::{Claim, Tensor};
@@ -27,11 +27,14 @@ static ALL: [Mutex<Weak<Memory>>; MAX_DEVICES] = [const { Mutex::new(Weak::new()
 pub struct Memory {
     pub device: Arc<Pool>,
     pub pinned: Arc<Pool>,
+    /// The device pool's. It gives a quick yes for some blocks, and after a no the pool must be asked.
+    pub recent: Arc<Recent>,
 }
 
 impl Memory {
     pub fn new(ordinal: i32) -> Arc<Self> {
-        let memory = Arc::new(Self { device: Pool::new(Backing::Device), pinned: Pool::new(Backing::Pinned) });
+        let device = Pool::new(Backing::Device);
+        let memory = Arc::new(Self { recent: device.recent.clone(), device, pinned: Pool::new(Backing::Pinned) });
         *ALL[ordinal as usize].lock() = Arc::downgrade(&memory);
         memory
     }

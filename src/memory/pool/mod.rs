@@ -11,7 +11,7 @@ mod state;
 
 use std::sync::{Arc, Weak};
 
-use self::recent::Recent;
+pub use self::recent::Recent;
 use self::state::{Blocks, Holder, Request, Served, State, StateLock, Statistics};
 use super::arena::{BlockId, CLEAN, GRANULE};
 use crate::device::{Gpu, Stream};
@@ -39,7 +39,7 @@ pub trait Reclaim: Send + Sync {
 pub struct Pool {
     backing: Backing,
     state: StateLock,
-    recent: Arc<Recent>,
+    pub(super) recent: Arc<Recent>,
     reclaimers: Mutex<Vec<Weak<dyn Reclaim>>>,
     /// Read while free memory is out of other threads' sight, being waited for or made. Written to find there is none.
     in_transit: RwLock<()>,
@@ -177,12 +177,6 @@ impl Pool {
     fn pin(self: &Arc<Self>, state: &mut State, id: BlockId) -> Pin {
         state.blocks[id].user.pins += 1;
         Pin { pool: self.clone(), id }
-    }
-
-    /// Gives a quick yes for some of the callers' blocks. After a no, ask [`Pool::lookup`].
-    #[inline]
-    pub fn recent(&self) -> &Recent {
-        &self.recent
     }
 
     pub fn lookup(&self, address: usize) -> Lookup {
