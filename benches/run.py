@@ -103,6 +103,8 @@ def measure_package(name: str) -> Figures:
 
 def measure_primitives(_: str) -> Figures:
     with Worker(STAGE / "bin/bench_primitives") as native, in_pytorch("pt2default-mlp") as pytorch:
+        # Or PyTorch would still be starting, on the same cores and GPU, while the launches are timed.
+        pytorch.sample("ready", 0)
         pools = each(native, "pool_on_our_stream", "pool_on_host_stream", "drivers_pool", "driver_questions")
         transfers = [f"{route}_{kib}" for kib in TRANSFER_KIB for route in ("mapped", "copied")]
         return (
