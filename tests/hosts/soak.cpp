@@ -86,6 +86,14 @@ struct Model {
         check(devbound_free(device, made.data, stream));
     }
 
+    void run_on_host_tensors(int which, void *stream) const {
+        Bytes given_bytes = inputs[which], made_bytes(outputs[which].size(), -1);
+        devbound_tensor given = on_device(input, given_bytes.data()), made = on_device(output, made_bytes.data());
+        given.device = made.device = {DEVBOUND_DEVICE_CPU, 0};
+        check(devbound_execute(device, program, &given, 1, &made, 1, stream));
+        verify(which, made_bytes.data());
+    }
+
     void verify(int which, const void *result) const {
         const auto *expected = reinterpret_cast<const float *>(outputs[which].data());
         for (size_t at = 0; at < outputs[which].size() / sizeof(float); ++at) {
@@ -106,6 +114,7 @@ void drive_stream(const std::vector<Model> &models, Clock::time_point end) {
             for (int call = 0; call < CALLS_PER_WAIT; ++call) model.queue((round + call) % CASES, results[call], stream);
             wait_for(stream);
             for (int call = 0; call < CALLS_PER_WAIT; ++call) model.verify((round + call) % CASES, results[call]);
+            for (int which = 0; which < CASES; ++which) model.run_on_host_tensors(which, stream);
         }
     }
     for (void *result : results) check(devbound_host_free(device, result));
