@@ -43,6 +43,7 @@ struct OwnStream {
     closed: bool,
 }
 
+/// Laid out so that finding one of the first few streams reads one cache line.
 #[repr(C, align(64))]
 pub struct OwnStreams {
     fast_len: AtomicUsize,
@@ -94,6 +95,7 @@ impl Gpu<'_> {
         Ok(Stream { raw, id, is_ours: own.is_some() })
     }
 
+    // Not rare, but its driver calls dwarf the jump that this spares a stream of ours.
     #[cold]
     #[inline(never)]
     fn id_of_hosts(&self, raw: RawStream) -> Result<Option<u64>> {

@@ -25,6 +25,7 @@ pub struct Layout {
 #[inline]
 pub(super) fn measure(dtype: DType, shape: &[i64], strides: Option<&[i64]>) -> Result<(Range<isize>, bool)> {
     let element = dtype.size() as i64;
+    // The usual tensor, with no strides and no size below 1, needs less.
     let multiply = || {
         let grow = |bytes: i64, &size: &i64| (size > 0).then(|| bytes.checked_mul(size))?;
         shape.iter().try_fold(element, grow).map(|bytes| (0..bytes as isize, true))
