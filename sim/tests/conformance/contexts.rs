@@ -2,6 +2,7 @@
 
 use testkit::driver::{Handle, get};
 use testkit::host::{self, Kernel};
+use testkit::sys::CUctx_flags::{CU_CTX_SCHED_BLOCKING_SYNC, CU_CTX_SCHED_MASK};
 use testkit::{cases, child, code::*, cu};
 
 use crate::{Counter, try_alloc};
@@ -18,12 +19,11 @@ cases!(
     }
 
     fn a_primary_context_takes_new_flags_while_it_is_active() {
-        const BLOCKING_SYNC: u32 = 4;
         host::use_gpu(0);
-        let way_of_waiting = || get::<u32>(|flags| cu!(cuCtxGetFlags(flags))) & 7;
+        let way_of_waiting = || get::<u32>(|flags| cu!(cuCtxGetFlags(flags))) & CU_CTX_SCHED_MASK as u32;
         assert_eq!(way_of_waiting(), 0);
-        cu!(cuDevicePrimaryCtxSetFlags_v2(0, BLOCKING_SYNC)).check();
-        assert_eq!(way_of_waiting(), BLOCKING_SYNC);
+        cu!(cuDevicePrimaryCtxSetFlags_v2(0, CU_CTX_SCHED_BLOCKING_SYNC as u32)).check();
+        assert_eq!(way_of_waiting(), CU_CTX_SCHED_BLOCKING_SYNC as u32);
     }
 
     fn an_unknown_code_has_no_name() {
