@@ -51,7 +51,7 @@ fn wait_for_dynamic_loader() {
 mod tests {
     use std::sync::Barrier;
 
-    use super::with_help;
+    use super::{IS_INSIDE, with_help};
 
     #[test]
     fn help_that_has_begun_is_finished_on_return() {
@@ -63,5 +63,17 @@ mod tests {
         };
         with_help(help, || begun.wait());
         assert!(is_finished);
+    }
+
+    #[test]
+    fn a_panic_in_help_counts_as_ours_and_stays_on_its_thread() {
+        let (begun, mut was_ours) = (Barrier::new(2), false);
+        let help = || {
+            was_ours = IS_INSIDE.get();
+            begun.wait();
+            panic!("on purpose");
+        };
+        with_help(help, || begun.wait());
+        assert!(was_ours);
     }
 }
