@@ -208,6 +208,12 @@ typedef struct devbound_shared_dim {
 typedef void (*devbound_progress_callback)(void *user, uint64_t done_bytes, uint64_t total_bytes);
 
 /*
+ Where `float32` operands may be rounded to TF32, which is several times faster and keeps 11 of their 24 binary digits.
+ It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN.
+ */
+typedef uint64_t devbound_precision;
+
+/*
  Every field's default is zero. Nothing that it points to is needed after the load.
  */
 typedef struct devbound_load_options {
@@ -251,6 +257,10 @@ typedef struct devbound_load_options {
     size_t max_concurrency;
     devbound_progress_callback progress;
     void *progress_user;
+    /*
+     One of `DEVBOUND_PRECISION_*`.
+     */
+    devbound_precision precision;
 } devbound_load_options;
 
 /*
@@ -303,6 +313,16 @@ typedef struct devbound_program_info {
     uint64_t replays;
     uint64_t evictions;
     uint64_t failures;
+    /*
+     The one in force, and so never the default.
+     */
+    devbound_precision precision;
+    /*
+     Whether the program has been seen to leave such work to cuDNN or cuBLASLt, so that the precision matters. For a
+     program that cannot be recorded, that is known after a call.
+     */
+    uint32_t has_float32_convolutions;
+    uint32_t has_float32_products;
 } devbound_program_info;
 
 /*
@@ -614,12 +634,32 @@ typedef struct devbound_api {
  */
 #define DEVBOUND_ERROR_INTERNAL 21
 
+/*
+ What the environment variable `DEVBOUND_PRECISION` says (`strict`, `pytorch` or `tf32`), or else strict.
+ */
+#define DEVBOUND_PRECISION_DEFAULT 0
+
+/*
+ Nowhere.
+ */
+#define DEVBOUND_PRECISION_STRICT 1
+
+/*
+ In convolutions, as PyTorch does by default.
+ */
+#define DEVBOUND_PRECISION_PYTORCH 2
+
+/*
+ In convolutions and products.
+ */
+#define DEVBOUND_PRECISION_TF32 3
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
 
 /*
- The library's version, such as "0.1.0". The string is static.
+ The library's version, such as "0.2.0". The string is static.
  */
 const char *devbound_version(void);
 

@@ -1,7 +1,13 @@
 # Model libraries that are written by hand, to reach what no exported fixture does.
 
-STAGED += $(STAGE)/lib/model_operators.so $(STAGE)/lib/model_products.so
+STAGED += $(patsubst %,$(STAGE)/lib/model_%.so,operators products attention lacking bridge bridge_libraries)
 
-$(STAGE)/lib/model_%.so: tests/libraries/%.cpp tests/libraries/checks.hpp
+LIBRARY_HEADERS := $(wildcard tests/libraries/*.hpp)
+
+$(STAGE)/lib/model_%.so: tests/libraries/%.cpp $(LIBRARY_HEADERS)
 	@mkdir -p $(@D)
 	$(COMPILE_CXX) -O0 -g1 -shared -fPIC $< -o $@
+
+$(STAGE)/lib/model_bridge_libraries.so: tests/libraries/bridge.cpp $(LIBRARY_HEADERS)
+	@mkdir -p $(@D)
+	$(COMPILE_CXX) -O0 -g1 -DWITH_LIBRARIES -shared -fPIC $< -o $@

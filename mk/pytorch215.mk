@@ -34,6 +34,7 @@ test-pytorch215: stage pytorch215
 		grep -qF "{handle_kind}[{idx}]: $$phrase" $(TORCH215)/torch/_inductor/codegen/cpp_wrapper_cpu.py || exit; \
 	done
 	$(ON_SIMULATOR) $(STAGE)/run pytorch215
+	DEVBOUND_TEST_TORCH=$(TORCH215)/torch $(STAGE)/run --ignored signature_in_pytorchs_header | grep '1 passed'
 
 # PyTorch ships DLPack's own header.
 test-dlpack: $(TORCH215)/fetched

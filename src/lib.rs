@@ -10,6 +10,8 @@ mod runtime;
 mod model;
 pub use model::inspect;
 
+mod ops;
+
 mod plan;
 
 mod nvidia;

@@ -6,9 +6,9 @@ use std::time::Instant;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::Report;
 use crate::gpu::{self, Call, LoadArguments, Memory, Program};
 use crate::inputs::InputArguments;
+use crate::{Report, precision};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,6 +33,8 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
     let (mut lines, input_objects) = arguments.inputs.describe(&inputs);
     let manner = why_not_replayed.as_ref().map_or("replayed as a graph".into(), |why| format!("not replayed: {why}"));
     lines.push(format!("{} calls on GPU {} ({gpu}), {manner}", arguments.calls, program.device));
+    let (precision_line, precision) = precision::describe(&program.info()?);
+    lines.extend(precision_line);
     lines.push(format!("{:<24}{:>11}{:>11}{:>11}{:>11}", "microseconds, with wait", "least", "median", "p99", "most"));
     let mut json = json!({
         "device": program.device,
@@ -40,6 +42,7 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
         "inputs": input_objects,
         "calls": arguments.calls,
         "why_not_replayed": why_not_replayed,
+        "precision": precision,
     });
     for (name, memory) in [("host", Memory::Host), ("device", Memory::Device)] {
         let times = sorted_microseconds(arguments, program.bind(&mut inputs, &mut outputs, memory)?)?;

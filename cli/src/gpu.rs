@@ -11,6 +11,7 @@ use devbound::format::DType;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::array::Array;
+use crate::precision::Precision;
 
 /// Calls a function of the C interface, and turns its failure into an error.
 macro_rules! call {
@@ -92,6 +93,9 @@ pub struct LoadArguments {
     /// Run the model's own host code on every call, instead of replaying a CUDA graph
     #[arg(long)]
     no_replay: bool,
+    /// Where float32 may be rounded to TF32 [default: DEVBOUND_PRECISION, or else strict]
+    #[arg(long, value_name = "NAME")]
+    precision: Option<Precision>,
 }
 
 /// An input's type, and the range of each of its sizes.
@@ -136,6 +140,7 @@ impl Program {
             weights_path: weights.as_deref().map_or(null(), CStr::as_ptr),
             progress: Some(show_progress),
             progress_user: (&raw const bar).cast_mut().cast(),
+            precision: arguments.precision.map_or(DEVBOUND_PRECISION_DEFAULT, |precision| precision as u64),
             ..Default::default()
         };
         call!(devbound_load(device, path.as_ptr(), &options, &mut program.handle))?;
@@ -143,7 +148,7 @@ impl Program {
         Ok(program)
     }
 
-    fn info(&self) -> Result<devbound_program_info> {
+    pub fn info(&self) -> Result<devbound_program_info> {
         let mut info = devbound_program_info { size: size_of::<devbound_program_info>(), ..Default::default() };
         call!(devbound_program_get_info(self.device, self.handle, &mut info))?;
         Ok(info)

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use devbound::format::payload::Weight;
 use devbound::format::{Dim, TensorSpec};
-use devbound::inspect::{self, Method};
+use devbound::inspect::{self, LibraryWork, Method};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 use crate::Report;
+use crate::precision::kinds_of_work;
 
 const WEIGHTS_SHOWN: usize = 12;
 
@@ -26,10 +27,11 @@ pub struct Arguments {
 }
 
 pub fn describe(arguments: &Arguments) -> Result<Report> {
-    let inspect::Report { format, mut methods } = inspect::describe(&arguments.model, arguments.weights.as_deref())?;
+    let (report, work) = inspect::describe_with_library_work(&arguments.model, arguments.weights.as_deref())?;
+    let (format, mut methods) = (report.format, Vec::from_iter(report.methods.into_iter().zip(work)));
     if let Some(wanted) = &arguments.method {
-        let names = list(methods.iter().map(|method| &method.name));
-        methods.retain(|method| method.name == *wanted);
+        let names = list(methods.iter().map(|(method, _)| &method.name));
+        methods.retain(|(method, _)| method.name == *wanted);
         ensure!(!methods.is_empty(), "the file has no method {wanted:?}; give --method one of these: {names}");
     }
     let title = format!("{}: {format}", arguments.model.display());
@@ -43,7 +45,7 @@ fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-fn method_lines(method: &Method) -> Vec<String> {
+fn method_lines((method, work): &(Method, LibraryWork)) -> Vec<String> {
     let absent = if method.obstacle.is_some() { "not known" } else { "not stated in the file" };
     let mut lines = Vec::new();
     for (role, specs) in [("input", &method.inputs), ("output", &method.outputs)] {
@@ -71,6 +73,10 @@ fn method_lines(method: &Method) -> Vec<String> {
     let none = if method.obstacle.is_some() { "none seen" } else { "none" };
     let found = [("architectures", list(&method.architectures)), ("missing imports", list(&method.missing_imports))];
     lines.extend(found.map(|(what, items)| format!("{what}: {}", if items.is_empty() { none } else { &items })));
+    lines.extend(method.advice().iter().map(|sentence| format!("  {sentence}")));
+    if let Some(kinds) = kinds_of_work(work.convolutions, work.products) {
+        lines.push(format!("precision: matters if its {kinds} are in float32, which bench tells"));
+    }
     lines.extend(method.obstacle.iter().map(|obstacle| format!("cannot be loaded: {obstacle}")));
     let title = format!("method {}", method.name.escape_debug());
     [title].into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
@@ -87,7 +93,7 @@ fn dim_text(dim: &Dim) -> String {
     dim.symbol.as_ref().map_or(range.clone(), |symbol| format!("{symbol} = {range}"))
 }
 
-fn method_json(method: &Method) -> Value {
+fn method_json((method, work): &(Method, LibraryWork)) -> Value {
     let dim = |dim: &Dim| match dim.fixed_size() {
         Some(size) => json!(size),
         None => json!({ "min": dim.min, "max": (dim.max != i64::MAX).then_some(dim.max), "symbol": dim.symbol }),
@@ -104,6 +110,8 @@ fn method_json(method: &Method) -> Value {
         "weight_bytes": method.weight_bytes,
         "architectures": method.architectures.iter().map(ToString::to_string).collect::<Value>(),
         "missing_imports": method.missing_imports,
+        "advice": method.advice(),
+        "precision_may_matter": { "convolutions": work.convolutions, "products": work.products },
         "obstacle": method.obstacle,
     })
 }

@@ -16,6 +16,8 @@ mod gpu;
 
 mod array;
 
+mod precision;
+
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 

@@ -158,6 +158,14 @@ impl Current<'_> {
         Ok(Pushed { driver, previous, thread: PhantomData })
     }
 
+    /// Takes over a library's object that may hold memory or code in this context.
+    ///
+    /// # Safety
+    /// `release` must be the function for it, and nothing else may call that.
+    pub unsafe fn adopt(&self, raw: usize, release: unsafe extern "C" fn(usize) -> u32) -> Owned {
+        self.own(raw, release)
+    }
+
     pub(super) fn own(&self, raw: Handle, release: unsafe extern "C" fn(Handle) -> u32) -> Owned {
         Owned { raw, release, context: self.context.clone() }
     }
@@ -242,8 +250,8 @@ impl Driver {
     }
 }
 
-/// A driver object that is given back when dropped, unless a reset has already destroyed it.
-pub(super) struct Owned {
+/// An object of the driver's or a library's that is given back when dropped, unless a reset has already destroyed it.
+pub struct Owned {
     pub raw: Handle,
     release: unsafe extern "C" fn(Handle) -> u32,
     context: Arc<Context>,

@@ -1,13 +1,14 @@
 //! Graphs of ours, and the lifetime of a host's.
 
 use std::ffi::c_void;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 use std::sync::{Arc, Weak};
 
 use cudarc::driver::sys::CUDA_KERNEL_NODE_PARAMS;
 use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE;
 use cudarc::driver::sys::CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC;
+use smallvec::{SmallVec, smallvec};
 
 use super::context::Owned;
 use super::table::Handle;
@@ -17,7 +18,8 @@ use crate::error::{Result, fail};
 /// A chain of nodes, each after the one before.
 pub struct Graph {
     graph: Owned,
-    last: Option<Handle>,
+    /// What the next node follows. A library may leave several.
+    last: SmallVec<[Handle; 1]>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,7 +64,7 @@ impl Current<'_> {
         let (driver, mut raw) = (self.relaxed()?, 0);
         // SAFETY: the pointer is to a local.
         unsafe { call!(driver, cuGraphCreate(&mut raw, 0)) }?;
-        Ok(Graph { graph: self.own(raw, driver.table.cuGraphDestroy), last: None })
+        Ok(Graph { graph: self.own(raw, driver.table.cuGraphDestroy), last: SmallVec::new() })
     }
 
     pub fn append_kernel(&self, graph: &mut Graph, launch: Launch) -> Result<Node> {
@@ -72,7 +74,7 @@ impl Current<'_> {
         unsafe {
             call!(driver, cuGraphAddKernelNode_v2(&mut node, graph.graph.raw, after.as_ptr(), after.len(), &parameters))
         }?;
-        graph.last = Some(node);
+        graph.last = smallvec![node];
         for attribute in launch.attributes {
             // SAFETY: the node was just made, and the value has the size of the driver's union.
             unsafe { call!(driver, cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value)) }?;
@@ -80,22 +82,30 @@ impl Current<'_> {
         Ok(Node(node))
     }
 
-    /// Appends whatever `queue` puts on the stream that it is given: the only way to get a library's kernels.
+    /// Appends whatever `queue` puts on the stream that it is given: the only way to get a library's kernels. They go
+    /// straight into the graph, and not into a child, so that one may start while the kernel before it ends.
     pub fn append_captured(&self, graph: &mut Graph, queue: impl FnOnce(RawStream) -> Result<()>) -> Result<()> {
-        let (driver, stream, mut captured, mut node) = (self.relaxed()?, self.create_stream()?, 0, 0);
-        // SAFETY: the stream is ours alone.
-        unsafe { call!(driver, cuStreamBeginCapture_v2(stream.raw().0, CU_STREAM_CAPTURE_MODE_RELAXED as u32)) }?;
-        let queued = queue(stream.raw());
-        // SAFETY: ends the capture begun above.
-        let ended = unsafe { call!(driver, cuStreamEndCapture(stream.raw().0, &mut captured)) };
-        let captured = ended.map(|()| self.own(captured, driver.table.cuGraphDestroy));
-        let (child, after) = (queued.and(captured)?, graph.last.as_slice());
-        // SAFETY: both graphs are ours alone, and the driver clones the child.
+        const MODE: u32 = CU_STREAM_CAPTURE_MODE_RELAXED as u32;
+        let (driver, owned, after) = (self.relaxed()?, self.create_stream()?, &graph.last);
+        let (stream, raw) = (owned.raw(), graph.graph.raw);
+        // SAFETY: the stream and the graph are ours alone, and the nodes are the graph's.
         unsafe {
-            call!(driver, cuGraphAddChildGraphNode(&mut node, graph.graph.raw, after.as_ptr(), after.len(), child.raw))
+            call!(driver, cuStreamBeginCaptureToGraph(stream.0, raw, after.as_ptr(), null(), after.len(), MODE))
         }?;
-        graph.last = Some(node);
-        Ok(())
+        let queued = queue(stream).and_then(|()| {
+            let (mut status, mut nodes, mut count) = (0, null(), 0);
+            // SAFETY: the pointers are to locals, and the driver's list lasts until the next call on the stream.
+            unsafe {
+                call!(
+                    driver,
+                    cuStreamGetCaptureInfo_v2(stream.0, &mut status, &mut 0, &mut 0, &mut nodes, &mut count)
+                )?;
+                graph.last = (0..count).map(|index| *nodes.add(index)).collect();
+            }
+            Ok(())
+        });
+        // SAFETY: ends the capture begun above.
+        queued.and(unsafe { call!(driver, cuStreamEndCapture(stream.0, &mut 0)) })
     }
 
     pub fn instantiate(&self, graph: Graph) -> Result<Executable> {

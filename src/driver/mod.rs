@@ -24,7 +24,7 @@ use std::sync::{Once, OnceLock};
 
 use libloading::Library;
 
-pub use self::context::{Context, Current, Pushed};
+pub use self::context::{Context, Current, Owned, Pushed};
 pub use self::graph::{Executable, Graph, GraphLifetime, Node};
 pub use self::memory::{Allocation, MemoryKind, PointerFacts};
 pub use self::module::{Attribute, Function, Geometry, Launch, Module};

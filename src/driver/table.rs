@@ -79,7 +79,7 @@ table! {
     cuStreamWaitEvent(Handle, Handle, c_uint);
     cuStreamWriteValue32_v2(Handle, usize, u32, c_uint);
     cuStreamGetCaptureInfo_v2(Handle, *mut u32, *mut u64, *mut Handle, *mut *const Handle, *mut usize);
-    cuStreamBeginCapture_v2(Handle, u32);
+    cuStreamBeginCaptureToGraph(Handle, Handle, *const Handle, *const c_void, usize, u32);
     cuStreamEndCapture(Handle, *mut Handle);
     cuEventCreate(*mut Handle, c_uint);
     cuEventDestroy_v2(Handle);
@@ -100,7 +100,6 @@ table! {
     cuGraphCreate(*mut Handle, c_uint);
     cuGraphDestroy(Handle);
     cuGraphAddKernelNode_v2(*mut Handle, Handle, *const Handle, usize, *const CUDA_KERNEL_NODE_PARAMS);
-    cuGraphAddChildGraphNode(*mut Handle, Handle, *const Handle, usize, Handle);
     cuGraphKernelNodeSetAttribute(Handle, u32, *const [u64; 8]);
     cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
     cuGraphUpload(Handle, Handle);

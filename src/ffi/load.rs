@@ -8,6 +8,7 @@ use super::arguments::{Growing, is_null, optional_text, path, read_growing, resu
 use super::barrier::{c_string, entry};
 use crate::error::{Error, Result, fail};
 use crate::model::{self, Data, NamedData, Options, Program, Source, Tie};
+use crate::ops::{Precision, Settings};
 use crate::plan::Limits;
 use crate::runtime;
 use crate::status::{DEVBOUND_OK, devbound_status};
@@ -20,6 +21,24 @@ pub const DEVBOUND_LOAD_NO_REPLAY: u64 = 1;
 /// Let a dynamic dimension whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
 /// exported with a minimum of 0, 1 or 2, so only the caller knows.
 pub const DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2: u64 = 2;
+
+/// Where `float32` operands may be rounded to TF32, which is several times faster and keeps 11 of their 24 binary digits.
+/// It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN.
+pub type devbound_precision = u64;
+/// What the environment variable `DEVBOUND_PRECISION` says (`strict`, `pytorch` or `tf32`), or else strict.
+pub const DEVBOUND_PRECISION_DEFAULT: devbound_precision = 0;
+/// Nowhere.
+pub const DEVBOUND_PRECISION_STRICT: devbound_precision = 1;
+/// In convolutions, as PyTorch does by default.
+pub const DEVBOUND_PRECISION_PYTORCH: devbound_precision = 2;
+/// In convolutions and products.
+pub const DEVBOUND_PRECISION_TF32: devbound_precision = 3;
+
+pub(super) const PRECISIONS: [(devbound_precision, Precision); 3] = [
+    (DEVBOUND_PRECISION_STRICT, Precision::Strict),
+    (DEVBOUND_PRECISION_PYTORCH, Precision::Pytorch),
+    (DEVBOUND_PRECISION_TF32, Precision::Tf32),
+];
 
 /// Two input dimensions that must be equal on every call.
 #[repr(C)]
@@ -61,6 +80,8 @@ pub struct devbound_load_options {
     pub max_concurrency: usize,
     pub progress: devbound_progress_callback,
     pub progress_user: *mut c_void,
+    /// One of `DEVBOUND_PRECISION_*`.
+    pub precision: devbound_precision,
 }
 
 // SAFETY: it starts with its size, and is plain data without padding.
@@ -141,6 +162,15 @@ unsafe fn load(device: i32, source: &Source, options: &devbound_load_options) ->
     if !options.weights_path.is_null() && !matches!(source, Source::File { .. }) {
         fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->weights_path is only for devbound_load");
     }
+    let precision = PRECISIONS.iter().find(|(number, _)| *number == options.precision).map(|&(_, it)| it);
+    if precision.is_none() && options.precision != DEVBOUND_PRECISION_DEFAULT {
+        fail!(
+            DEVBOUND_ERROR_UNSUPPORTED,
+            "options->precision is {}, which is no DEVBOUND_PRECISION_*",
+            options.precision
+        );
+    }
+    let settings = Arc::new(Settings::new(precision)?);
     // SAFETY: passed on from the caller.
     let (method, shared_dims) = unsafe {
         (optional_text(options.method), slice(options.shared_dims, options.shared_dim_count, "options->shared_dims")?)
@@ -162,6 +192,7 @@ unsafe fn load(device: i32, source: &Source, options: &devbound_load_options) ->
             method: method.as_deref(),
             replay: options.flags & DEVBOUND_LOAD_NO_REPLAY == 0,
             allows_sizes_below_2: options.flags & DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 != 0,
+            settings,
             limits: Limits {
                 plans: or(options.max_plans, 64),
                 scratch_bytes: or(options.max_scratch_bytes, 1 << 30),

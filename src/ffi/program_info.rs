@@ -5,11 +5,13 @@ use std::ptr::null;
 
 use super::arguments::{Growing, result, write_growing};
 use super::barrier::entry;
+use super::load::PRECISIONS;
 use super::program::{layouts, with_program};
-use super::{DEVBOUND_MAX_RANK, devbound_dtype, devbound_program, devbound_tensor};
+use super::{DEVBOUND_MAX_RANK, devbound_dtype, devbound_precision, devbound_program, devbound_tensor};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::model::{Program, Signature, Spec};
+use crate::ops::Float32Work;
 use crate::runtime::Runtime;
 use crate::status::devbound_status;
 
@@ -34,6 +36,12 @@ pub struct devbound_program_info {
     pub replays: u64,
     pub evictions: u64,
     pub failures: u64,
+    /// The one in force, and so never the default.
+    pub precision: devbound_precision,
+    /// Whether the program has been seen to leave such work to cuDNN or cuBLASLt, so that the precision matters. For a
+    /// program that cannot be recorded, that is known after a call.
+    pub has_float32_convolutions: u32,
+    pub has_float32_products: u32,
 }
 
 // SAFETY: it starts with its size, and is plain data without padding.
@@ -73,7 +81,7 @@ pub unsafe extern "C" fn devbound_program_get_info(
     info: *mut devbound_program_info,
 ) -> devbound_status {
     let read = |_: &Runtime, _: &Gpu, program: &Program| {
-        let statistics = program.statistics();
+        let (statistics, settings) = (program.statistics(), program.settings());
         Ok(devbound_program_info {
             size: 0,
             input_count: program.signature().inputs.len(),
@@ -87,6 +95,9 @@ pub unsafe extern "C" fn devbound_program_get_info(
             replays: statistics.replays,
             evictions: statistics.evictions,
             failures: statistics.failures,
+            precision: PRECISIONS.iter().find(|(_, it)| *it == settings.precision).map_or(0, |&(number, _)| number),
+            has_float32_convolutions: settings.has_seen(Float32Work::Convolutions).into(),
+            has_float32_products: settings.has_seen(Float32Work::Products).into(),
         })
     };
     // SAFETY: here and below, the header states what each pointer must be.

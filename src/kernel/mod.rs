@@ -9,7 +9,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use smallvec::SmallVec;
 
 pub use self::arguments::{Argument, Given, Plain};
-pub use self::builtin::{Builtins, Distribution, Guiding, MERGED_RUNS, Operation, Ready, Source, Strided};
+#[cfg(test)]
+pub use self::builtin::declared_fields;
+pub use self::builtin::{Arguments, Builtin, Builtins, Parameter, Reads, Ready, Writes, spread_over};
+pub(crate) use self::builtin::{builtin, parameters};
 pub use self::module::{Module, check_architecture, wrong_architecture};
 use crate::device::{Gpu, Label, Stream};
 use crate::driver::{Function, Geometry, Launch};

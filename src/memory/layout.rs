@@ -13,7 +13,7 @@ pub const MAX_RANK: usize = 16;
 pub type Dims = SmallVec<[i64; 8]>;
 
 /// Strides count elements. Every offset that they give fits an `isize` of bytes.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub dtype: DType,
     pub shape: Dims,

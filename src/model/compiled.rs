@@ -8,16 +8,15 @@ use super::dry_run::DryRun;
 use super::library::{Caller, Library};
 use super::loader::Family;
 use super::probe::probe_inputs;
-use super::session::{Executor, Session};
 use super::signature::{Input, Signature, Spec};
 use super::source::Parts;
-use super::tensor::{Place, Tensor};
 use crate::device::{Gpu, Label};
 use crate::error::{Result, fail};
 use crate::format::TensorSpec;
 use crate::format::pte::{Method, Source};
 use crate::logging::log_line;
 use crate::memory::{Dims, Layout};
+use crate::ops::{Executor, Place, Queue, Settings, Tensor};
 use crate::plan::{Access, Address, Base, Plan, Resources};
 use crate::sync::Mutex;
 
@@ -25,6 +24,7 @@ pub struct Compiled {
     pub name: String,
     pub label: Label,
     pub signature: Signature,
+    pub settings: Arc<Settings>,
     /// Why the program cannot be replayed, once that is known.
     pub obstacle: OnceLock<CString>,
     pub has_host_constants: bool,
@@ -142,6 +142,7 @@ impl Compiled {
             name: name.into(),
             label: format!("program {name}").into(),
             signature: Signature { inputs, outputs, ties: Vec::new() },
+            settings: library.settings.clone(),
             obstacle: OnceLock::new(),
             has_host_constants,
             has_siblings: parts.has_siblings,
@@ -182,16 +183,17 @@ impl Compiled {
             _ = input.shape_for_check(&tensor.layout.shape).map(|shape| tensor.storage.shape_for_check.set(shape));
         }
         let passed = self.wiring.library_inputs.iter().map(|&index| inputs[index].clone());
-        let results = library.run(&mut Caller { gpu, resources, executor }, passed)?;
+        let mut caller = Caller { gpu, resources, executor };
+        let results = library.run(&mut caller, passed)?;
 
-        let mut session = Session::new(gpu, resources, executor, &mut library.kernels);
+        let mut queue = caller.queue(&self.settings);
         let mut taken: Vec<usize> = inputs.iter().filter_map(buffer_of).collect();
-        let mut own = |session: &mut Session, tensor: &Tensor| {
+        let mut own = |queue: &mut Queue, tensor: &Tensor| {
             let layout = Layout::row_major(tensor.layout.dtype, &tensor.layout.shape);
             let fills_storage = tensor.layout.is_like(&layout) && tensor.storage.bytes == layout.span_bytes();
             match buffer_of(tensor).filter(|buffer| fills_storage && !taken.contains(buffer)) {
                 Some(buffer) => taken.push(buffer),
-                None => return session.duplicate(tensor, layout, Place::Device),
+                None => return queue.duplicate(tensor, layout, Place::Device),
             }
             Ok(Tensor::whole(tensor.storage.clone(), layout))
         };
@@ -199,19 +201,19 @@ impl Compiled {
         let mut outputs = Vec::with_capacity(self.wiring.outputs.len());
         for source in &self.wiring.outputs {
             outputs.push(match *source {
-                Source::DelegateOutput(index) => own(&mut session, &results[index])?,
+                Source::DelegateOutput(index) => own(&mut queue, &results[index])?,
                 Source::Input(index) => inputs[index].clone(),
             });
         }
         for (result, input) in self.wiring.write_backs.iter().map(|&(result, input)| (&results[result], &inputs[input]))
         {
             if result.pointer() != input.pointer() {
-                session.copy(input, result)?;
+                queue.copy(input, result)?;
             }
         }
         for (output, source) in outputs.iter_mut().zip(&self.wiring.outputs) {
             if let Source::Input(_) = source {
-                *output = own(&mut session, output)?;
+                *output = own(&mut queue, output)?;
             }
         }
         Ok(outputs)

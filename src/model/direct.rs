@@ -2,12 +2,11 @@
 
 use std::sync::{Arc, Weak};
 
-use super::session::Executor;
 use super::signature::Input;
-use super::tensor::{self, Place, Storage};
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::memory::{Block, Layout, StridedCopy, Tensor};
+use crate::ops::{self, Executor, Place, Storage};
 use crate::plan::{Access, Address, Base, Resources, Step, Weights, copy_on_device, is_aligned_on_device};
 
 struct Buffer {
@@ -32,12 +31,12 @@ pub struct Direct<'e, 'd> {
 
 /// An input as the model sees it.
 pub struct Staged {
-    pub tensor: tensor::Tensor,
+    pub tensor: ops::Tensor,
     /// For one on the host, its bytes before the run.
     before: Vec<u8>,
 }
 
-fn bytes_of(tensor: &tensor::Tensor) -> &[u8] {
+fn bytes_of(tensor: &ops::Tensor) -> &[u8] {
     // SAFETY: only called on host tensors of ours, while no model runs on them.
     unsafe { std::slice::from_raw_parts(tensor.pointer() as *const u8, tensor.layout.span_bytes()) }
 }
@@ -138,7 +137,7 @@ impl<'e, 'd> Direct<'e, 'd> {
         }
     }
 
-    fn real(&self, tensor: &tensor::Tensor) -> Tensor<'static> {
+    fn real(&self, tensor: &ops::Tensor) -> Tensor<'static> {
         let address = Address::of(tensor.pointer()).map_or(tensor.pointer(), |address| self.resolve(address));
         Tensor::with_layout(address, &tensor.layout, tensor.on_host())
     }
@@ -163,7 +162,7 @@ impl<'e, 'd> Direct<'e, 'd> {
                     let (mut bytes, on_device) = (vec![0u8; layout.span_bytes()], if to_host { from } else { to });
                     let near = Tensor::with_layout(bytes.as_mut_ptr() as usize, &layout, true);
                     let spare = (!on_device.is_row_major()).then(|| self.allocate(bytes.len())).transpose()?;
-                    let far = spare.as_ref().map(|spare| self.real(&tensor::Tensor::whole(spare.clone(), layout)));
+                    let far = spare.as_ref().map(|spare| self.real(&ops::Tensor::whole(spare.clone(), layout)));
                     let address = far.as_ref().map_or(on_device.address, |far| far.address);
                     if to_host {
                         far.map_or(Ok(()), |far| self.transfer(&far, from))?;
@@ -189,7 +188,7 @@ impl<'e, 'd> Direct<'e, 'd> {
             true => Storage::on_host(layout.span_bytes())?,
             false => self.add(layout.span_bytes(), in_place.then_some(given.address))?,
         };
-        let tensor = tensor::Tensor::whole(storage, layout);
+        let tensor = ops::Tensor::whole(storage, layout);
         if !in_place {
             // SAFETY: passed on from the caller.
             unsafe { self.transfer(&self.real(&tensor), given) }?;
@@ -208,7 +207,7 @@ impl<'e, 'd> Direct<'e, 'd> {
 
     /// # Safety
     /// The memory of `to` must be what it says.
-    pub unsafe fn deliver(&mut self, to: &Tensor, from: &tensor::Tensor) -> Result<()> {
+    pub unsafe fn deliver(&mut self, to: &Tensor, from: &ops::Tensor) -> Result<()> {
         // SAFETY: passed on from the caller.
         unsafe { self.transfer(to, &self.real(from)) }
     }

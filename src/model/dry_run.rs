@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use super::session::{Executor, STEPS_ON_CPU};
-use super::tensor::{Place, Storage};
 use crate::error::{Result, fail};
+use crate::ops::{Executor, Place, STEPS_ON_CPU, Storage};
 use crate::plan::{Address, Base, Recording, Step};
 
 pub struct DryRun {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock, mpsc};
 
 use super::compiled::Compiled;
-use super::imports::{missing_imports, open_libraries};
+use super::imports::{advice, missing_imports, open_libraries};
 use super::kernels::{Kernels, LinkedImage, load_ahead};
 use super::library::{Caller, Library, bind};
 use super::loader::{Family, Loader, upload_named};
@@ -15,6 +15,7 @@ use crate::error::{Result, fail};
 use crate::format::image;
 use crate::format::library::Library as Elf;
 use crate::kernel::check_architecture;
+use crate::ops::Settings;
 use crate::plan::{Limits, Resources, State};
 use crate::sync::{Mutex, with_help};
 
@@ -22,6 +23,7 @@ pub struct Options<'a> {
     pub method: Option<&'a str>,
     pub replay: bool,
     pub allows_sizes_below_2: bool,
+    pub settings: Arc<Settings>,
     pub limits: Limits,
     pub ties: Vec<Tie>,
     /// Another method of the same model, whose weights and state this one shares.
@@ -98,7 +100,8 @@ fn from_library(
 
     let mut kernels = Kernels::default();
     kernels.files.extend(parts.kernel_files.iter().map(|(name, bytes)| (name.clone(), Arc::from(*bytes))));
-    let library = Library::open(&mut Caller { gpu, resources, executor: &mut upload }, &images, bound, kernels)?;
+    let mut caller = Caller { gpu, resources, executor: &mut upload };
+    let library = Library::open(&mut caller, &images, bound, kernels, options.settings.clone())?;
     let mut loader = Loader { gpu, resources, constants: library.constants()?, library, upload };
     loader.load_weights(&parts.weights, &storages, &family)?;
     loader.library.fold(&mut Caller { gpu, resources, executor: &mut loader.upload })?;
@@ -114,13 +117,8 @@ fn from_library(
 fn refuse_what_cannot_run(gpu: &Gpu, elf: &Elf, parts: &Parts) -> Result<()> {
     let missing = missing_imports(elf);
     if !missing.is_empty() {
-        fail!(
-            DEVBOUND_ERROR_UNSUPPORTED,
-            "the model imports functions that devbound lacks: {}. Export it so that Inductor generates those kernels: \
-             use the math backend for attention (torch.nn.attention.sdpa_kernel), decompose other operators \
-             (run_decompositions), and set max_autotune with TRITON as the only gemm and conv backend",
-            missing.join(", ")
-        );
+        let advice = advice(missing).join(" ");
+        fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model imports functions that devbound lacks. {advice}");
     }
     let mut images = elf.kernel_images(parts.kernel_files);
     images.try_for_each(|bytes| check_architecture(gpu, &image::parse(bytes)?.architectures))

@@ -7,12 +7,12 @@ use std::sync::{Arc, Weak};
 
 use super::library::{Caller, Constant, Library};
 use super::source::{NamedData, WeightSource};
-use super::tensor::{Storage, Tensor};
 use super::upload::{Upload, addresses_of};
 use crate::device::Gpu;
 use crate::error::{Result, error, fail};
 use crate::format::payload;
 use crate::memory::Layout;
+use crate::ops::{Storage, Tensor};
 use crate::plan::{Resources, Weight};
 use crate::sync::Mutex;
 

@@ -4,7 +4,6 @@ mod compiled;
 mod cxx;
 mod direct;
 mod dry_run;
-mod elements;
 mod execute;
 mod explore;
 mod imports;
@@ -19,7 +18,6 @@ mod retained;
 mod session;
 mod signature;
 mod source;
-mod tensor;
 mod upload;
 
 pub use self::execute::Call;

@@ -9,11 +9,11 @@ use std::ffi::CString;
 use super::dry_run::DryRun;
 use super::library::{Caller, Library};
 use super::signature::{Input, Spec};
-use super::tensor::{Place, Storage, Tensor};
 use crate::device::Gpu;
 use crate::error::{Error, Result, error, fail};
 use crate::format::DType;
 use crate::memory::{Dims, Layout, MAX_RANK};
+use crate::ops::{Place, Storage, Tensor};
 use crate::plan::Resources;
 
 const LAST_CHECK: &str = "unmatched device type";

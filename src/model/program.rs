@@ -10,6 +10,7 @@ use super::signature::{Signature, Spec};
 use crate::device::{Fence, Gpu, Stream, Urgency};
 use crate::error::{Result, fail};
 use crate::memory::{Dims, Layout};
+use crate::ops::Settings;
 use crate::plan::{Cache, Entry, Limits, State, Weights};
 use crate::sync::Mutex;
 
@@ -93,6 +94,10 @@ impl Program {
 
     pub fn signature(&self) -> &Signature {
         &self.compiled.signature
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.compiled.settings
     }
 
     /// `None` if calls are replayed as a graph.

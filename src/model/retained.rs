@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::collections::HashSet;
 use std::ptr::{from_mut, null_mut};
 
-use super::tensor::Tensor;
+use crate::ops::Tensor;
 
 #[derive(Default)]
 pub struct Retained {

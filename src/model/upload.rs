@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use super::session::Executor;
-use super::tensor::{Place, Storage};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::memory::Layout;
+use crate::ops::{Executor, Place, Storage};
 use crate::plan::{Access, Address, Base, Resources, State, Step, Weight, Weights};
 
 /// What the library takes for its one block of weights. Each part that it copies in becomes a weight of its own.

@@ -1,9 +1,12 @@
 //! cuBLASLt, whose calls take their stream and workspace as arguments. The numbers are those of cublasLt.h.
+//!
+//! cuBLAS stores columns where PyTorch stores rows, so it sees every matrix transposed. It is therefore asked for
+//! `out' = right' * left'`.
 
 use std::ffi::{CStr, c_char, c_void};
 
-use super::library::{Descriptor, Handle, Library};
-use super::{ALIGNMENT, Algorithms, Matrix, Product, scale};
+use super::library::{Descriptor, EXPORT_FOR_TRITON, Handle, Library};
+use super::{ALIGNMENT, Choices, Matrix};
 use crate::device::Gpu;
 use crate::driver::RawStream;
 use crate::error::{Result, fail};
@@ -32,18 +35,26 @@ static LIBRARY: Library<Table> = Library::new(
     "cuBLASLt",
     &[("libcublasLt.so.13", 13000), ("libcublasLt.so.12", 12000)],
     "nvidia-cublas for CUDA 13, and nvidia-cublas-cu12",
+    EXPORT_FOR_TRITON,
     Table::find,
 );
 
 const STATUS_ALLOC_FAILED: u32 = 3;
+const STATUS_INVALID_VALUE: u32 = 7;
 const STATUS_NOT_SUPPORTED: u32 = 15;
 /// Unlike its `FAST` variants, this never rounds to TF32.
 const COMPUTE_32F: u32 = 68;
 const COMPUTE_64F: u32 = 70;
+const COMPUTE_32I: u32 = 72;
+const COMPUTE_32F_FAST_TF32: u32 = 77;
 const DESC_TRANSA: u32 = 3;
 const DESC_TRANSB: u32 = 4;
 const DESC_EPILOGUE: u32 = 7;
 const DESC_BIAS_POINTER: u32 = 8;
+const DESC_SCALE_POINTERS: [u32; 2] = [17, 18];
+const DESC_FAST_ACCUM: u32 = 25;
+const DESC_BIAS_DATA_TYPE: u32 = 26;
+const DESC_SCALE_MODES: [u32; 2] = [31, 32];
 const EPILOGUE_BIAS: u32 = 4;
 const LAYOUT_BATCH_COUNT: u32 = 5;
 const LAYOUT_STRIDED_BATCH_OFFSET: u32 = 6;
@@ -52,7 +63,57 @@ const PREF_REDUCTION_SCHEME_MASK: u32 = 3;
 const PREF_MIN_ALIGNMENT_BYTES: [u32; 4] = [5, 6, 7, 8];
 const REDUCTION_SCHEME_COMPUTE_TYPE: u32 = 2;
 
-const MOST_WORKSPACE_BYTES: u64 = 4 << 20;
+/// What NVIDIA advises for Hopper. A call is given only as much as its algorithm uses.
+const MOST_WORKSPACE_BYTES: u64 = 32 << 20;
+
+/// What one `float32` scale of a `float8` factor covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scaling {
+    Tensor = 0,
+    /// A row of the left factor, or a column of the right.
+    Line = 3,
+    /// 128 elements of such a line.
+    Segment = 4,
+    /// 128 by 128 elements.
+    Block = 5,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Problem {
+    pub batch: i32,
+    pub left: Matrix,
+    pub right: Matrix,
+    pub out: Matrix,
+    /// The type of a contiguous, aligned vector that is added to each row of the result.
+    pub bias: Option<DType>,
+    /// Of the left and the right factor.
+    pub scaling: Option<[Scaling; 2]>,
+    /// TF32 for `float32`, and sums of fewer digits for `float8`.
+    pub is_coarse: bool,
+}
+
+/// Each is 0 where the problem has none.
+#[derive(Default)]
+pub struct Addresses {
+    pub out: usize,
+    pub left: usize,
+    pub right: usize,
+    pub bias: usize,
+    pub scales: [usize; 2],
+    pub workspace: usize,
+}
+
+impl Problem {
+    /// How sums are made, and the type of `alpha` and `beta`.
+    fn arithmetic(&self) -> (u32, DType) {
+        match self.left.dtype {
+            DType::Float64 => (COMPUTE_64F, DType::Float64),
+            DType::Int8 => (COMPUTE_32I, DType::Int32),
+            DType::Float32 if self.is_coarse => (COMPUTE_32F_FAST_TF32, DType::Float32),
+            _ => (COMPUTE_32F, DType::Float32),
+        }
+    }
+}
 
 /// `cublasLtMatmulHeuristicResult_t`.
 #[derive(Clone, Copy, Default)]
@@ -68,7 +129,11 @@ fn type_number(dtype: DType) -> u32 {
     match dtype {
         DType::Float64 => 1,
         DType::Float16 => 2,
+        DType::Int8 => 3,
+        DType::Int32 => 10,
         DType::Bfloat16 => 14,
+        DType::Float8E4m3fn => 28,
+        DType::Float8E5m2 => 29,
         _ => 0,
     }
 }
@@ -109,10 +174,8 @@ impl Table {
     }
 
     /// The operation, and the layouts of cuBLAS's A, B and result.
-    fn describe(&self, product: &Product, bias: usize) -> Result<[Descriptor; 4]> {
-        let Product { batch, left, right, out, adds_bias } = product;
-        let (compute, scale_type) =
-            if out.dtype == DType::Float64 { (COMPUTE_64F, DType::Float64) } else { (COMPUTE_32F, DType::Float32) };
+    fn describe(&self, product: &Problem, at: &Addresses) -> Result<[Descriptor; 4]> {
+        let (Problem { batch, left, right, out, .. }, (compute, scale_type)) = (product, product.arithmetic());
         // SAFETY: the arguments are as the header describes them.
         let operation = unsafe {
             let create =
@@ -120,16 +183,32 @@ impl Table {
             let operation = Descriptor::new(create, self.cublasLtMatmulDescDestroy)?;
             set!(self, cublasLtMatmulDescSetAttribute(operation, DESC_TRANSA, i32::from(right.transposed)))?;
             set!(self, cublasLtMatmulDescSetAttribute(operation, DESC_TRANSB, i32::from(left.transposed)))?;
-            if *adds_bias {
+            if let Some(dtype) = product.bias {
                 set!(self, cublasLtMatmulDescSetAttribute(operation, DESC_EPILOGUE, EPILOGUE_BIAS))?;
-                set!(self, cublasLtMatmulDescSetAttribute(operation, DESC_BIAS_POINTER, bias))?;
+                set!(self, cublasLtMatmulDescSetAttribute(operation, DESC_BIAS_POINTER, at.bias))?;
+                if product.scaling.is_some() {
+                    set!(self, cublasLtMatmulDescSetAttribute(operation, DESC_BIAS_DATA_TYPE, type_number(dtype)))?;
+                }
+            }
+            if let Some(scaling) = product.scaling {
+                set!(self, cublasLtMatmulDescSetAttribute(operation, DESC_FAST_ACCUM, i8::from(product.is_coarse)))?;
+                for (theirs, ours) in [(0, 1), (1, 0)] {
+                    set!(
+                        self,
+                        cublasLtMatmulDescSetAttribute(operation, DESC_SCALE_POINTERS[theirs], at.scales[ours])
+                    )?;
+                    if scaling[ours] != Scaling::Tensor {
+                        let mode = scaling[ours] as i32;
+                        set!(self, cublasLtMatmulDescSetAttribute(operation, DESC_SCALE_MODES[theirs], mode))?;
+                    }
+                }
             }
             operation
         };
         Ok([operation, self.layout(right, *batch)?, self.layout(left, *batch)?, self.layout(out, *batch)?])
     }
 
-    fn preference(&self, product: &Product) -> Result<Descriptor> {
+    fn preference(&self, product: &Problem) -> Result<Descriptor> {
         // SAFETY: the arguments are as the header describes them.
         unsafe {
             let create = |raw: &mut Handle| call!(self, cublasLtMatmulPreferenceCreate(raw));
@@ -146,14 +225,21 @@ impl Table {
         }
     }
 
-    fn choose(&self, handle: Handle, product: &Product) -> Result<Option<Algorithm>> {
-        // The heuristic looks only at the bias's alignment.
-        let ([operation, a, b, out], wish) = (self.describe(product, ALIGNMENT)?, self.preference(product)?);
+    fn choose(&self, handle: Handle, product: &Problem) -> Result<Option<Algorithm>> {
+        // The heuristic looks only at the alignment of these.
+        let at = Addresses { bias: ALIGNMENT, scales: [ALIGNMENT; 2], ..Addresses::default() };
+        let [operation, a, b, out] = match self.describe(product, &at) {
+            // Before 12.9 the library knows no scales but those of whole tensors.
+            Err(error) if product.scaling.is_some() && !error.is_out_of_memory() => return Ok(None),
+            described => described?,
+        };
+        let wish = self.preference(product)?;
         let (mut best, mut count, ask) = (Algorithm::default(), 0, self.cublasLtMatmulAlgoGetHeuristic);
         // SAFETY: the descriptors are alive, and there is room for the one result.
         match unsafe { ask(handle, operation.raw, a.raw, b.raw, out.raw, out.raw, wish.raw, 1, &mut best, &mut count) }
         {
             STATUS_NOT_SUPPORTED => return Ok(None),
+            STATUS_INVALID_VALUE if product.scaling.is_some() => return Ok(None),
             status => self.check(status, "cublasLtMatmulAlgoGetHeuristic")?,
         }
         Ok((count > 0 && best.status == 0).then_some(best))
@@ -170,10 +256,8 @@ pub fn open(gpu: &Gpu) -> Result<()> {
     with(gpu, |_, _| Ok(()))
 }
 
-impl Algorithms {
-    pub fn for_product(&self, gpu: &Gpu, product: &Product) -> Result<Option<Algorithm>> {
-        self.products.get(product, || with(gpu, |table, handle| table.choose(handle, product)))
-    }
+pub fn choose(gpu: &Gpu, choices: &Choices, product: &Problem) -> Result<Option<Algorithm>> {
+    choices.get(gpu, product, || with(gpu, |table, handle| table.choose(handle, product)))
 }
 
 /// Queues `out = alpha * left * right + beta * out + bias`.
@@ -182,15 +266,20 @@ impl Algorithms {
 /// The addresses must be of device memory that is as `product` and `algorithm` say.
 pub unsafe fn multiply(
     gpu: &Gpu,
-    product: &Product,
+    product: &Problem,
     algorithm: &Algorithm,
     [alpha, beta]: [f64; 2],
-    [out, left, right, bias, workspace]: [usize; 5],
+    at: &Addresses,
     stream: RawStream,
 ) -> Result<()> {
-    let [alpha, beta] = [alpha, beta].map(|value| scale(product.out.dtype, value));
+    let [alpha, beta] = [alpha, beta].map(|value| match product.arithmetic().1 {
+        DType::Float64 => value.to_bits(),
+        DType::Int32 => value as u64,
+        _ => (value as f32).to_bits().into(),
+    });
+    let &Addresses { out, left, right, workspace, .. } = at;
     with(gpu, |table, handle| {
-        let [operation, a, b, c] = table.describe(product, bias)?;
+        let [operation, a, b, c] = table.describe(product, at)?;
         let (operation, a, b, c, stream) = (operation.raw, a.raw, b.raw, c.raw, stream.handle());
         let Algorithm { opaque, workspace_bytes: bytes, .. } = algorithm;
         let multiply = table.cublasLtMatmul;

@@ -12,12 +12,16 @@ use crate::sync::Mutex;
 
 pub type Handle = usize;
 
+pub const EXPORT_FOR_TRITON: &str = "export with max_autotune and TRITON as the only gemm and conv backend";
+
 pub struct Library<Table> {
     name: &'static str,
     /// Each file name, with the oldest driver that it can work with.
     files: &'static [(&'static str, i32)],
     /// The PyPI packages that hold it.
     packages: &'static str,
+    /// How to do without it.
+    instead: &'static str,
     find: fn(&Loaded) -> std::result::Result<Table, libloading::Error>,
     table: OnceLock<Table>,
     /// By context id. A handle is never destroyed: that waits on the whole context, which breaks a host's capture,
@@ -30,9 +34,10 @@ impl<Table> Library<Table> {
         name: &'static str,
         files: &'static [(&'static str, i32)],
         packages: &'static str,
+        instead: &'static str,
         find: fn(&Loaded) -> std::result::Result<Table, libloading::Error>,
     ) -> Self {
-        Self { name, files, packages, find, table: OnceLock::new(), handles: Mutex::new(BTreeMap::new()) }
+        Self { name, files, packages, instead, find, table: OnceLock::new(), handles: Mutex::new(BTreeMap::new()) }
     }
 
     /// A failure is not remembered, so a retry can work.
@@ -58,10 +63,11 @@ impl<Table> Library<Table> {
         Err(error!(
             DEVBOUND_ERROR_UNSUPPORTED,
             "the model needs {}, which does not load ({}). Install it (pip has {}) and add its folder to \
-             LD_LIBRARY_PATH, or export with max_autotune and TRITON as the only gemm and conv backend",
+             LD_LIBRARY_PATH, or {}",
             self.name,
             causes.join("; "),
-            self.packages
+            self.packages,
+            self.instead
         ))
     }
 

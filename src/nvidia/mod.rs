@@ -1,4 +1,4 @@
-//! Matrix products through cuBLASLt and convolutions through cuDNN, each opened only when a model imports them.
+//! cuBLASLt, cuDNN and cuFFT, each opened only when a model needs it. Their use is the business of `ops`.
 
 /// Declares a library's functions, which return a status unless they say otherwise, and finds them all at once.
 macro_rules! table {
@@ -26,62 +26,15 @@ macro_rules! call {
     };
 }
 
-mod convolution;
+mod choices;
 pub mod cublas;
 pub mod cudnn;
+pub mod cufft;
 mod library;
-mod product;
+mod matrix;
 
-use std::collections::HashMap;
-use std::hash::Hash;
-
-pub use self::convolution::{Convolution, Window, order_of};
-pub use self::product::{Matrix, Product};
-use crate::error::Result;
-use crate::format::DType;
-use crate::sync::Mutex;
+pub use self::choices::Choices;
+pub use self::matrix::Matrix;
 
 /// What every buffer's address is a multiple of, and all that the libraries' fastest kernels need.
 pub const ALIGNMENT: usize = 16;
-
-/// The algorithms that the libraries have chosen on one device.
-#[derive(Default)]
-pub struct Algorithms {
-    products: Choices<Product, cublas::Algorithm>,
-    convolutions: Choices<Convolution, cudnn::Algorithm>,
-}
-
-/// `None` is remembered too: the library cannot do the problem in that form.
-struct Choices<Problem, Algorithm>(Mutex<HashMap<Problem, Option<Algorithm>>>);
-
-impl<Problem, Algorithm> Default for Choices<Problem, Algorithm> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<Problem: Clone + Eq + Hash, Algorithm: Copy> Choices<Problem, Algorithm> {
-    fn get(&self, problem: &Problem, choose: impl FnOnce() -> Result<Option<Algorithm>>) -> Result<Option<Algorithm>> {
-        // Dynamic shapes bring new problems for ever.
-        const MOST: usize = 4096;
-        if let Some(&known) = self.0.lock().get(problem) {
-            return Ok(known);
-        }
-        let (chosen, mut all) = (choose()?, self.0.lock());
-        if all.len() >= MOST {
-            all.clear();
-        }
-        all.insert(problem.clone(), chosen);
-        Ok(chosen)
-    }
-}
-
-/// Whether both libraries compute with this type.
-pub fn supports(dtype: DType) -> bool {
-    matches!(dtype, DType::Float16 | DType::Bfloat16 | DType::Float32 | DType::Float64)
-}
-
-/// A scale as both libraries read it: a `double` for `float64` tensors, and otherwise a `float` in the low bytes.
-fn scale(dtype: DType, value: f64) -> u64 {
-    if dtype == DType::Float64 { value.to_bits() } else { (value as f32).to_bits().into() }
-}

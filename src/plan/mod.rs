@@ -21,12 +21,12 @@ pub use self::weights::{State, Weight, Weights};
 use crate::device::{Device, Label};
 use crate::kernel::Builtins;
 use crate::memory::{Layout, Memory};
-use crate::nvidia::Algorithms;
+use crate::nvidia::Choices;
 
 /// What the programs of one device share.
 pub struct Resources {
     pub builtins: Builtins,
-    pub algorithms: Algorithms,
+    pub choices: Choices,
     pub memory: Arc<Memory>,
     pub device: Arc<Device>,
 }

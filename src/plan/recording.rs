@@ -135,8 +135,7 @@ impl Recording {
         }
         let (inner, outer) = (Base::Buffer(buffer).pointer(0)?, self.add_buffer(layout.span_bytes())?);
         let whole = StridedCopy::new(layout, layout);
-        let copy =
-            |to, from| resources.builtins.strided_copy(gpu, to, from, &whole).map(|ready| Step::builtin(ready, &[to]));
+        let copy = |to, from| resources.builtins.strided_copy(gpu, to, from, &whole).map(Step::builtin);
         if is_input {
             self.steps.insert(0, copy(inner, outer)?);
         }

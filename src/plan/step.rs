@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Address, Base};
+use super::Address;
 use crate::device::{Gpu, Stream};
 use crate::driver::{Attribute, Executable, Geometry, Graph, Launch, Node, RawStream};
 use crate::error::Result;
@@ -76,12 +76,12 @@ impl Step {
         }
     }
 
-    /// One of our kernels, which writes only to the bases that the stand-ins in `written` point into.
-    pub fn builtin(ready: Ready, written: &[usize]) -> Self {
-        let is_written =
-            |base: Base| written.iter().filter_map(|&pointer| Address::of(pointer)).any(|to| to.base == base);
-        let access = |_, address: Address| Some(if is_written(address.base) { Access::Write } else { Access::Read });
-        Self::kernel(ready.kernel, ready.geometry, Vec::new(), &ready.arguments, access)
+    pub fn builtin(Ready { kernel, geometry, arguments }: Ready) -> Self {
+        let access = |offset, _| {
+            let pointer = arguments.pointers.iter().find(|pointer| pointer.offset == offset)?;
+            Some(if pointer.is_written { Access::Write } else { Access::Read })
+        };
+        Self::kernel(kernel, geometry, Vec::new(), &arguments.bytes, access)
     }
 
     pub fn library(call: Box<dyn LibraryCall>, operands: impl IntoIterator<Item = Operand>) -> Self {

@@ -84,7 +84,7 @@ fn open(ordinal: i32, memory_limit: Option<usize>) -> Result<Arc<Resources>> {
     let memory = Memory::new(ordinal);
     memory.device.set_limit(&device.enter()?, memory_limit)?;
     log_line!(Info, "GPU {ordinal} is {} ({})", device.properties.name, device.properties.uuid);
-    Ok(Arc::new(Resources { builtins: Default::default(), algorithms: Default::default(), memory, device }))
+    Ok(Arc::new(Resources { builtins: Default::default(), choices: Default::default(), memory, device }))
 }
 
 pub fn shutdown(ordinal: i32) -> Result<()> {

@@ -25,6 +25,8 @@ pub struct Call {
     pub inputs_after: Vec<Tensor>,
     /// `None` for `forward`.
     pub method: Option<String>,
+    /// How far an output may be off, if that is not what its type suggests.
+    pub tolerance: Option<f64>,
 }
 
 #[derive(Clone, Deserialize)]

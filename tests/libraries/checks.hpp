@@ -11,6 +11,8 @@
 #include <string>
 #include <vector>
 
+#include "no_model.hpp"
+
 using Tensor = struct Opaque *;
 using Sizes = std::vector<int64_t>;
 using Values = std::vector<double>;
@@ -100,20 +102,3 @@ extern "C" int AOTInductorModelContainerRunSingleThreaded() try {
 } catch (const std::exception &failure) {
     return std::cerr << failure.what(), 1;
 }
-
-#define SUCCEEDS(name) \
-    extern "C" int AOTInductorModelContainer##name() { return 0; }
-
-// The caller's counts start at 0, and stay there.
-SUCCEEDS(CreateWithDevice)
-SUCCEEDS(GetConstantDataSize)
-SUCCEEDS(GetConstantDtype)
-SUCCEEDS(GetConstantFromFolded)
-SUCCEEDS(GetConstantName)
-SUCCEEDS(GetConstantOriginalFQN)
-SUCCEEDS(GetConstantType)
-SUCCEEDS(GetInputName)
-SUCCEEDS(GetNumConstants)
-SUCCEEDS(GetNumInputs)
-SUCCEEDS(GetNumOutputs)
-SUCCEEDS(RunConstantFolding)

@@ -116,12 +116,16 @@ CHECK(volumes_are_convolved_in_both_directions) {
     }
 }
 
-// TF32 has ten binary digits, so it would round each factor to 1.
-CHECK(float32_is_never_rounded_to_tf32) {
+// TF32 has ten binary digits, so it rounds each factor to 1.
+static void expect_rounding(bool in_product, bool in_convolution) {
     const double factor = 1 + std::ldexp(1, -12);
     const Tensor square = make(F32, {64, 64}, {factor}), ones = make(F32, {64, 64}, {1}), out = empty(F32, {64, 64});
     ok(aoti_torch_cuda_mm_out(out, square, ones));
-    expect(out, {64, 64}, Values(4096, 64 * factor));
+    expect(out, {64, 64}, Values(4096, in_product ? 64 : 64 * factor));
     const Tensor pixels = view(square, {1, 64, 8, 8}, {4096, 1, 512, 64}), filter = view(ones, {64, 64, 1, 1}, {64, 1, 1, 1});
-    expect(convolve(pixels, filter, nullptr, {1, 0, 1, 1}), {1, 64, 8, 8}, Values(4096, 64 * factor));
+    expect(convolve(pixels, filter, nullptr, {1, 0, 1, 1}), {1, 64, 8, 8}, Values(4096, in_convolution ? 64 : 64 * factor));
 }
+
+CHECK(float32_is_never_rounded_to_tf32) { expect_rounding(false, false); }
+CHECK(only_convolutions_are_rounded_to_tf32) { expect_rounding(false, true); }
+CHECK(both_are_rounded_to_tf32) { expect_rounding(true, true); }

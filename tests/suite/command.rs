@@ -160,9 +160,10 @@ cases!(
 
         let built = inspect("models/et16-variants/model.pte")[0]["architectures"].to_string();
         assert!(built.contains("sm_80") && built.contains("sm_90"), "{built}");
-        assert!(
-            inspect("models/pt2default-attention/model.pt2")[0]["missing_imports"].to_string().contains("attention")
-        );
+        write_package("lacking.pt2".as_ref(), &[("lacking.so", &staged_library("lacking"))]);
+        let lacking = &inspect("lacking.pt2")[0];
+        assert_eq!(lacking["missing_imports"], json!(["aoti_torch_cpu_mm_out", "aoti_torch_cuda_cholesky_solve"]));
+        assert!(lacking["advice"][0].as_str().unwrap().contains("to the GPU"));
         assert!(inspect("models/et16-delegates/model.pte")[0]["obstacle"].as_str().unwrap().contains("tanh"));
         assert_eq!(inspect("models/et16-methods/model.pte").as_array().unwrap().len(), 2);
         assert_eq!(inspect("models/et16-methods/model.pte --method peek")[0]["name"], "peek");
@@ -257,5 +258,18 @@ cases!(
             assert!(times[0] > 0.0 && times.is_sorted() && measured["why_not_replayed"].is_null(), "{measured}");
         }
         assert!(printed(&format!("{bench} --no-replay")).contains("not replayed: "));
+    }
+
+    #[needs(Sm90)]
+    fn the_precision_is_a_flag_and_inspect_says_where_it_may_matter() {
+        let _folder = enter_scratch();
+        let bench = format!("bench {MLP} -d 0 --calls 1 --warmup 0");
+        assert_eq!(report(&bench)["precision"]["setting"], "strict");
+        assert_eq!(report(&format!("{bench} --precision pytorch"))["precision"]["setting"], "pytorch");
+        refused(&format!("{bench} --precision half"), "strict, pytorch, tf32");
+        let may_matter = |file: &str| inspect(file)[0]["precision_may_matter"].take();
+        assert_eq!(may_matter(MLP), json!({ "convolutions": false, "products": false }));
+        assert_eq!(may_matter("models/pt2default-mlp/model.pt2"), json!({ "convolutions": false, "products": true }));
+        assert!(printed("inspect models/pt2default-convnet/model.pt2").contains("precision: matters if its conv"));
     }
 );

@@ -126,13 +126,10 @@ cases!(
         [0, 1].into_iter().for_each(|gpu| Model::load(init(gpu), "et16-variants").check_all(Place::Host, NULL));
     }
 
-    fn imports_that_we_lack_are_listed_with_the_way_around_them() {
-        let status = try_load(start(), &Fixture::load("pt2default-attention").model, options());
-        refused(
-            status,
-            DEVBOUND_ERROR_UNSUPPORTED,
-            &["aoti_torch_cuda__scaled_dot_product_efficient_attention", "sdpa_kernel"],
-        );
+    fn imports_that_we_lack_are_listed_with_the_way_around_each() {
+        let status = load_package(start(), &[("lacking.so", &staged_library("lacking"))]).err().unwrap();
+        let phrases = ["For aoti_torch_cuda_cholesky_solve: write", "For aoti_torch_cpu_mm_out: move the module"];
+        refused(status, DEVBOUND_ERROR_UNSUPPORTED, &phrases);
     }
 
     fn a_method_that_is_more_than_one_delegate_is_refused() {

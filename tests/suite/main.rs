@@ -21,6 +21,7 @@ mod models;
 mod nvidia_libraries;
 mod operators;
 mod ownership;
+mod precision;
 mod processes;
 mod pytorch215;
 mod serving;

@@ -58,6 +58,9 @@ fixtures! { true:
     outputs_that_are_views_are_right_and_replay "pt2-views",
     constants_folded_at_load_are_right_and_replay "pt2-folding",
     a_channels_last_model_is_right_and_replays "pt2-channels-last",
+    fused_attention_is_right_and_replays "pt2default-attention",
+    causal_and_biased_attention_are_right_and_replay "pt2default-attention-bias",
+    complex_sums_and_views_of_bits_are_right_and_replay "pt2default-complex-bits",
 }
 
 fixtures! { false:

@@ -3,8 +3,8 @@
 use crate::models::check_every_way;
 use crate::support::*;
 
-const CUBLAS: &[&str] = &["libcublasLt.so.13", "libcublasLt.so.12"];
-const CUDNN: &[&str] = &["libcudnn.so.9"];
+pub const CUBLAS: &[&str] = &["libcublasLt.so.13", "libcublasLt.so.12"];
+pub const CUDNN: &[&str] = &["libcudnn.so.9"];
 
 fn try_load(name: &str) -> devbound_status {
     unsafe { devbound_load(start(), c_path(&Fixture::load(name).model).as_ptr(), &options(), &mut 0) }
@@ -112,10 +112,5 @@ cases!(
     fn a_missing_library_fails_the_load_and_says_what_to_install() {
         let phrases = ["needs cuBLASLt", "libcublasLt.so.12", "nvidia-cublas", "LD_LIBRARY_PATH"];
         refused(try_load("pt2default-mlp"), DEVBOUND_ERROR_UNSUPPORTED, &phrases);
-    }
-
-    fn fused_attention_is_refused_by_name_with_the_way_around_it() {
-        let phrases = ["aoti_torch_cuda__scaled_dot_product_efficient_attention", "sdpa_kernel"];
-        refused(try_load("pt2default-attention"), DEVBOUND_ERROR_UNSUPPORTED, &phrases);
     }
 );

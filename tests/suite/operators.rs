@@ -52,21 +52,21 @@ cases!(
     }
 );
 
-/// Each is the check of that name in tests/libraries/operators.cpp, with the failure that it must end in, if any.
+/// Each is the check of that name in that file of tests/libraries, with the failure that it must end in, if any.
 macro_rules! checks {
     (@expect $status:expr) => { ok($status) };
     (@expect $status:expr, $expected:ident $phrase:literal) => { refused($status, $expected, &[$phrase]) };
-    ($($name:ident $(=> $status:ident $phrase:literal)?,)*) => {
+    ($library:literal: $($name:ident $(=> $status:ident $phrase:literal)?,)*) => {
         cases!($(
             #[needs(Env("CHECK", stringify!($name)))]
             fn $name() {
-                checks!(@expect run_check("operators") $(, $status $phrase)?);
+                checks!(@expect run_check($library) $(, $status $phrase)?);
             }
         )*);
     };
 }
 
-checks! {
+checks! { "operators":
     a_copy_converts_as_pytorch_does,
     indices_broadcast_and_count_from_the_end,
     a_selection_keeps_the_order_of_its_source,
@@ -86,4 +86,20 @@ checks! {
     a_mask_of_another_shape_is_refused => DEVBOUND_ERROR_MODEL "do not fit float32 [3]",
     more_scatter_indices_than_values_are_refused => DEVBOUND_ERROR_MODEL "do not fit float32 [1]",
     sorting_complex_numbers_is_refused => DEVBOUND_ERROR_UNSUPPORTED "compares complex128",
+}
+
+checks! { "attention":
+    attention_takes_every_type_and_head_size,
+    a_causal_mask_starts_at_the_corner_that_its_import_defines,
+    heads_share_keys_and_long_keys_are_split,
+    many_rows_share_a_block,
+    a_query_whose_keys_are_all_masked_gives_zeros,
+    a_window_limits_both_sides,
+    heads_of_odd_sizes_are_attended_without_tensor_cores,
+    no_keys_give_zeros_and_no_queries_nothing,
+    dropout_is_refused_by_name => DEVBOUND_ERROR_UNSUPPORTED "a dropout of 0.1",
+    alibi_is_refused_by_name => DEVBOUND_ERROR_UNSUPPORTED "ALiBi",
+    a_paged_cache_is_refused_by_name => DEVBOUND_ERROR_UNSUPPORTED "block_table",
+    packed_sequences_are_refused_by_name => DEVBOUND_ERROR_UNSUPPORTED "packed sequences",
+    heads_that_do_not_divide_are_refused => DEVBOUND_ERROR_MODEL "keys of float16 [1, 2, 2, 8]",
 }

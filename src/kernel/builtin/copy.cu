@@ -1,44 +1,59 @@
-// Copies between two strided layouts, `width` bytes at a time. copy.rs fills in the parameters.
+// Copies between two strided layouts, `width` bytes at a time.
+
+#include "kernel/builtin/parameters.cuh"
 
 struct Loop {
-    unsigned long long count;
-    long long to_step, from_step;
+    u64 count;
+    i64 to_step, from_step;
 };
 
 struct Copy {
-    char *to;
-    const char *from;  // Null to write zeros.
-    unsigned long long items, width, depth;
-    Loop loops[17];  // From the innermost out: the contiguous run, then one per dimension.
+    Writes to;
+    Reads from;  // Null to write zeros.
+    u64 items, width, depth;
+    u64 lanes;       // The items that share the innermost loop. Each takes up to BATCH of its words, this far apart.
+    Loop loops[17];  // From the innermost out.
 };
 
+constexpr int BATCH = 8;
+
 template <typename Word>
-__device__ void move(char *to, const char *from) {
-    *reinterpret_cast<Word *>(to) = from ? *reinterpret_cast<const Word *>(from) : Word{};
+__device__ void move(const Copy &copy, char *to, const char *from, u64 lane) {
+    const Loop &inner = copy.loops[0];
+    Word words[BATCH] = {};
+#pragma unroll
+    for (int turn = 0; turn < BATCH; ++turn) {
+        const i64 index = lane + turn * copy.lanes;
+        if (copy.from && index < inner.count) words[turn] = *reinterpret_cast<const Word *>(from + index * inner.from_step);
+    }
+#pragma unroll
+    for (int turn = 0; turn < BATCH; ++turn) {
+        const i64 index = lane + turn * copy.lanes;
+        if (index < inner.count) *reinterpret_cast<Word *>(to + index * inner.to_step) = words[turn];
+    }
 }
 
 extern "C" __global__ void devbound_strided_copy(const __grid_constant__ Copy copy) {
-    const unsigned long long threads = 1ull * gridDim.x * blockDim.x;
-    for (auto item = 1ull * blockIdx.x * blockDim.x + threadIdx.x; item < copy.items; item += threads) {
-        long long to_offset = 0, from_offset = 0;
-        auto rest = item;
+    for (u64 item = first_item(); item < copy.items; item += item_stride()) {
+        char *to = copy.to;
+        const char *from = copy.from;
+        u64 rest = copy.depth > 1 ? item / copy.lanes : 0;
+        const u64 lane = item - rest * copy.lanes;
 #pragma unroll 1
-        for (unsigned level = 0; level < copy.depth; ++level) {
+        for (u32 level = 1; level < copy.depth; ++level) {
             const Loop &loop = copy.loops[level];
-            const auto outer = level + 1 < copy.depth ? rest / loop.count : 0;
-            const long long index = rest - outer * loop.count;
-            to_offset += index * loop.to_step;
-            from_offset += index * loop.from_step;
+            const u64 outer = level + 1 < copy.depth ? rest / loop.count : 0;
+            const i64 index = rest - outer * loop.count;
+            to += index * loop.to_step;
+            from += index * loop.from_step;
             rest = outer;
         }
-        char *to = copy.to + to_offset;
-        const char *from = copy.from ? copy.from + from_offset : nullptr;
         switch (copy.width) {
-            case 16: move<uint4>(to, from); break;
-            case 8: move<unsigned long long>(to, from); break;
-            case 4: move<unsigned>(to, from); break;
-            case 2: move<unsigned short>(to, from); break;
-            default: move<char>(to, from);
+            case 16: move<uint4>(copy, to, from, lane); break;
+            case 8: move<u64>(copy, to, from, lane); break;
+            case 4: move<u32>(copy, to, from, lane); break;
+            case 2: move<unsigned short>(copy, to, from, lane); break;
+            default: move<char>(copy, to, from, lane);
         }
     }
 }

@@ -1,11 +1,25 @@
 //! Copies between tensors of any strides, and zeroing.
 
-use super::{Builtin, Builtins, Ready};
+use super::{Builtin, Builtins, Reads, Ready, Writes, builtin, parameters, spread_over};
 use crate::device::Gpu;
 use crate::error::Result;
 use crate::memory::StridedCopy;
 
-const STRIDED_COPY: Builtin = Builtin { file: "copy", ptx: include_bytes!("copy.ptx"), name: c"devbound_strided_copy" };
+const STRIDED_COPY: Builtin = builtin!("copy.ptx", c"devbound_strided_copy");
+
+parameters! { "copy.cu":
+    struct Loop { count: u64, to_step: i64, from_step: i64 }
+    struct Copy { to: Writes, from: Reads, items: u64, width: u64, depth: u64, lanes: u64, loops: [Loop; 17] }
+}
+
+/// How many threads share a loop of `count` words, in a copy of `words`.
+fn lanes(count: u64, words: u64) -> u64 {
+    const BATCH: u64 = 8;
+    const WARP: u64 = 32;
+    // A copy smaller than this needs every word as a thread, to fill the GPU.
+    const BATCHED_FROM: u64 = 1 << 18;
+    if words < BATCHED_FROM { count } else { count.div_ceil(BATCH).next_multiple_of(WARP).min(count) }
+}
 
 impl Builtins {
     /// A `from` of 0 writes zeros. The launch stays right if either address moves by a multiple of 16.
@@ -13,11 +27,20 @@ impl Builtins {
         const WIDEST: usize = 16;
         let steps = copy.loops.iter().flat_map(|each| [each.to_step as usize, each.from_step as usize]);
         let width = 1 << steps.fold(to | from | copy.run_bytes | WIDEST, |all, step| all | step).trailing_zeros();
-        let run = [copy.run_bytes / width, width, width];
-        let items = copy.loops.iter().fold(run[0], |items, each| items * each.count);
-        let loops = copy.loops.iter().flat_map(|each| [each.count, each.to_step as usize, each.from_step as usize]);
-        let words = [to, from, items, width, copy.loops.len() + 1].into_iter().chain(run).chain(loops);
-        self.over(gpu, STRIDED_COPY, items, words.map(|word| word as u64))
+        let run = Loop { count: copy.run_bytes as u64 / width, to_step: width as i64, from_step: width as i64 };
+        let outer = copy.loops.iter().map(|each| Loop {
+            count: each.count as u64,
+            to_step: each.to_step as i64,
+            from_step: each.from_step as i64,
+        });
+        let mut job = Copy { to: Writes(to), from: Reads(from), width, items: 1, ..Copy::default() };
+        for each in Some(run).filter(|run| run.count != 1 || copy.loops.is_empty()).into_iter().chain(outer) {
+            job.loops[job.depth as usize] = each;
+            (job.depth, job.items) = (job.depth + 1, job.items * each.count);
+        }
+        job.lanes = lanes(job.loops[0].count, job.items);
+        job.items = job.items / job.loops[0].count.max(1) * job.lanes;
+        self.ready(gpu, STRIDED_COPY, spread_over(gpu, job.items as usize), &job)
     }
 
     /// Compiles the kernel now, so that no later call has to.

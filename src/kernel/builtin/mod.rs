@@ -1,32 +1,40 @@
-//! The library's own kernels. `tools/generate_ptx.py` makes their PTX from the CUDA source beside it, so that
-//! building needs no toolkit.
+//! Launching the library's own kernels. `tools/generate_ptx.py` makes their PTX from the CUDA source beside it, so
+//! that building needs no toolkit.
 
 mod copy;
-mod elements;
-mod random;
-mod sort;
+mod parameters;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::CStr;
 use std::sync::Arc;
 
-pub use self::elements::{Guiding, Operation, Source, Strided};
-pub use self::random::Distribution;
-pub use self::sort::MERGED_RUNS;
-use super::{Kernel, Module, Packed};
+#[cfg(test)]
+pub use self::parameters::declared_fields;
+pub(crate) use self::parameters::parameters;
+pub use self::parameters::{Arguments, Parameter, Reads, Writes};
+use super::{Kernel, Module};
 use crate::device::{Gpu, Stream};
 use crate::driver::{Geometry, Launch};
 use crate::error::Result;
 use crate::sync::Mutex;
 
 #[derive(Clone, Copy)]
-struct Builtin {
+pub struct Builtin {
     /// Kernels with the same file name share a module.
-    file: &'static str,
-    ptx: &'static [u8],
-    name: &'static CStr,
+    pub file: &'static str,
+    pub ptx: &'static [u8],
+    pub name: &'static CStr,
 }
+
+/// The kernel of that name in a PTX file beside the caller.
+macro_rules! builtin {
+    ($file:literal, $name:literal) => {
+        $crate::kernel::Builtin { file: $file, ptx: include_bytes!($file), name: $name }
+    };
+}
+
+pub(crate) use builtin;
 
 /// A device's modules of ours, each compiled when first needed.
 #[derive(Default)]
@@ -38,12 +46,16 @@ pub struct Builtins {
 pub struct Ready {
     pub kernel: Arc<Kernel>,
     pub geometry: Geometry,
-    pub arguments: Packed,
+    pub arguments: Arguments,
 }
 
-/// For a parameter that can hold any value. As one word it could be taken for a pointer.
-fn halves(value: u64) -> [u64; 2] {
-    [value & u64::from(u32::MAX), value >> 32]
+/// For a kernel that loops over `items` with a stride of the whole grid.
+pub fn spread_over(gpu: &Gpu, items: usize) -> Geometry {
+    const THREADS: usize = 256;
+    const BLOCKS_PER_MULTIPROCESSOR: usize = 16;
+    let most = gpu.device.properties.multiprocessors as usize * BLOCKS_PER_MULTIPROCESSOR;
+    let blocks = items.div_ceil(THREADS).clamp(1, most) as u32;
+    Geometry { grid: [blocks, 1, 1], block: [THREADS as u32, 1, 1], shared_bytes: 0 }
 }
 
 impl Builtins {
@@ -56,23 +68,18 @@ impl Builtins {
         module.kernel(gpu, builtin.name)
     }
 
-    /// Readies a kernel that loops over `items` with a stride of the whole grid, and whose parameters are `words`.
-    fn over(&self, gpu: &Gpu, builtin: Builtin, items: usize, words: impl IntoIterator<Item = u64>) -> Result<Ready> {
-        const THREADS: usize = 256;
-        const BLOCKS_PER_MULTIPROCESSOR: usize = 16;
-        let kernel = self.kernel(gpu, builtin)?;
-        let most = gpu.device.properties.multiprocessors as usize * BLOCKS_PER_MULTIPROCESSOR;
-        let blocks = items.div_ceil(THREADS).clamp(1, most) as u32;
-        let mut arguments: Packed = words.into_iter().flat_map(u64::to_ne_bytes).collect();
-        arguments.resize(kernel.function.argument_bytes(), 0);
-        let geometry = Geometry { grid: [blocks, 1, 1], block: [THREADS as u32, 1, 1], shared_bytes: 0 };
+    pub fn ready(&self, gpu: &Gpu, builtin: Builtin, geometry: Geometry, job: &impl Parameter) -> Result<Ready> {
+        let (kernel, mut arguments) = (self.kernel(gpu, builtin)?, Arguments::default());
+        kernel.admit(gpu, geometry)?;
+        job.append_to(&mut arguments);
+        assert_eq!(arguments.bytes.len(), kernel.function.argument_bytes(), "the parameters of {}", kernel.name);
         Ok(Ready { kernel, geometry, arguments })
     }
 }
 
 impl Ready {
     pub fn queue(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
-        let Self { kernel, geometry, arguments } = self;
+        let Self { kernel, geometry, arguments: Arguments { bytes: arguments, .. } } = self;
         kernel.queue(
             gpu,
             Launch { function: &kernel.function, geometry: *geometry, attributes: &[], arguments },

@@ -20,29 +20,24 @@ macro_rules! imports {
 }
 
 mod constants;
-mod convolution;
 mod driver;
-mod index;
-mod library_call;
+mod missing;
+mod operators;
 mod process;
-mod product;
-mod random;
 mod runtime;
-mod scatter;
-mod sort;
 mod tensor_data;
 mod tensor_facts;
 
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
-pub use self::library_call::open_libraries;
-use super::session::{Session, about_tensor, in_session};
-use super::tensor::Tensor;
+pub use self::missing::{advice, missing_imports};
+pub use self::operators::{may_do, open_libraries};
+use super::session::{Session, in_session};
 use crate::error::{Result, error};
 use crate::format::DType;
-use crate::format::library::Library as Elf;
 use crate::memory::Layout;
+use crate::ops::{Tensor, about_tensor};
 
 /// A tensor handle that the library lends us.
 type In<'a> = Option<&'a Tensor>;
@@ -57,15 +52,10 @@ const ERROR_TEXT: &CStr = c"refused by devbound";
 pub fn resolve(name: &str) -> Option<usize> {
     const FILES: &[fn(&str) -> Option<usize>] = &[
         constants::resolve,
-        convolution::resolve,
         driver::resolve,
-        index::resolve,
+        operators::resolve,
         process::resolve,
-        product::resolve,
-        random::resolve,
         runtime::resolve,
-        scatter::resolve,
-        sort::resolve,
         tensor_data::resolve,
         tensor_facts::resolve,
     ];
@@ -77,18 +67,6 @@ pub fn replaces(library: &str) -> bool {
     ["libcuda.", "libcudart", "libtorch", "libc10", "libaoti"].iter().any(|prefix| library.starts_with(prefix))
 }
 
-/// The functions of PyTorch or CUDA that the library needs and we lack, sorted.
-pub fn missing_imports<'a>(library: &Elf<'a>) -> Vec<&'a str> {
-    const PREFIXES: &[&str] =
-        &["aoti_", "torch_", "cuda", "cublas", "__cuda", "_ZN2at", "_ZNK2at", "_ZN3c10", "_ZNK3c10", "_ZN5torch"];
-    let is_drivers = |name: &str| name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase));
-    let is_ours_to_supply = |name: &str| is_drivers(name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-    let needed = library.imports().into_iter().filter(|import| !import.weak).map(|import| import.name);
-    let mut missing: Vec<_> = needed.filter(|name| is_ours_to_supply(name) && resolve(name).is_none()).collect();
-    missing.sort_unstable();
-    missing
-}
-
 fn tensor(handle: In<'_>) -> Result<&Tensor> {
     handle.ok_or_else(|| error!(DEVBOUND_ERROR_MODEL, "the model passes a null tensor"))
 }
@@ -97,22 +75,6 @@ fn tensor(handle: In<'_>) -> Result<&Tensor> {
 fn returning(out: OutTensor, make: impl FnOnce(&mut Session) -> Result<Tensor>) -> i32 {
     let out = out.write(None);
     in_session(|session| make(session).map(|tensor| *out = Some(Box::new(tensor))))
-}
-
-/// For an import that changes a copy of `start` in `out`. Generated code mostly passes one tensor as both.
-fn starting_as<'t>(session: &mut Session, out: In<'t>, start: In) -> Result<&'t Tensor> {
-    let (out, start) = (tensor(out)?, tensor(start)?);
-    if (out.pointer(), &out.layout) != (start.pointer(), &start.layout) {
-        session.copy(out, start)?;
-    }
-    Ok(out)
-}
-
-/// A negative `dim` counts from the end.
-fn dimension(tensor: &Tensor, dim: i64) -> Result<usize> {
-    let rank = tensor.layout.shape.len() as i64;
-    let found = (-rank..rank).contains(&dim).then(|| dim.rem_euclid(rank) as usize);
-    found.ok_or_else(|| error!(DEVBOUND_ERROR_MODEL, "the model asks for dimension {dim} of {}", tensor.layout))
 }
 
 fn dtype(code: i32) -> Result<DType> {

@@ -8,10 +8,9 @@ use super::{In, Out, OutTensor, dtype, layout, returning, tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::memory::Layout;
-use crate::model::elements::dense_like;
 use crate::model::retained;
 use crate::model::session::in_session;
-use crate::model::tensor::{Place, Storage, Tensor};
+use crate::ops::{Place, Storage, Tensor, dense_like};
 
 fn place(device_type: i32) -> Result<Place> {
     match device_type {
@@ -96,17 +95,6 @@ unsafe extern "C" fn aoti_torch__alloc_from_pool(
     })
 }
 
-/// Views the same bytes as a type of the same size.
-extern "C" fn view_dtype(source: In, dtype_code: i32, out: OutTensor) -> i32 {
-    returning(out, |_| {
-        let (source, dtype) = (tensor(source)?, dtype(dtype_code)?);
-        if dtype.size() != source.layout.dtype.size() {
-            fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model views {} as {dtype}, which has another size", source.layout);
-        }
-        source.view(0, Layout { dtype, ..source.layout.clone() })
-    })
-}
-
 extern "C" fn aoti_torch_new_tensor_handle(source: In, out: OutTensor) -> i32 {
     let Some(handle) = out.write(source.cloned().map(Box::new)) else { return 1 };
     retained::note_made(&raw mut **handle);
@@ -172,9 +160,12 @@ extern "C" fn item<const BYTES: usize>(source: In, out: Out<[u8; BYTES]>) -> i32
     })
 }
 
+#[repr(C)]
+struct Complex<T>(T, T);
+
 extern "C" fn scalar<T, const DTYPE: i32>(value: T, out: OutTensor) -> i32 {
-    returning(out, |session| {
-        let tensor = session.empty(Layout::row_major(dtype(DTYPE)?, &[]), Place::Host)?;
+    returning(out, |_| {
+        let tensor = Tensor::whole(Storage::for_number(size_of::<T>())?, Layout::row_major(dtype(DTYPE)?, &[]));
         // SAFETY: the new storage is aligned, and holds one value of this type.
         unsafe { (tensor.pointer() as *mut T).write(value) };
         Ok(tensor)
@@ -200,8 +191,6 @@ imports! {
     "aoti_torch_create_tensor_from_blob_v2" => aoti_torch_create_tensor_from_blob,
     // A model's copies to and from the host are complete when they return, so pinning would change nothing.
     "aoti_torch_empty_strided_pinned" => aoti_torch_empty_strided,
-    "aoti_torch_cpu_view_dtype" => view_dtype,
-    "aoti_torch_cuda_view_dtype" => view_dtype,
     "aoti_torch_item_bool" => item::<1>,
     "aoti_torch_item_int8" => item::<1>,
     "aoti_torch_item_uint8" => item::<1>,
@@ -224,4 +213,6 @@ imports! {
     "aoti_torch_scalar_to_tensor_int64" => scalar::<i64, { DType::Int64.torch() }>,
     "aoti_torch_scalar_to_tensor_float32" => scalar::<f32, { DType::Float32.torch() }>,
     "aoti_torch_scalar_to_tensor_float64" => scalar::<f64, { DType::Float64.torch() }>,
+    "aoti_torch_scalar_to_tensor_complex64" => scalar::<Complex<f32>, { DType::Complex64.torch() }>,
+    "aoti_torch_scalar_to_tensor_complex128" => scalar::<Complex<f64>, { DType::Complex128.torch() }>,
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::constants::{CPU, CUDA, STRIDED};
 use super::{In, Out};
-use crate::model::tensor::{Place, Tensor};
+use crate::ops::{Place, Tensor};
 
 fn answer<T>(tensor: In, out: Out<T>, ask: impl FnOnce(&Tensor) -> Option<T>) -> i32 {
     tensor.and_then(ask).map(|value| out.write(value)).is_none().into()

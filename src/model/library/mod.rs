@@ -5,6 +5,7 @@ mod binding;
 use std::collections::HashSet;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::null;
+use std::sync::Arc;
 
 use libloading::os::unix::Library as Loaded;
 
@@ -12,12 +13,12 @@ pub use self::binding::{Bound, bind};
 use super::cxx::ErrorStream;
 use super::kernels::{Kernels, LinkedImage};
 use super::retained::Retained;
-use super::session::{Executor, Session};
-use super::tensor::Tensor;
+use super::session::Session;
 use crate::device::Gpu;
 use crate::error::{Result, error, fail};
 use crate::format::DType;
 use crate::logging::log_line;
+use crate::ops::{Executor, Queue, Settings, Tensor};
 use crate::plan::Resources;
 
 type Container = usize;
@@ -58,6 +59,7 @@ pub struct Library {
     constants: Vec<Box<Tensor>>,
     retained: Retained,
     pub kernels: Kernels,
+    pub settings: Arc<Settings>,
     pub output_count: usize,
 }
 
@@ -66,6 +68,12 @@ pub struct Caller<'c, 'd> {
     pub gpu: &'c Gpu<'d>,
     pub resources: &'c Resources,
     pub executor: &'c mut dyn Executor,
+}
+
+impl<'d> Caller<'_, 'd> {
+    pub fn queue<'q>(&'q mut self, settings: &'q Settings) -> Queue<'q, 'd> {
+        Queue { gpu: self.gpu, resources: self.resources, settings, executor: self.executor }
+    }
 }
 
 /// # Safety
@@ -82,7 +90,13 @@ unsafe fn function<T: Copy>(loaded: &Loaded, name: &str) -> Result<T> {
 
 impl Library {
     /// Weights that are linked into the library reach the executor during this call.
-    pub fn open(caller: &mut Caller, images: &[LinkedImage], bound: Bound, mut kernels: Kernels) -> Result<Self> {
+    pub fn open(
+        caller: &mut Caller,
+        images: &[LinkedImage],
+        bound: Bound,
+        mut kernels: Kernels,
+        settings: Arc<Settings>,
+    ) -> Result<Self> {
         let loaded = bound.open()?;
         for image in images {
             // SAFETY: only the symbol's address is taken.
@@ -96,7 +110,8 @@ impl Library {
             (function(&loaded, "ContainerCreateWithDevice")?, function(&loaded, "ContainerRunSingleThreaded")?)
         };
         let ((constants, retained), errors) = (Default::default(), bound.errors);
-        let mut library = Self { container: 0, run, loaded, errors, constants, retained, kernels, output_count: 0 };
+        let mut library =
+            Self { container: 0, run, loaded, errors, constants, retained, kernels, settings, output_count: 0 };
         let mut container = 0;
         // SAFETY: the arguments are as interface.h describes them.
         let created = library.call(caller, || unsafe { create(&mut container, 1, c"cuda".as_ptr(), null()) });
@@ -107,7 +122,7 @@ impl Library {
     }
 
     fn call(&mut self, caller: &mut Caller, call: impl FnOnce() -> i32) -> Result<()> {
-        let mut session = Session::new(caller.gpu, caller.resources, caller.executor, &mut self.kernels);
+        let mut session = Session::new(caller.queue(&self.settings), &mut self.kernels);
         let code = self.retained.watch(|| session.during(call));
         let said = self.errors.take();
         let said = said.trim().trim_start_matches("Error: ");

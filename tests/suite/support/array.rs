@@ -130,21 +130,27 @@ impl Array {
         Self::assert_close(&self.values(stream), expected);
     }
 
-    /// Integers must be equal, and floats within 1e-4 or, for 16 bits, a few units in the last place of the largest.
     #[track_caller]
     pub fn assert_close(actual: &[u8], expected: &fixture::Tensor) {
-        let dtype = DType::from_name(&expected.dtype).unwrap();
+        Self::assert_within(actual, expected, None);
+    }
+
+    /// Integers must be equal. Floats must by default be within 1e-4 or, for 16 bits, a few units in the last place of
+    /// the largest.
+    #[track_caller]
+    pub fn assert_within(actual: &[u8], expected: &fixture::Tensor, tolerance: Option<f64>) {
+        let dtype = DType::from_name(&expected.dtype.replace("complex64", "float32")).unwrap();
         assert_eq!(actual.len(), expected.bytes.len(), "{}", expected.file);
         let largest = expected
             .bytes
             .chunks(dtype.size())
             .filter_map(|bytes| as_f64(dtype, bytes))
             .fold(1.0, |all, it| it.abs().max(all));
-        let tolerance = match dtype {
+        let tolerance = tolerance.unwrap_or(match dtype {
             DType::Bfloat16 => largest / 64.0,
             DType::Float16 => largest / 512.0,
             _ => 1e-4,
-        };
+        });
         for (index, (actual, wanted)) in
             actual.chunks(dtype.size()).zip(expected.bytes.chunks(dtype.size())).enumerate()
         {

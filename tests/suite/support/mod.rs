@@ -15,7 +15,7 @@ pub use testkit::{cases, child, cu, host, sim};
 pub use self::array::{Array, Place};
 pub use self::kernel::{Kernel, one_block, pointer_arg, value_arg};
 pub use self::model::{Model, c_path, options};
-pub use self::package::{load_package, run_check, staged_library};
+pub use self::package::{load_package, run_check, staged_library, write_package};
 
 pub type Pointer = *mut c_void;
 pub const NULL: Pointer = std::ptr::null_mut();

@@ -65,8 +65,9 @@ impl Model {
 
     #[track_caller]
     pub fn assert_outputs(&self, call: usize, outputs: &[Array], stream: Pointer) {
-        for (output, expected) in outputs.iter().zip(&self.fixture.calls[call].outputs) {
-            output.assert_matches(expected, stream);
+        let call = &self.fixture.calls[call];
+        for (output, expected) in outputs.iter().zip(&call.outputs) {
+            Array::assert_within(&output.values(stream), expected, call.tolerance);
         }
     }
 

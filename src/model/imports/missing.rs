@@ -1,0 +1,88 @@
+//! The imports that we lack, and what a user can do about each.
+
+use super::resolve;
+use crate::format::library::Library as Elf;
+
+/// The functions of PyTorch or CUDA that the library needs and we lack, sorted.
+pub fn missing_imports<'a>(library: &Elf<'a>) -> Vec<&'a str> {
+    const PREFIXES: &[&str] =
+        &["aoti_", "torch_", "cuda", "cublas", "__cuda", "_ZN2at", "_ZNK2at", "_ZN3c10", "_ZNK3c10", "_ZN5torch"];
+    let is_drivers = |name: &str| name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase));
+    let is_ours_to_supply = |name: &str| is_drivers(name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let needed = library.imports().into_iter().filter(|import| !import.weak).map(|import| import.name);
+    let mut missing: Vec<_> = needed.filter(|name| is_ours_to_supply(name) && resolve(name).is_none()).collect();
+    missing.sort_unstable();
+    missing
+}
+
+fn way_around(name: &str) -> &'static str {
+    let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+    match name.strip_prefix("aoti_torch_") {
+        _ if has(&["cuTensorMap"]) => "leave Inductor's TMA options off",
+        _ if name.starts_with("_Z") => "replace the operators that call libtorch's C++ interface",
+        Some(rest) if rest.starts_with("cpu_") => "move the module and its example inputs to the GPU before exporting",
+        Some(rest) if rest.starts_with("cuda_") || rest.starts_with("aten_") => match () {
+            () if has(&["backward"]) => "export the forward pass alone, under torch.no_grad()",
+            () if has(&["attention"]) => "call scaled_dot_product_attention on float16, bfloat16 or float32",
+            () if has(&["grouped_mm"]) => {
+                "multiply for each expert, as experts_implementation=\"batched_mm\" does in transformers"
+            }
+            () if has(&["rnn", "lstm"]) => {
+                "export with torch.backends.cudnn.enabled = False, and call run_decompositions()"
+            }
+            () if has(&["_cuda_rand", "bernoulli", "dropout", "uniform", "normal", "exponential"]) => {
+                "call eval(), leave Inductor's fallback_random off, or pass the random numbers as an input"
+            }
+            () => "write the operator with others, or give run_decompositions() a decomposition of it",
+        },
+        _ if has(&["proxy_executor"]) => "decompose the operators that only libtorch can run",
+        _ if has(&["_dtype_"]) => "convert to a type that devbound has",
+        _ => "export with PyTorch 2.11 and default options, or use a newer devbound",
+    }
+}
+
+/// A sentence for each way around some of the `missing` imports.
+pub fn advice<'n>(missing: impl IntoIterator<Item = &'n str>) -> Vec<String> {
+    let mut groups: Vec<(&str, Vec<&str>)> = Vec::new();
+    for name in missing {
+        let way = way_around(name);
+        match groups.iter_mut().find(|(known, _)| *known == way) {
+            Some((_, names)) => names.push(name),
+            None => groups.push((way, vec![name])),
+        }
+    }
+    groups.into_iter().map(|(way, names)| format!("For {}: {way}.", names.join(", "))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_advice_fits_what_is_missing() {
+        let fitting = [
+            ("aoti_torch_cuda__scaled_dot_product_flash_attention_quantized", "scaled_dot_product_attention on"),
+            ("aoti_torch_cuda__scaled_dot_product_flash_attention_backward", "no_grad"),
+            ("aoti_torch_cuda__cudnn_rnn", "cudnn.enabled"),
+            ("aoti_torch_cuda_cholesky_solve", "decomposition"),
+            ("aoti_torch_cuda_bernoulli__float", "random numbers"),
+            ("aoti_torch_cpu_mm_out", "to the GPU"),
+            ("aoti_torch_dtype_float8_e8m0fnu", "a type"),
+            ("cuTensorMapEncodeTiled", "TMA"),
+            ("cuCtxSetLimit", "newer devbound"),
+            ("_ZN2at4_ops3add4callEv", "C++"),
+        ];
+        for (name, phrase) in fitting {
+            let advice = advice([name]).concat().replace(name, "it");
+            assert!(advice.contains(phrase), "{name}: {advice}");
+            assert_eq!(advice.contains("attention"), name.ends_with("attention_quantized"), "{name}: {advice}");
+        }
+    }
+
+    #[test]
+    fn imports_with_one_way_around_share_a_sentence() {
+        let advice = advice(["aoti_torch_cuda_gcd", "cuTensorMapEncodeTiled", "aoti_torch_cuda_histc"]);
+        assert_eq!(advice.len(), 2);
+        assert!(advice[0].starts_with("For aoti_torch_cuda_gcd, aoti_torch_cuda_histc: "), "{advice:?}");
+    }
+}

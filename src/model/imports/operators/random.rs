@@ -1,0 +1,75 @@
+//! Random numbers.
+
+use super::arguments::{List, Out, give};
+use crate::error::Result;
+use crate::format::DType;
+use crate::ops::random::{Distribution, Random};
+use crate::ops::{Queue, Tensor};
+
+fn draw(queue: &mut Queue, distribution: Distribution, shape: List, dtype: Option<DType>, out: Out) -> Result<()> {
+    let default = if matches!(distribution, Distribution::Integers { .. }) { DType::Int64 } else { DType::Float32 };
+    give([out], queue.run(&Random { distribution, dtype: dtype.unwrap_or(default), shape })?)
+}
+
+operators!(
+    fn aoti_torch_cuda_rand(
+        queue: &mut Queue,
+        (shape, rank): List,
+        dtype: Option<DType>,
+        _layout: Option<i32>,
+        _device: Option<i32>,
+        _device_index: i32,
+        _is_pinned: Option<i32>,
+        out: Out,
+    ) {
+        draw(queue, Distribution::Uniform, shape, dtype, out)
+    }
+
+    fn aoti_torch_cuda_randn(
+        queue: &mut Queue,
+        (shape, rank): List,
+        dtype: Option<DType>,
+        _layout: Option<i32>,
+        _device: Option<i32>,
+        _device_index: i32,
+        _is_pinned: Option<i32>,
+        out: Out,
+    ) {
+        draw(queue, Distribution::Normal, shape, dtype, out)
+    }
+
+    fn aoti_torch_cuda_randint(
+        queue: &mut Queue,
+        high: i64,
+        (shape, rank): List,
+        dtype: Option<DType>,
+        _layout: Option<i32>,
+        _device: Option<i32>,
+        _device_index: i32,
+        _is_pinned: Option<i32>,
+        out: Out,
+    ) {
+        draw(queue, Distribution::Integers { low: 0, high }, shape, dtype, out)
+    }
+
+    fn aoti_torch_cuda_randint_low(
+        queue: &mut Queue,
+        low: i64,
+        high: i64,
+        (shape, rank): List,
+        dtype: Option<DType>,
+        _layout: Option<i32>,
+        _device: Option<i32>,
+        _device_index: i32,
+        _is_pinned: Option<i32>,
+        out: Out,
+    ) {
+        draw(queue, Distribution::Integers { low, high }, shape, dtype, out)
+    }
+
+    /// This is how generated kernels get their seeds. The shape is that of `out`.
+    fn aoti_torch_cuda_randint_low_out(queue: &mut Queue, out: &Tensor, low: i64, high: i64, (_shape, rank): List) {
+        let (distribution, dtype, shape) = (Distribution::Integers { low, high }, out.layout.dtype, &out.layout.shape);
+        queue.run_into(&Random { distribution, dtype, shape }, out)
+    }
+);

@@ -1,0 +1,46 @@
+//! How the libraries have chosen to solve each problem on one device.
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use crate::device::Gpu;
+use crate::error::Result;
+use crate::sync::Mutex;
+
+/// Dynamic shapes bring new problems for ever.
+const MOST_OF_A_KIND: usize = 4096;
+
+/// A map for each kind of problem.
+#[derive(Default)]
+pub struct Choices(Mutex<HashMap<TypeId, Box<dyn Any + Send>>>);
+
+impl Choices {
+    fn with<Map: Any + Send + Default, T>(&self, work: impl FnOnce(&mut Map) -> T) -> T {
+        let mut maps = self.0.lock();
+        let map = maps.entry(TypeId::of::<Map>()).or_insert_with(|| Box::<Map>::default());
+        work(map.downcast_mut().expect("a map is filed under its type"))
+    }
+
+    /// `None` is remembered too: the library cannot do the problem in that form.
+    pub fn get<Problem: Any + Send + Clone + Eq + Hash, Choice: Any + Send + Clone>(
+        &self,
+        gpu: &Gpu,
+        problem: &Problem,
+        choose: impl FnOnce() -> Result<Option<Choice>>,
+    ) -> Result<Option<Choice>> {
+        if let Some(known) = self.with(|map: &mut HashMap<Problem, Option<Choice>>| map.get(problem).cloned()) {
+            return Ok(known);
+        }
+        let chosen = choose()?;
+        let (chosen, forgotten) = self.with(|map: &mut HashMap<Problem, Option<Choice>>| {
+            let forgotten = (map.len() >= MOST_OF_A_KIND).then(|| std::mem::take(map));
+            (map.entry(problem.clone()).or_insert(chosen).clone(), forgotten)
+        });
+        // A choice may own kernels or tables that a direct run's work still uses.
+        if forgotten.is_some() && std::mem::needs_drop::<Choice>() {
+            gpu.drain()?;
+        }
+        Ok(chosen)
+    }
+}

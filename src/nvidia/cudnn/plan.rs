@@ -1,0 +1,149 @@
+//! Choosing an engine for a graph, and running it.
+
+use std::sync::Arc;
+
+use super::{Graph, Handle, TYPE_BACKEND_DESCRIPTOR, TYPE_INT64, Value, with};
+use crate::device::Gpu;
+use crate::driver::{Owned, RawStream};
+use crate::error::Result;
+use crate::logging::log_line;
+use crate::nvidia::library::Descriptor;
+
+/// What cuDNN says of an engine's arithmetic.
+#[derive(Clone, Copy)]
+pub enum Note {
+    /// For `float32`, that means TF32.
+    TensorCores = 0,
+    NarrowsInputs = 1,
+    NarrowSums = 2,
+    Fourier = 3,
+    Nondeterministic = 4,
+    Winograd = 5,
+}
+
+/// Fields drop in order: the plan goes before what it was made of.
+pub struct Plan {
+    plan: Owned,
+    _descriptors: Vec<Owned>,
+    in_memory: Vec<i64>,
+    scalars: Vec<(i64, f32)>,
+    pub workspace_bytes: usize,
+}
+
+impl Graph<'_, '_> {
+    /// The configurations of engines that a mode of the heuristic suggests, best first.
+    fn suggestions(&mut self, operations: Handle, mode: u32) -> Result<Vec<Owned>> {
+        const CONFIGURATION: u32 = 3;
+        const HEURISTIC: u32 = 4;
+        let [heuristic_mode, graph, results] = [200, 201, 202];
+        let attributes = [(graph, Value::Descriptors(&[operations])), (heuristic_mode, Value::Member(8, mode))];
+        let heuristic = self.describe(HEURISTIC, &attributes)?;
+        // SAFETY: the descriptors are alive, and are of the kind that the attribute holds.
+        let get = |room: &mut [Handle]| unsafe { self.table.get(heuristic, results, TYPE_BACKEND_DESCRIPTOR, room) };
+        let mut all = (0..get(&mut [])?).map(|_| self.blank(CONFIGURATION)).collect::<Result<Vec<_>>>()?;
+        all.truncate(get(&mut Vec::from_iter(all.iter().map(|configuration| configuration.raw)))?);
+        Ok(all)
+    }
+
+    fn has_any(&self, configuration: &Owned, unwanted: &[Note]) -> Result<bool> {
+        const ENGINE: u32 = 2;
+        const TYPE_NUMERICAL_NOTE: u32 = 11;
+        let ([its_engine, numerical_notes], engine, mut notes) = ([300, 1303], self.blank(ENGINE)?, [u32::MAX; 10]);
+        // SAFETY: the descriptors are alive, and the lists have the attributes' types.
+        let count = unsafe {
+            self.table.get(configuration.raw, its_engine, TYPE_BACKEND_DESCRIPTOR, &mut [engine.raw])?;
+            self.table.get(engine.raw, numerical_notes, TYPE_NUMERICAL_NOTE, &mut notes)?
+        };
+        Ok(notes.iter().take(count).any(|&note| unwanted.iter().any(|&other| other as u32 == note)))
+    }
+
+    /// The plan, and its workspace in bytes.
+    fn build(&self, handle: Handle, configuration: &Owned) -> Result<(Owned, usize)> {
+        const PLAN: u32 = 5;
+        let ([its_handle, its_configuration, workspace], plan, mut bytes) =
+            ([400, 401, 402], self.blank(PLAN)?, [0i64]);
+        let attributes =
+            [(its_handle, Value::Handle(handle)), (its_configuration, Value::Descriptors(&[configuration.raw]))];
+        // SAFETY: as above.
+        unsafe {
+            self.table.complete(plan.raw, &attributes)?;
+            self.table.get(plan.raw, workspace, TYPE_INT64, &mut bytes)?;
+        }
+        Ok((plan, bytes[0] as usize))
+    }
+
+    /// As PyTorch does, it takes the first suggestion that can be built.
+    fn choose(mut self, handle: Handle, unwanted: &[Note], most_workspace: usize) -> Result<Option<Plan>> {
+        const OPERATION_GRAPH: u32 = 15;
+        const MODES: [u32; 2] = [0, 2];
+        let ([its_handle, its_operations], operations) = ([800, 801], self.operations.clone());
+        let attributes = [(its_operations, Value::Descriptors(&operations)), (its_handle, Value::Handle(handle))];
+        let operations = self.describe(OPERATION_GRAPH, &attributes)?;
+        for mode in MODES {
+            for configuration in tolerate(self.suggestions(operations, mode))?.unwrap_or_default() {
+                if self.has_any(&configuration, unwanted)? {
+                    continue;
+                }
+                let built = tolerate(self.build(handle, &configuration))?;
+                if let Some((plan, workspace_bytes)) = built.filter(|&(_, bytes)| bytes <= most_workspace) {
+                    let Self { mut descriptors, in_memory, scalars, .. } = self;
+                    descriptors.push(configuration);
+                    descriptors.reverse();
+                    return Ok(Some(Plan { plan, _descriptors: descriptors, in_memory, scalars, workspace_bytes }));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// cuDNN says what it cannot do by failing.
+fn tolerate<T>(outcome: Result<T>) -> Result<Option<T>> {
+    outcome.map(Some).or_else(|error| {
+        log_line!(Info, "cuDNN declines: {error}");
+        if error.is_out_of_memory() { Err(error) } else { Ok(None) }
+    })
+}
+
+impl Plan {
+    /// `None` if no engine without the `unwanted` notes can do the graph that `describe` builds.
+    pub fn new(
+        gpu: &Gpu,
+        unwanted: &[Note],
+        most_workspace: usize,
+        describe: impl FnOnce(&mut Graph) -> Result<()>,
+    ) -> Result<Option<Arc<Self>>> {
+        with(gpu, |table, handle| {
+            // The handle's last stream may be gone, or be one that the host is capturing.
+            // SAFETY: the handle is ours alone, and the stream is alive.
+            unsafe { call!(table, cudnnSetStream(handle, gpu.service_stream().raw.handle())) }?;
+            let (descriptors, operations, in_memory, scalars) = Default::default();
+            let mut graph = Graph { table, gpu, descriptors, operations, in_memory, scalars };
+            let chosen = describe(&mut graph).and_then(|()| graph.choose(handle, unwanted, most_workspace));
+            Ok(tolerate(chosen)?.flatten().map(Arc::new))
+        })
+    }
+
+    /// # Safety
+    /// The addresses that are not 0 must be those of the graph's tensors in memory.
+    pub unsafe fn queue(&self, gpu: &Gpu, addresses: &[usize], workspace: usize, stream: RawStream) -> Result<()> {
+        const VARIANT_PACK: u32 = 16;
+        let [unique_ids, data_pointers, its_workspace] = [1000, 1001, 1003];
+        let in_memory = self.in_memory.iter().copied().zip(addresses.iter().copied().filter(|&address| address != 0));
+        let scalars = self.scalars.iter().map(|(id, value)| (*id, std::ptr::from_ref(value) as usize));
+        let (ids, pointers): (Vec<_>, Vec<_>) = in_memory.chain(scalars).unzip();
+        let attributes = [
+            (data_pointers, Value::Pointers(&pointers)),
+            (unique_ids, Value::Integers(&ids)),
+            (its_workspace, Value::Pointers(&[workspace])),
+        ];
+        // SAFETY: passed on from the caller. The library has read the scalars and the pack when it returns.
+        with(gpu, |table, handle| unsafe {
+            let create = |raw: &mut Handle| call!(table, cudnnBackendCreateDescriptor(VARIANT_PACK, raw));
+            let pack = Descriptor::new(create, table.cudnnBackendDestroyDescriptor)?;
+            table.complete(pack.raw, &attributes)?;
+            call!(table, cudnnSetStream(handle, stream.handle()))?;
+            call!(table, cudnnBackendExecute(handle, self.plan.raw, pack.raw))
+        })
+    }
+}

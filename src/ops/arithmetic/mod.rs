@@ -1,0 +1,89 @@
+//! Arithmetic that Inductor does not generate, above all on complex numbers.
+
+mod promotion;
+
+use self::promotion::result_type;
+pub(super) use self::promotion::{complex_of, real_of};
+use super::numbers::{Category, Literal, Source, Type, Walk, category, is_float8};
+use super::shapes::{broadcast, common_shape, dense_like_all, row_major};
+use super::{Operator, Queue, Tensor};
+use crate::error::{Result, fail};
+use crate::format::DType;
+use crate::kernel::{Builtin, builtin, parameters};
+use crate::memory::Layout;
+
+const CALCULATE: Builtin = builtin!("arithmetic.ptx", c"devbound_calculate");
+
+parameters! { "arithmetic.cu":
+    struct Calculation { function: u64, result: Type, types: [Type; 2], literals: [Literal; 2], factor: f64, walk: Walk }
+}
+
+#[derive(Clone, Copy)]
+pub enum Arithmetic<'t> {
+    /// The first, and the second times a factor.
+    Add(Source<'t>, Source<'t>, f64),
+    Multiply(Source<'t>, Source<'t>),
+    Power(Source<'t>, Source<'t>),
+    Absolute(&'t Tensor),
+    Angle(&'t Tensor),
+    /// From a radius and an angle.
+    Polar(&'t Tensor, &'t Tensor),
+}
+
+impl<'t> Arithmetic<'t> {
+    /// The kernel's number for it, and its operands.
+    fn parts(self) -> (u64, [Source<'t>; 2]) {
+        match self {
+            Self::Add(first, second, _) => (0, [first, second]),
+            Self::Multiply(first, second) => (1, [first, second]),
+            Self::Power(base, exponent) => (2, [base, exponent]),
+            Self::Absolute(tensor) => (3, [Source::Tensor(tensor), Source::Integer(0)]),
+            Self::Angle(tensor) => (4, [Source::Tensor(tensor), Source::Integer(0)]),
+            Self::Polar(radius, angle) => (5, [radius, angle].map(Source::Tensor)),
+        }
+    }
+
+    fn dtype(self) -> Result<DType> {
+        let operands = self.parts().1;
+        if let Some(dtype) = operands.map(Source::dtype).into_iter().find(|&dtype| is_float8(dtype)) {
+            fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model computes with {dtype} outside its own kernels");
+        }
+        match self {
+            Self::Angle(tensor) if category(tensor.layout.dtype) < Category::Real => Ok(DType::Float32),
+            Self::Absolute(tensor) | Self::Angle(tensor) => Ok(real_of(tensor.layout.dtype)),
+            Self::Polar(..) => complex_of(result_type(operands)?),
+            Self::Add(.., factor) if factor.fract() != 0.0 && category(result_type(operands)?) < Category::Real => {
+                fail!(DEVBOUND_ERROR_MODEL, "the model adds integers with a factor of {factor}")
+            }
+            _ => result_type(operands),
+        }
+    }
+}
+
+impl Operator for Arithmetic<'_> {
+    fn outputs(&self) -> Result<[Layout; 1]> {
+        let (dtype, operands) = (self.dtype()?, self.parts().1);
+        let given = operands.iter().filter_map(|operand| match operand {
+            Source::Tensor(tensor) => Some(&tensor.layout),
+            _ => None,
+        });
+        let plain = row_major(dtype, &common_shape(given.clone()))?;
+        let expanded = given.map(|layout| broadcast(layout, &plain.shape)).collect::<Result<Vec<_>>>()?;
+        Ok([if expanded.is_empty() { plain } else { dense_like_all(&Vec::from_iter(&expanded), dtype) }])
+    }
+
+    /// The output may be an operand.
+    fn compute(&self, queue: &mut Queue, [output]: &[Tensor; 1]) -> Result<()> {
+        let ((function, operands), shape) = (self.parts(), &output.layout.shape);
+        let (first, second) = (operands[0].resolve(queue, shape)?, operands[1].resolve(queue, shape)?);
+        let job = Calculation {
+            function,
+            result: output.layout.dtype.into(),
+            types: operands.map(|operand| operand.dtype().into()),
+            literals: [first.1, second.1],
+            factor: if let Self::Add(.., factor) = *self { factor } else { 0.0 },
+            walk: Walk::new(output, [first.0.as_ref(), second.0.as_ref()]),
+        };
+        queue.launch_over(CALCULATE, output.layout.elements(), &job)
+    }
+}

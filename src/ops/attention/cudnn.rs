@@ -1,0 +1,159 @@
+//! Attention through cuDNN, which recognizes it in a graph of its steps and compiles a kernel for each shape.
+
+use super::{Attention, Flavor};
+use crate::error::Result;
+use crate::format::DType;
+use crate::logging::log_line;
+use crate::memory::{Dims, Layout};
+use crate::nvidia::ALIGNMENT;
+use crate::nvidia::cudnn::{self, Element, Function, Graph, Plan, Reduction};
+use crate::ops::{Queue, Tensor};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Problem {
+    out: Layout,
+    log_sums: Option<Layout>,
+    query: Layout,
+    transposed_key: Layout,
+    value: Layout,
+    bias: Option<Layout>,
+    scale_bits: u32,
+    is_causal: bool,
+}
+
+impl Problem {
+    fn describe(&self, graph: &mut Graph) -> Result<()> {
+        use Element::{Boolean, Float, Int32};
+        let out = graph.memory(&self.out)?;
+        let log_sums = self.log_sums.as_ref().map(|layout| graph.memory(layout)).transpose()?;
+        let [query, key, value] =
+            [graph.memory(&self.query)?, graph.memory(&self.transposed_key)?, graph.memory(&self.value)?];
+
+        let products = graph.transient(Float, &[&query.shape[..3], &key.shape[3..]].concat())?;
+        graph.multiply(&products, &query, &key)?;
+        let scale = graph.scalar(f32::from_bits(self.scale_bits), 4)?;
+        let mut scores = graph.pointwise(Float, Function::Multiply, &[&products, &scale])?;
+        if let Some(bias) = &self.bias {
+            let bias = graph.memory(bias)?;
+            scores = graph.pointwise(Float, Function::Add, &[&scores, &bias])?;
+        }
+        if self.is_causal {
+            let row = graph.pointwise(Int32, Function::Index(2), &[&scores])?;
+            let column = graph.pointwise(Int32, Function::Index(3), &[&scores])?;
+            let is_seen = graph.pointwise(Boolean, Function::IsAtLeast, &[&row, &column])?;
+            // What each version expects for a masked score.
+            let masked = graph.scalar(if graph.library_version() < 91000 { f32::MIN } else { f32::NEG_INFINITY }, 4)?;
+            scores = graph.pointwise(Float, Function::Select, &[&scores, &masked, &is_seen])?;
+        }
+
+        let most = graph.reduce(Reduction::Maximum, &scores)?;
+        let lowered = graph.pointwise(Float, Function::Subtract, &[&scores, &most])?;
+        let raised = graph.pointwise(Float, Function::Exp, &[&lowered])?;
+        let sum = graph.reduce(Reduction::Sum, &raised)?;
+        let log = graph.pointwise(Float, Function::Log, &[&sum])?;
+        // The pattern has this step even if nothing keeps its result.
+        let log_sums = log_sums.map_or_else(|| graph.transient(Float, &most.shape), Ok)?;
+        graph.pointwise_into(&log_sums, Function::Add, &[&most, &log])?;
+        let weights = graph.pointwise(self.query.dtype.into(), Function::Divide, &[&raised, &sum])?;
+        graph.multiply(&out, &weights, &value)
+    }
+}
+
+/// With sound strides for the dimensions of size 1. `None` if its rows are not contiguous and aligned.
+fn plain_layout(tensor: &Tensor) -> Option<Layout> {
+    let Layout { dtype, shape, strides } = &tensor.layout;
+    let beyond = (tensor.layout.span_bytes().next_multiple_of(ALIGNMENT) / dtype.size()) as i64;
+    let strides: Dims = (0..4).map(|dim| if shape[dim] == 1 { beyond } else { strides[dim] }).collect();
+    let is_aligned = |bytes: i64| bytes > 0 && bytes % ALIGNMENT as i64 == 0;
+    let suits = shape[3] > 1 && strides[3] == 1 && tensor.pointer().is_multiple_of(ALIGNMENT) && !tensor.on_host();
+    (suits && strides[..3].iter().all(|stride| is_aligned(stride * dtype.size() as i64))).then(|| Layout {
+        dtype: *dtype,
+        shape: shape.clone(),
+        strides,
+    })
+}
+
+/// `None` if cuDNN cannot do it, or might not give this flavor's result for a query that sees no key.
+fn problem(attention: &Attention, bias: Option<&Tensor>, out: &Tensor, log_sums: Option<&Tensor>) -> Option<Problem> {
+    let Attention { query, key, value, flavor, .. } = attention;
+    let (queries, keys, reach) = (query.layout.shape[2], key.layout.shape[2], attention.reach());
+    let is_causal = *reach.end() < keys - 1;
+    let has_plain_mask = *reach.start() <= 1 - queries && (!is_causal || *reach.end() == 0);
+    let has_plain_heads =
+        [key, value].iter().all(|tensor| matches!(tensor.layout.shape[3], 8..=256) && tensor.layout.shape[3] % 8 == 0);
+    if query.layout.dtype.size() != 2
+        || !has_plain_mask
+        || !has_plain_heads
+        || queries == 1
+        || keys <= 1
+        || attention.scale() <= 0.0
+    {
+        return None;
+    }
+    let bias = match bias {
+        Some(bias) if *flavor == Flavor::Cudnn && bias.layout.dtype == query.layout.dtype => {
+            // It broadcasts by sizes of 1, and not by strides of 0.
+            let Layout { shape, strides, .. } = &bias.layout;
+            let sizes: Dims = (0..4).map(|dim| if dim < 2 && strides[dim] == 0 { 1 } else { shape[dim] }).collect();
+            Some(plain_layout(&bias.cut_to(&sizes).ok()?)?)
+        }
+        Some(_) => return None,
+        None => None,
+    };
+    let log_sums = match log_sums.map(|log_sums| &log_sums.layout.shape) {
+        Some(shape) if shape[2] != queries => return None,
+        shape => shape.map(|shape| Layout::row_major(DType::Float32, &[shape[0], shape[1], queries, 1])),
+    };
+    let mut transposed_key = plain_layout(key)?;
+    transposed_key.shape.swap(2, 3);
+    transposed_key.strides.swap(2, 3);
+    let (out, query, value) = (plain_layout(out)?, plain_layout(query)?, plain_layout(value)?);
+    Some(Problem {
+        out,
+        log_sums,
+        query,
+        transposed_key,
+        value,
+        bias,
+        scale_bits: (attention.scale() as f32).to_bits(),
+        is_causal,
+    })
+}
+
+/// Its kernels win by using the instructions of Hopper and later, once there is enough work to pay for their start.
+fn is_faster(queue: &Queue, Problem { query, value, .. }: &Problem) -> bool {
+    const LEAST_MULTIPLICATIONS: i64 = 1 << 28;
+    let multiplications =
+        query.shape[..3].iter().product::<i64>().saturating_mul(value.shape[2] * (query.shape[3] + value.shape[3]));
+    queue.gpu.device.properties.architecture >= 90 && query.shape[2] > 64 && multiplications >= LEAST_MULTIPLICATIONS
+}
+
+/// Queues the work, and says whether cuDNN is there and is the one to do it.
+pub fn attend(
+    queue: &mut Queue,
+    attention: &Attention,
+    bias: Option<&Tensor>,
+    out: &Tensor,
+    log_sums: Option<&Tensor>,
+) -> Result<bool> {
+    let wanted =
+        problem(attention, bias, out, log_sums).filter(|it| queue.settings.wants_library(is_faster(queue, it)));
+    let Some(problem) = wanted else { return Ok(false) };
+    let choose = || match cudnn::open(queue.gpu) {
+        // Its fused engines need next to no workspace, and any other would store the scores.
+        Ok(()) => Plan::new(queue.gpu, &[], (1 << 20) + 4 * out.layout.span_bytes(), |graph| problem.describe(graph)),
+        Err(error) if error.is_out_of_memory() => Err(error),
+        Err(error) => {
+            log_line!(Info, "attention of {} does without cuDNN: {error}", problem.query);
+            Ok(None)
+        }
+    };
+    let Some(plan) = queue.resources.choices.get(queue.gpu, &problem, choose)? else { return Ok(false) };
+    let read = [Some(&attention.query), Some(&attention.key), Some(&attention.value), bias];
+    let name = format!("cuDNN attention of {}", problem.query);
+    queue.call_library(name, &[Some(out), log_sums], &read, plan.workspace_bytes, move |call| {
+        // SAFETY: the addresses are those of the tensors that the plan was made for.
+        unsafe { plan.queue(call.gpu, call.addresses, call.workspace, call.stream) }
+    })?;
+    Ok(true)
+}

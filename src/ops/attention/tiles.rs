@@ -1,0 +1,116 @@
+//! Our attention kernel for tensor cores, and how its work is divided so that even one query fills the GPU.
+
+use super::job::{JOIN_SPLITS, Job};
+use crate::driver::{Geometry, Properties};
+use crate::error::Result;
+use crate::format::DType;
+use crate::kernel::{Builtin, builtin};
+use crate::ops::Queue;
+
+const MOST_WARPS: u32 = 8;
+
+fn kernel(dtype: DType, columns: u32) -> Builtin {
+    match (dtype, columns) {
+        (DType::Float16, 64) => builtin!("tiles_f16_64.ptx", c"devbound_attend_tiles"),
+        (DType::Float16, _) => builtin!("tiles_f16_128.ptx", c"devbound_attend_tiles"),
+        (DType::Bfloat16, 64) => builtin!("tiles_bf16_64.ptx", c"devbound_attend_tiles"),
+        (DType::Bfloat16, _) => builtin!("tiles_bf16_128.ptx", c"devbound_attend_tiles"),
+        (_, 64) => builtin!("tiles_f32_64.ptx", c"devbound_attend_tiles"),
+        _ => builtin!("tiles_f32_128.ptx", c"devbound_attend_tiles"),
+    }
+}
+
+impl Job {
+    /// Whether every row is contiguous and made of aligned pieces of 16 bytes.
+    fn suits_tiles(&self) -> bool {
+        let size = i64::from(self.element.size);
+        let suits = |start: usize, steps: [i64; 4], width: i32| {
+            let outer = steps[0] | steps[1] | steps[2] | start as i64 | (i64::from(width) * size);
+            width > 0 && steps[3] == size && outer % 16 == 0
+        };
+        let bias_suits = self.bias_element.kind == self.element.kind
+            && self.bias_element.size == self.element.size
+            && (self.bias.steps[3] == size || self.keys == 1);
+        suits(self.query.start.0, self.query.steps, self.key_width)
+            && suits(self.key.start.0, self.key.steps, self.key_width)
+            && suits(self.value.start.0, self.value.steps, self.value_width)
+            && suits(self.out.0, self.out_steps, self.value_width)
+            && (self.bias.start.0 == 0 || bias_suits)
+    }
+
+    fn columns(&self) -> u32 {
+        if self.value_width <= 64 { 64 } else { 128 }
+    }
+
+    fn keys_per_warp(&self) -> u32 {
+        128 / self.element.size
+    }
+
+    /// As tiles.cu lays it out: queries, keys and values, and afterwards each warp's results.
+    fn shared_bytes(&self, row_warps: u32, key_warps: u32) -> u64 {
+        let (size, columns) = (u64::from(self.element.size), u64::from(self.columns()));
+        let (rows, keys) = (u64::from(16 * row_warps), u64::from(key_warps * self.keys_per_warp()));
+        let operands =
+            (rows + keys) * ((self.key_width as u64 * size).next_multiple_of(32) + 16) + keys * (columns * size + 16);
+        operands.max(rows * u64::from(key_warps) * (columns + 8) * 4)
+    }
+
+    /// Fills in how the work is divided. `None` if the kernel cannot do it on this GPU.
+    fn divide(&mut self, gpu: &Properties) -> Option<Geometry> {
+        let group = (1..=self.heads_per_key)
+            .rfind(|group| self.heads_per_key % group == 0 && self.heads_per_value % group == 0)?;
+        let rows = u32::try_from(self.queries.checked_mul(group)?).ok()?;
+        let groups = self.batch as u64 * (self.heads / group) as u64;
+        let parts = (self.value_width as u32).div_ceil(self.columns());
+        let row_blocks = |row_warps: u32| groups * u64::from(rows.div_ceil(16 * row_warps));
+        let blocks = |row_warps| row_blocks(row_warps) * u64::from(parts);
+        let (processors, most_shared) = (u64::from(gpu.multiprocessors), u64::from(gpu.max_shared_bytes));
+
+        // More rows to a block share more of what it loads, as long as there are blocks to go round.
+        let is_worth = |&warps: &u32| 8 * warps < rows && blocks(warps / 2) > processors;
+        let row_warps =
+            [4, 2].into_iter().filter(is_worth).chain([1]).find(|&warps| self.shared_bytes(warps, 1) <= most_shared)?;
+        let seen = self.keys.min((self.latest - self.earliest).saturating_add(self.queries.min(16 * row_warps as i32)));
+        let tiles = (seen.max(1) as u32).div_ceil(self.keys_per_warp());
+        let warps = if blocks(row_warps) > processors { MOST_WARPS / 2 } else { MOST_WARPS };
+        let key_warps =
+            (1..=(warps / row_warps).min(tiles)).rfind(|&warps| self.shared_bytes(row_warps, warps) <= most_shared)?;
+
+        // A second kernel joins splits, which takes about as long as two turns of the first.
+        let turns = tiles.div_ceil(key_warps);
+        let splits = if turns > 3 { (processors / blocks(row_warps)).clamp(1, turns.into()) as u32 } else { 1 };
+        let turns_per_split = turns.div_ceil(splits);
+        (self.group, self.row_warps) = (group, row_warps as i32);
+        self.splits = turns.div_ceil(turns_per_split) as i32;
+        self.keys_per_split = (turns_per_split * key_warps * self.keys_per_warp()) as i32;
+        Some(Geometry {
+            grid: [
+                i32::try_from(row_blocks(row_warps)).ok()? as u32,
+                self.splits as u32,
+                u16::try_from(parts).ok()?.into(),
+            ],
+            block: [32 * row_warps * key_warps, 1, 1],
+            shared_bytes: self.shared_bytes(row_warps, key_warps) as u32,
+        })
+    }
+
+    /// Queues the work, and says whether the kernel could take it.
+    pub fn attend_by_tiles(mut self, queue: &mut Queue, dtype: DType) -> Result<bool> {
+        let gpu = &queue.gpu.device.properties;
+        let Some(geometry) = (gpu.architecture >= 80 && self.suits_tiles()).then(|| self.divide(gpu)).flatten() else {
+            return Ok(false);
+        };
+        let shape = [self.splits, self.batch, self.heads, self.queries, self.value_width + 4].map(i64::from);
+        let partials = (self.splits > 1).then(|| queue.scratch(DType::Float32, &shape)).transpose()?;
+        self.partials = partials.as_ref().map(|partials| partials.writes()).unwrap_or_default();
+        queue.launch(kernel(dtype, self.columns()), geometry, &self)?;
+        if partials.is_some() {
+            queue.launch_over(
+                JOIN_SPLITS,
+                (shape[1..4].iter().product::<i64>() * i64::from(self.value_width)) as usize,
+                &self,
+            )?;
+        }
+        Ok(true)
+    }
+}

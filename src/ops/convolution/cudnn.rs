@@ -1,0 +1,101 @@
+//! Convolutions through cuDNN, which takes dense tensors of one format.
+
+use std::sync::Arc;
+
+use super::{Convolution, Window, in_format};
+use crate::error::{Result, fail};
+use crate::format::DType;
+use crate::memory::{Dims, Layout};
+use crate::nvidia::cudnn::{Element, Note, Plan, Slide};
+use crate::ops::arithmetic::Arithmetic;
+use crate::ops::numbers::Source;
+use crate::ops::{Float32Work, Place, Precision, Queue, Tensor};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Problem {
+    dtype: DType,
+    /// Of the output, the input and the weight.
+    shapes: [Dims; 3],
+    window: Window,
+    channels_last: bool,
+    is_strict: bool,
+}
+
+impl Problem {
+    fn layouts(&self) -> [Layout; 3] {
+        self.shapes.each_ref().map(|shape| in_format(&Layout::row_major(self.dtype, shape), self.channels_last))
+    }
+
+    fn plan(&self, queue: &Queue) -> Result<Option<Arc<Plan>>> {
+        let mut unwanted = vec![Note::NarrowsInputs];
+        if self.is_strict {
+            // These lose digits, where the others sum the products as they are.
+            unwanted.extend([Note::NarrowSums, Note::Fourier, Note::Winograd]);
+            unwanted.extend((self.dtype == DType::Float32).then_some(Note::TensorCores));
+        }
+        let (layouts, Window { stride, padding, dilation, transposed, .. }) = (self.layouts(), &self.window);
+        let sums = if self.dtype == DType::Float64 { Element::Double } else { Element::Float };
+        // Enough to hold every operand in another format, which the fast kernels often want.
+        let most_workspace = (64 << 20) + 4 * layouts.iter().map(Layout::span_bytes).sum::<usize>();
+        let plan = |unwanted: &[Note]| {
+            Plan::new(queue.gpu, unwanted, most_workspace, |graph| {
+                let nodes = [graph.memory(&layouts[0])?, graph.memory(&layouts[1])?, graph.memory(&layouts[2])?];
+                graph.convolve(nodes.each_ref(), &Slide { stride, padding, dilation, transposed: *transposed }, sums)
+            })
+        };
+        // An engine that adds with atomics changes its last digits from call to call, so it is the last resort.
+        let repeatable = plan(&[&unwanted[..], &[Note::Nondeterministic]].concat())?;
+        repeatable.map_or_else(|| plan(&unwanted), |plan| Ok(Some(plan)))
+    }
+}
+
+/// The tensor as `layout` has it, followed by zeros where that is larger.
+fn padded(queue: &mut Queue, tensor: &Tensor, layout: Layout) -> Result<Tensor> {
+    if layout.shape == tensor.layout.shape {
+        return queue.arranged(tensor, layout);
+    }
+    let copy = queue.empty(layout, Place::Device)?;
+    queue.zero(&copy)?;
+    queue.copy(&copy.cut_to(&tensor.layout.shape)?, tensor).map(|()| copy)
+}
+
+/// Says whether cuDNN can work in the problem's format.
+fn try_format(queue: &mut Queue, convolution: &Convolution, output: &Tensor, problem: &Problem) -> Result<bool> {
+    let Some(plan) = queue.resources.choices.get(queue.gpu, problem, || problem.plan(queue))? else { return Ok(false) };
+    let [wanted, input, weight] = problem.layouts();
+    let (input, weight) = (padded(queue, convolution.input, input)?, queue.arranged(convolution.weight, weight)?);
+    let spare = (!output.layout.is_like(&wanted)).then(|| queue.empty(wanted, Place::Device)).transpose()?;
+    let result = spare.as_ref().unwrap_or(output);
+    let name = format!("cuDNN convolution of {} with {:?}", input.layout, weight.layout.shape);
+    queue.call_library(name, &[Some(result)], &[Some(&input), Some(&weight)], plan.workspace_bytes, move |call| {
+        // SAFETY: the addresses are those of the tensors that the plan was made for.
+        unsafe { plan.queue(call.gpu, call.addresses, call.workspace, call.stream) }
+    })?;
+    if let Some(bias) = convolution.bias {
+        let per_channel = (2..output.layout.shape.len()).try_fold(bias.at_least_1d()?, |bias, _| bias.unsqueeze(1))?;
+        queue.run_into(&Arithmetic::Add(Source::Tensor(result), Source::Tensor(&per_channel), 1.0), output)?;
+    } else if let Some(spare) = &spare {
+        queue.copy(output, spare)?;
+    }
+    Ok(true)
+}
+
+pub fn convolve(queue: &mut Queue, convolution: &Convolution, output: &Tensor, channels_last: bool) -> Result<()> {
+    let (dtype, window) = (output.layout.dtype, convolution.window.clone());
+    let mut shapes = [output, convolution.input, convolution.weight].map(|tensor| tensor.layout.shape.clone());
+    shapes[1][2..].iter_mut().zip(window.input_padding()).for_each(|(size, zeros)| *size += zeros);
+    let is_strict = match dtype {
+        DType::Float32 => !queue.settings.allows_tf32(Float32Work::Convolutions),
+        _ => queue.settings.precision == Precision::Strict,
+    };
+    let problem = Problem { dtype, shapes, window, channels_last, is_strict };
+    if !try_format(queue, convolution, output, &problem)?
+        && !try_format(queue, convolution, output, &Problem { channels_last: !channels_last, ..problem.clone() })?
+    {
+        fail!(
+            DEVBOUND_ERROR_UNSUPPORTED,
+            "cuDNN has no engine on this GPU for {problem:?}; DEVBOUND_LOG=info shows its reasons"
+        );
+    }
+    Ok(())
+}

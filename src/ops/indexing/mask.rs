@@ -1,0 +1,105 @@
+//! Where a tensor is not zero.
+
+use crate::driver::Geometry;
+use crate::error::{Result, fail};
+use crate::format::DType;
+use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
+use crate::memory::Layout;
+use crate::ops::elements::Source;
+use crate::ops::shapes::row_major;
+use crate::ops::{Operator, Queue, Tensor};
+
+const COUNT: Builtin = builtin!("mask.ptx", c"devbound_count_true");
+const LIST: Builtin = Builtin { name: c"devbound_list_true", ..COUNT };
+const THREADS: usize = 256;
+const MOST_STRETCHES: usize = 1024;
+
+parameters! { "mask.cu":
+    struct Stretches { mask: Reads, length: u64, stretch: u64 }
+    struct Count { of: Stretches, counts: Writes }
+    struct List {
+        of: Stretches, counts: Reads, coordinates: Writes,
+        rows: u64, row_stride: u64, column_stride: u64, rank: u64, shape: [u64; 16],
+    }
+}
+
+/// A mask, and on the GPU how many elements are true in each stretch of it.
+pub struct Census {
+    mask: Tensor,
+    counts: Tensor,
+    stretches: Stretches,
+}
+
+impl Census {
+    pub fn take(queue: &mut Queue, source: &Tensor) -> Result<Self> {
+        let mask = queue.arranged(source, Layout::row_major(DType::Bool, &source.layout.shape))?;
+        let length = mask.layout.elements();
+        let stretch = length.div_ceil(MOST_STRETCHES).next_multiple_of(THREADS).max(THREADS);
+        let stretches = Stretches { mask: mask.reads(), length: length as u64, stretch: stretch as u64 };
+        let census = Self { counts: queue.scratch(DType::Int64, &[length.div_ceil(stretch) as i64])?, mask, stretches };
+        if length > 0 {
+            queue.launch(COUNT, census.geometry(), &Count { of: stretches, counts: census.counts.writes() })?;
+        }
+        Ok(census)
+    }
+
+    fn geometry(&self) -> Geometry {
+        Geometry { grid: [self.counts.layout.elements() as u32, 1, 1], block: [THREADS as u32, 1, 1], shared_bytes: 0 }
+    }
+
+    /// A row for each true element, which takes a wait for the GPU.
+    pub fn all(self, queue: &mut Queue) -> Result<Nonzero> {
+        queue.executor.forbid_replay("a size depends on the values in a mask")?;
+        let mut counts = vec![0i64; self.counts.layout.elements()];
+        // SAFETY: the vector is as long as the tensor.
+        unsafe { queue.copy_bytes(counts.as_mut_ptr() as usize, self.counts.pointer(), size_of_val(&counts[..])) }?;
+        Ok(Nonzero { rows: counts.iter().sum(), filler: None, census: self })
+    }
+
+    /// Always that many rows. Those that are left over hold `filler`.
+    pub fn first(self, rows: i64, filler: i64) -> Result<Nonzero> {
+        if rows < 0 {
+            fail!(DEVBOUND_ERROR_MODEL, "the model asks for the first {rows} true elements of {}", self.mask.layout);
+        }
+        Ok(Nonzero { rows, filler: Some(filler), census: self })
+    }
+}
+
+/// The coordinates of the true elements, in row-major order.
+pub struct Nonzero {
+    census: Census,
+    rows: i64,
+    filler: Option<i64>,
+}
+
+impl Operator for Nonzero {
+    fn outputs(&self) -> Result<[Layout; 1]> {
+        let layout = row_major(DType::Int64, &[self.rows, self.census.mask.layout.shape.len() as i64])?;
+        Ok([if self.filler.is_some() {
+            layout
+        } else {
+            Layout::dense(layout.dtype, &layout.shape, [1, 0].into_iter())
+        }])
+    }
+
+    fn compute(&self, queue: &mut Queue, [coordinates]: &[Tensor; 1]) -> Result<()> {
+        let Census { mask, counts, stretches } = &self.census;
+        if let Some(filler) = self.filler {
+            queue.fill(coordinates, Source::Integer(filler))?;
+        }
+        if mask.layout.is_empty() {
+            return Ok(());
+        }
+        let job = List {
+            of: *stretches,
+            counts: counts.reads(),
+            coordinates: coordinates.writes(),
+            rows: self.rows as u64,
+            row_stride: coordinates.layout.strides[0] as u64,
+            column_stride: coordinates.layout.strides[1] as u64,
+            rank: mask.layout.shape.len() as u64,
+            shape: std::array::from_fn(|dim| mask.layout.shape.get(dim).map_or(1, |&size| size as u64)),
+        };
+        queue.launch(LIST, self.census.geometry(), &job)
+    }
+}

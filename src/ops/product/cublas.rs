@@ -1,0 +1,78 @@
+//! Products through cuBLASLt.
+
+use crate::error::{Result, fail};
+use crate::format::DType;
+use crate::memory::Layout;
+use crate::nvidia::cublas::{self, Addresses, Problem};
+use crate::nvidia::{ALIGNMENT, Matrix};
+use crate::ops::shapes::broadcast;
+use crate::ops::{Float32Work, Place, Queue, Tensor};
+
+/// What is added to the product, and its factor.
+pub type Addend<'t> = Option<(&'t Tensor, f64)>;
+
+/// The tensor, or a copy of it that cuBLAS can address.
+fn factor(queue: &mut Queue, tensor: Tensor) -> Result<(Tensor, Matrix)> {
+    match Matrix::new(&tensor.layout, tensor.pointer()) {
+        Some(matrix) => Ok((tensor, matrix)),
+        None => queue.row_major_copy(&tensor, Place::Device).and_then(|copy| factor(queue, copy)),
+    }
+}
+
+/// Whether cuBLAS can add it as it writes the result, which saves a kernel.
+fn is_bias(addend: &Tensor, out: &Layout) -> Result<bool> {
+    let (strides, is_aligned) =
+        (broadcast(&addend.layout, &out.shape)?.strides, addend.pointer().is_multiple_of(ALIGNMENT));
+    let is_row = out.shape[0] == 1 && (out.shape[1] == 1 || strides[1] == 0) && out.shape[2] > 1 && strides[2] == 1;
+    Ok(is_row && is_aligned && out.dtype != DType::Float64)
+}
+
+/// Queues the product, and says whether cuBLASLt has an algorithm for it. `read` has the left and the right factor,
+/// the bias, and the factors' scales.
+pub fn submit(
+    queue: &mut Queue,
+    problem: Problem,
+    out: &Tensor,
+    read: [Option<&Tensor>; 5],
+    alpha_and_beta: [f64; 2],
+) -> Result<bool> {
+    let Some(algorithm) = cublas::choose(queue.gpu, &queue.resources.choices, &problem)? else { return Ok(false) };
+    let name = format!("cuBLAS product of {} into {}", problem.left.dtype, out.layout);
+    queue.call_library(name, &[Some(out)], &read, algorithm.workspace_bytes, move |call| {
+        let [out, left, right, bias, scales @ ..]: [usize; 6] =
+            call.addresses.try_into().expect("as many as were given");
+        let at = Addresses { out, left, right, bias, scales, workspace: call.workspace };
+        // SAFETY: the addresses are those of the tensors that `problem` describes.
+        unsafe { cublas::multiply(call.gpu, &problem, &algorithm, alpha_and_beta, &at, call.stream) }
+    })?;
+    Ok(true)
+}
+
+/// All three are `[batch, rows, columns]`, and none is empty.
+pub fn multiply(queue: &mut Queue, out: &Tensor, factors: [Tensor; 2], alpha: f64, addend: Addend) -> Result<()> {
+    let Some(result) = Matrix::result(&out.layout, out.pointer()) else {
+        let spare = queue.scratch(out.layout.dtype, &out.layout.shape)?;
+        return multiply(queue, &spare, factors, alpha, addend).and_then(|()| queue.copy(out, &spare));
+    };
+    let Ok(batch) = i32::try_from(out.layout.shape[0]) else {
+        fail!(DEVBOUND_ERROR_UNSUPPORTED, "a product of {} has too large a batch for cuBLASLt", out.layout)
+    };
+    let [left, right] = factors;
+    let ((left, left_matrix), (right, right_matrix)) = (factor(queue, left)?, factor(queue, right)?);
+    let is_coarse = left.layout.dtype == DType::Float32 && queue.settings.allows_tf32(Float32Work::Products);
+    let problem =
+        Problem { batch, left: left_matrix, right: right_matrix, out: result, bias: None, scaling: None, is_coarse };
+    let read = |bias| [Some(&left), Some(&right), bias, None, None];
+    if let Some((addend, beta)) = addend {
+        let fused = Problem { bias: Some(addend.layout.dtype), ..problem };
+        if beta == 1.0 && is_bias(addend, &out.layout)? && submit(queue, fused, out, read(Some(addend)), [alpha, 0.0])?
+        {
+            return Ok(());
+        }
+        queue.copy(out, addend)?;
+    }
+    if !submit(queue, problem.clone(), out, read(None), [alpha, addend.map_or(0.0, |(_, beta)| beta)])? {
+        fail!(DEVBOUND_ERROR_UNSUPPORTED, "cuBLASLt has no algorithm on this GPU for {problem:?}");
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Products of 8 bits through cuBLASLt.
+
+use super::Scaled;
+use crate::error::Result;
+use crate::format::DType;
+use crate::logging::log_line;
+use crate::memory::Layout;
+use crate::nvidia::Matrix;
+use crate::nvidia::cublas::{self, Problem, Scaling};
+use crate::ops::product::cublas::submit;
+use crate::ops::shapes::about_tensor;
+use crate::ops::{Queue, Tensor};
+
+fn matrix(tensor: &Tensor) -> Result<Option<Matrix>> {
+    Ok(Matrix::new(&tensor.unsqueeze(0)?.layout, tensor.pointer()))
+}
+
+/// Where cuBLASLt looks for the scales.
+fn scale_layout(Layout { dtype, shape, .. }: &Layout, scaling: Scaling) -> Result<Layout> {
+    let strides = match scaling {
+        Scaling::Block => [(shape[1] + 3) / 4 * 4, 1],
+        _ => [1, shape[0]],
+    };
+    Layout::new(*dtype, shape, Some(&strides)).map_err(about_tensor)
+}
+
+/// The scales where cuBLASLt looks for them. It reads those of blocks four at a time, so each line is whole.
+fn arranged_scale(queue: &mut Queue, scale: &Tensor, scaling: Scaling) -> Result<Tensor> {
+    let layout = scale_layout(&scale.layout, scaling)?;
+    if scaling != Scaling::Block || layout.strides[0] == layout.shape[1] {
+        return queue.arranged(scale, layout);
+    }
+    let whole = queue.scratch(layout.dtype, &[layout.shape[0], layout.strides[0]])?;
+    queue.zero(&whole)?;
+    queue.copy(&whole.view(0, layout)?, scale).map(|()| whole)
+}
+
+/// Queues the product, and says whether cuBLASLt is there and can do it. Its fast kernels want both factors contiguous
+/// along the inner dimension, so any other is copied if it has no algorithm for them as they are.
+pub fn multiply(
+    queue: &mut Queue,
+    factors: &[Scaled; 2],
+    bias: Option<&Tensor>,
+    is_coarse: bool,
+    out: &Tensor,
+) -> Result<bool> {
+    if let Err(error) = cublas::open(queue.gpu) {
+        log_line!(Warn, "a product of {} takes a slow kernel, since {error}", factors[0].lines.layout);
+        return if error.is_out_of_memory() { Err(error) } else { Ok(false) };
+    }
+    let Some(result) = Matrix::result(&out.unsqueeze(0)?.layout, out.pointer()) else {
+        let spare = queue.scratch(out.layout.dtype, &out.layout.shape)?;
+        return Ok(multiply(queue, factors, bias, is_coarse, &spare)? && queue.copy(out, &spare).map(|()| true)?);
+    };
+    let (mut scales, mut scaling) = ([None, None], None);
+    if let [Some((left, left_scaling)), Some((right, right_scaling))] = factors.each_ref().map(|it| it.scale.as_ref()) {
+        scales =
+            [Some(arranged_scale(queue, left, *left_scaling)?), Some(arranged_scale(queue, right, *right_scaling)?)];
+        scaling = Some([*left_scaling, *right_scaling]);
+    }
+    let bias = bias.map(|bias| queue.contiguous(bias)).transpose()?;
+    // cuBLASLt documents only biases of 16 bits for these products.
+    if bias.as_ref().is_some_and(|bias| bias.layout.dtype == DType::Float32) {
+        return Ok(false);
+    }
+    for copies in [false, true] {
+        let mut arrange = |lines: &Tensor| if copies { queue.contiguous(lines) } else { Ok(lines.clone()) };
+        let (left, right) = (arrange(&factors[0].lines)?, arrange(&factors[1].lines)?.permute([1, 0]));
+        let (Some(left_matrix), Some(right_matrix)) = (matrix(&left)?, matrix(&right)?) else { continue };
+        let bias_type = bias.as_ref().map(|bias| bias.layout.dtype);
+        let problem = Problem {
+            batch: 1,
+            left: left_matrix,
+            right: right_matrix,
+            out: result,
+            bias: bias_type,
+            scaling,
+            is_coarse,
+        };
+        let read = [Some(&left), Some(&right), bias.as_ref(), scales[0].as_ref(), scales[1].as_ref()];
+        if submit(queue, problem, out, read, [1.0, 0.0])? {
+            return Ok(true);
+        }
+    }
+    log_line!(Info, "cuBLASLt has no algorithm for a product of {} into {}", factors[0].lines.layout, out.layout);
+    Ok(false)
+}

@@ -1,0 +1,194 @@
+//! Where an operator gets its memory and puts its work.
+
+use std::sync::Arc;
+
+use super::shapes::row_major;
+use super::{Place, Settings, Storage, Tensor};
+use crate::device::Gpu;
+use crate::driver::Geometry;
+use crate::error::{Result, fail};
+use crate::format::DType;
+use crate::kernel::{Builtin, Parameter, Ready, spread_over};
+use crate::memory::{Layout, StridedCopy};
+use crate::nvidia::ALIGNMENT;
+use crate::plan::{Address, Base, Resources, Step};
+
+/// A reason for [`Executor::forbid_replay`].
+pub const STEPS_ON_CPU: &str = "it has steps that run on the CPU";
+
+/// What becomes of the work that a model asks for: it is recorded, launched, or part of loading.
+pub trait Executor {
+    /// Device memory, as a stand-in.
+    fn allocate(&mut self, bytes: usize) -> Result<Arc<Storage>>;
+
+    fn knows(&self, base: Base) -> bool;
+
+    fn submit(&mut self, step: Step) -> Result<()>;
+
+    /// The run now depends on something that a recording cannot see. `reason` completes "because".
+    fn forbid_replay(&mut self, _reason: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// For one draw of random numbers. Only a direct run's draws reach a caller.
+    fn next_seed(&mut self) -> u64 {
+        0
+    }
+
+    /// Waits for the work so far, and copies device memory to the host.
+    fn read(&mut self, to: &mut [u8], from: Address) -> Result<()>;
+
+    fn write(&mut self, to: Address, from: &[u8]) -> Result<()>;
+
+    /// The library's own `cudaMalloc`, with which it loads its weights.
+    fn reserve(&mut self) -> Result<usize> {
+        fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model calls cudaMalloc while it runs")
+    }
+
+    /// The storage for a tensor that the library makes over memory it already has.
+    fn adopt(&mut self, storage: Arc<Storage>, _layout: &Layout) -> Result<Arc<Storage>> {
+        Ok(storage)
+    }
+
+    /// The library's file, in which it looks for weights that are too large to link in.
+    fn library_file(&self) -> &[u8] {
+        &[]
+    }
+}
+
+pub struct Queue<'q, 'd> {
+    pub gpu: &'q Gpu<'d>,
+    pub resources: &'q Resources,
+    pub settings: &'q Settings,
+    pub executor: &'q mut dyn Executor,
+}
+
+impl Queue<'_, '_> {
+    pub fn empty(&mut self, layout: Layout, place: Place) -> Result<Tensor> {
+        let Ok(0) = usize::try_from(layout.span().start) else {
+            fail!(DEVBOUND_ERROR_MODEL, "the model asks for a tensor with negative strides");
+        };
+        let storage = if place == Place::Host {
+            self.executor.forbid_replay(STEPS_ON_CPU)?;
+            Storage::on_host(layout.span_bytes())?
+        } else {
+            self.executor.allocate(layout.span_bytes())?
+        };
+        Ok(Tensor::whole(storage, layout))
+    }
+
+    /// A new tensor with the values of `source`.
+    pub fn duplicate(&mut self, source: &Tensor, layout: Layout, place: Place) -> Result<Tensor> {
+        let copy = self.empty(layout, place)?;
+        self.copy(&copy, source).map(|()| copy)
+    }
+
+    pub fn row_major_copy(&mut self, source: &Tensor, place: Place) -> Result<Tensor> {
+        self.duplicate(source, Layout::row_major(source.layout.dtype, &source.layout.shape), place)
+    }
+
+    pub fn scratch(&mut self, dtype: DType, shape: &[i64]) -> Result<Tensor> {
+        self.empty(row_major(dtype, shape)?, Place::Device)
+    }
+
+    /// The tensor, or a copy if it is on the host.
+    pub fn on_device(&mut self, tensor: &Tensor) -> Result<Tensor> {
+        if tensor.on_host() { self.row_major_copy(tensor, Place::Device) } else { Ok(tensor.clone()) }
+    }
+
+    /// The tensor if it is aligned device memory with that layout, and otherwise a copy that is.
+    pub fn arranged(&mut self, tensor: &Tensor, layout: Layout) -> Result<Tensor> {
+        let lies_so = tensor.layout.dtype == layout.dtype && tensor.layout.is_like(&layout);
+        if lies_so && !tensor.on_host() && tensor.pointer().is_multiple_of(ALIGNMENT) {
+            return Ok(Tensor { layout, ..tensor.clone() });
+        }
+        self.duplicate(tensor, layout, Place::Device)
+    }
+
+    pub fn contiguous(&mut self, tensor: &Tensor) -> Result<Tensor> {
+        self.arranged(tensor, Layout::row_major(tensor.layout.dtype, &tensor.layout.shape))
+    }
+
+    /// Submits one of our kernels.
+    pub fn launch(&mut self, builtin: Builtin, geometry: Geometry, job: &impl Parameter) -> Result<()> {
+        self.submit(self.resources.builtins.ready(self.gpu, builtin, geometry, job)?)
+    }
+
+    /// Submits one that loops over `items` with a stride of the whole grid.
+    pub fn launch_over(&mut self, builtin: Builtin, items: usize, job: &impl Parameter) -> Result<()> {
+        if items == 0 { Ok(()) } else { self.launch(builtin, spread_over(self.gpu, items), job) }
+    }
+
+    fn submit(&mut self, ready: Ready) -> Result<()> {
+        if ready.arguments.pointers.iter().any(|pointer| Address::of(pointer.address).is_none()) {
+            fail!(DEVBOUND_ERROR_MODEL, "the model passes a CPU tensor to {}", ready.kernel.name);
+        }
+        self.executor.submit(Step::builtin(ready))
+    }
+
+    /// Copies in any direction, converting and broadcasting `from`.
+    pub fn copy(&mut self, to: &Tensor, from: &Tensor) -> Result<()> {
+        let is_literal = from.storage.is_number && from.host_value().is_some() && !to.on_host();
+        if to.layout.dtype != from.layout.dtype || is_literal {
+            return self.convert(to, from);
+        }
+        let from = from.expand(&to.layout.shape)?;
+        if to.layout.is_empty() {
+            return Ok(());
+        }
+        let copy = StridedCopy::new(&to.layout, &from.layout);
+        match (to.on_host(), from.on_host()) {
+            (false, false) => {
+                self.submit(self.resources.builtins.strided_copy(self.gpu, to.pointer(), from.pointer(), &copy)?)
+            }
+            (true, true) => {
+                self.executor.forbid_replay(STEPS_ON_CPU)?;
+                // SAFETY: each view lies in its storage.
+                unsafe { copy.on_host(to.pointer(), from.pointer()) };
+                Ok(())
+            }
+            // SAFETY: both tensors are one run of that many bytes.
+            _ if copy.loops.is_empty() => unsafe { self.copy_bytes(to.pointer(), from.pointer(), copy.run_bytes) },
+            _ => {
+                let near = self.row_major_copy(&from, from.storage.place)?;
+                let far = self.row_major_copy(&near, to.storage.place)?;
+                self.copy(to, &far)
+            }
+        }
+    }
+
+    /// # Safety
+    /// A pointer that is not a stand-in must be to `bytes` of host memory.
+    pub unsafe fn copy_bytes(&mut self, to: usize, from: usize, bytes: usize) -> Result<()> {
+        match (Address::of(to), Address::of(from)) {
+            _ if bytes == 0 => Ok(()),
+            (None, Some(from)) => {
+                // SAFETY: the caller vouches for the host side.
+                self.executor.read(unsafe { std::slice::from_raw_parts_mut(to as *mut u8, bytes) }, from)
+            }
+            (Some(to), None) => {
+                // SAFETY: as above.
+                self.executor.write(to, unsafe { std::slice::from_raw_parts(from as *const u8, bytes) })
+            }
+            (on_device, _) => {
+                let place = if on_device.is_some() { Place::Device } else { Place::Host };
+                let layout = Layout::row_major(DType::Uint8, &[bytes as i64]);
+                let [to, from] =
+                    [to, from].map(|address| Tensor::whole(Storage::at(address, bytes, place), layout.clone()));
+                self.copy(&to, &from)
+            }
+        }
+    }
+
+    pub fn zero(&mut self, tensor: &Tensor) -> Result<()> {
+        if tensor.on_host() {
+            let scalar = Layout::row_major(tensor.layout.dtype, &[]);
+            return self.empty(scalar, Place::Host).and_then(|zero| self.copy(tensor, &zero));
+        }
+        if tensor.layout.is_empty() {
+            return Ok(());
+        }
+        let whole = StridedCopy::new(&tensor.layout, &tensor.layout);
+        self.submit(self.resources.builtins.strided_copy(self.gpu, tensor.pointer(), 0, &whole)?)
+    }
+}

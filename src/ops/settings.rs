@@ -1,0 +1,76 @@
+//! What a caller can say about how a program's operators are computed.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use crate::error::{Result, fail};
+
+/// Where `float32` operands may be rounded to TF32, which keeps 11 of their 24 binary digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Precision {
+    Strict,
+    /// In convolutions only.
+    Pytorch,
+    Tf32,
+}
+
+/// Which back end an operator takes if it has two.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Preference {
+    Faster,
+    Own,
+    Library,
+}
+
+/// Work whose result and speed depend on the [`Precision`].
+#[derive(Clone, Copy)]
+pub enum Float32Work {
+    Convolutions = 1,
+    Products = 2,
+}
+
+pub struct Settings {
+    pub precision: Precision,
+    pub preference: Preference,
+    seen: AtomicU32,
+}
+
+/// `None` if the variable is unset or empty.
+fn from_environment<T: Copy>(variable: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+    let Some(value) = std::env::var_os(variable).filter(|value| !value.is_empty()) else { return Ok(None) };
+    let Some(&(_, choice)) = choices.iter().find(|(name, _)| value == *name) else {
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{variable} is {value:?}; set it to one of {}", names.join(", "));
+    };
+    Ok(Some(choice))
+}
+
+impl Settings {
+    /// The environment supplies what the caller leaves open.
+    pub fn new(precision: Option<Precision>) -> Result<Self> {
+        let precisions = [("strict", Precision::Strict), ("pytorch", Precision::Pytorch), ("tf32", Precision::Tf32)];
+        let preferences = [("own", Preference::Own), ("library", Preference::Library)];
+        let precision = match precision {
+            None => from_environment("DEVBOUND_PRECISION", &precisions)?.unwrap_or(Precision::Strict),
+            Some(given) => given,
+        };
+        let preference = from_environment("DEVBOUND_PREFER", &preferences)?.unwrap_or(Preference::Faster);
+        Ok(Self { precision, preference, seen: AtomicU32::new(0) })
+    }
+
+    /// Asking also notes that the program has such work.
+    pub(super) fn allows_tf32(&self, work: Float32Work) -> bool {
+        self.seen.fetch_or(work as u32, Relaxed);
+        match work {
+            Float32Work::Convolutions => self.precision != Precision::Strict,
+            Float32Work::Products => self.precision == Precision::Tf32,
+        }
+    }
+
+    pub fn has_seen(&self, work: Float32Work) -> bool {
+        self.seen.load(Relaxed) & work as u32 != 0
+    }
+
+    pub(super) fn wants_library(&self, is_faster: bool) -> bool {
+        self.preference == Preference::Library || self.preference == Preference::Faster && is_faster
+    }
+}

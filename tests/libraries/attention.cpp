@@ -1,0 +1,163 @@
+// Fused attention against its definition, in each way that its work can be divided.
+
+#include <algorithm>
+
+#include "checks.hpp"
+
+using Count = const int64_t *;
+using Maybe = const Tensor *;
+
+extern "C" {
+int aoti_torch_cuda__scaled_dot_product_cudnn_attention(Tensor, Tensor, Tensor, Maybe, int32_t, double, int32_t, int32_t, const double *,
+                                                        Tensor *, Tensor *, Tensor *, Tensor *, int64_t *, int64_t *, Tensor *, Tensor *, Tensor *);
+int aoti_torch_cuda__scaled_dot_product_flash_attention(Tensor, Tensor, Tensor, double, int32_t, int32_t, const double *, Tensor *,
+                                                        Tensor *, Tensor *, Tensor *, int64_t *, int64_t *, Tensor *, Tensor *, Tensor *);
+int aoti_torch_cuda__efficient_attention_forward(Tensor, Tensor, Tensor, Maybe, Maybe, Maybe, Count, Count, double, int64_t, int32_t,
+                                                 const double *, Maybe, Count, Tensor *, Tensor *, Tensor *, Tensor *, int64_t *, int64_t *);
+int aoti_torch_cuda__flash_attention_forward_v2(Tensor, Tensor, Tensor, Maybe, Maybe, int64_t, int64_t, double, int32_t, int32_t, const double *,
+                                                Count, Count, Maybe, Maybe, Maybe, Count, Tensor *, Tensor *, Tensor *, Tensor *, Tensor *);
+int aoti_torch_cuda_permute(Tensor, Count, int64_t, Tensor *);
+}
+
+constexpr int64_t ANY = 1 << 20;
+
+static Tensor swapped(Tensor tensor) { return get(aoti_torch_cuda_permute, tensor, Sizes{0, 2, 1, 3}.data(), 4); }
+
+// Multiples of 1/32, which every type holds.
+static Tensor sample(Type type, const Sizes &shape) {
+    static uint32_t state = 1;
+    Values values(1009);
+    for (double &value : values) value = int((state = state * 1664525 + 1013904223) >> 25) / 32.0 - 2;
+    return make(type, shape, values);
+}
+
+struct Problem {
+    Type type;
+    int64_t heads, key_heads, queries, keys, width, value_width = width, batch = 1;
+    Tensor query = swapped(sample(type, {batch, queries, heads, width}));
+    Tensor key = sample(type, {batch, key_heads, keys, width}), value = sample(type, {batch, key_heads, keys, value_width});
+
+    // A query sees the keys from `earliest` to `latest` places after its own. The bias is the same for every head.
+    void expect(Tensor out, int64_t earliest, int64_t latest, const Values &bias = {}, Tensor log_sums = nullptr) const {
+        const Values q = read(query), k = read(key), v = read(value), actual = read(out), logs = log_sums ? read(log_sums) : Values{};
+        const double tolerance = type == F32 ? 3e-6 : type == F16 ? 2e-3 : 2e-2;
+        require(shape_of(out) == Sizes{batch, heads, queries, value_width}, " for the shape");
+        for (int64_t row = 0; row < batch * heads * queries; ++row) {
+            const int64_t place = row % queries, first_key = row / queries / (heads / key_heads) * keys;
+            Values sums(value_width);
+            double total = 0;
+            for (int64_t at = std::max<int64_t>(place + earliest, 0); at < std::min(place + latest + 1, keys); ++at) {
+                double score = 0;
+                for (int64_t i = 0; i < width; ++i) score += q[row * width + i] * k[(first_key + at) * width + i];
+                const double weight = std::exp(score / std::sqrt(width) + (bias.empty() ? 0 : bias[place * keys + at]));
+                for (int64_t i = 0; i < value_width; ++i) sums[i] += weight * v[(first_key + at) * value_width + i];
+                total += weight;
+            }
+            for (int64_t i = 0; i < value_width; ++i) {
+                const double wanted = total == 0 ? 0 : sums[i] / total;
+                require(std::abs(actual[row * value_width + i] - wanted) <= tolerance, " in row " + std::to_string(row));
+            }
+            require(!log_sums || total == 0 || std::abs(logs[row] - std::log(total)) < 1e-4, " for a log sum");
+        }
+    }
+
+    void check_cudnn(bool is_causal, double dropout = 0) const {
+        Tensor out, log_sums;
+        ok(aoti_torch_cuda__scaled_dot_product_cudnn_attention(query, key, value, {}, 1, dropout, is_causal, 0, {}, &out, &log_sums, {}, {}, {}, {}, {}, {}, {}));
+        require(strides_of(swapped(out)) == strides_of(empty(type, shape_of(swapped(out)))) || heads == 1, " for the strides");
+        expect(out, -ANY, is_causal ? 0 : ANY, {}, log_sums);
+    }
+
+    void check_flash(bool is_causal) const {
+        Tensor out, log_sums;
+        ok(aoti_torch_cuda__scaled_dot_product_flash_attention(query, key, value, 0, is_causal, 0, {}, &out, &log_sums, {}, {}, {}, {}, {}, {}, {}));
+        expect(out, -ANY, is_causal ? keys - queries : ANY, {}, log_sums);
+    }
+
+    Tensor efficient(int64_t mask_kind, Maybe bias, Count window = {}, Maybe starts = {}) const {
+        Tensor out;
+        ok(aoti_torch_cuda__efficient_attention_forward(swapped(query), swapped(key), swapped(value), bias, starts, starts, {}, {}, 0,
+                                                        mask_kind, 0, {}, {}, window, &out, {}, {}, {}, {}, {}));
+        return swapped(out);
+    }
+
+    Tensor flash_window(int64_t before, int64_t after, Maybe alibi = {}, Maybe pages = {}) const {
+        Tensor out;
+        ok(aoti_torch_cuda__flash_attention_forward_v2(swapped(query), swapped(key), swapped(value), {}, {}, queries, keys, 0, 0, 0, {},
+                                                       &before, &after, {}, alibi, pages, {}, &out, {}, {}, {}, {}));
+        return swapped(out);
+    }
+};
+
+CHECK(attention_takes_every_type_and_head_size) {
+    for (Type type : {F16, BF16, F32}) {
+        Problem{type, 2, 2, 19, 70, 40, 24, 2}.check_cudnn(false);
+        Problem{type, 1, 1, 17, 33, 256, 200}.check_cudnn(false);
+    }
+}
+
+CHECK(a_causal_mask_starts_at_the_corner_that_its_import_defines) {
+    for (auto [queries, keys] : {std::pair{5, 90}, {90, 5}, {70, 70}}) {
+        const Problem problem{F16, 2, 2, queries, keys, 16};
+        problem.check_cudnn(true);
+        problem.check_flash(true);
+        problem.expect(problem.efficient(1, {}), -ANY, 0);
+        problem.expect(problem.efficient(2, {}), -ANY, keys - queries);
+    }
+}
+
+CHECK(heads_share_keys_and_long_keys_are_split) {
+    Problem{BF16, 6, 2, 9, 40, 32}.check_flash(true);
+    Problem{BF16, 4, 1, 1, 2500, 16}.check_flash(false);
+    Problem{F32, 1, 1, 3, 1100, 8}.check_flash(true);
+}
+
+CHECK(many_rows_share_a_block) { Problem{F16, 40, 40, 120, 20, 8, 8, 2}.check_flash(true); }
+
+CHECK(a_query_whose_keys_are_all_masked_gives_zeros) {
+    for (int64_t width : {16, 5}) {
+        const Problem problem{F32, 2, 2, 6, 45, width};
+        Values values = read(sample(F32, {6, 45}));
+        std::fill(values.begin() + 45, values.begin() + 130, -INFINITY);
+        const Tensor bias = make(F32, {1, 1, 6, 45}, values);
+        problem.expect(problem.efficient(0, &bias), -ANY, ANY, values);
+    }
+}
+
+CHECK(a_window_limits_both_sides) {
+    const Problem problem{F16, 2, 1, 100, 150, 16};
+    const int64_t window = 7;
+    problem.expect(problem.flash_window(30, 4), 50 - 30, 50 + 4);
+    problem.expect(problem.flash_window(-1, 0), -ANY, 50);
+    problem.expect(problem.efficient(1, {}, &window), 1 - window, 0);
+}
+
+CHECK(heads_of_odd_sizes_are_attended_without_tensor_cores) {
+    for (Type type : {F16, BF16, F32}) Problem{type, 4, 2, 7, 37, 5, 131}.check_cudnn(true);
+}
+
+CHECK(no_keys_give_zeros_and_no_queries_nothing) {
+    Problem{F16, 2, 2, 3, 0, 16}.check_flash(false);
+    Problem{F16, 2, 2, 0, 3, 16}.check_flash(false);
+}
+
+static Problem tiny() { return {F16, 1, 1, 2, 2, 8}; }
+
+CHECK(dropout_is_refused_by_name) { tiny().check_cudnn(false, 0.1); }
+
+CHECK(alibi_is_refused_by_name) {
+    const Tensor slopes = sample(F32, {1});
+    tiny().flash_window(-1, -1, &slopes);
+}
+
+CHECK(a_paged_cache_is_refused_by_name) {
+    const Tensor pages = make(I32, {1, 1}, {0});
+    tiny().flash_window(-1, -1, {}, &pages);
+}
+
+CHECK(packed_sequences_are_refused_by_name) {
+    const Tensor starts = make(I32, {2}, {0, 2});
+    tiny().efficient(0, {}, {}, &starts);
+}
+
+CHECK(heads_that_do_not_divide_are_refused) { Problem{F16, 3, 2, 2, 2, 8}.check_flash(false); }
