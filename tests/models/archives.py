@@ -5,10 +5,11 @@ import json
 import shutil
 import tarfile
 import tempfile
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from torch import nn
+from torch import Tensor, nn
 
 from cases import raw_bytes
 
@@ -30,9 +31,25 @@ def pack(folder: Path, archive: Path) -> None:
         tar.add(folder, folder.name, filter=anonymous)
 
 
+def plain_parts(name: str, tensor: Tensor) -> Iterator[tuple[str, Tensor]]:
+    """A quantized weight wraps several tensors."""
+    if hasattr(tensor, "__tensor_flatten__"):
+        for part in tensor.__tensor_flatten__()[0]:
+            yield from plain_parts(f"{name}.{part}", getattr(tensor, part))
+    else:
+        yield name, tensor
+
+
+def weights_of(module: nn.Module) -> dict[str, bytes]:
+    """A tied weight is there under each of its names, since a file may hold it as often."""
+    parameters = module.named_parameters(remove_duplicate=False)
+    return {name: raw_bytes(part) for parameter in parameters for name, part in plain_parts(*parameter)}
+
+
 def strip(folder: Path, module: nn.Module, archive: Path) -> None:
     """Packs the folder with zeros wherever a file holds one of the module's larger weights."""
-    weights = {name: raw_bytes(weight) for name, weight in module.named_parameters()}
+    # Zeros would be found where another weight has been blanked.
+    weights = {name: it for name, it in weights_of(module).items() if len(it) >= SMALLEST_STRIPPED_BYTES and any(it)}
     manifest = {}
     with tempfile.TemporaryDirectory() as scratch:
         stripped = Path(shutil.copytree(folder, Path(scratch, folder.name)))
@@ -41,7 +58,7 @@ def strip(folder: Path, module: nn.Module, archive: Path) -> None:
             digest = hashlib.sha256(data).hexdigest()
             offsets = {}
             for name, weight in weights.items():
-                if len(weight) >= SMALLEST_STRIPPED_BYTES and (offset := data.find(weight)) >= 0:
+                if (offset := data.find(weight)) >= 0:
                     data[offset : offset + len(weight)] = bytes(len(weight))
                     offsets[name] = offset
             file.write_bytes(data)
@@ -53,11 +70,11 @@ def strip(folder: Path, module: nn.Module, archive: Path) -> None:
 def restore(archive: Path, module: nn.Module, folder: Path) -> None:
     """Undoes `strip`, and checks that each file is again what the exporter wrote."""
     shutil.unpack_archive(archive, folder.parent, filter="data")
+    weights = weights_of(module)
     for file, record in json.loads((folder / MANIFEST).read_text()).items():
         data = bytearray((folder / file).read_bytes())
         for name, offset in record["offsets"].items():
-            weight = raw_bytes(module.get_parameter(name))
-            data[offset : offset + len(weight)] = weight
+            data[offset : offset + len(weights[name])] = weights[name]
         if hashlib.sha256(data).hexdigest() != record["sha256"]:
             raise SystemExit(f"{folder / file} differs from the exported file; restore with the PyTorch that made it")
         (folder / file).write_bytes(data)

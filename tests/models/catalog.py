@@ -9,6 +9,7 @@ import torch
 
 import features
 import networks
+import operator_families
 from cases import Model
 from inductor import default_package, standalone_package
 from programs import program, program_with_device_tensors, program_with_tanh_on_cpu, program_with_variants
@@ -80,6 +81,12 @@ SMALL = {
     "pt2default-convnet": Fixture(networks.convnet, default_package),
     "pt2default-encoder": Fixture(networks.encoder, default_package),
     "pt2default-attention": Fixture(features.fused_attention, default_package),
+    "pt2default-attention-dynamic": Fixture(operator_families.dynamic_attention, default_package),
+    "pt2default-quantized": Fixture(operator_families.quantized_products, default_package),
+    "pt2default-bags": Fixture(operator_families.embedding_bags, default_package),
+    "pt2default-selections": Fixture(operator_families.selections, default_package),
+    "pt2default-spectra": Fixture(operator_families.spectra, default_package),
+    "pt2default-rotations": Fixture(operator_families.rotations, default_package),
     "pt2default-ops": Fixture(features.library_calls, default_package),
 }
 

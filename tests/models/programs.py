@@ -12,6 +12,7 @@ from unittest import mock
 import torch
 from torch._inductor.codecache import CudaKernelParamCache
 from torch._inductor.utils import fresh_cache
+from torch.export import ExportedProgram
 
 import inductor
 from cases import Model
@@ -40,14 +41,17 @@ def adapted_backend(version: str) -> Iterator[Any]:
         yield CudaBackend
 
 
-def program(
-    model: Model, folder: Path, version: str = "1.6", specs: Mapping[str, bytes] | None = None, config: Any = None
+def lower(
+    methods: dict[str, ExportedProgram],
+    folder: Path,
+    version: str = "1.6",
+    specs: Mapping[str, bytes] | None = None,
+    config: Any = None,
 ) -> None:
     from executorch.backends.cuda.cuda_partitioner import CudaPartitioner
     from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
     from executorch.exir.backend.compile_spec_schema import CompileSpec
 
-    methods = {name: inductor.trace(model, name, example) for name, example in model.examples().items()}
     extra_specs = [CompileSpec(key, value) for key, value in (specs or {}).items()]
     with adapted_backend(version) as backend:
         partitioners = {
@@ -58,6 +62,10 @@ def program(
     lowered = edge.to_executorch(config)
     (folder / "model.pte").write_bytes(lowered.buffer)
     lowered.write_tensor_data_to_file(str(folder))
+
+
+def program(model: Model, folder: Path, **options: Any) -> None:
+    lower({name: inductor.trace(model, name, example) for name, example in model.examples().items()}, folder, **options)
 
 
 def program_with_device_tensors(model: Model, folder: Path) -> None:

@@ -1,0 +1,19 @@
+# The comparisons with PyTorch on a real GPU. They need the exporters that tests/models/README.md lists.
+
+.PHONY: zoo test-operators release-stage
+
+# A machine with no Rust can name the unpacked archive of `make gpu-tests` here.
+PREBUILT :=
+RELEASE_STAGE = $(abspath $(or $(PREBUILT),$(TARGET)/stage-release))
+PIP_LIBRARIES = $(shell $(PYTHON) -c 'import glob, nvidia; print(*(it for at in nvidia.__path__ for it in glob.glob(at + "/*/lib")), sep=":")')
+WITH_PYTORCH = PYTHONPATH=examples/python:tests/models$${PYTHONPATH:+:$$PYTHONPATH} \
+	LD_LIBRARY_PATH=$(RELEASE_STAGE)/lib:$(PIP_LIBRARIES)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} $(PYTHON)
+
+release-stage:
+	$(if $(PREBUILT),,$(MAKE) stage PROFILE=release)
+
+zoo: release-stage
+	$(WITH_PYTORCH) tests/zoo/zoo.py --stage $(RELEASE_STAGE) --out $(TARGET)/zoo $(ZOO)
+
+test-operators: release-stage
+	$(WITH_PYTORCH) tests/operators/compare.py $(RELEASE_STAGE)/lib/model_bridge_libraries.so $(OPERATORS)

@@ -1,0 +1,85 @@
+"""How far devbound's answers are from a strict float32 reference, beside PyTorch's own."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import runners
+import torch
+from architectures import Case, Inputs, flatten, split
+from runners import Tensors
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+SLACK = 1e-5
+
+
+@dataclass
+class Distance:
+    """The largest differences in one output of one call, as shares of the reference's largest value."""
+
+    where: str
+    ours: float
+    pytorch: float
+
+    @property
+    def share_of_allowed(self) -> float:
+        return self.ours / (2 * self.pytorch + SLACK)
+
+
+def distance(actual: Tensor, expected: Tensor) -> float:
+    if actual.shape != expected.shape:
+        return math.inf
+    difference = (actual.to(expected) - expected).abs().max() / expected.abs().max()
+    return float(difference.nan_to_num(math.inf, math.inf))
+
+
+def eager(module: nn.Module, calls: list[Inputs]) -> list[Tensors]:
+    return [tree_leaves(module(*arguments, **keywords)) for arguments, keywords in map(split, calls)]
+
+
+def reference(case: Case) -> list[Tensors]:
+    runners.set_pytorch_precision("strict")
+    widened = tree_map_only(Tensor, lambda it: it.float() if it.is_floating_point() else it, case.calls)
+    answers = eager(case.reference(case.module), widened)
+    if not all(output.isfinite().all() and output.any() for outputs in answers for output in outputs):
+        raise ValueError("the reference is zero or not finite, so it proves nothing")
+    return answers
+
+
+def pytorch_answers(case: Case, file: Path) -> list[Tensors]:
+    """PyTorch has no runner for a .pte, so the module itself stands in."""
+    if file.suffix == ".pte":
+        return eager(case.module, case.calls)
+    run = runners.pytorch_runner(file)
+    return [run(flatten(call)) for call in case.calls]
+
+
+def our_answers(
+    case: Case, file: Path, stage: Path, precision: str, outputs: int
+) -> Iterator[tuple[str, int, Tensors]]:
+    """Each with its way and the number of its call. The command loads for each call, so it gets each shape once."""
+    calls = [flatten(call) for call in case.calls]
+    program = runners.Program(file, precision)
+    yield from (("C", number, program.run(call, outputs)) for number, call in enumerate(calls))
+    program.destroy()
+    shapes = [[tensor.shape for tensor in call] for call in calls]
+    for number in sorted({shapes.index(shape) for shape in shapes}):
+        yield "command", number, runners.run_command(stage, file, precision, calls[number])
+    if file.suffix == ".pte":
+        yield from (("ExecuTorch", *each) for each in enumerate(runners.run_in_executorch(stage, file, calls)))
+
+
+def distances(case: Case, file: Path, stage: Path) -> Iterator[Distance]:
+    exact = reference(case)
+    # A .pte has no call that the precision applies to.
+    for precision in ("strict",) if file.suffix == ".pte" else ("strict", "pytorch"):
+        runners.set_pytorch_precision(precision)
+        theirs = pytorch_answers(case, file)
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        for way, number, ours in our_answers(case, file, stage, precision, len(exact[0])):
+            for index, (our, their, expected) in enumerate(zip(ours, theirs[number], exact[number], strict=True)):
+                where = f"{way} at {precision}, call {number}, output {index}"
+                yield Distance(where, distance(our, expected), distance(their, expected))

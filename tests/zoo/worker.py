@@ -1,0 +1,45 @@
+"""Exports and checks one model, and times it when it is told to. Compiler settings are global, so it has a process."""
+
+import argparse
+import os
+import sys
+from multiprocessing.connection import Connection
+from multiprocessing.synchronize import Semaphore
+
+
+def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Connection) -> None:
+    """Sends the distances, waits for its turn, and sends the times."""
+    work = options.out / "work" / name
+    work.mkdir(parents=True, exist_ok=True)
+    log = (work / "log").open("w")
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(log.fileno(), stream.fileno())
+    os.environ.update(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", TORCHINDUCTOR_CACHE_DIR=str(work))
+
+    # These read the environment.
+    import accuracy
+    import devbound
+    import exporting
+    import torch
+    from timing import Contest
+
+    torch.set_grad_enabled(False)
+    with cores:
+        case = exporting.seeded_case(name)
+        file = exporting.obtain(case, options.out / name)
+        if options.pack:
+            exporting.pack(case, file.parent)
+    devbound.call("init", 0, None)
+    distances = [
+        (it.share_of_allowed, it.where, it.ours, it.pytorch) for it in accuracy.distances(case, file, options.stage)
+    ]
+    print(*distances, sep="\n", flush=True)
+    contest = Contest(case, file) if file.suffix == ".pt2" else None
+    parent.send(max(distances))
+    parent.recv()
+    medians = contest.medians() if contest else {}
+    if contest and options.profile:
+        (options.out / f"{name}.profile.txt").write_text("\n".join(contest.profiles()) + "\n")
+    parent.send(medians)
+    # An exit would disturb the next model's timing.
+    parent.recv()

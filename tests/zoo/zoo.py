@@ -1,0 +1,94 @@
+#!/usr/bin/env python3
+"""Exports the zoo, checks devbound's answers and times it beside PyTorch. docs/performance.md has the method."""
+
+import argparse
+import json
+import multiprocessing
+import os
+import statistics
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import worker
+
+MOST_TIME = 1.05
+PROGRAMS = "vit_bf16-pte", "llama_decode_bf16-pte", "int4_weights-pte"
+
+
+def receive(connection: Connection) -> Any:
+    """`None` if the worker has failed."""
+    with suppress(EOFError):
+        return connection.recv()
+
+
+def measure(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    """Models are exported and checked side by side, and then timed one at a time."""
+    processes = multiprocessing.get_context("spawn")
+    cores, workers = processes.Semaphore(options.jobs), {}
+    for name in options.names:
+        workers[name], theirs = processes.Pipe()
+        processes.Process(target=worker.serve, args=(name, options, cores, theirs), daemon=True).start()
+        theirs.close()
+    figures: dict[str, dict[str, Any]] = {name: {} for name in workers}
+    for name, connection in workers.items():
+        if worst := receive(connection):
+            figures[name] = dict(zip(("share_of_allowed", "where", "error", "pytorch_error"), worst, strict=True))
+        print(f"{name}: {'checked' if worst else f'failed; see {options.out}/work/{name}/log'}", file=sys.stderr)
+    for name, connection in workers.items():
+        if figures[name]:
+            connection.send("time")
+            figures[name]["microseconds"] = receive(connection)
+    return figures
+
+
+def report(figures: dict[str, dict[str, Any]]) -> list[str]:
+    """Prints the table, and returns what was missed."""
+    misses, ratios = [], []
+    print("| Model | PyTorch | In a graph | devbound | Of the best | Error | PyTorch's error |\n|---|" + "--:|" * 6)
+    for name, figure in figures.items():
+        if (times := figure.get("microseconds")) is None:
+            misses.append(f"{name} failed")
+            continue
+        cells = [f"{times[runner]:,.0f}" if runner in times else "" for runner in ("pytorch", "graph", "devbound")]
+        if times:
+            ratios.append(times["devbound"] / times.get("graph", times["pytorch"]))
+            if ratios[-1] > MOST_TIME:
+                misses.append(f"{name} takes {ratios[-1]:.2f} times as long as in PyTorch")
+        cells += f"{ratios[-1]:.2f}" if times else "", f"{figure['error']:.1e}", f"{figure['pytorch_error']:.1e}"
+        print(f"| `{name}` | {' | '.join(cells)} |")
+        if not figure["share_of_allowed"] <= 1:
+            misses.append(f"{name} is too far from the reference: {figure['where']}")
+    if ratios:
+        print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.2f}")
+    return misses
+
+
+def all_names() -> list[str]:
+    from architectures import MODELS
+
+    return [*MODELS, *PROGRAMS]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="a model, with -pte for ExecuTorch's format; by default all"
+    )
+    parser.add_argument("--stage", type=Path, required=True, help="what `make stage PROFILE=release` has built")
+    parser.add_argument("--out", type=Path, required=True, help="for models, logs and figures; a model there is kept")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="exports to run side by side")
+    parser.add_argument("--pack", action="store_true", help="also archive each model without its seeded weights")
+    parser.add_argument("--profile", action="store_true", help="write each model's kernels to NAME.profile.txt")
+    options = parser.parse_args()
+    options.names = options.names or all_names()
+    options.stage, options.out = options.stage.resolve(), options.out.resolve()
+    figures = measure(options)
+    (options.out / "figures.json").write_text(json.dumps(figures, indent=2))
+    sys.exit("\n".join(report(figures)) or None)
+
+
+if __name__ == "__main__":
+    main()
