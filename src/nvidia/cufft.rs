@@ -92,9 +92,16 @@ impl Table {
 
 /// The library has no handle, but its place keeps two threads from using one plan at once.
 fn with<T>(gpu: &Gpu, work: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
-    LIBRARY.with(gpu, |_, _| Ok(()), |table, _| work(table))
+    // SAFETY: the pointer is to a local, and the plan is the one just made.
+    let try_out = |table: &Table, _: &mut Handle| unsafe {
+        let mut plan = 0;
+        call!(table, cufftCreate(&mut plan))?;
+        call!(table, cufftDestroy(plan as _))
+    };
+    LIBRARY.with(gpu, try_out, |table, _| work(table))
 }
 
+/// Fails if the library is absent, or cannot work with this driver.
 pub fn open(gpu: &Gpu) -> Result<()> {
     with(gpu, |_| Ok(()))
 }

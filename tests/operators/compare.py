@@ -15,6 +15,7 @@ import other_calls  # noqa: F401
 import product_calls  # noqa: F401
 import torch
 from bridge import Bridge, Imports
+from cases import raw_bytes
 from drawing import FAMILIES, Call, Draw
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
@@ -60,12 +61,7 @@ def telling(shape: torch.Size, strides: Any) -> list[int]:
 
 def difference(actual: Tensor, expected: Tensor, call: Call) -> str | None:
     if call.operator.is_view or not (expected.is_floating_point() or expected.is_complex()):
-        same = (
-            actual.flatten().view(torch.uint8).equal(expected.flatten().contiguous().view(torch.uint8))
-            if actual.numel()
-            else True
-        )
-        return None if same else "the values differ"
+        return None if raw_bytes(actual) == raw_bytes(expected) else "the values differ"
     size = expected.real.itemsize if expected.is_complex() else expected.itemsize
     tolerance = max(call.tolerance, TOLERANCES[size], TOLERANCES_16.get(expected.dtype, 0))
     actual, expected = (

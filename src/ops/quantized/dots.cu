@@ -23,7 +23,12 @@ constexpr int TILE = 4;
 
 template <typename Sum, u32 KIND, u32 SIZE>
 __device__ Sum factor(const Lines &lines, const char *at) {
-    if (KIND == SIGNED) return *reinterpret_cast<const signed char *>(at);
+    if (KIND == SIGNED) {
+        // If the compiler knows that it is a byte, it packs pairs for dp2a, which the simulator lacks.
+        int value;
+        asm("ld.s8 %0, [%1];" : "=r"(value) : "l"(at));
+        return value;
+    }
     return load_float({SIZE == 1 ? lines.element.kind : KIND, SIZE}, at);
 }
 
