@@ -209,7 +209,8 @@ typedef void (*devbound_progress_callback)(void *user, uint64_t done_bytes, uint
 
 /*
  Where `float32` operands may be rounded to TF32, which is several times faster and keeps 11 of their 24 binary digits.
- It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN.
+ It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN. Unless it is strict, those
+ may also round the partial sums of a 16-bit result, as they do in PyTorch.
  */
 typedef uint64_t devbound_precision;
 

@@ -23,7 +23,8 @@ pub const DEVBOUND_LOAD_NO_REPLAY: u64 = 1;
 pub const DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2: u64 = 2;
 
 /// Where `float32` operands may be rounded to TF32, which is several times faster and keeps 11 of their 24 binary digits.
-/// It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN.
+/// It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN. Unless it is strict, those
+/// may also round the partial sums of a 16-bit result, as they do in PyTorch.
 pub type devbound_precision = u64;
 /// What the environment variable `DEVBOUND_PRECISION` says (`strict`, `pytorch` or `tf32`), or else strict.
 pub const DEVBOUND_PRECISION_DEFAULT: devbound_precision = 0;

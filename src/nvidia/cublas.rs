@@ -88,7 +88,7 @@ pub struct Problem {
     pub bias: Option<DType>,
     /// Of the left and the right factor.
     pub scaling: Option<[Scaling; 2]>,
-    /// TF32 for `float32`, and sums of fewer digits for `float8`.
+    /// TF32 for `float32`, partial sums in the result's type for 16 bits, and sums of fewer digits for `float8`.
     pub is_coarse: bool,
 }
 
@@ -215,8 +215,10 @@ impl Table {
             let wish = Descriptor::new(create, self.cublasLtMatmulPreferenceDestroy)?;
             set!(self, cublasLtMatmulPreferenceSetAttribute(wish, PREF_MAX_WORKSPACE_BYTES, MOST_WORKSPACE_BYTES))?;
             // The other schemes add partial sums in the result's type, which loses precision in 16 bits.
-            let schemes = REDUCTION_SCHEME_COMPUTE_TYPE;
-            set!(self, cublasLtMatmulPreferenceSetAttribute(wish, PREF_REDUCTION_SCHEME_MASK, schemes))?;
+            if !(product.is_coarse && product.left.dtype.size() == 2) {
+                let schemes = REDUCTION_SCHEME_COMPUTE_TYPE;
+                set!(self, cublasLtMatmulPreferenceSetAttribute(wish, PREF_REDUCTION_SCHEME_MASK, schemes))?;
+            }
             let matrices = [product.right, product.left, product.out, product.out];
             for (attribute, matrix) in PREF_MIN_ALIGNMENT_BYTES.into_iter().zip(matrices) {
                 set!(self, cublasLtMatmulPreferenceSetAttribute(wish, attribute, matrix.alignment))?;

@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::error::{Result, fail};
 
-/// Where `float32` operands may be rounded to TF32, which keeps 11 of their 24 binary digits.
+/// Where `float32` operands may be rounded to TF32, which keeps 11 of their 24 binary digits. All but `Strict` also
+/// let the libraries round partial sums to a 16-bit result's type, as PyTorch does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Precision {
     Strict,

@@ -49,16 +49,15 @@ def int4_product(x: Tensor, nibbles: Tensor, scales_and_zeros: Tensor, packed: T
 def quantized_products() -> Model:
     def body(m: nn.Module, x: Tensor, whole: Tensor) -> Tensors:
         get = m.get_buffer
-        small, one = x.to(torch.float8_e4m3fn), get("scales")[0]
+        small, one, rows, columns = x.to(torch.float8_e4m3fn), get("one"), get("rows"), get("columns")
         if x.is_cuda:
-            rows = get("scales")[:, None].contiguous()
             scaled = torch._scaled_mm(small, get("fp8").t(), one, one, out_dtype=torch.float32)
-            rowwise = torch._scaled_mm(small, get("fp8").t(), rows, get("scales")[None], out_dtype=torch.bfloat16)
+            rowwise = torch._scaled_mm(small, get("fp8").t(), rows, columns, out_dtype=torch.bfloat16)
         else:
             product = small.float() @ get("fp8").float().t()
-            scaled, rowwise = product * one * one, (product * get("scales")[:, None] * get("scales")).bfloat16()
+            scaled, rowwise = product * one * one, (product * rows * columns).bfloat16()
         int4 = int4_product(x, get("nibbles"), get("scales_and_zeros"), get("packed"))
-        int8 = aten._weight_int8pack_mm(x, get("int8"), get("scales").bfloat16())
+        int8 = aten._weight_int8pack_mm(x, get("int8"), get("scales"))
         return int4, int8, torch._int_mm(whole, get("int8").t()), scaled.bfloat16(), rowwise
 
     module, nibbles = Function(body), torch.randint(16, (32, 256), dtype=torch.int32)
@@ -69,7 +68,10 @@ def quantized_products() -> Model:
         "scales_and_zeros": (torch.randn(8, 32, 2) / 16).bfloat16(),
         "int8": torch.randint(-128, 128, (32, 256), dtype=torch.int8),
         "fp8": torch.randn(32, 256).to(torch.float8_e4m3fn),
-        "scales": torch.rand(32) + 0.5,
+        "scales": (torch.rand(32) + 0.5).bfloat16(),
+        "one": torch.rand(1, 1) + 0.5,
+        "rows": torch.rand(32, 1) + 0.5,
+        "columns": torch.rand(1, 32) + 0.5,
     }
     for name, buffer in buffers.items():
         module.register_buffer(name, buffer)
@@ -113,6 +115,6 @@ def rotations() -> Model:
         turns = torch.polar(torch.ones_like(angles), angles)
         turned = torch.view_as_complex(x.unflatten(2, (4, 2))) * turns
         some = (turned * 2 + turns).permute(2, 0, 1)[1:3]
-        return torch.view_as_real(turned).flatten(2), some.abs(), torch.view_as_real(some.reshape(-1) ** 2)
+        return torch.view_as_real(turned).flatten(2), some.abs(), torch.view_as_real(turns.reshape(-1) ** 2)
 
     return Model(Function(body), normal_calls(2, (2, 5, 8), (5, 4)))

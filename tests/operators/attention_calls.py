@@ -5,6 +5,7 @@ from drawing import BF16, DEVICE, F16, F32, Call, Draw, family
 from torch import Tensor
 
 aten = torch.ops.aten
+FROM_END = 2
 
 
 def operands(draw: Draw, dtype: torch.dtype, groups: bool, other_width: bool, most_width: int = 256) -> list[Tensor]:
@@ -69,11 +70,21 @@ def flash_attention(draw: Draw) -> Call:
 @family
 def efficient_attention_forward(draw: Draw) -> Call:
     tensors = operands(draw, draw.one(F16, BF16, F32), groups=False, other_width=draw.chance(0.3))
-    mask_kind, log_sums = draw.one(0, 1, 2), draw.chance(0.3)
-    arguments = *by_length(tensors), bias(draw, *tensors[:2]), None, None, None, None, 0.0, mask_kind, log_sums
-    window = draw.size(200) if mask_kind and draw.chance() else None
-    operator = aten._efficient_attention_forward.default
-    return attention_call(operator, arguments, log_sums, scale=scale(draw), window_size=window)
+    (query, key, value), mask = by_length(tensors), bias(draw, *tensors[:2])
+    mask_kind, log_sums = draw.one(0, 1, FROM_END), draw.chance(0.3)
+    rest = None, None, None, None, 0.0, mask_kind, log_sums
+    keywords = {"scale": scale(draw), "window_size": draw.size(200) if mask_kind and draw.chance() else None}
+    operator, blind = aten._efficient_attention_forward.default, query.shape[1] - key.shape[1]
+    call = attention_call(operator, (query, key, value, mask, *rest), log_sums, **keywords)
+
+    def without_blind_queries() -> Tensor:
+        """PyTorch's kernel takes a negative distance to the diagonal for a huge one, and so masks too little."""
+        seeing = operator(query[:, blind:], key, value, None if mask is None else mask[:, :, blind:], *rest, **keywords)
+        return torch.nn.functional.pad(seeing[0], (0, 0, 0, 0, blind, 0))
+
+    if mask_kind == FROM_END and blind > 0:
+        call.compared, call.by_definition = (0,), without_blind_queries
+    return call
 
 
 @family

@@ -16,7 +16,7 @@ import product_calls  # noqa: F401
 import torch
 from bridge import Bridge, Imports
 from cases import raw_bytes
-from drawing import FAMILIES, Call, Draw
+from drawing import DEVICE, FAMILIES, Call, Draw
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_map_only
@@ -89,8 +89,14 @@ def judge(bridge: Bridge, call: Call) -> str:
         refusal = str(error)
     try:
         theirs, assumed = tensors_of(call.operator(*call.arguments, **call.keywords)), assumed_strides(call)
+        # Some of PyTorch's kernels leave the error of an empty launch for the next one to find.
+        torch.ones(1, device=DEVICE)
     except (RuntimeError, ValueError, AssertionError, IndexError):
         return "not in PyTorch"
+    if any(theirs[number] is None for number in call.compared):
+        return "not in PyTorch"
+    if call.by_definition:
+        theirs[0] = call.by_definition()
     if ours is None:
         return "refused" if call.may_refuse and call.may_refuse in str(refusal) else f"WRONG: {refusal}"
     for number, (actual, strides) in ours.items():
@@ -104,7 +110,7 @@ def judge(bridge: Bridge, call: Call) -> str:
         actual, expected = (call.defined(number, it) for it in (actual, expected.cpu()))
         if problem := difference(actual, expected.reshape(actual.shape), call):
             return f"WRONG: in result {number}, {problem}"
-    return "equal"
+    return "equal to the definition" if call.by_definition else "equal"
 
 
 def describe(value: Any) -> str:

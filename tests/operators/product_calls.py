@@ -92,4 +92,17 @@ def scaled_products(draw: Draw) -> Call:
     arguments = left, right.t(), *scales, bias, result_scale, dtype, is_coarse
     out = {"out": left.new_empty([rows, columns], dtype=dtype)} if draw.chance() else {}
     # Tensor cores sum float8 in fewer digits than float32 has.
-    return Call(aten._scaled_mm.out if out else aten._scaled_mm.default, arguments, out, 5e-3 if is_coarse else 1e-3)
+    call = Call(aten._scaled_mm.out if out else aten._scaled_mm.default, arguments, out, 5e-3 if is_coarse else 1e-3)
+
+    def from_scaled_factors() -> Tensor:
+        """PyTorch hands cuBLASLt the scales of blocks without the padding that it expects."""
+        scaled = [
+            factor.float()
+            * each.repeat_interleave(128 if len(each) < len(factor) else 1, 0)[: len(factor)].repeat_interleave(128, 1)
+            for factor, each in ((left, scales[0]), (right, scales[1].t()))
+        ]
+        return (scaled[0] @ scaled[1].t() + (0 if bias is None else bias)).to(dtype)
+
+    if recipe.endswith("blocks") and inner % 512:
+        call.by_definition = from_scaled_factors
+    return call

@@ -55,9 +55,11 @@ with_libraries! {
         host::capture(captured, || {
             kernel.launch(captured, 1, &[word, word, 1]).check();
             host::on_another_thread(|| {
-                let model = Model::load(gpu, "pt2default-convnet");
-                model.check_all(Place::Host, stream(gpu));
-                model.destroy();
+                for name in ["pt2default-convnet", "pt2default-spectra"] {
+                    let model = Model::load(gpu, name);
+                    model.check_all(Place::Host, stream(gpu));
+                    model.destroy();
+                }
             });
         });
     }
@@ -71,16 +73,16 @@ with_libraries! {
     }
 
     fn the_libraries_work_again_after_a_context_reset() {
-        for _ in 0..2 {
-            let model = Model::load(start(), "pt2default-convnet");
+        for name in ["pt2default-convnet", "pt2default-spectra"].repeat(2) {
+            let model = Model::load(start(), name);
             model.check_all(Place::Host, NULL);
             cu!(cuDevicePrimaryCtxReset_v2(model.gpu)).check();
         }
     }
 
     fn the_libraries_work_again_after_a_shutdown() {
-        for _ in 0..2 {
-            let model = Model::load(start(), "pt2default-convnet");
+        for name in ["pt2default-convnet", "pt2default-spectra"].repeat(2) {
+            let model = Model::load(start(), name);
             model.check_all(Place::Host, NULL);
             ok(devbound_shutdown(model.gpu));
         }

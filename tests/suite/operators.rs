@@ -47,6 +47,31 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn each_kind_of_attention_is_right_at_any_length_and_replays() {
+        assert!(check_every_way("pt2default-attention-dynamic") > 0);
+    }
+
+    #[needs(Sm90)]
+    fn embedding_bags_are_right_and_replay() {
+        assert!(check_every_way("pt2default-bags") > 0);
+    }
+
+    #[needs(Sm90)]
+    fn nonzero_and_masked_select_are_right_and_never_replay() {
+        assert_eq!(check_every_way("pt2default-selections"), 0);
+    }
+
+    #[needs(Sm90)]
+    fn fourier_transforms_are_right_and_replay() {
+        assert!(check_every_way("pt2default-spectra") > 0);
+    }
+
+    #[needs(Sm90)]
+    fn complex_arithmetic_and_its_views_are_right_and_replay() {
+        assert!(check_every_way("pt2default-rotations") > 0);
+    }
+
+    #[needs(Sm90)]
     fn random_numbers_are_new_on_every_call() {
         ["et16-random", "pt2-random", "pt2-aten-random"].into_iter().for_each(check_random);
     }

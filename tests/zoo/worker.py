@@ -41,5 +41,5 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
     if contest and options.profile:
         (options.out / f"{name}.profile.txt").write_text("\n".join(contest.profiles()) + "\n")
     parent.send(medians)
-    # An exit would disturb the next model's timing.
-    parent.recv()
+    # An exit would disturb the next model's timing, so it waits for the parent's.
+    parent.poll(None)

@@ -15,6 +15,19 @@ struct Copy {
     Loop loops[17];  // From the innermost out.
 };
 
+// One short run of 16-byte words, as most inputs and outputs are. A call waits for it, so it does nothing else.
+struct Run {
+    Writes to;
+    Reads from;
+    u64 words;
+};
+
+extern "C" __global__ void devbound_copy_run(const __grid_constant__ Run run) {
+    for (u64 word = first_item(); word < run.words; word += item_stride()) {
+        reinterpret_cast<uint4 *>(run.to)[word] = reinterpret_cast<const uint4 *>(run.from)[word];
+    }
+}
+
 constexpr int BATCH = 8;
 
 template <typename Word>

@@ -6,18 +6,20 @@ use crate::error::Result;
 use crate::memory::StridedCopy;
 
 const STRIDED_COPY: Builtin = builtin!("copy.ptx", c"devbound_strided_copy");
+const COPY_RUN: Builtin = Builtin { name: c"devbound_copy_run", ..STRIDED_COPY };
+/// A copy of fewer words than this needs each as a thread, to fill the GPU.
+const BATCHED_FROM: u64 = 1 << 18;
 
 parameters! { "copy.cu":
     struct Loop { count: u64, to_step: i64, from_step: i64 }
     struct Copy { to: Writes, from: Reads, items: u64, width: u64, depth: u64, lanes: u64, loops: [Loop; 17] }
+    struct Run { to: Writes, from: Reads, words: u64 }
 }
 
 /// How many threads share a loop of `count` words, in a copy of `words`.
 fn lanes(count: u64, words: u64) -> u64 {
     const BATCH: u64 = 8;
     const WARP: u64 = 32;
-    // A copy smaller than this needs every word as a thread, to fill the GPU.
-    const BATCHED_FROM: u64 = 1 << 18;
     if words < BATCHED_FROM { count } else { count.div_ceil(BATCH).next_multiple_of(WARP).min(count) }
 }
 
@@ -28,6 +30,10 @@ impl Builtins {
         let steps = copy.loops.iter().flat_map(|each| [each.to_step as usize, each.from_step as usize]);
         let width = 1 << steps.fold(to | from | copy.run_bytes | WIDEST, |all, step| all | step).trailing_zeros();
         let run = Loop { count: copy.run_bytes as u64 / width, to_step: width as i64, from_step: width as i64 };
+        if copy.loops.is_empty() && from != 0 && width == WIDEST as u64 && run.count < BATCHED_FROM {
+            let job = Run { to: Writes(to), from: Reads(from), words: run.count };
+            return self.ready(gpu, COPY_RUN, spread_over(gpu, run.count as usize), &job);
+        }
         let outer = copy.loops.iter().map(|each| Loop {
             count: each.count as u64,
             to_step: each.to_step as i64,
@@ -43,8 +49,8 @@ impl Builtins {
         self.ready(gpu, STRIDED_COPY, spread_over(gpu, job.items as usize), &job)
     }
 
-    /// Compiles the kernel now, so that no later call has to.
+    /// Compiles the kernels now, so that no later call has to.
     pub fn prepare_strided_copy(&self, gpu: &Gpu) -> Result<()> {
-        self.kernel(gpu, STRIDED_COPY).map(drop)
+        [STRIDED_COPY, COPY_RUN].into_iter().try_for_each(|builtin| self.kernel(gpu, builtin).map(drop))
     }
 }

@@ -1,5 +1,5 @@
-// Arithmetic that Inductor does not generate, above all on complex numbers. All but integers are computed in double
-// precision and rounded once.
+// Arithmetic that Inductor does not generate, above all on complex numbers. The general kernel computes all but integers
+// in double precision, and rounds once.
 
 #include "ops/numbers.cuh"
 
@@ -74,5 +74,13 @@ extern "C" __global__ void devbound_calculate(const __grid_constant__ Calculatio
         }
         const Complex result = calculate(job, as_complex(job.types[0], a), as_complex(job.types[1], b));
         store_any(to, job.result.size, from_complex(job.result, result));
+    });
+}
+
+// Rotary embeddings do this in every layer, and the general kernel takes four times as long.
+extern "C" __global__ void devbound_multiply_complex64(const __grid_constant__ Calculation job) {
+    for_each(job.walk, [](char *to, const char *first, const char *second) {
+        const float2 a = *reinterpret_cast<const float2 *>(first), b = *reinterpret_cast<const float2 *>(second);
+        *reinterpret_cast<float2 *>(to) = {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x};
     });
 }

@@ -13,6 +13,7 @@ use crate::kernel::{Builtin, builtin, parameters};
 use crate::memory::Layout;
 
 const CALCULATE: Builtin = builtin!("arithmetic.ptx", c"devbound_calculate");
+const MULTIPLY_COMPLEX64: Builtin = Builtin { name: c"devbound_multiply_complex64", ..CALCULATE };
 
 parameters! { "arithmetic.cu":
     struct Calculation { function: u64, result: Type, types: [Type; 2], literals: [Literal; 2], factor: f64, walk: Walk }
@@ -84,6 +85,9 @@ impl Operator for Arithmetic<'_> {
             factor: if let Self::Add(.., factor) = *self { factor } else { 0.0 },
             walk: Walk::new(output, [first.0.as_ref(), second.0.as_ref()]),
         };
-        queue.launch_over(CALCULATE, output.layout.elements(), &job)
+        let is_complex64 = |tensor: Option<&Tensor>| tensor.is_some_and(|it| it.layout.dtype == DType::Complex64);
+        let is_common = matches!(self, Self::Multiply(..))
+            && [Some(output), first.0.as_ref(), second.0.as_ref()].into_iter().all(is_complex64);
+        queue.launch_over(if is_common { MULTIPLY_COMPLEX64 } else { CALCULATE }, output.layout.elements(), &job)
     }
 }

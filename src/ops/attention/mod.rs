@@ -27,11 +27,11 @@ pub enum Flavor {
 }
 
 impl Flavor {
-    /// A biased score below this counts as masked. The efficient kernel's overflow when it changes to base 2.
+    /// A biased score below this counts as masked. Two of the kernels overflow when they change to base 2.
     fn lowest_score(self) -> f32 {
         match self {
-            Self::Efficient => f32::MIN / std::f32::consts::LOG2_E,
-            Self::Cudnn | Self::Flash => f32::NEG_INFINITY,
+            Self::Cudnn | Self::Efficient => f32::MIN / std::f32::consts::LOG2_E,
+            Self::Flash => f32::NEG_INFINITY,
         }
     }
 

@@ -55,3 +55,4 @@ __device__ void convolve_any(const Depthwise &job) {
 extern "C" __global__ void devbound_depthwise(const __grid_constant__ Depthwise job) { convolve_any<0>(job); }
 extern "C" __global__ void devbound_depthwise_3x3(const __grid_constant__ Depthwise job) { convolve_any<3>(job); }
 extern "C" __global__ void devbound_depthwise_5x5(const __grid_constant__ Depthwise job) { convolve_any<5>(job); }
+extern "C" __global__ void devbound_depthwise_7x7(const __grid_constant__ Depthwise job) { convolve<REAL, 4, 7>(job); }

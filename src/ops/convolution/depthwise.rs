@@ -1,4 +1,4 @@
-//! A kernel of ours for depthwise convolutions, at which cuDNN is mostly slow unless the channels come last.
+//! A kernel of ours for depthwise convolutions, at which cuDNN is slow in float32 unless the channels come last.
 
 use super::{Convolution, in_format};
 use crate::error::Result;
@@ -28,8 +28,8 @@ pub fn takes(Convolution { input, weight, window, .. }: &Convolution, output: &T
 }
 
 pub fn is_slower(Convolution { input, window, .. }: &Convolution, channels_last: bool) -> bool {
-    let is_plain = window.stride.iter().chain(&window.dilation).all(|&step| step == 1) && window.stride.len() == 2;
-    channels_last || input.layout.dtype == DType::Float16 && is_plain
+    let is_plain = window.dilation[..] == [1, 1];
+    channels_last || input.layout.dtype.size() == 2 && is_plain
 }
 
 pub fn convolve(queue: &mut Queue, convolution: &Convolution, output: &Tensor) -> Result<()> {
@@ -61,6 +61,7 @@ pub fn convolve(queue: &mut Queue, convolution: &Convolution, output: &Tensor) -
     let name = match weight.layout.shape[2..] {
         [3, 3] => c"devbound_depthwise_3x3",
         [5, 5] => c"devbound_depthwise_5x5",
+        [7, 7] if input.layout.dtype == DType::Float32 => c"devbound_depthwise_7x7",
         _ => ANY_FILTER.name,
     };
     queue.launch_over(Builtin { name, ..ANY_FILTER }, output.layout.elements(), &job)?;

@@ -37,9 +37,10 @@ extern "C" __global__ void devbound_list_true(const __grid_constant__ List job) 
     __shared__ u32 in_warp[THREADS / 32];
     if (threadIdx.x == 0) before = 0;
     __syncthreads();
-    for (u32 block = threadIdx.x; block < blockIdx.x; block += THREADS) {
-        atomicAdd(&before, reinterpret_cast<const u64 *>(job.counts)[block]);
-    }
+    u64 some = 0;
+    for (u32 block = threadIdx.x; block < blockIdx.x; block += THREADS) some += reinterpret_cast<const u64 *>(job.counts)[block];
+    for (int gap = 16; gap > 0; gap /= 2) some += __shfl_xor_sync(WHOLE_WARP, some, gap);
+    if (threadIdx.x % 32 == 0) atomicAdd(&before, some);
     __syncthreads();
 
     const u64 end = min(job.of.length, (blockIdx.x + 1) * job.of.stretch);

@@ -75,11 +75,7 @@ pub struct Nonzero {
 impl Operator for Nonzero {
     fn outputs(&self) -> Result<[Layout; 1]> {
         let layout = row_major(DType::Int64, &[self.rows, self.census.mask.layout.shape.len() as i64])?;
-        Ok([if self.filler.is_some() {
-            layout
-        } else {
-            Layout::dense(layout.dtype, &layout.shape, [1, 0].into_iter())
-        }])
+        Ok([Layout::dense(layout.dtype, &layout.shape, [1, 0].into_iter())])
     }
 
     fn compute(&self, queue: &mut Queue, [coordinates]: &[Tensor; 1]) -> Result<()> {

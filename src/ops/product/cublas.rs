@@ -6,7 +6,7 @@ use crate::memory::Layout;
 use crate::nvidia::cublas::{self, Addresses, Problem};
 use crate::nvidia::{ALIGNMENT, Matrix};
 use crate::ops::shapes::broadcast;
-use crate::ops::{Float32Work, Place, Queue, Tensor};
+use crate::ops::{Float32Work, Place, Precision, Queue, Tensor};
 
 /// What is added to the product, and its factor.
 pub type Addend<'t> = Option<(&'t Tensor, f64)>;
@@ -59,7 +59,10 @@ pub fn multiply(queue: &mut Queue, out: &Tensor, factors: [Tensor; 2], alpha: f6
     };
     let [left, right] = factors;
     let ((left, left_matrix), (right, right_matrix)) = (factor(queue, left)?, factor(queue, right)?);
-    let is_coarse = left.layout.dtype == DType::Float32 && queue.settings.allows_tf32(Float32Work::Products);
+    let is_coarse = match left.layout.dtype {
+        DType::Float32 => queue.settings.allows_tf32(Float32Work::Products),
+        _ => queue.settings.precision != Precision::Strict,
+    };
     let problem =
         Problem { batch, left: left_matrix, right: right_matrix, out: result, bias: None, scaling: None, is_coarse };
     let read = |bias| [Some(&left), Some(&right), bias, None, None];

@@ -26,16 +26,29 @@ extern "C" __global__ void devbound_sort_pieces(const __grid_constant__ Pieces j
         places[at] = at;
     }
     __syncthreads();
-    for (u32 run = 2; run <= job.piece; run *= 2) {
-        for (u32 gap = run / 2; gap > 0; gap /= 2) {
+    const auto order = [&](u32 low, u32 high, bool ascends) {
+        const u64 a = keys[low], b = keys[high];
+        const u32 a_place = places[low], b_place = places[high];
+        if ((a > b || a == b && a_place > b_place) == ascends) {
+            keys[low] = b, keys[high] = a, places[low] = b_place, places[high] = a_place;
+        }
+    };
+    // Only the first `live` of each run can still be among the kept, so only those are sorted.
+    for (u32 run = 2, live = 1; run <= job.piece; run *= 2) {
+        const bool drops_half = live >= job.kept;
+        live *= drops_half ? 1 : 2;
+        const u32 spread = run / live, all_live = job.piece / spread;
+        const auto place_of = [&](u32 at) { return (at & -live) * spread + (at & live - 1); };
+        if (drops_half) {
 #pragma unroll 1
-            for (u32 pair = threadIdx.x; pair < job.piece / 2; pair += blockDim.x) {
-                const u32 low = 2 * pair - (pair & gap - 1), high = low + gap;
-                const u64 a = keys[low], b = keys[high];
-                const u32 a_place = places[low], b_place = places[high];
-                if ((a > b || a == b && a_place > b_place) == !(low & run)) {
-                    keys[low] = b, keys[high] = a, places[low] = b_place, places[high] = a_place;
-                }
+            for (u32 at = threadIdx.x; at < all_live; at += blockDim.x) order(place_of(at), place_of(at) + run / 2, true);
+            __syncthreads();
+        }
+        for (u32 gap = live / 2; gap > 0; gap /= 2) {
+#pragma unroll 1
+            for (u32 pair = threadIdx.x; pair < all_live / 2; pair += blockDim.x) {
+                const u32 low = place_of(2 * pair - (pair & gap - 1));
+                order(low, low + gap, !(low & run));
             }
             __syncthreads();
         }
