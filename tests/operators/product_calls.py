@@ -59,7 +59,12 @@ def int4_products(draw: Draw) -> Call:
 def int8_weight_products(draw: Draw) -> Call:
     dtype, (rows, inner, columns) = draw.one(F16, BF16, F32), (draw.size(most) for most in (60, 900, 200))
     weights, scales = draw.tensor([columns, inner], torch.int8), draw.tensor([columns], dtype) / 64
-    return Call(aten._weight_int8pack_mm.default, (draw.tensor([rows, inner], dtype, last_stays=True), weights, scales))
+    operator, left = aten._weight_int8pack_mm.default, draw.tensor([rows, inner], dtype, last_stays=True)
+    call = Call(operator, (left, weights, scales))
+    if dtype == F32 and not left.is_contiguous():
+        # PyTorch's kernel takes the rows for contiguous, which it makes them only by converting another type.
+        call.by_definition = lambda: operator(left.contiguous(), weights, scales)
+    return call
 
 
 @family

@@ -72,6 +72,11 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn quantized_products_are_right_and_replay() {
+        assert!(check_every_way("pt2default-quantized") > 0);
+    }
+
+    #[needs(Sm90)]
     fn random_numbers_are_new_on_every_call() {
         ["et16-random", "pt2-random", "pt2-aten-random"].into_iter().for_each(check_random);
     }
