@@ -10,6 +10,7 @@ use crate::driver::{Owned, RawStream};
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::memory::Dims;
+use crate::status::DEVBOUND_ERROR_CAPTURE;
 
 // A plan is an `int`, which is passed in a register as a wider number would be.
 table! {
@@ -58,6 +59,17 @@ impl Table {
     }
 
     fn plan(&self, gpu: &Gpu, problem: &Problem) -> Result<Plan> {
+        // SAFETY: 1 is the legacy stream.
+        if let Err(error) = gpu.is_capturing(unsafe { RawStream::new(1) }) {
+            if error.status() != DEVBOUND_ERROR_CAPTURE {
+                return Err(error);
+            }
+            fail!(
+                DEVBOUND_ERROR_CAPTURE,
+                "cuFFT plans on the default stream, which would break the host's capture of a blocking stream; \
+                 load and prepare the model before that capture"
+            );
+        }
         let &Problem { input, ref lengths, batch, stride, distance } = problem;
         let (kind, is_real) = match input {
             DType::Float32 => (0x2a, true),

@@ -10,6 +10,22 @@ fn try_load(name: &str) -> devbound_status {
     unsafe { devbound_load(start(), c_path(&Fixture::load(name).model).as_ptr(), &options(), &mut 0) }
 }
 
+fn use_the_libraries_during_a_capture(new_stream: fn() -> usize) {
+    let gpu = start();
+    host::use_gpu(gpu);
+    let (captured, word, kernel) = (new_stream(), host::upload(&[0u32]), host::Kernel::add());
+    host::capture(captured, || {
+        kernel.launch(captured, 1, &[word, word, 1]).check();
+        host::on_another_thread(|| {
+            for name in ["pt2default-convnet", "pt2default-spectra"] {
+                let model = Model::load(gpu, name);
+                model.check_all(Place::Host, stream(gpu));
+                model.destroy();
+            }
+        });
+    });
+}
+
 macro_rules! with_libraries {
     ($(fn $name:ident() $body:block)*) => {
         cases!($(
@@ -49,19 +65,11 @@ with_libraries! {
     }
 
     fn first_use_of_the_libraries_leaves_another_threads_capture_valid() {
-        let gpu = start();
-        host::use_gpu(gpu);
-        let (captured, word, kernel) = (host::blocking_stream(), host::upload(&[0u32]), host::Kernel::add());
-        host::capture(captured, || {
-            kernel.launch(captured, 1, &[word, word, 1]).check();
-            host::on_another_thread(|| {
-                for name in ["pt2default-convnet", "pt2default-spectra"] {
-                    let model = Model::load(gpu, name);
-                    model.check_all(Place::Host, stream(gpu));
-                    model.destroy();
-                }
-            });
-        });
+        use_the_libraries_during_a_capture(host::stream);
+    }
+
+    fn first_use_of_the_libraries_leaves_the_capture_of_a_blocking_stream_valid() {
+        use_the_libraries_during_a_capture(host::blocking_stream);
     }
 
     fn a_host_can_capture_the_libraries_work() {

@@ -15,6 +15,7 @@ use crate::format::DType;
 use crate::logging::log_line;
 use crate::memory::{Dims, Layout};
 use crate::nvidia;
+use crate::status::DEVBOUND_ERROR_CAPTURE;
 
 /// The most dimensions that cuFFT transforms at once.
 const MOST_AT_ONCE: usize = 3;
@@ -88,15 +89,36 @@ impl Fourier<'_> {
         stages
     }
 
-    fn wants_library(&self, queue: &Queue, dims: &[usize]) -> Result<bool> {
-        let is_short = dims.iter().all(|&dim| self.source.layout.shape[dim] <= direct::LONGEST);
-        if is_short && !queue.settings.wants_library(true) {
-            return Ok(false);
+    fn transform(&self, queue: &mut Queue, output: &Tensor, dims: &[usize], uses_library: bool) -> Result<()> {
+        let (Layout { dtype, shape, .. }, mut current) = (&output.layout, queue.on_device(self.source)?);
+        let is_forward = self.kind != Kind::OfComplex { is_forward: false };
+        // cuFFT wants no lengths of 1, and gives only half of a real signal's transform.
+        let is_trivial = |dim: &usize| self.source.layout.shape[*dim] == 1;
+        let keeps_half = self.kind == Kind::OfReals { keeps_half: true } && !dims.last().is_some_and(is_trivial);
+        if !keeps_half && current.layout.dtype != *dtype {
+            current = queue.duplicate(&current, dense_like(&current.layout, *dtype), Place::Device)?;
         }
-        nvidia::cufft::open(queue.gpu).map(|()| true).or_else(|error| {
-            log_line!(Warn, "a transform of {} has no fast kernel, since {error}", self.source.layout);
-            if is_short { Ok(false) } else { Err(error) }
-        })
+        let lengths: Dims = dims.iter().map(|&dim| self.source.layout.shape[dim]).collect();
+        let dims: Vec<usize> = dims.iter().copied().filter(|dim| !is_trivial(dim)).collect();
+        let groups = dims.rchunks(if uses_library { MOST_AT_ONCE } else { 1 });
+        for (number, group) in groups.clone().enumerate() {
+            let order = order_after(&current.layout, group);
+            let layout = Layout::dense(*dtype, shape, order.iter().copied());
+            let is_last = number + 1 == groups.len() && (!uses_library || output.layout.is_like(&layout));
+            let next = if is_last { output.clone() } else { queue.empty(layout, Place::Device)? };
+            if uses_library {
+                let [to, from] = [&next, &current].map(|tensor| tensor.permute(order.iter().copied()));
+                cufft::transform(queue, &to, &from, group.len(), is_forward)?;
+            } else {
+                direct::transform(queue, &next, &current, group[0], is_forward)?;
+            }
+            current = next;
+        }
+        if self.normalization != 0.0 {
+            let factor = (lengths.iter().product::<i64>() as f64).powf(-self.normalization);
+            return queue.run_into(&Arithmetic::Multiply(Source::Tensor(&current), Source::Real(factor)), output);
+        }
+        if current.pointer() == output.pointer() { Ok(()) } else { queue.copy(output, &current) }
     }
 }
 
@@ -130,35 +152,20 @@ impl Operator for Fourier<'_> {
     }
 
     fn compute(&self, queue: &mut Queue, [output]: &[Tensor; 1]) -> Result<()> {
-        let (dims, Layout { dtype, shape, .. }) = (self.dims()?, &output.layout);
-        let (uses_library, mut current) = (self.wants_library(queue, &dims)?, queue.on_device(self.source)?);
-        let is_forward = self.kind != Kind::OfComplex { is_forward: false };
-        // cuFFT wants no lengths of 1, and gives only half of a real signal's transform.
-        let is_trivial = |dim: &usize| self.source.layout.shape[*dim] == 1;
-        let keeps_half = self.kind == Kind::OfReals { keeps_half: true } && !dims.last().is_some_and(is_trivial);
-        if !keeps_half && current.layout.dtype != *dtype {
-            current = queue.duplicate(&current, dense_like(&current.layout, *dtype), Place::Device)?;
-        }
-        let lengths: Dims = dims.iter().map(|&dim| self.source.layout.shape[dim]).collect();
-        let dims: Vec<usize> = dims.into_iter().filter(|dim| !is_trivial(dim)).collect();
-        let groups = dims.rchunks(if uses_library { MOST_AT_ONCE } else { 1 });
-        for (number, group) in groups.clone().enumerate() {
-            let order = order_after(&current.layout, group);
-            let layout = Layout::dense(*dtype, shape, order.iter().copied());
-            let is_last = number + 1 == groups.len() && (!uses_library || output.layout.is_like(&layout));
-            let next = if is_last { output.clone() } else { queue.empty(layout, Place::Device)? };
-            if uses_library {
-                let [to, from] = [&next, &current].map(|tensor| tensor.permute(order.iter().copied()));
-                cufft::transform(queue, &to, &from, group.len(), is_forward)?;
-            } else {
-                direct::transform(queue, &next, &current, group[0], is_forward)?;
+        let dims = self.dims()?;
+        let is_short = dims.iter().all(|&dim| self.source.layout.shape[dim] <= direct::LONGEST);
+        if !is_short || queue.settings.wants_library(true) {
+            let unavailable = match nvidia::cufft::open(queue.gpu).map(|()| self.transform(queue, output, &dims, true))
+            {
+                Err(error) => error,
+                Ok(Err(error)) if error.status() == DEVBOUND_ERROR_CAPTURE => error,
+                Ok(outcome) => return outcome,
+            };
+            if !is_short {
+                return Err(unavailable);
             }
-            current = next;
+            log_line!(Warn, "a transform of {} has no fast kernel, since {unavailable}", self.source.layout);
         }
-        if self.normalization != 0.0 {
-            let factor = (lengths.iter().product::<i64>() as f64).powf(-self.normalization);
-            return queue.run_into(&Arithmetic::Multiply(Source::Tensor(&current), Source::Real(factor)), output);
-        }
-        if current.pointer() == output.pointer() { Ok(()) } else { queue.copy(output, &current) }
+        self.transform(queue, output, &dims, false)
     }
 }
