@@ -2,6 +2,9 @@
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
+    /// Has no infinity, and only the last value of each sign is NaN.
+    E4m3,
+    E5m2,
     F16,
     Bf16,
     Tf32,
@@ -90,6 +93,8 @@ impl Format {
     /// Widths of the exponent and of the stored fraction.
     fn widths(self) -> (i32, i32) {
         match self {
+            Self::E4m3 => (4, 3),
+            Self::E5m2 => (5, 2),
             Self::F16 => (5, 10),
             Self::Bf16 => (8, 7),
             Self::Tf32 => (8, 10),
@@ -118,6 +123,10 @@ impl Format {
             Self::F64 => f64::from_bits(bits),
             Self::Tf32 => f32::from_bits(bits as u32 & !0x1fff).into(),
             Self::Bf16 => f32::from_bits((bits as u32) << 16).into(),
+            Self::E5m2 => Self::F16.decode(bits << 8),
+            Self::E4m3 if bits & 0x7f == 0x7f => f64::NAN,
+            // In a half's fields, the exponent is 8 short of its bias.
+            Self::E4m3 => Self::F16.decode((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256.0,
             Self::F16 => {
                 let fraction = (bits & 0x3ff) as f64;
                 let magnitude = match (bits >> 10) as i32 & 0x1f {
@@ -145,10 +154,10 @@ impl Format {
     fn narrow(self, value: f64, rounding: Rounding) -> u64 {
         let (exponent_bits, fraction_bits) = self.widths();
         let sign_bit = 1u64 << (exponent_bits + fraction_bits);
-        let infinity = sign_bit - (1 << fraction_bits);
+        let overflow = sign_bit - if self == Self::E4m3 { 1 } else { 1 << fraction_bits };
         let sign = if value.is_sign_negative() { sign_bit } else { 0 };
         if !value.is_finite() {
-            return if value.is_nan() { sign_bit - 1 } else { sign | infinity };
+            return if value.is_nan() { sign_bit - 1 } else { sign | overflow };
         }
         let exponent = ((value.abs().to_bits() >> 52) as i32 - 1023).max(self.min_exponent());
         let scaled = value.abs() * power_of_two(fraction_bits - exponent);
@@ -160,7 +169,7 @@ impl Format {
         };
         // The implicit leading one in `units` carries into the exponent field.
         let magnitude = (((exponent - self.min_exponent()) as u64) << fraction_bits) + units as u64;
-        sign | magnitude.min(infinity - u64::from(!may_overflow))
+        sign | magnitude.min(overflow - u64::from(!may_overflow))
     }
 }
 
@@ -174,6 +183,15 @@ mod tests {
             for bits in (0..=0xffff).filter(|&bits| !format.decode(bits).is_nan()) {
                 assert_eq!(format.encode(format.decode(bits).into(), Rounding::Nearest), bits);
             }
+        }
+    }
+
+    #[test]
+    fn every_8_bit_float_survives_a_round_trip() {
+        for (format, numbers, largest) in [(Format::E4m3, 254, 448.0), (Format::E5m2, 250, 57344.0)] {
+            let survives = |&bits: &u64| format.encode(format.decode(bits).into(), Rounding::Nearest) == bits;
+            assert_eq!((0..=0xff).filter(|&bits| !format.decode(bits).is_nan()).filter(survives).count(), numbers);
+            assert_eq!(format.largest(), largest);
         }
     }
 

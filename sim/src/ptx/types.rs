@@ -25,6 +25,8 @@ impl Type {
         let float = |bits, format| Self { bits, signed: false, float: Some(format) };
         Some(match name {
             "pred" => Self::PREDICATE,
+            "e4m3x2" => float(16, Format::E4m3),
+            "e5m2x2" => float(16, Format::E5m2),
             "f16" => float(16, Format::F16),
             "f16x2" => float(32, Format::F16),
             "bf16" => float(16, Format::Bf16),
@@ -46,7 +48,10 @@ impl Type {
     }
 
     pub fn is_packed(self) -> bool {
-        self.bits == 32 && matches!(self.float, Some(Format::F16 | Format::Bf16))
+        matches!(
+            (self.bits, self.float),
+            (32, Some(Format::F16 | Format::Bf16)) | (_, Some(Format::E4m3 | Format::E5m2))
+        )
     }
 
     #[inline]

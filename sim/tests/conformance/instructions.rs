@@ -117,6 +117,32 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn floats_of_8_bits_round_to_even_and_saturate() {
+        let from_singles = |opcode: &str, high: f32, low: f32| {
+            let (high, low) = (high.to_bits(), low.to_bits());
+            format!(
+                "mov.b32 %s, {high}; mov.b32 %r, {low}; cvt.rn.satfinite.{opcode}.f32 %h, %s, %r; cvt.u32.u16 %r, %h"
+            )
+        };
+        assert_values(&[
+            (&from_singles("e4m3x2", 1.0, -2.0), 0x38c0),
+            (&from_singles("e4m3x2", 1.0625, 1.1875), 0x383a),
+            (&from_singles("e4m3x2", 256.0, 1e9), 0x787e),
+            (&from_singles("e4m3x2", f32::NAN, f32::NEG_INFINITY), 0x7ffe),
+            (&from_singles("e4m3x2", 1.0 / 512.0, 1.0 / 1024.0), 0x0100),
+            (&from_singles("relu.e4m3x2", -1.0, 1.0), 0x0038),
+            (&from_singles("e5m2x2", 1.125, -1.375), 0x3cbe),
+            (&from_singles("e5m2x2", f32::INFINITY, f32::NAN), 0x7b7f),
+            ("mov.b32 %s, 0x3c00fc00; cvt.rn.satfinite.e4m3x2.f16x2 %h, %s; cvt.u32.u16 %r, %h", 0x38fe),
+            ("mov.b32 %s, 0x3d807bff; cvt.rn.satfinite.e5m2x2.f16x2 %h, %s; cvt.u32.u16 %r, %h", 0x3e7b),
+            ("mov.b16 %h, 0x7e81; cvt.rn.f16x2.e4m3x2 %r, %h", 0x5f00_9800),
+            ("mov.b16 %h, 0x7f38; cvt.rn.f16x2.e4m3x2 %r, %h", 0x7fff_3c00),
+            ("mov.b16 %h, 0x7c81; cvt.rn.f16x2.e5m2x2 %r, %h", 0x7c00_8100),
+            ("mov.b16 %h, 0xbc3c; cvt.rn.relu.f16x2.e5m2x2 %r, %h", 0x0000_3c00),
+        ]);
+    }
+
+    #[needs(Sm90)]
     fn the_lanes_of_a_warp_exchange_values() {
         assert_lanes(&[
             ("shfl.sync.bfly.b32 %r, %lane, 5, 31, -1", &|lane| lane ^ 5),

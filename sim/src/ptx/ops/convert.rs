@@ -55,10 +55,12 @@ fn convert(op: &mut Op) -> Lowered {
         (Some(_), Some(_)) => {
             let (result, source) = (Style::new(op, to)?, Style::new(op, from)?);
             let one = move |bits| result.finish(integral(source.read(bits)).into());
-            if to.is_packed() {
-                op.compute(move |[high, low]| one(high) << 16 | one(low))
-            } else {
-                op.compute(move |[a]| one(a))
+            let pair = move |high, low| one(high) << (to.bits / 2) | one(low);
+            match (to.is_packed(), from.is_packed()) {
+                (true, true) => op.compute(move |[a]| pair(a >> (from.bits / 2), a)),
+                (true, false) => op.compute(move |[high, low]| pair(high, low)),
+                (false, false) => op.compute(move |[a]| one(a)),
+                (false, true) => op.unknown(),
             }
         }
     }
