@@ -17,6 +17,7 @@ mod module;
 mod properties;
 mod stream;
 mod table;
+mod tensor_map;
 
 use std::ffi::{OsString, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -31,6 +32,8 @@ pub use self::module::{Attribute, Function, Geometry, Launch, Module};
 pub use self::properties::Properties;
 pub use self::stream::{Event, OwnedStream, RawStream};
 use self::table::Table;
+#[allow(unused_imports)]
+pub use self::tensor_map::{TensorMap, Tiling};
 use crate::error::{Error, Result, cause_of, error, fail};
 
 const OLDEST_VERSION: c_int = 12040;

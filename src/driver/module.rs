@@ -134,6 +134,22 @@ impl Current<'_> {
         functions.into_iter().map(|function| Ok(name_of(function)?.to_string_lossy().into_owned())).collect()
     }
 
+    /// `attribute` is a number of `CUfunction_attribute`.
+    #[allow(dead_code)]
+    pub fn function_attribute(&self, function: &Function, attribute: u32) -> Result<i32> {
+        let (driver, mut value) = (self.relaxed()?, 0);
+        // SAFETY: the function is alive, and the pointer is to a local.
+        unsafe { call!(driver, cuFuncGetAttribute(&mut value, attribute, function.raw)) }.map(|()| value)
+    }
+
+    /// `preference` is a number of `CUfunc_cache`.
+    #[allow(dead_code)]
+    pub fn prefer_cache(&self, function: &Function, preference: u32) -> Result<()> {
+        let driver = self.relaxed()?;
+        // SAFETY: the function is alive.
+        unsafe { call!(driver, cuFuncSetCacheConfig(function.raw, preference)) }
+    }
+
     pub fn allow_shared_bytes(&self, function: &Function, bytes: u32) -> Result<()> {
         let (driver, attribute) = (self.relaxed()?, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as u32);
         // SAFETY: the function is alive.

@@ -45,11 +45,8 @@ impl Driver {
             call!(self, cuDeviceGetUuid_v2(&mut uuid, ordinal))?;
             call!(self, cuDeviceTotalMem_v2(&mut memory_bytes, ordinal))?;
         }
-        let get = |attribute: CUdevice_attribute| {
-            let mut value = 0;
-            // SAFETY: the pointer is to a local.
-            unsafe { call!(self, cuDeviceGetAttribute(&mut value, attribute as u32, ordinal)) }.map(|()| value as u32)
-        };
+        let get =
+            |attribute: CUdevice_attribute| self.device_attribute(ordinal, attribute as u32).map(|value| value as u32);
         let hex = format!("{:032x}", u128::from_be_bytes(uuid));
         Ok(Properties {
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
@@ -70,6 +67,13 @@ impl Driver {
             ],
             max_shared_bytes: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
         })
+    }
+
+    /// `attribute` is a number of `CUdevice_attribute`.
+    pub fn device_attribute(&self, ordinal: i32, attribute: u32) -> Result<i32> {
+        let mut value = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self, cuDeviceGetAttribute(&mut value, attribute, ordinal)) }.map(|()| value)
     }
 
     pub fn find(&self, uuid: &str) -> Result<i32> {

@@ -7,6 +7,8 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUlaunchConfig};
 use libloading::Library;
 
+use super::TensorMap;
+
 /// Any of the driver's opaque pointers, or a device address.
 pub type Handle = usize;
 
@@ -95,6 +97,8 @@ table! {
     cuFuncGetParamInfo(Handle, usize, *mut usize, *mut usize);
     cuFuncGetAttribute(*mut c_int, u32, Handle);
     cuFuncSetAttribute(Handle, u32, c_int);
+    cuFuncSetCacheConfig(Handle, u32);
+    cuTensorMapEncodeTiled(*mut TensorMap, u32, u32, usize, *const u64, *const u64, *const u32, *const u32, u32, u32, u32, u32);
     cuLaunchKernelEx(*const CUlaunchConfig, Handle, *const *const u8, *const *const u8);
 
     cuGraphCreate(*mut Handle, c_uint);

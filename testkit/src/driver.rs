@@ -14,7 +14,7 @@ use crate::sys::CUresult;
 /// A driver handle, or a device or host address.
 pub type Handle = usize;
 
-const MAX_ARGUMENTS: usize = 11;
+const MAX_ARGUMENTS: usize = 12;
 
 static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     let path = std::env::var_os("DEVBOUND_DRIVER").unwrap_or("libcuda.so.1".into());
@@ -38,14 +38,14 @@ pub(crate) fn exports(name: &str) -> bool {
 #[doc(hidden)]
 pub fn call(name: &str, arguments: &[usize]) -> usize {
     type W = usize;
-    type Function = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W) -> W;
+    type Function = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W) -> W;
     let mut words = [0; MAX_ARGUMENTS];
     words[..arguments.len()].copy_from_slice(arguments);
-    let [a, b, c, d, e, f, g, h, i, j, k] = words;
+    let [a, b, c, d, e, f, g, h, i, j, k, l] = words;
     // SAFETY: on 64-bit Linux each integer or pointer argument takes one word, and a function ignores extra ones.
     unsafe {
         LIBRARY.get::<Function>(name).unwrap_or_else(|_| panic!("the driver lacks {name}"))(
-            a, b, c, d, e, f, g, h, i, j, k,
+            a, b, c, d, e, f, g, h, i, j, k, l,
         )
     }
 }

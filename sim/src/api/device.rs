@@ -49,6 +49,7 @@ fn attribute_value(attribute: u32, ordinal: u32, architecture: u32) -> Status<u3
     const SHARED_PER_BLOCK_OPT_IN: u32 = 97;
     const VIRTUAL_MEMORY: u32 = 102;
     const MEMORY_POOLS: u32 = 115;
+    const TENSOR_MAPS: u32 = 127;
     const END: u32 = 148;
     Ok(match attribute {
         0 | END.. => return Err(Error::InvalidValue),
@@ -68,6 +69,7 @@ fn attribute_value(attribute: u32, ordinal: u32, architecture: u32) -> Status<u3
         SHARED_PER_BLOCK_OPT_IN => max_shared_bytes(architecture),
         CAN_MAP_HOST_MEMORY | UNIFIED_ADDRESSING | MANAGED_MEMORY | HOST_POINTER_FOR_REGISTERED => 1,
         VIRTUAL_MEMORY | MEMORY_POOLS => 1,
+        TENSOR_MAPS => (architecture >= 90).into(),
         _ => 0,
     })
 }

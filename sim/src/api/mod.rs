@@ -28,6 +28,7 @@ mod memory;
 mod module;
 mod pointer;
 mod stream;
+mod tensor_map;
 mod virtual_memory;
 
 /// Set in a child that was forked after `cuInit`. It is read before the lock, which the child may never get.

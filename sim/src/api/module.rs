@@ -23,6 +23,9 @@ const MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
 const SHARED_CARVEOUT: u32 = 9;
 const ATTRIBUTE_COUNT: u32 = 16;
 
+/// How many values `CUfunc_cache` has.
+const CACHE_PREFERENCES: u32 = 4;
+
 fn load(driver: &mut Locked, module: Out<Handle>, image: *const u8, log: &mut String) -> Status {
     let owner = driver.current()?;
     require(!image.is_null(), Error::InvalidValue)?;
@@ -135,5 +138,11 @@ export!(
             }
             _ => require(attribute == SHARED_CARVEOUT, Error::InvalidValue),
         }
+    }
+
+    fn cuFuncSetCacheConfig(driver: &mut Locked, function: Handle, preference: u32) -> Status {
+        // A preference only affects speed, so the call is checked and no more.
+        driver.functions.find(function)?;
+        require(preference < CACHE_PREFERENCES, Error::InvalidValue)
     }
 );

@@ -11,6 +11,7 @@ mod memory;
 mod modules;
 mod simulator;
 mod streams;
+mod tensor_maps;
 mod two_gpus;
 mod unsafe_calls;
 

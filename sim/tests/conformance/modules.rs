@@ -109,6 +109,15 @@ cases!(
         assert_eq!(counter.value_after(counter.stream), 1);
     }
 
+    fn a_cache_preference_leaves_a_kernels_result_alone() {
+        let counter = Counter::new();
+        for preference in 0..4 {
+            cu!(cuFuncSetCacheConfig(counter.kernel.function, preference)).check();
+            counter.add(counter.stream, 1);
+        }
+        assert_eq!(counter.value_after(counter.stream), 4);
+    }
+
     fn arguments_can_be_passed_as_one_buffer() {
         let Counter { stream, address, kernel, .. } = Counter::new();
         let (arguments, bytes) = ([address, address, 9], 20usize);
