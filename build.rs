@@ -29,5 +29,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libdevbound.so.0");
     // The driver and the models keep pointers to our functions, so `dlclose` must leave the code in place.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    // Models need it. Opened any later, it would bind to the static copy of a plug-in, or hide from a sanitizer.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,--push-state,--no-as-needed,-l:libstdc++.so.6,--pop-state");
     Ok(())
 }

@@ -11,9 +11,13 @@ simulated() {
 on_gpu_or_simulator() {
     excuse=$1
     shift
-    "$@"
+    # The excuse stands in for the error of a missing GPU. Any other is shown.
+    { errors=$("$@" 2>&1 >&3); } 3>&1
     status=$?
-    [ $status -eq $no_gpu_that_fits ] || return $status
+    if [ $status -ne $no_gpu_that_fits ]; then
+        [ -z "$errors" ] || echo "$errors" >&2
+        return $status
+    fi
     echo "$excuse"
     simulated "$@"
 }

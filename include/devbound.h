@@ -78,6 +78,11 @@
 #define DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 2
 
 /*
+ Do not check the digests that the file has of its weights. Code is always checked, and so are weights inside it.
+ */
+#define DEVBOUND_LOAD_SKIP_WEIGHT_CHECK 4
+
+/*
  As a time limit: none.
  */
 #define DEVBOUND_FOREVER 18446744073709551615ull
@@ -101,7 +106,7 @@
 /*
  The newest table that this header describes.
  */
-#define DEVBOUND_API_VERSION 1
+#define DEVBOUND_API_VERSION 2
 
 /*
  The result of a call. After any value but `DEVBOUND_OK`, `devbound_last_error` says what went wrong.
@@ -262,6 +267,20 @@ typedef struct devbound_load_options {
      One of `DEVBOUND_PRECISION_*`.
      */
     devbound_precision precision;
+    /*
+     What the file does not show of its inputs, as statements with semicolons between them. One such as
+     `input1[0] = 2 * input0[0] + 1` relates sizes, and replaces what was found out about that dimension. One such as
+     `input0.order = 2, 1, 0` gives the order in memory of the example at export, from the outermost dimension in.
+     */
+    const char *declarations;
+    /*
+     The SHA-256 that the whole .pte or .pt2 must have, as 64 hexadecimal digits.
+     */
+    const char *model_sha256;
+    /*
+     The same for the .ptd.
+     */
+    const char *weights_sha256;
 } devbound_load_options;
 
 /*
@@ -324,6 +343,10 @@ typedef struct devbound_program_info {
      */
     uint32_t has_float32_convolutions;
     uint32_t has_float32_products;
+    /*
+     1 if it was compiled for the CPU, and so computes there.
+     */
+    uint64_t runs_on_cpu;
 } devbound_program_info;
 
 /*
@@ -341,10 +364,14 @@ typedef struct devbound_tensor_info {
     const int64_t *min_shape;
     const int64_t *max_shape;
     /*
-     -1, and the type all zero, for an output that only running the model reveals.
+     -1, and the type all zero, for an output that is `None` or that only running the model reveals.
      */
     int32_t ndim;
     struct devbound_dtype dtype;
+    /*
+     1 for an output that is Python's `None`. For a program that cannot be recorded, that is known after a call.
+     */
+    uint64_t is_none;
 } devbound_tensor_info;
 
 typedef struct devbound_shape {
@@ -526,6 +553,13 @@ typedef struct devbound_api {
                               const struct devbound_arg *args,
                               size_t arg_count,
                               void *stream);
+    /*
+     From version 2.
+     */
+    devbound_status (*program_input_shapes)(int32_t device,
+                                            devbound_program program,
+                                            struct devbound_shape *shapes,
+                                            size_t input_count);
 } devbound_api;
 
 #define DEVBOUND_OK 0
@@ -571,7 +605,7 @@ typedef struct devbound_api {
 #define DEVBOUND_ERROR_TENSOR_MISMATCH 8
 
 /*
- The GPU is full or the byte limit is reached. The device stays usable.
+ The GPU or the host is full, or the byte limit is reached. The device stays usable.
  */
 #define DEVBOUND_ERROR_OUT_OF_MEMORY 9
 
@@ -634,6 +668,11 @@ typedef struct devbound_api {
  A bug in devbound.
  */
 #define DEVBOUND_ERROR_INTERNAL 21
+
+/*
+ The process has no file descriptor left, or its limit on the size of files is too low.
+ */
+#define DEVBOUND_ERROR_OUT_OF_RESOURCES 22
 
 /*
  What the environment variable `DEVBOUND_PRECISION` says (`strict`, `pytorch` or `tf32`), or else strict.
@@ -784,7 +823,8 @@ devbound_status devbound_load_delegate(int32_t device,
  changes in place is changed for the caller.
 
  An output with NULL `data` and NULL `shape` is allocated on the device, row-major, for `devbound_tensor_release`.
- Any other must match the result, and its descriptor is never written. A refused call changes nothing.
+ Any other must match the result, and its descriptor is never written. Where the model returns Python's `None`, pass
+ such an empty descriptor, which stays empty. A refused call changes nothing.
 
  Calls of a program with state run one at a time, in order across streams. A call that the host captures is outside
  that order: the host orders its graph's launches against other calls and resets.
@@ -851,7 +891,7 @@ devbound_status devbound_program_get_output(int32_t device,
 
 /*
  What the outputs would be for such inputs, whose `data` and `device` are not looked at. It launches nothing. It is
- `DEVBOUND_ERROR_UNSUPPORTED` where only running the model tells.
+ `DEVBOUND_ERROR_UNSUPPORTED` where only running the model tells. An output that is `None` gets an `ndim` of -1.
  */
 devbound_status devbound_program_output_shapes(int32_t device,
                                                devbound_program program,
@@ -859,6 +899,16 @@ devbound_status devbound_program_output_shapes(int32_t device,
                                                size_t input_count,
                                                struct devbound_shape *shapes,
                                                size_t output_count);
+
+/*
+ Completes the shapes of a call's inputs. A size of -1, or every size of an input whose `ndim` is -1, is chosen: as the
+ given sizes demand, or else as its least, from 2. The types are filled in too. Sizes that the program would not take
+ are `DEVBOUND_ERROR_TENSOR_MISMATCH`, and then nothing is written.
+ */
+devbound_status devbound_program_input_shapes(int32_t device,
+                                              devbound_program program,
+                                              struct devbound_shape *shapes,
+                                              size_t input_count);
 
 /*
  Device memory, aligned to 256 bytes, for work that is queued on `stream` or ordered after it. 0 bytes give NULL.

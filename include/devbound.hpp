@@ -204,6 +204,8 @@ class Output : public detail::Owner<devbound_tensor> {
 public:
     using Owner::Owner;
     Tensor tensor() const { return get(); }
+    // Whether the model returned Python's None here.
+    bool is_none() const { return !get().shape; }
 
     template <class T>
     Result<std::vector<T>> to_host(devbound_dtype dtype = dtype_of<T>()) const {
@@ -229,12 +231,12 @@ class Program : public detail::Owner<devbound_program> {
 public:
     using Owner::Owner;
 
-    // Into tensors of the caller's.
+    // Into tensors of the caller's. Where the model returns None, pass an empty one.
     Result<> execute(const std::vector<Tensor> &inputs, const std::vector<Tensor> &outputs,
                      StreamRef stream = {}) const {
         auto to = detail::descriptors(outputs);
-        for (const devbound_tensor &output : to) {
-            if (!output.data && !output.shape) {
+        for (size_t index = 0; index < to.size(); ++index) {
+            if (!to[index].data && !to[index].shape && !is_none(index)) {
                 return Error(DEVBOUND_ERROR_INVALID_ARGUMENT, "execute: an output is empty; run() allocates outputs");
             }
         }
@@ -272,6 +274,11 @@ public:
     }
 
 private:
+    bool is_none(size_t index) const {
+        auto facts = output(index);
+        return facts && facts->is_none;
+    }
+
     Result<> call(const std::vector<Tensor> &inputs, std::vector<devbound_tensor> &to, const StreamRef &stream) const {
         const auto from = detail::descriptors(inputs);
         return devbound_execute(device(), get(), from.data(), from.size(), to.data(), to.size(), stream.get());

@@ -7,7 +7,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 INSTALL_FROM = $(TARGET)/release
 INSTALL_TO = $(DESTDIR)$(PREFIX)
 # What Rust's standard library needs, and the flag that build.rs gives the shared library.
-STATIC_FLAGS := -lgcc_s -lutil -lrt -lpthread -lm -ldl -Wl,-z,nodelete
+STATIC_FLAGS := -lgcc_s -lutil -lrt -lpthread -lm -ldl -Wl,-z,nodelete,--push-state,--no-as-needed,-l:libstdc++.so.6,--pop-state
 CONFIGURED := pkgconfig/devbound.pc cmake/devbound/devbound-config.cmake cmake/devbound/devbound-config-version.cmake
 DIST := devbound-$(VERSION)-x86_64-linux
 DIST_ADAPTER = $(TARGET)/$(DIST)/lib/devbound-executorch

@@ -13,10 +13,8 @@ SANITIZED = ASAN_OPTIONS=detect_leaks=1 $(ON_SIMULATOR) $(STAGE)/bin
 SANITIZED_MODELS = $(addprefix $(STAGE)/models/,et16-mlp et16-convnet pt2-encoder)
 SANITIZED_MLP = $(firstword $(SANITIZED_MODELS))
 
-# Models throw C++ exceptions, which the sanitizer can pass on only if libstdc++ is there from the start.
 test-asan: $(LIBRARY)
-	$(MAKE) run-sanitized STAGE=$(TARGET)/stage-asan \
-		SANITIZE='-fsanitize=address -fno-omit-frame-pointer -Wl,--no-as-needed -lstdc++'
+	$(MAKE) run-sanitized STAGE=$(TARGET)/stage-asan SANITIZE='-fsanitize=address -fno-omit-frame-pointer'
 
 run-sanitized: $(LIBRARY) $(EXAMPLES) $(addprefix $(STAGE)/bin/,teardown soak abi_0.1 wrapper) $(SANITIZED_MODELS:=/cases.json)
 	for model in $(SANITIZED_MODELS); do $(SANITIZED)/run_model $$model || exit; done

@@ -99,6 +99,12 @@ macro_rules! fail {
 
 pub(crate) use {error, fail};
 
+impl From<std::collections::TryReserveError> for Error {
+    fn from(cause: std::collections::TryReserveError) -> Self {
+        Self::new(DEVBOUND_ERROR_OUT_OF_MEMORY, format!("out of host memory: {cause}"))
+    }
+}
+
 impl From<crate::format::Error> for Error {
     fn from(error: crate::format::Error) -> Self {
         match error {

@@ -28,6 +28,8 @@ mod nvtx;
 
 mod logging;
 
+mod host;
+
 mod error;
 
 pub mod format;

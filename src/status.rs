@@ -21,7 +21,7 @@ pub const DEVBOUND_ERROR_INVALID_HANDLE: devbound_status = 6;
 pub const DEVBOUND_ERROR_INVALID_POINTER: devbound_status = 7;
 /// Tensors differ from the program's in number, type or shape.
 pub const DEVBOUND_ERROR_TENSOR_MISMATCH: devbound_status = 8;
-/// The GPU is full or the byte limit is reached. The device stays usable.
+/// The GPU or the host is full, or the byte limit is reached. The device stays usable.
 pub const DEVBOUND_ERROR_OUT_OF_MEMORY: devbound_status = 9;
 /// A file cannot be read, or a method, kernel or weight of that name does not exist.
 pub const DEVBOUND_ERROR_NOT_FOUND: devbound_status = 10;
@@ -47,3 +47,5 @@ pub const DEVBOUND_ERROR_MODEL: devbound_status = 19;
 pub const DEVBOUND_ERROR_DRIVER: devbound_status = 20;
 /// A bug in devbound.
 pub const DEVBOUND_ERROR_INTERNAL: devbound_status = 21;
+/// The process has no file descriptor left, or its limit on the size of files is too low.
+pub const DEVBOUND_ERROR_OUT_OF_RESOURCES: devbound_status = 22;

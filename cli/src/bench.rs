@@ -32,7 +32,11 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
     let (gpu, why_not_replayed) = (gpu::device(program.device)?.name, program.why_not_replayed()?);
     let (mut lines, input_objects) = arguments.inputs.describe(&inputs);
     let manner = why_not_replayed.as_ref().map_or("replayed as a graph".into(), |why| format!("not replayed: {why}"));
-    lines.push(format!("{} calls on GPU {} ({gpu}), {manner}", arguments.calls, program.device));
+    let notice = program.cpu_notice()?;
+    lines.push(match &notice {
+        Some(notice) => format!("{} calls; {notice}", arguments.calls),
+        None => format!("{} calls on GPU {} ({gpu}), {manner}", arguments.calls, program.device),
+    });
     let (precision_line, precision) = precision::describe(&program.info()?);
     lines.extend(precision_line);
     lines.push(format!("{:<24}{:>11}{:>11}{:>11}{:>11}", "microseconds, with wait", "least", "median", "p99", "most"));
@@ -43,6 +47,7 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
         "calls": arguments.calls,
         "why_not_replayed": why_not_replayed,
         "precision": precision,
+        "runs_on_cpu": notice.is_some(),
     });
     for (name, memory) in [("host", Memory::Host), ("device", Memory::Device)] {
         let times = sorted_microseconds(arguments, program.bind(&mut inputs, &mut outputs, memory)?)?;

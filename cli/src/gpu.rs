@@ -24,7 +24,8 @@ macro_rules! call {
 
 fn check(status: devbound_status) -> Result<()> {
     if status != DEVBOUND_OK {
-        bail!(text(devbound_last_error()).replace("DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2", "--allow-sizes-below-2"));
+        let message = text(devbound_last_error()).replace("DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2", "--allow-sizes-below-2");
+        bail!(message.replace("declare it in the load options", "give it with --declare"));
     }
     Ok(())
 }
@@ -67,7 +68,7 @@ pub fn device(ordinal: i32) -> Result<Device> {
 }
 
 fn find_device(name: &str) -> Result<i32> {
-    name.parse().or_else(|_| {
+    name.strip_prefix("cuda:").unwrap_or(name).parse().or_else(|_| {
         let (uuid, mut ordinal) = (CString::new(name)?, 0);
         call!(devbound_device_find(uuid.as_ptr(), &mut ordinal))?;
         Ok(ordinal)
@@ -78,7 +79,7 @@ fn find_device(name: &str) -> Result<i32> {
 pub struct LoadArguments {
     /// A .pte or a .pt2. It holds native code, so use only files that you trust
     pub model: PathBuf,
-    /// The GPU's ordinal or UUID, as `devbound devices` lists them
+    /// The GPU's ordinal, as in 1 or cuda:1, or its UUID
     #[arg(long, short, value_name = "N")]
     device: String,
     /// The method of a .pte or the model of a .pt2 [default: the only one, or else forward or model]
@@ -96,13 +97,24 @@ pub struct LoadArguments {
     /// Where float32 may be rounded to TF32 [default: DEVBOUND_PRECISION, or else strict]
     #[arg(long, value_name = "NAME")]
     precision: Option<Precision>,
+    /// What the file does not show, as in 'input1[0] = 2 * input0[0]' or 'input0.order = 2, 1, 0'
+    #[arg(long = "declare", value_name = "STATEMENT")]
+    declarations: Vec<String>,
+    /// Do not check the digests that the file has of its weights
+    #[arg(long)]
+    skip_weight_check: bool,
+    /// The SHA-256 that the model's file must have
+    #[arg(long, value_name = "DIGEST")]
+    sha256: Option<String>,
+    /// The SHA-256 that the .ptd must have
+    #[arg(long, value_name = "DIGEST")]
+    weights_sha256: Option<String>,
 }
 
-/// An input's type, and the range of each of its sizes.
-pub struct Input {
-    pub dtype: DType,
-    pub min_shape: Vec<i64>,
-    pub max_shape: Vec<i64>,
+/// A file that passes the limit on sizes is then an error like any other.
+pub fn ignore_file_size_signal() {
+    // SAFETY: installs no handler.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
 }
 
 /// A loaded model and its GPU. Dropping it shuts the GPU down, which ends all that was made there.
@@ -128,19 +140,25 @@ impl Program {
 
         let c_path = |path: &PathBuf| CString::new(path.as_os_str().as_bytes());
         let (path, weights) = (c_path(&arguments.model)?, arguments.weights.as_ref().map(c_path).transpose()?);
-        let method = arguments.method.as_deref().map(CString::new).transpose()?;
+        let c_text = |text: &Option<String>| text.as_deref().map(CString::new).transpose();
+        let (method, declarations) = (c_text(&arguments.method)?, CString::new(arguments.declarations.join(";"))?);
+        let (model_sha256, weights_sha256) = (c_text(&arguments.sha256)?, c_text(&arguments.weights_sha256)?);
         // It draws only on a terminal.
         let style = ProgressStyle::with_template("loading weights {wide_bar} {bytes} of {total_bytes}")?;
         let bar = ProgressBar::no_length().with_style(style);
         let options = devbound_load_options {
             size: size_of::<devbound_load_options>(),
             flags: (u64::from(arguments.no_replay) * DEVBOUND_LOAD_NO_REPLAY)
-                | (u64::from(arguments.allow_sizes_below_2) * DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2),
+                | (u64::from(arguments.allow_sizes_below_2) * DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2)
+                | (u64::from(arguments.skip_weight_check) * DEVBOUND_LOAD_SKIP_WEIGHT_CHECK),
             method: method.as_deref().map_or(null(), CStr::as_ptr),
             weights_path: weights.as_deref().map_or(null(), CStr::as_ptr),
             progress: Some(show_progress),
             progress_user: (&raw const bar).cast_mut().cast(),
             precision: arguments.precision.map_or(DEVBOUND_PRECISION_DEFAULT, |precision| precision as u64),
+            declarations: declarations.as_ptr(),
+            model_sha256: model_sha256.as_deref().map_or(null(), CStr::as_ptr),
+            weights_sha256: weights_sha256.as_deref().map_or(null(), CStr::as_ptr),
             ..Default::default()
         };
         call!(devbound_load(device, path.as_ptr(), &options, &mut program.handle))?;
@@ -162,43 +180,73 @@ impl Program {
         Ok(self.info()?.output_count)
     }
 
-    pub fn inputs(&self) -> Result<Vec<Input>> {
+    pub fn input_types(&self) -> Result<Vec<DType>> {
         let input = |index| {
             let mut info = devbound_tensor_info { size: size_of::<devbound_tensor_info>(), ..Default::default() };
             call!(devbound_program_get_input(self.device, self.handle, index, &mut info))?;
-            let (min_shape, max_shape) = (sizes(info.min_shape, info.ndim), sizes(info.max_shape, info.ndim));
-            Ok(Input { dtype: element_type(info.dtype)?, min_shape, max_shape })
+            element_type(info.dtype)
         };
         (0..self.info()?.input_count).map(input).collect()
     }
 
-    /// Runs once. The library allocates the outputs, since for some models only running tells their shapes.
-    pub fn run(&self, inputs: &mut [Array]) -> Result<Vec<Array>> {
+    /// A shape for each input: the one that is given, or else the least that goes with the others.
+    pub fn input_shapes(&self, given: &[Option<&[i64]>]) -> Result<Vec<Vec<i64>>> {
+        let shape = |given: &Option<&[i64]>| devbound_shape {
+            ndim: given.map_or(-1, |sizes| sizes.len() as i32),
+            shape: std::array::from_fn(|dim| given.and_then(|sizes| sizes.get(dim).copied()).unwrap_or(0)),
+            ..Default::default()
+        };
+        let mut shapes = Vec::from_iter(given.iter().map(shape));
+        call!(devbound_program_input_shapes(self.device, self.handle, shapes.as_mut_ptr(), shapes.len()))?;
+        Ok(shapes.iter().map(|it| it.shape[..it.ndim as usize].to_vec()).collect())
+    }
+
+    /// A line that says so, if the model computes nothing on the GPU.
+    pub fn cpu_notice(&self) -> Result<Option<String>> {
+        let notice = format!("the model was compiled for the CPU, and computes there and not on GPU {}", self.device);
+        Ok((self.info()?.runs_on_cpu != 0).then_some(notice))
+    }
+
+    /// Runs once. The library allocates the outputs, since for some models only running tells their shapes. An output is
+    /// `None` where the model returns Python's.
+    pub fn run(&self, inputs: &mut [Array]) -> Result<Vec<Option<Array>>> {
         let mut call = self.bind(inputs, &mut [], Memory::Host)?;
         call.outputs.resize(self.output_count()?, devbound_tensor::default());
         call.run()?;
         let fetch = |output: &mut devbound_tensor| {
+            if output.shape.is_null() {
+                return Ok(None);
+            }
             let mut array = Array::zeros(element_type(output.dtype)?, sizes(output.shape, output.ndim))?;
             call!(devbound_copy(self.device, array.tensor().data, output.data, array.bytes.len(), self.stream))?;
             call!(devbound_tensor_release(self.device, output, self.stream))?;
-            Ok(array)
+            Ok(Some(array))
         };
         call.outputs.iter_mut().map(fetch).collect()
     }
 
     /// A call that can be repeated on these arrays, or on copies of them on the GPU.
-    pub fn bind<'a>(&'a self, inputs: &'a mut [Array], outputs: &'a mut [Array], memory: Memory) -> Result<Call<'a>> {
-        let place = |array: &mut Array| {
+    pub fn bind<'a>(
+        &'a self,
+        inputs: &'a mut [Array],
+        outputs: &'a mut [Option<Array>],
+        memory: Memory,
+    ) -> Result<Call<'a>> {
+        let mut call = Call { program: self, inputs: Vec::new(), outputs: Vec::new(), blocks: Vec::new() };
+        let mut place = |array: Option<&mut Array>| {
+            let Some(array) = array else { return Ok(devbound_tensor::default()) };
             let mut tensor = array.tensor();
             if let Memory::Device = memory {
                 call!(devbound_alloc(self.device, array.bytes.len(), self.stream, &mut tensor.data))?;
+                call.blocks.push(tensor.data);
                 call!(devbound_copy(self.device, tensor.data, array.tensor().data, array.bytes.len(), self.stream))?;
                 tensor.device = devbound_device { device_type: DEVBOUND_DEVICE_CUDA, device_id: self.device };
             }
             Ok(tensor)
         };
-        let place_all = |arrays: &mut [Array]| arrays.iter_mut().map(place).collect::<Result<_>>();
-        Ok(Call { program: self, inputs: place_all(inputs)?, outputs: place_all(outputs)? })
+        call.inputs = inputs.iter_mut().map(Some).map(&mut place).collect::<Result<_>>()?;
+        call.outputs = outputs.iter_mut().map(Option::as_mut).map(place).collect::<Result<_>>()?;
+        Ok(call)
     }
 }
 
@@ -218,12 +266,19 @@ pub struct Call<'a> {
     program: &'a Program,
     inputs: Vec<devbound_tensor>,
     outputs: Vec<devbound_tensor>,
+    blocks: Vec<*mut c_void>,
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.blocks.iter().for_each(|&block| _ = call!(devbound_free(self.program.device, block, self.program.stream)));
+    }
 }
 
 impl Call<'_> {
     /// Returns when the outputs are complete.
     pub fn run(&mut self) -> Result<()> {
-        let Self { program: &Program { device, handle, stream }, ref inputs, ref mut outputs } = *self;
+        let Self { program: &Program { device, handle, stream }, ref inputs, ref mut outputs, .. } = *self;
         let is_complete = outputs.iter().any(|output| output.device.device_type == DEVBOUND_DEVICE_CPU);
         call!(devbound_execute(
             device,

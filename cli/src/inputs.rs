@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::array::Array;
-use crate::gpu::{Input, Program};
+use crate::gpu::Program;
 use crate::npy;
 
 #[derive(clap::Args)]
@@ -14,7 +14,7 @@ pub struct InputArguments {
     /// A .npy file; give one for each input, in order [default: made-up inputs]
     #[arg(long = "input", short = 'i', value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    /// The shape of a made-up input, as in 0=8x32 [default: each dynamic size at its least, from 2]
+    /// The shape of a made-up input, as in 0=8x32 [default: as the others demand, or else the least from 2]
     #[arg(long = "shape", value_name = "INDEX=SIZES", value_parser = parse_shape, conflicts_with = "files")]
     shapes: Vec<(usize, Vec<i64>)>,
 }
@@ -30,7 +30,7 @@ fn parse_shape(text: &str) -> Result<(usize, Vec<i64>)> {
 
 impl InputArguments {
     pub fn arrays(&self, program: &Program) -> Result<Vec<Array>> {
-        let inputs = program.inputs()?;
+        let inputs = program.input_types()?;
         if let Some((index, _)) = self.shapes.iter().find(|(index, _)| *index >= inputs.len()) {
             bail!("--shape names input {index}, but the model has {}, counted from 0", inputs.len());
         }
@@ -40,18 +40,15 @@ impl InputArguments {
             self.files.len(),
             inputs.len()
         );
-        inputs.iter().enumerate().map(|(index, input)| self.array(index, input)).collect()
-    }
-
-    fn array(&self, index: usize, input: &Input) -> Result<Array> {
-        if let Some(file) = self.files.get(index) {
-            return npy::read(file, input.dtype).with_context(|| format!("input {index}, {}", file.display()));
+        if !self.files.is_empty() {
+            let read = |(index, (file, dtype)): (usize, (&PathBuf, _))| {
+                npy::read(file, dtype).with_context(|| format!("input {index}, {}", file.display()))
+            };
+            return self.files.iter().zip(inputs).enumerate().map(read).collect();
         }
-        let shape = match self.shapes.iter().rfind(|(named, _)| *named == index) {
-            Some((_, shape)) => shape.clone(),
-            None => input.min_shape.iter().zip(&input.max_shape).map(|(&min, &max)| min.max(2).min(max)).collect(),
-        };
-        Array::made_up(input.dtype, shape)
+        let given = |index| self.shapes.iter().rfind(|(named, _)| *named == index).map(|(_, shape)| &shape[..]);
+        let shapes = program.input_shapes(&Vec::from_iter((0..inputs.len()).map(given)))?;
+        inputs.into_iter().zip(shapes).map(|(dtype, shape)| Array::made_up(dtype, shape)).collect()
     }
 
     /// A line and an object for each input.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use devbound::format::payload::Weight;
 use devbound::format::{Dim, TensorSpec};
-use devbound::inspect::{self, LibraryWork, Method};
+use devbound::inspect::{self, Method, Needs};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
@@ -27,8 +27,8 @@ pub struct Arguments {
 }
 
 pub fn describe(arguments: &Arguments) -> Result<Report> {
-    let (report, work) = inspect::describe_with_library_work(&arguments.model, arguments.weights.as_deref())?;
-    let (format, mut methods) = (report.format, Vec::from_iter(report.methods.into_iter().zip(work)));
+    let (report, needs) = inspect::describe_with_needs(&arguments.model, arguments.weights.as_deref())?;
+    let (format, mut methods) = (report.format, Vec::from_iter(report.methods.into_iter().zip(needs)));
     if let Some(wanted) = &arguments.method {
         let names = list(methods.iter().map(|(method, _)| &method.name));
         methods.retain(|(method, _)| method.name == *wanted);
@@ -45,7 +45,7 @@ fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-fn method_lines((method, work): &(Method, LibraryWork)) -> Vec<String> {
+fn method_lines((method, needs): &(Method, Needs)) -> Vec<String> {
     let absent = if method.obstacle.is_some() { "not known" } else { "not stated in the file" };
     let mut lines = Vec::new();
     for (role, specs) in [("input", &method.inputs), ("output", &method.outputs)] {
@@ -71,10 +71,16 @@ fn method_lines((method, work): &(Method, LibraryWork)) -> Vec<String> {
         }
     }
     let none = if method.obstacle.is_some() { "none seen" } else { "none" };
-    let found = [("architectures", list(&method.architectures)), ("missing imports", list(&method.missing_imports))];
+    let found = [
+        ("architectures", list(&method.architectures)),
+        ("libraries needed", list(&needs.libraries)),
+        ("missing imports", list(&method.missing_imports)),
+    ];
     lines.extend(found.map(|(what, items)| format!("{what}: {}", if items.is_empty() { none } else { &items })));
-    lines.extend(method.advice().iter().map(|sentence| format!("  {sentence}")));
-    if let Some(kinds) = kinds_of_work(work.convolutions, work.products) {
+    let is_unsaid = |sentence: &&String| method.obstacle.as_ref().is_none_or(|obstacle| !obstacle.contains(*sentence));
+    lines.extend(method.advice().iter().filter(is_unsaid).map(|sentence| format!("  {sentence}")));
+    lines.extend(needs.runs_on_cpu.then(|| "compiled for the CPU: it computes nothing on a GPU".into()));
+    if let Some(kinds) = kinds_of_work(needs.convolutions, needs.products) {
         lines.push(format!("precision: matters if its {kinds} are in float32, which bench tells"));
     }
     lines.extend(method.obstacle.iter().map(|obstacle| format!("cannot be loaded: {obstacle}")));
@@ -93,7 +99,7 @@ fn dim_text(dim: &Dim) -> String {
     dim.symbol.as_ref().map_or(range.clone(), |symbol| format!("{symbol} = {range}"))
 }
 
-fn method_json((method, work): &(Method, LibraryWork)) -> Value {
+fn method_json((method, needs): &(Method, Needs)) -> Value {
     let dim = |dim: &Dim| match dim.fixed_size() {
         Some(size) => json!(size),
         None => json!({ "min": dim.min, "max": (dim.max != i64::MAX).then_some(dim.max), "symbol": dim.symbol }),
@@ -109,9 +115,11 @@ fn method_json((method, work): &(Method, LibraryWork)) -> Value {
         "weights": method.weights.as_ref().map(|weights| weights.iter().map(weight).collect::<Value>()),
         "weight_bytes": method.weight_bytes,
         "architectures": method.architectures.iter().map(ToString::to_string).collect::<Value>(),
+        "libraries": needs.libraries,
+        "runs_on_cpu": needs.runs_on_cpu,
         "missing_imports": method.missing_imports,
         "advice": method.advice(),
-        "precision_may_matter": { "convolutions": work.convolutions, "products": work.products },
+        "precision_may_matter": { "convolutions": needs.convolutions, "products": needs.products },
         "obstacle": method.obstacle,
     })
 }

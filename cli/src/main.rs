@@ -55,6 +55,7 @@ struct Report {
 
 fn main() -> ExitCode {
     let Arguments { command, json } = Arguments::parse();
+    gpu::ignore_file_size_signal();
     let report = match command {
         Command::Devices => devices::list(),
         Command::Inspect(arguments) => inspect::describe(&arguments),

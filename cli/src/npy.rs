@@ -56,8 +56,7 @@ fn parse(mut bytes: Vec<u8>) -> Result<Array> {
     let header = NpyHeader::from_reader(&mut data).context("it is not a .npy file as numpy.save writes one")?;
     let description = header.dtype().descr();
     let code = description.trim_matches('\'');
-    let Some(&(dtype, _)) = TYPE_CODES.iter().find(|(_, known)| *known == code) else {
-        ensure!(!code.starts_with('>'), "it is big-endian ({code}); save a.astype(a.dtype.newbyteorder('<')) instead");
+    let Some(&(dtype, _)) = TYPE_CODES.iter().find(|(_, known)| *known == code.replace('>', "<")) else {
         bail!(
             "its elements are {description}, which no model takes; save booleans, integers, floats or complex numbers"
         );
@@ -69,6 +68,11 @@ fn parse(mut bytes: Vec<u8>) -> Result<Array> {
         "it is cut short or corrupt: its {length} bytes of data are not those of {dtype} {shape:?}"
     );
     bytes.drain(..bytes.len() - length);
+    if code.starts_with('>') {
+        // The parts of a complex number keep their places.
+        let parts = if matches!(dtype, DType::Complex64 | DType::Complex128) { 2 } else { 1 };
+        bytes.chunks_exact_mut(dtype.size() / parts).for_each(<[u8]>::reverse);
+    }
     Ok(Array { dtype, shape, strides: (header.order() == Order::Fortran).then(|| signed(header.strides())), bytes })
 }
 

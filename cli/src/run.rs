@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::gpu::{LoadArguments, Program};
 use crate::inputs::InputArguments;
@@ -30,11 +30,17 @@ pub fn once(arguments: &Arguments) -> Result<Report> {
         None => Vec::new(),
     };
     let (mut lines, input_objects) = arguments.inputs.describe(&inputs);
-    let mut output_objects = Vec::new();
+    let (mut output_objects, mut written) = (Vec::new(), Vec::new());
     for (index, output) in program.run(&mut inputs)?.iter().enumerate() {
+        let Some(output) = output else {
+            lines.push(format!("output {index}: None"));
+            output_objects.push(Value::Null);
+            continue;
+        };
         let (mut line, mut object) = (format!("output {index}: {output}"), output.to_json());
         if let Some(file) = files.get(index) {
             npy::write(file, output).with_context(|| format!("cannot write {}", file.display()))?;
+            written.push(file);
             let stored = npy::stored_as(output.dtype);
             line += &format!(", written to {}", file.display());
             if stored != output.dtype {
@@ -50,7 +56,32 @@ pub fn once(arguments: &Arguments) -> Result<Report> {
         lines.push(line);
         output_objects.push(object);
     }
-    Ok(Report { lines, json: json!({ "device": program.device, "inputs": input_objects, "outputs": output_objects }) })
+    let stale = arguments.output_dir.as_deref().map_or(Ok(Vec::new()), |folder| other_outputs(folder, &written))?;
+    if !stale.is_empty() {
+        lines.push(format!("left from an earlier run, and not of this one: {}", stale.join(", ")));
+    }
+    let notice = program.cpu_notice()?;
+    let json = json!({
+        "device": program.device,
+        "inputs": input_objects,
+        "outputs": output_objects,
+        "stale_files": stale,
+        "runs_on_cpu": notice.is_some(),
+    });
+    lines.extend(notice);
+    Ok(Report { lines, json })
+}
+
+/// The files in the folder that are named as outputs are, beside those just `written`.
+fn other_outputs(folder: &Path, written: &[&PathBuf]) -> Result<Vec<String>> {
+    let number = |path: &Path| path.file_name()?.to_str()?.strip_prefix("output")?.strip_suffix(".npy")?.parse().ok();
+    let mut others = Vec::<(u64, String)>::new();
+    for entry in std::fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))? {
+        let path = entry?.path();
+        others.extend(number(&path).filter(|_| !written.contains(&&path)).zip(Some(path.display().to_string())));
+    }
+    others.sort();
+    Ok(others.into_iter().map(|(_, path)| path).collect())
 }
 
 /// Makes the folder. No file that the command reads may be among the outputs, under any name.

@@ -29,6 +29,14 @@ impl Context {
         Ok(Arc::new(context))
     }
 
+    /// `None` if the GPU has no context, since asking must not give it one.
+    pub fn retain_if_active(driver: &'static Driver, ordinal: i32) -> Result<Option<Arc<Self>>> {
+        let mut is_active = 0;
+        // SAFETY: the pointers are to locals.
+        unsafe { call!(driver, cuDevicePrimaryCtxGetState(ordinal, &mut 0, &mut is_active)) }?;
+        (is_active != 0).then(|| Self::retain(driver, ordinal)).transpose()
+    }
+
     /// Fails if the host has reset the context, which killed every handle made in it.
     #[inline(always)]
     pub fn enter(self: &Arc<Self>) -> Result<Current<'_>> {
@@ -99,8 +107,7 @@ impl Current<'_> {
     }
 
     /// Makes the context current.
-    #[cold]
-    #[inline(never)]
+    #[inline]
     pub(super) fn bound(&self) -> Result<&'static Driver> {
         let driver = self.driver();
         if self.binding.get() == Binding::None {
@@ -123,7 +130,7 @@ impl Current<'_> {
 
     /// Exempts this thread from the capture rules, under which allocating or waiting breaks a host's capture.
     #[inline]
-    pub(super) fn exempt(&self) -> Result<&'static Driver> {
+    fn exempt(&self) -> Result<&'static Driver> {
         let driver = self.driver();
         if self.host_mode.get().is_none() {
             let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED as u32;
@@ -181,8 +188,6 @@ impl Drop for Current<'_> {
 }
 
 impl Current<'_> {
-    #[cold]
-    #[inline(never)]
     fn restore_thread(&self) {
         let driver = self.driver();
         if let Some(mode) = self.host_mode.get() {

@@ -133,7 +133,7 @@ impl Current<'_> {
 
     #[inline]
     pub fn launch_graph(&self, executable: &mut Executable, stream: RawStream) -> Result<()> {
-        let driver = self.for_stream(stream)?;
+        let driver = self.bound()?;
         // SAFETY: the executable is ours alone, and the stream is alive.
         unsafe { call!(driver, cuGraphLaunch(executable.executable.raw, stream.0)) }
     }

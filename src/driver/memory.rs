@@ -2,15 +2,16 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
+use std::time::Duration;
 
 use cudarc::driver::sys::CUpointer_attribute::{self, *};
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUmemorytype};
 
 use super::context::Owned;
-use super::{Current, Driver, RawStream, code};
+use super::{Context, Current, Driver, RawStream};
 use crate::error::Result;
 
-/// Dropping one waits for all work in the context.
+/// Dropping one may wait for all work in the context.
 pub struct Allocation(Owned);
 
 impl Allocation {
@@ -68,14 +69,23 @@ impl Current<'_> {
         Ok(Allocation(self.own(address, driver.table.cuMemFreeHost)))
     }
 
-    /// Waits for all work in the context. `cuCtxSynchronize` would break a host's capture; freeing memory waits
-    /// for the same work and does not.
+    /// Waits for all work in the context.
+    ///
+    /// Every call that promises to do so breaks a capture on another thread. Freeing memory does not, and drivers wait for
+    /// the same work in it without promising to. So a slow marker is queued first, to show whether this free has waited.
     pub fn drain(&self) -> Result<()> {
-        let (driver, mut address) = (self.relaxed()?, 0);
-        // SAFETY: the pointer is to a local.
-        unsafe { call!(driver, cuMemAlloc_v2(&mut address, 1)) }?;
-        // SAFETY: frees what was just allocated, which nothing else has seen.
-        driver.check(code::release(|| unsafe { (driver.table.cuMemFree_v2)(address) }), "cuMemFree_v2")
+        extern "C" fn dawdle(_: usize) {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        let (driver, marked, byte) = (self.relaxed()?, self.create_stream()?, self.allocate(1)?);
+        // SAFETY: the stream is alive, and this library is never unloaded.
+        unsafe { call!(driver, cuLaunchHostFunc(marked.raw().0, dawdle, 0)) }?;
+        drop(byte);
+        if self.is_idle(marked.raw())? {
+            return Ok(());
+        }
+        // SAFETY: takes no argument.
+        unsafe { call!(driver, cuCtxSynchronize()) }
     }
 
     pub fn free_bytes(&self) -> Result<usize> {
@@ -137,6 +147,16 @@ impl Current<'_> {
         let driver = self.relaxed()?;
         // SAFETY: the caller vouches for the ranges.
         unsafe { call!(driver, cuMemcpyAsync(to, from, bytes, stream.0)) }
+    }
+
+    /// Copies between two GPUs. Each end is an address and a context of the GPU that it is on.
+    ///
+    /// # Safety
+    /// Both ranges must be valid until the copy has run.
+    pub unsafe fn copy_between(&self, ends: [(usize, &Context); 2], bytes: usize, stream: RawStream) -> Result<()> {
+        let (driver, [(to, target), (from, source)]) = (self.relaxed()?, ends);
+        // SAFETY: the caller vouches for the ranges, and both contexts are retained.
+        unsafe { call!(driver, cuMemcpyPeerAsync(to, target.raw, from, source.raw, bytes, stream.0)) }
     }
 
     /// Waits for the work on `stream`, and copies device memory to the host.

@@ -32,7 +32,6 @@ pub use self::module::{Attribute, Function, Geometry, Launch, Module};
 pub use self::properties::Properties;
 pub use self::stream::{Event, OwnedStream, RawStream};
 use self::table::Table;
-#[allow(unused_imports)]
 pub use self::tensor_map::{TensorMap, Tiling};
 use crate::error::{Error, Result, cause_of, error, fail};
 
@@ -69,7 +68,7 @@ impl Driver {
         if let Some(driver) = Self::if_started() {
             return Ok(driver);
         }
-        let driver = Self::open()?;
+        let driver = Self::open().map_err(crate::host::blame_loading)?;
         Ok(DRIVER.get_or_init(|| driver))
     }
 

@@ -135,7 +135,6 @@ impl Current<'_> {
     }
 
     /// `attribute` is a number of `CUfunction_attribute`.
-    #[allow(dead_code)]
     pub fn function_attribute(&self, function: &Function, attribute: u32) -> Result<i32> {
         let (driver, mut value) = (self.relaxed()?, 0);
         // SAFETY: the function is alive, and the pointer is to a local.
@@ -143,7 +142,6 @@ impl Current<'_> {
     }
 
     /// `preference` is a number of `CUfunc_cache`.
-    #[allow(dead_code)]
     pub fn prefer_cache(&self, function: &Function, preference: u32) -> Result<()> {
         let driver = self.relaxed()?;
         // SAFETY: the function is alive.
@@ -166,7 +164,7 @@ impl Current<'_> {
         pointers: *const *const u8,
         stream: RawStream,
     ) -> Result<()> {
-        let (driver, function) = (self.for_stream(stream)?, function.raw);
+        let (driver, function) = (self.bound()?, function.raw);
         let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = geometry;
         // SAFETY: the caller vouches for the pointers.
         unsafe {
@@ -180,7 +178,7 @@ impl Current<'_> {
             // SAFETY: they point into the packed arguments.
             return unsafe { self.launch_unpacked(launch.function, launch.geometry, pointers.as_ptr(), stream) };
         }
-        let driver = self.for_stream(stream)?;
+        let driver = self.bound()?;
         let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = launch.geometry;
         let config = CUlaunchConfig {
             gridDimX: gx,

@@ -10,7 +10,7 @@ use crate::error::{Result, fail};
 #[derive(Clone, Debug)]
 pub struct Properties {
     pub name: String,
-    /// As `nvidia-smi -L` prints it.
+    /// As `nvidia-smi -L` prints a whole GPU's.
     pub uuid: String,
     /// 90 for `sm_90`.
     pub architecture: u32,
@@ -77,7 +77,9 @@ impl Driver {
     }
 
     pub fn find(&self, uuid: &str) -> Result<i32> {
-        let bare = |uuid: &str| uuid.trim().to_lowercase().trim_start_matches("gpu-").to_owned();
+        // The driver gives a MIG instance's own UUID, and no way to tell that it is one.
+        let bare =
+            |uuid: &str| uuid.trim().to_lowercase().trim_start_matches("gpu-").trim_start_matches("mig-").to_owned();
         let visible =
             (0..self.device_count).map(|ordinal| Ok(self.properties(ordinal)?.uuid)).collect::<Result<Vec<_>>>()?;
         let Some(ordinal) = visible.iter().position(|known| bare(known) == bare(uuid)) else {

@@ -42,9 +42,9 @@ impl OwnedStream {
 pub struct Event(Owned);
 
 impl Current<'_> {
-    /// A stream that was created knows its own context, so only the default ones need ours current.
+    /// For a question about a stream. One that was created knows its context, so only the default ones need ours current.
     #[inline(always)]
-    pub(super) fn for_stream(&self, stream: RawStream) -> Result<&'static Driver> {
+    fn for_stream(&self, stream: RawStream) -> Result<&'static Driver> {
         if stream.is_default() { self.bound() } else { Ok(self.driver()) }
     }
 
@@ -107,7 +107,7 @@ impl Current<'_> {
 
     #[inline]
     pub fn wait_for_stream(&self, stream: RawStream) -> Result<()> {
-        let driver = self.for_stream(stream).and_then(|_| self.exempt())?;
+        let driver = self.relaxed()?;
         // SAFETY: the stream is alive.
         unsafe { call!(driver, cuStreamSynchronize(stream.0)) }
     }
@@ -147,7 +147,7 @@ impl Current<'_> {
 
     #[inline]
     pub fn record(&self, event: &Event, stream: RawStream) -> Result<()> {
-        let driver = self.for_stream(stream)?;
+        let driver = self.bound()?;
         // SAFETY: the event and the stream are alive.
         unsafe { call!(driver, cuEventRecord(event.0.raw, stream.0)) }
     }

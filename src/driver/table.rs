@@ -57,6 +57,8 @@ table! {
 
     cuDevicePrimaryCtxRetain(*mut Handle, c_int);
     cuDevicePrimaryCtxRelease_v2(c_int);
+    cuDevicePrimaryCtxGetState(c_int, *mut c_uint, *mut c_int);
+    cuCtxSynchronize();
     cuCtxGetCurrent(*mut Handle);
     cuCtxSetCurrent(Handle);
     cuCtxPushCurrent_v2(Handle);
@@ -72,6 +74,7 @@ table! {
     cuMemHostAlloc(*mut Handle, usize, c_uint);
     cuMemFreeHost(Handle);
     cuMemcpyAsync(usize, usize, usize, Handle);
+    cuMemcpyPeerAsync(usize, Handle, usize, Handle, usize, Handle);
     cuMemsetD8Async(usize, u8, usize, Handle);
 
     cuStreamCreate(*mut Handle, c_uint);
@@ -83,6 +86,7 @@ table! {
     cuStreamGetCaptureInfo_v2(Handle, *mut u32, *mut u64, *mut Handle, *mut *const Handle, *mut usize);
     cuStreamBeginCaptureToGraph(Handle, Handle, *const Handle, *const c_void, usize, u32);
     cuStreamEndCapture(Handle, *mut Handle);
+    cuLaunchHostFunc(Handle, extern "C" fn(usize), usize);
     cuEventCreate(*mut Handle, c_uint);
     cuEventDestroy_v2(Handle);
     cuEventQuery(Handle);

@@ -12,7 +12,7 @@ pub struct TensorMap(pub [u8; 128]);
 
 /// The arguments of `cuTensorMapEncodeTiled` but the address. Lists start with the innermost dimension, and the
 /// other fields hold the numbers of the enums in `cuda.h`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Hash)]
 pub struct Tiling {
     pub data_type: u32,
     pub sizes: Vec<u64>,
@@ -33,7 +33,6 @@ fn padded<T: Copy + Default>(list: &[T]) -> [T; MAX_RANK] {
 
 impl Current<'_> {
     /// Describes the tensor at a device address. Nothing is read there, and nothing is queued.
-    #[allow(dead_code)]
     pub fn encode_tensor_map(&self, address: usize, tiling: &Tiling) -> Result<TensorMap> {
         let rank = tiling.sizes.len();
         let lengths = [tiling.strides.len() + 1, tiling.box_sizes.len(), tiling.element_strides.len()];

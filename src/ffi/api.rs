@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_void};
 use super::*;
 
 /// The newest table that this header describes.
-pub const DEVBOUND_API_VERSION: u32 = 1;
+pub const DEVBOUND_API_VERSION: u32 = 2;
 
 /// Each member is the function of the same name after `devbound_`. Later versions only add members at the end.
 #[repr(C)]
@@ -171,6 +171,13 @@ pub struct devbound_api {
         arg_count: usize,
         stream: *mut c_void,
     ) -> devbound_status,
+    /// From version 2.
+    pub program_input_shapes: unsafe extern "C" fn(
+        device: i32,
+        program: devbound_program,
+        shapes: *mut devbound_shape,
+        input_count: usize,
+    ) -> devbound_status,
 }
 
 static API: devbound_api = devbound_api {
@@ -232,6 +239,7 @@ static API: devbound_api = devbound_api {
     module_unload: devbound_module_unload,
     module_get_kernel: devbound_module_get_kernel,
     launch: devbound_launch,
+    program_input_shapes: devbound_program_input_shapes,
 };
 
 /// Pass `DEVBOUND_API_VERSION`. Returns a static table, or NULL if the library is older than that version.

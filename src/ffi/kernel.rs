@@ -1,5 +1,6 @@
 //! The launcher.
 
+use std::collections::hash_map::Entry;
 use std::ffi::{c_char, c_void};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -10,9 +11,10 @@ use super::devbound_tensor;
 use crate::device::Gpu;
 use crate::driver::{Geometry, RawStream};
 use crate::error::{Result, error, fail};
-use crate::kernel::{Argument, Given, Module, Plain};
+use crate::host;
+use crate::kernel::{Argument, Given, Kernel, Module, Plain};
 use crate::memory::Memory;
-use crate::model::map_file;
+use crate::model::with_whole_file;
 use crate::runtime::{self, LoadedModule};
 use crate::status::devbound_status;
 use crate::sync::Mutex;
@@ -63,8 +65,10 @@ impl devbound_launch_config {
 
 fn load(device: i32, image: &[u8]) -> Result<devbound_module> {
     runtime::with(device, |runtime, gpu| {
+        // PTX is copied, and read as text.
+        host::check_room(image.len().saturating_mul(4), "the module")?;
         let module = LoadedModule { module: Module::load(gpu, image)?, kernels: Mutex::new(Some(Default::default())) };
-        Ok(runtime.handles.insert(Arc::new(module)))
+        runtime.handles.insert(Arc::new(module))
     })
 }
 
@@ -79,7 +83,8 @@ pub unsafe extern "C" fn devbound_module_load(
         // SAFETY: here and below, the header states what each pointer must be.
         let (module, path) = unsafe { (result(module, "module", 0)?, self::path(text(path, "path")?)) };
         runtime::with(device, |_, _| Ok(()))?;
-        load(device, &map_file(path)?).map(|loaded| *module = loaded).map_err(|error| error.about(path.display()))
+        let load = |image: &[u8]| load(device, image).map_err(|error| error.about(path.display()));
+        with_whole_file(path, load).map(|loaded| *module = loaded)
     })
 }
 
@@ -106,7 +111,7 @@ pub extern "C" fn devbound_module_unload(device: i32, module: devbound_module) -
         runtime::clean_up(device, |runtime, gpu| {
             let module = runtime.handles.remove::<LoadedModule>(module)?;
             let kernels = module.kernels.lock().take().unwrap_or_default();
-            kernels.into_values().for_each(|kernel| runtime.handles.remove_kernel(kernel));
+            kernels.into_values().for_each(|kernel| _ = runtime.handles.remove::<Kernel>(kernel));
             // The driver does not promise that unloading waits for the module's launches.
             _ = gpu.map(|gpu| gpu.drain());
             Ok(())
@@ -132,7 +137,10 @@ pub unsafe extern "C" fn devbound_module_get_kernel(
             let kernels = kernels
                 .as_mut()
                 .ok_or_else(|| error!(DEVBOUND_ERROR_INVALID_HANDLE, "the module was just unloaded"))?;
-            *kernel = *kernels.entry(found.name.clone()).or_insert_with(|| runtime.handles.insert_kernel(found));
+            *kernel = match kernels.entry(found.name.clone()) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(place) => *place.insert(runtime.handles.insert(found)?),
+            };
             Ok(())
         })
     })
@@ -199,15 +207,9 @@ pub unsafe extern "C" fn devbound_launch(
             device,
             #[inline(always)]
             |runtime, gpu| {
-                runtime.handles.with_kernel(
-                    kernel,
-                    #[inline(always)]
-                    |kernel| {
-                        // SAFETY: as above.
-                        let stream = unsafe { RawStream::new(stream as usize) };
-                        kernel.launch(gpu, runtime.memory(), || config.geometry(), args, stream)
-                    },
-                )
+                // SAFETY: as above.
+                let stream = unsafe { RawStream::new(stream as usize) };
+                runtime.handles.get::<Kernel>(kernel)?.launch(gpu, runtime.memory(), || config.geometry(), args, stream)
             },
         )
     })

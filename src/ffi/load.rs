@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use super::arguments::{Growing, is_null, optional_text, path, read_growing, result, slice, text};
 use super::barrier::{c_string, entry};
-use crate::error::{Error, Result, fail};
-use crate::model::{self, Data, NamedData, Options, Program, Source, Tie};
+use crate::error::{Error, Result, error, fail};
+use crate::format::digest::Digest;
+use crate::model::{self, Axis, Data, Declarations, Formula, NamedData, Options, Program, Relation, Source, Stated};
 use crate::ops::{Precision, Settings};
 use crate::plan::Limits;
 use crate::runtime;
@@ -21,6 +22,8 @@ pub const DEVBOUND_LOAD_NO_REPLAY: u64 = 1;
 /// Let a dynamic dimension whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
 /// exported with a minimum of 0, 1 or 2, so only the caller knows.
 pub const DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2: u64 = 2;
+/// Do not check the digests that the file has of its weights. Code is always checked, and so are weights inside it.
+pub const DEVBOUND_LOAD_SKIP_WEIGHT_CHECK: u64 = 4;
 
 /// Where `float32` operands may be rounded to TF32, which is several times faster and keeps 11 of their 24 binary digits.
 /// It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN. Unless it is strict, those
@@ -83,6 +86,14 @@ pub struct devbound_load_options {
     pub progress_user: *mut c_void,
     /// One of `DEVBOUND_PRECISION_*`.
     pub precision: devbound_precision,
+    /// What the file does not show of its inputs, as statements with semicolons between them. One such as
+    /// `input1[0] = 2 * input0[0] + 1` relates sizes, and replaces what was found out about that dimension. One such as
+    /// `input0.order = 2, 1, 0` gives the order in memory of the example at export, from the outermost dimension in.
+    pub declarations: *const c_char,
+    /// The SHA-256 that the whole .pte or .pt2 must have, as 64 hexadecimal digits.
+    pub model_sha256: *const c_char,
+    /// The same for the .ptd.
+    pub weights_sha256: *const c_char,
 }
 
 // SAFETY: it starts with its size, and is plain data without padding.
@@ -134,6 +145,11 @@ impl Drop for Lent<'_> {
 }
 
 impl NamedData for devbound_named_data {
+    /// Enough to keep the threads that check them busy.
+    fn most_lent(&self) -> usize {
+        32 << 20
+    }
+
     fn get(&self, key: &str) -> Result<Data<'_>> {
         let (get, mut data, mut bytes) = (self.get.ok_or_else(|| is_null("data->get"))?, std::ptr::null(), 0);
         // SAFETY: the host vouches for its callback.
@@ -155,8 +171,43 @@ impl NamedData for devbound_named_data {
 
 /// # Safety
 /// The pointers in `options` must be as the header states.
+unsafe fn declarations(options: &devbound_load_options) -> Result<Declarations> {
+    // SAFETY: passed on from the caller.
+    let (text, shared_dims) = unsafe {
+        let shared_dims = slice(options.shared_dims, options.shared_dim_count, "options->shared_dims")?;
+        (optional_text(options.declarations).unwrap_or_default(), shared_dims)
+    };
+    let equality = |shared: &devbound_shared_dim| Relation {
+        axis: Axis(shared.input as usize, shared.dim as usize),
+        formulas: vec![Formula::Leaf(Axis(shared.other_input as usize, shared.other_dim as usize))],
+    };
+    let mut declarations = Declarations::parse(&text.to_string_lossy())?;
+    declarations.shared = shared_dims.iter().map(equality).collect();
+    Ok(declarations)
+}
+
+/// # Safety
+/// As above.
+unsafe fn stated_digests(source: &Source, options: &devbound_load_options) -> Result<Stated> {
+    let digest = |name: &str, text: *const c_char| {
+        // SAFETY: passed on from the caller.
+        let Some(text) = unsafe { optional_text(text) }.map(|text| text.to_string_lossy()) else { return Ok(None) };
+        if matches!(source, Source::Delegate { .. }) {
+            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->{name} is of a file, and a delegate comes without one");
+        }
+        Digest::sha256_from_hex(text.trim()).map(Some).ok_or_else(|| {
+            error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->{name} is {text:?}, but must be 64 hexadecimal digits")
+        })
+    };
+    let model = digest("model_sha256", options.model_sha256)?;
+    Ok(Stated { model, weights: digest("weights_sha256", options.weights_sha256)? })
+}
+
+/// # Safety
+/// As above.
 unsafe fn load(device: i32, source: &Source, options: &devbound_load_options) -> Result<devbound_program> {
-    const KNOWN_FLAGS: u64 = DEVBOUND_LOAD_NO_REPLAY | DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2;
+    const KNOWN_FLAGS: u64 =
+        DEVBOUND_LOAD_NO_REPLAY | DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 | DEVBOUND_LOAD_SKIP_WEIGHT_CHECK;
     if options.flags & !KNOWN_FLAGS != 0 {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "options->flags has the unknown bits {:#x}", options.flags & !KNOWN_FLAGS);
     }
@@ -173,14 +224,9 @@ unsafe fn load(device: i32, source: &Source, options: &devbound_load_options) ->
     }
     let settings = Arc::new(Settings::new(precision)?);
     // SAFETY: passed on from the caller.
-    let (method, shared_dims) = unsafe {
-        (optional_text(options.method), slice(options.shared_dims, options.shared_dim_count, "options->shared_dims")?)
-    };
+    let (method, declarations, stated) =
+        unsafe { (optional_text(options.method), declarations(options)?, stated_digests(source, options)?) };
     let method = method.map(|method| method.to_string_lossy());
-    let tie = |shared: &devbound_shared_dim| Tie {
-        axis: (shared.input as usize, shared.dim as usize),
-        candidates: vec![(shared.other_input as usize, shared.other_dim as usize)],
-    };
     let or = |value: usize, default: usize| if value == 0 { default } else { value };
     let progress = |done: usize, total: usize| {
         // SAFETY: the host vouches for its callback.
@@ -193,17 +239,19 @@ unsafe fn load(device: i32, source: &Source, options: &devbound_load_options) ->
             method: method.as_deref(),
             replay: options.flags & DEVBOUND_LOAD_NO_REPLAY == 0,
             allows_sizes_below_2: options.flags & DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 != 0,
+            checks_weights: options.flags & DEVBOUND_LOAD_SKIP_WEIGHT_CHECK == 0,
+            stated,
             settings,
             limits: Limits {
                 plans: or(options.max_plans, 64),
                 scratch_bytes: or(options.max_scratch_bytes, 1 << 30),
                 instances: or(options.max_concurrency, 8),
             },
-            ties: shared_dims.iter().map(tie).collect(),
+            declarations,
             share_with: share_with.transpose().map_err(|error| error.about("options->share_with"))?,
             progress: &progress,
         };
-        Ok(runtime.handles.insert(Arc::new(model::load(gpu, &runtime.resources, source, &options)?)))
+        runtime.handles.insert(Arc::new(model::load(gpu, &runtime.resources, source, &options)?))
     })
 }
 

@@ -60,7 +60,8 @@ unsafe fn gather(
 /// changes in place is changed for the caller.
 ///
 /// An output with NULL `data` and NULL `shape` is allocated on the device, row-major, for `devbound_tensor_release`.
-/// Any other must match the result, and its descriptor is never written. A refused call changes nothing.
+/// Any other must match the result, and its descriptor is never written. Where the model returns Python's `None`, pass
+/// such an empty descriptor, which stays empty. A refused call changes nothing.
 ///
 /// Calls of a program with state run one at a time, in order across streams. A call that the host captures is outside
 /// that order: the host orders its graph's launches against other calls and resets.
@@ -84,7 +85,7 @@ pub unsafe extern "C" fn devbound_execute(
             gather(runtime, gpu, given, (&mut tensors, &mut wanted))?;
             let stream = arguments::stream(gpu, stream)?;
             program.execute(gpu, &mut Call { tensors: &mut tensors, input_count, wanted: &wanted, stream })?;
-            for place in wanted {
+            for place in wanted.into_iter().filter(|place| !program.is_none(place - input_count)) {
                 outputs.add(place - input_count).write(devbound_tensor::allocated(runtime, device, &tensors[place]));
             }
         }
@@ -159,7 +160,7 @@ pub unsafe extern "C" fn devbound_program_clone(
         // SAFETY: as above.
         let clone = unsafe { result(clone, "clone", 0) }?;
         with_program(device, program, |runtime, gpu, program| {
-            program.duplicate(gpu).map(|made| *clone = runtime.handles.insert(Arc::new(made)))
+            runtime.handles.insert(Arc::new(program.duplicate(gpu)?)).map(|handle| *clone = handle)
         })
     })
 }

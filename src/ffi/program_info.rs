@@ -3,14 +3,16 @@
 use std::ffi::c_char;
 use std::ptr::null;
 
-use super::arguments::{Growing, result, write_growing};
+use super::arguments::{Growing, result, slice, write_growing};
 use super::barrier::entry;
 use super::load::PRECISIONS;
 use super::program::{layouts, with_program};
 use super::{DEVBOUND_MAX_RANK, devbound_dtype, devbound_precision, devbound_program, devbound_tensor};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
-use crate::model::{Program, Signature, Spec};
+use crate::format::DType;
+use crate::memory::Dims;
+use crate::model::{OPEN, Program, Signature, Spec};
 use crate::ops::Float32Work;
 use crate::runtime::Runtime;
 use crate::status::devbound_status;
@@ -42,6 +44,8 @@ pub struct devbound_program_info {
     /// program that cannot be recorded, that is known after a call.
     pub has_float32_convolutions: u32,
     pub has_float32_products: u32,
+    /// 1 if it was compiled for the CPU, and so computes there.
+    pub runs_on_cpu: u64,
 }
 
 // SAFETY: it starts with its size, and is plain data without padding.
@@ -57,9 +61,11 @@ pub struct devbound_tensor_info {
     /// The range of each size; they are equal where it is fixed. `INT64_MAX` means no bound.
     pub min_shape: *const i64,
     pub max_shape: *const i64,
-    /// -1, and the type all zero, for an output that only running the model reveals.
+    /// -1, and the type all zero, for an output that is `None` or that only running the model reveals.
     pub ndim: i32,
     pub dtype: devbound_dtype,
+    /// 1 for an output that is Python's `None`. For a program that cannot be recorded, that is known after a call.
+    pub is_none: u64,
 }
 
 // SAFETY: as above.
@@ -71,6 +77,13 @@ pub struct devbound_shape {
     pub ndim: i32,
     pub dtype: devbound_dtype,
     pub shape: [i64; DEVBOUND_MAX_RANK],
+}
+
+impl devbound_shape {
+    fn new(dtype: DType, sizes: &[i64]) -> Self {
+        let shape = std::array::from_fn(|dim| sizes.get(dim).copied().unwrap_or(0));
+        Self { ndim: sizes.len() as i32, dtype: dtype.into(), shape }
+    }
 }
 
 /// Does not wait for the GPU.
@@ -98,6 +111,7 @@ pub unsafe extern "C" fn devbound_program_get_info(
             precision: PRECISIONS.iter().find(|(_, it)| *it == settings.precision).map_or(0, |&(number, _)| number),
             has_float32_convolutions: settings.has_seen(Float32Work::Convolutions).into(),
             has_float32_products: settings.has_seen(Float32Work::Products).into(),
+            runs_on_cpu: program.runs_on_cpu().into(),
         })
     };
     // SAFETY: here and below, the header states what each pointer must be.
@@ -122,6 +136,7 @@ fn describe<'s>(
             max_shape: spec.max.as_ptr(),
             ndim: spec.min.len() as i32,
             dtype: spec.dtype.into(),
+            is_none: 0,
         },
     })
 }
@@ -151,7 +166,8 @@ pub unsafe extern "C" fn devbound_program_get_output(
     info: *mut devbound_tensor_info,
 ) -> devbound_status {
     let read = |_: &Runtime, _: &Gpu, program: &Program| {
-        describe("output", index, program.signature().outputs.iter().map(Option::as_ref))
+        let info = describe("output", index, program.signature().outputs.iter().map(Option::as_ref))?;
+        Ok(devbound_tensor_info { is_none: program.is_none(index).into(), ..info })
     };
     // SAFETY: as above.
     entry("devbound_program_get_output", || unsafe {
@@ -160,7 +176,7 @@ pub unsafe extern "C" fn devbound_program_get_output(
 }
 
 /// What the outputs would be for such inputs, whose `data` and `device` are not looked at. It launches nothing. It is
-/// `DEVBOUND_ERROR_UNSUPPORTED` where only running the model tells.
+/// `DEVBOUND_ERROR_UNSUPPORTED` where only running the model tells. An output that is `None` gets an `ndim` of -1.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_program_output_shapes(
     device: i32,
@@ -176,12 +192,50 @@ pub unsafe extern "C" fn devbound_program_output_shapes(
             // SAFETY: here and below, the header states what each pointer must be.
             let outputs = program.output_layouts(gpu, &unsafe { layouts(program, inputs, input_count) }?)?;
             for (index, layout) in outputs.iter().enumerate() {
-                let shape = std::array::from_fn(|dim| layout.shape.get(dim).copied().unwrap_or(0));
-                let described = devbound_shape { ndim: layout.shape.len() as i32, dtype: layout.dtype.into(), shape };
+                let described = match program.is_none(index) {
+                    true => devbound_shape { ndim: -1, ..Default::default() },
+                    false => devbound_shape::new(layout.dtype, &layout.shape),
+                };
                 // SAFETY: as above.
                 unsafe { result(shapes.wrapping_add(index), "shapes", described) }?;
             }
             Ok(())
         })
     })
+}
+
+/// Completes the shapes of a call's inputs. A size of -1, or every size of an input whose `ndim` is -1, is chosen: as the
+/// given sizes demand, or else as its least, from 2. The types are filled in too. Sizes that the program would not take
+/// are `DEVBOUND_ERROR_TENSOR_MISMATCH`, and then nothing is written.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_program_input_shapes(
+    device: i32,
+    program: devbound_program,
+    shapes: *mut devbound_shape,
+    input_count: usize,
+) -> devbound_status {
+    let complete = |_: &Runtime, _: &Gpu, program: &Program| {
+        let (inputs, mut sizes) = (&program.signature().inputs, program.signature().open_shapes());
+        Signature::check_count("inputs", input_count, inputs.len())?;
+        // SAFETY: here and below, the header states what each pointer must be.
+        let given = unsafe { slice(shapes, input_count, "shapes") }?.iter().zip(&mut sizes).enumerate();
+        for (index, (&devbound_shape { ndim, shape, .. }, sizes)) in given.filter(|(_, (given, _))| given.ndim != -1) {
+            if ndim as usize != sizes.len() {
+                let spec = &inputs[index].spec;
+                fail!(
+                    DEVBOUND_ERROR_TENSOR_MISMATCH,
+                    "input {index} has {ndim} dimensions, but the program expects {spec}"
+                );
+            }
+            *sizes =
+                Dims::from_iter(shape.iter().zip(&*sizes).map(|(&it, &known)| if it == OPEN { known } else { it }));
+        }
+        program.complete_shapes(&mut sizes)?;
+        for (index, (input, sizes)) in inputs.iter().zip(&sizes).enumerate() {
+            // SAFETY: as above.
+            unsafe { shapes.add(index).write(devbound_shape::new(input.spec.dtype, sizes)) };
+        }
+        Ok(())
+    };
+    entry("devbound_program_input_shapes", || with_program(device, program, complete))
 }

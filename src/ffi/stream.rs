@@ -85,7 +85,7 @@ pub unsafe extern "C" fn devbound_event_create(device: i32, event: *mut devbound
         // SAFETY: as above.
         let event = unsafe { result(event, "event", 0) }?;
         runtime::with(device, |runtime, gpu| {
-            gpu.create_event().map(|made| *event = runtime.handles.insert(Arc::new(made)))
+            runtime.handles.insert(Arc::new(gpu.create_event()?)).map(|handle| *event = handle)
         })
     })
 }

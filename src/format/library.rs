@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use object::LittleEndian as LE;
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Sym64};
+use object::pod::bytes_of_slice;
 use object::read::StringTable;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 
@@ -47,6 +48,21 @@ pub(super) fn corrupt(cause: impl std::fmt::Display) -> Error {
 pub(super) fn name_at<'a>(strings: StringTable<'a>, offset: impl TryInto<u32>) -> Result<&'a str> {
     let bytes = offset.try_into().ok().and_then(|offset| strings.get(offset).ok());
     bytes.and_then(|bytes| str::from_utf8(bytes).ok()).ok_or_else(|| corrupt("a name cannot be read"))
+}
+
+/// Shows `visit` the parts of a file that [`Library::parse`] reads, each before it is read here.
+pub(crate) fn outline<E>(
+    bytes: &[u8],
+    mut visit: impl FnMut(&[u8]) -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
+    visit(&bytes[..bytes.len().min(size_of::<FileHeader64<LE>>())])?;
+    // Whatever is amiss here, parsing reports.
+    let Ok(header) = FileHeader64::<LE>::parse(bytes) else { return Ok(()) };
+    visit(header.program_headers(LE, bytes).map_or(&[], bytes_of_slice))?;
+    let sections = header.section_headers(LE, bytes).unwrap_or_default();
+    visit(bytes_of_slice(sections))?;
+    let mut tables = sections.iter().filter(|section| section.sh_type(LE) != elf::SHT_PROGBITS);
+    tables.try_for_each(|section| visit(section.data(LE, bytes).unwrap_or_default()))
 }
 
 impl<'a> Library<'a> {
@@ -130,6 +146,28 @@ impl<'a> Library<'a> {
     pub fn loaded_ranges(&self) -> impl Iterator<Item = Range<usize>> {
         let loaded = self.segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD);
         loaded.map(|segment| segment.file_range(LE)).map(|(start, bytes)| start as usize..(start + bytes) as usize)
+    }
+
+    /// Those parts, without the weights.
+    pub(crate) fn code_ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        let weights = self.constants_range().unwrap_or_default();
+        let around =
+            move |all: Range<usize>| [all.start..all.end.min(weights.start), all.start.max(weights.end)..all.end];
+        self.loaded_ranges().flat_map(around).filter(|range| !range.is_empty())
+    }
+
+    /// The size of the weights linked into it, or of its note of appended ones.
+    pub(crate) fn weight_bytes(&self) -> usize {
+        // One with no weights has a byte in their place.
+        self.constants_range().map(|range| range.len()).filter(|&bytes| bytes > 1).unwrap_or(0)
+    }
+
+    pub(crate) fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    pub(crate) fn defines(&self, symbol: &str) -> bool {
+        self.definitions().any(|(name, _)| name == symbol)
     }
 
     /// The bytes after the last loaded part, which is where very large weights are.

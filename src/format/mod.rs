@@ -15,14 +15,18 @@ macro_rules! unsupported {
 }
 
 mod architecture;
+pub(crate) mod archive;
 mod binding;
+pub(crate) mod digest;
 mod dtype;
+pub(crate) mod expression;
 mod flatbuffer;
 pub mod image;
 pub mod library;
 pub mod limits;
 mod method;
 pub mod payload;
+pub(crate) mod pickle;
 pub mod pt2;
 pub mod ptd;
 pub mod pte;
@@ -32,6 +36,9 @@ mod segments;
 mod tensor;
 #[cfg(test)]
 mod tests;
+pub(crate) mod triton_source;
+pub(crate) mod wrapper_reads;
+pub(crate) mod wrapper_sizes;
 mod wrapper_source;
 
 pub use architecture::Architecture;

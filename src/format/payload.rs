@@ -1,12 +1,13 @@
 //! The CUDA delegate's processed bytes: which library to run on which GPU, and where its weights are kept.
 
-use sha2::{Digest, Sha256};
-
+use super::digest::Digest;
 use super::limits::{MAX_ENTRIES, MAX_RANK, MAX_VARIANTS};
 use super::reader::Reader;
 use super::{DType, Result};
 
 const MAGIC: &[u8] = b"ETCUDAFQN0";
+/// That of ExecuTorch 1.5, whose manifest has one library.
+const OLDER_MAGIC: &[u8] = b"ETCUDAFQN3";
 const MAGIC_FAMILY: &[u8] = b"ETCUDA";
 
 /// A view of a storage. It has been checked to lie inside `storage_bytes`.
@@ -50,16 +51,24 @@ pub struct Payload {
     pub weights: Weights,
 }
 
+impl Weight {
+    pub(super) fn checked(self) -> Result<Self> {
+        let Self { name, storage_bytes, dtype, offset, sizes, strides, .. } = &self;
+        let end = view_end(*offset, sizes, strides).filter(|_| sizes.len() == strides.len());
+        if end.is_none_or(|end| end > storage_bytes / dtype.size()) {
+            return Err(malformed!(
+                "weight {name:?} is corrupt: {dtype} sizes {sizes:?} with strides {strides:?} from element {offset} do \
+                 not fit its {storage_bytes} bytes"
+            ));
+        }
+        Ok(self)
+    }
+}
+
 impl Variant {
     /// The exporter puts a library's SHA-256 into its key, which lets damaged code be refused before it runs.
     pub fn verify(&self, library: &[u8]) -> Result<()> {
-        let is_digest = |text: &&str| text.len() == 64 && text.bytes().all(|digit| digit.is_ascii_hexdigit());
-        let Some(expected) = self.library_key.strip_suffix("_so_blob").filter(is_digest) else { return Ok(()) };
-        let actual: String = Sha256::digest(library).iter().map(|byte| format!("{byte:02x}")).collect();
-        if actual != expected {
-            return Err(malformed!("the model library is corrupt: its SHA-256 is {actual}, not {expected}"));
-        }
-        Ok(())
+        Digest::in_key(&self.library_key).map_or(Ok(()), |digest| digest.verify(library, "the model library"))
     }
 }
 
@@ -72,27 +81,35 @@ impl Payload {
     }
 }
 
-/// Reads any of the three layouts: a manifest, two keys on two lines, or nothing, when the keys follow from `method`.
+/// Reads any of the layouts: a manifest, two keys on two lines, or nothing, when the keys follow from `method`.
 pub fn parse(bytes: &[u8], method: &str) -> Result<Payload> {
-    if let Some(manifest) = bytes.strip_prefix(MAGIC) {
-        return parse_manifest(Reader::new(manifest, "the CUDA delegate's payload"));
+    if bytes.starts_with(MAGIC) || bytes.starts_with(OLDER_MAGIC) {
+        let mut reader = Reader::new(&bytes[MAGIC.len()..], "the CUDA delegate's payload");
+        let variants = if bytes.starts_with(MAGIC) {
+            let count = reader.count(MAX_VARIANTS, "library variants")?;
+            (0..count).map(|_| variant(&mut reader)).collect::<Result<_>>()?
+        } else {
+            vec![for_any_gpu(reader.string()?.to_owned())]
+        };
+        return parse_weights(variants, reader);
     }
     if bytes.starts_with(MAGIC_FAMILY) && bytes.len() >= MAGIC.len() {
         let layout = bytes[..MAGIC.len()].escape_ascii();
-        return Err(unsupported!("the CUDA delegate's payload has layout {layout}; export with ExecuTorch 1.6"));
+        return Err(unsupported!("the CUDA delegate's payload has layout {layout}; export with ExecuTorch 1.2 to 1.6"));
     }
     let (library_key, key) = match str::from_utf8(bytes).ok().and_then(|text| text.split_once('\n')) {
         Some((library, weights)) if library.ends_with("so_blob") => (library.to_owned(), weights.to_owned()),
         _ if bytes.is_empty() => (format!("{method}_so_blob"), format!("{method}_weights_blob")),
         _ => return Err(malformed!("the CUDA delegate's payload is corrupt: it names no model library")),
     };
-    let variant = Variant { target_sm: 0, ptx_compute: 0, fallback_only: false, library_key };
-    Ok(Payload { variants: vec![variant], weights: Weights::Blob { key } })
+    Ok(Payload { variants: vec![for_any_gpu(library_key)], weights: Weights::Blob { key } })
 }
 
-fn parse_manifest(mut reader: Reader<'_>) -> Result<Payload> {
-    let variant_count = reader.count(MAX_VARIANTS, "library variants")?;
-    let variants = (0..variant_count).map(|_| variant(&mut reader)).collect::<Result<Vec<_>>>()?;
+fn for_any_gpu(library_key: String) -> Variant {
+    Variant { target_sm: 0, ptx_compute: 0, fallback_only: false, library_key }
+}
+
+fn parse_weights(variants: Vec<Variant>, mut reader: Reader<'_>) -> Result<Payload> {
     let weight_count = reader.count(MAX_ENTRIES, "weights")?;
     let weights = (0..weight_count).map(|_| weight(&mut reader)).collect::<Result<_>>()?;
     if variants.is_empty() || !reader.is_at_end() {
@@ -121,13 +138,7 @@ fn weight(reader: &mut Reader<'_>) -> Result<Weight> {
     let offset = reader.read()?;
     let rank = reader.count(MAX_RANK, "dimensions")?;
     let (sizes, strides) = (reader.array(rank)?, reader.array(rank)?);
-    if view_end(offset, &sizes, &strides).is_none_or(|end| end > storage_bytes / dtype.size()) {
-        return Err(malformed!(
-            "weight {name:?} is corrupt: {dtype} sizes {sizes:?} with strides {strides:?} from element {offset} do \
-             not fit its {storage_bytes} bytes"
-        ));
-    }
-    Ok(Weight { name, storage_key, storage_bytes, dtype, on_host, offset, sizes, strides })
+    Weight { name, storage_key, storage_bytes, dtype, on_host, offset, sizes, strides }.checked()
 }
 
 /// How many elements a storage needs to hold the view. `None` if a number is negative or overflows.

@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::Cursor;
 
-use zip::{CompressionMethod, ZipArchive};
-
-use super::limits::{MAX_ENTRIES, at_most};
-use super::reader::slice;
+use super::archive::{self, Member};
 use super::{Result, TensorSpec, wrapper_source};
 
 const MODELS_FOLDER: &str = "data/aotinductor/";
+const WEIGHTS_FOLDER: &str = "data/weights/";
 
 /// Whether the bytes start as a zip archive does.
 pub fn is_pt2(bytes: &[u8]) -> bool {
@@ -18,6 +16,8 @@ pub fn is_pt2(bytes: &[u8]) -> bool {
 
 pub struct Pt2<'a> {
     models: BTreeMap<String, Vec<Member<'a>>>,
+    /// Pickled weights, by file name.
+    weights: BTreeMap<String, Member<'a>>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,27 +32,34 @@ pub struct Model<'a> {
     pub proxied_operators: Vec<String>,
 }
 
-/// A file in a model's folder.
-struct Member<'a> {
-    name: String,
-    stored: &'a [u8],
-    is_plain: bool,
-    checksum: u32,
+/// The members that one model is read from.
+pub(crate) struct Selection<'p, 'a> {
+    pub library: &'p Member<'a>,
+    pub source: Option<&'p Member<'a>>,
+    pub weights_blob: Option<&'p Member<'a>>,
+    pub weights_config: Option<&'p Member<'a>>,
+    kernels: Vec<&'p Member<'a>>,
+    operators: Option<&'p Member<'a>>,
 }
 
-impl<'a> Member<'a> {
-    fn contents(&self) -> Result<&'a [u8]> {
-        let name = &self.name;
-        if !self.is_plain {
-            return Err(unsupported!(
-                "{name} is compressed or encrypted in the package; use it as PyTorch wrote it, or repack with zip -0"
-            ));
-        }
-        // PyTorch writes zero when told not to compute checksums.
-        if self.checksum != 0 && crc32fast::hash(self.stored) != self.checksum {
-            return Err(malformed!("{name} is corrupt in the package: its CRC-32 does not match"));
-        }
-        Ok(self.stored)
+impl<'a> Selection<'_, 'a> {
+    /// Those with no weights in them.
+    pub fn small(&self) -> impl Iterator<Item = &Member<'a>> {
+        self.kernels.iter().copied().chain([self.source, self.weights_config, self.operators].into_iter().flatten())
+    }
+
+    /// It reads only the small members, and checks none.
+    pub fn model(&self) -> Result<Model<'a>> {
+        let contents = |member: Option<&Member<'a>>| member.map(Member::contents).transpose();
+        let kernel = |member: &&Member<'a>| Ok((member.name().to_owned(), member.contents()?));
+        let inputs = contents(self.source)?.map(|source| wrapper_source::inputs(&String::from_utf8_lossy(source)));
+        Ok(Model {
+            library: self.library.contents()?,
+            kernels: self.kernels.iter().map(kernel).collect::<Result<_>>()?,
+            weights_blob: contents(self.weights_blob)?,
+            inputs: inputs.transpose()?.flatten(),
+            proxied_operators: contents(self.operators)?.map_or(Ok(Vec::new()), proxied_operators)?,
+        })
     }
 }
 
@@ -61,58 +68,66 @@ impl<'a> Pt2<'a> {
         if !is_pt2(bytes) {
             return Err(malformed!("this is not a .pt2 package: it is not a zip archive"));
         }
-        let corrupt = |error| malformed!("the package is cut short or corrupt: {error}");
-        let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(corrupt)?;
-        let mut models = BTreeMap::<String, Vec<Member<'a>>>::new();
-        for index in 0..at_most(MAX_ENTRIES, archive.len(), "archive members")? {
-            let file = archive.by_index_raw(index).map_err(corrupt)?;
-            let path = String::from_utf8_lossy(file.name_raw());
-            let Some((model, name)) = model_and_file(&path) else { continue };
-            models.entry(model.to_owned()).or_default().push(Member {
-                name: name.to_owned(),
-                stored: slice(bytes, file.data_start().unwrap_or(u64::MAX), file.compressed_size(), name)?,
-                is_plain: file.compression() == CompressionMethod::Stored && !file.encrypted(),
-                checksum: file.crc32(),
-            });
+        Self::from_members(archive::members(bytes, Cursor::new(bytes))?)
+    }
+
+    /// A model's files are `[ARCHIVE/]data/aotinductor/MODEL/[FOLDERS/]FILE`.
+    pub(crate) fn from_members(members: Vec<Member<'a>>) -> Result<Self> {
+        let (mut models, mut weights) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+        for member in members {
+            if let Some((model, _)) = member.path.split_once(MODELS_FOLDER).and_then(|(_, rest)| rest.split_once('/')) {
+                models.entry(model.to_owned()).or_default().push(member);
+            } else if member.path.contains(WEIGHTS_FOLDER) {
+                weights.insert(member.name().to_owned(), member);
+            }
         }
         if models.is_empty() {
             return Err(unsupported!(
                 "the archive holds no compiled model; make one with torch._inductor.aoti_compile_and_package"
             ));
         }
-        Ok(Self { models })
+        Ok(Self { models, weights })
     }
 
     pub fn model_names(&self) -> Vec<&str> {
         self.models.keys().map(String::as_str).collect()
     }
 
+    /// The model's files must not be compressed, and their CRCs are checked.
     pub fn model(&self, name: &str) -> Result<Model<'a>> {
+        let selection = self.select(name)?;
+        selection.small().chain([selection.library]).chain(selection.weights_blob).try_for_each(Member::verify)?;
+        selection.model()
+    }
+
+    pub(crate) fn select(&self, name: &str) -> Result<Selection<'_, 'a>> {
         let Some(members) = self.models.get(name) else {
             return Err(unsupported!("the package has no model {name:?}; name one of {:?}", self.model_names()));
         };
-        let ending = |suffix: &'static str| members.iter().filter(move |member| member.name.ends_with(suffix));
-        let first = |suffix| ending(suffix).next().map(Member::contents).transpose();
-
-        let library = first(".so")?.ok_or_else(|| {
-            unsupported!("model {name:?} has no compiled Linux library; export it without package_cpp_only")
-        })?;
-        let kernels = [".cubin", ".fatbin", ".ptx"].into_iter().flat_map(ending);
-        let inputs = first(".wrapper.cpp")?.map(|source| wrapper_source::inputs(&String::from_utf8_lossy(source)));
-        Ok(Model {
-            library,
-            kernels: kernels.map(|kernel| Ok((kernel.name.clone(), kernel.contents()?))).collect::<Result<_>>()?,
-            weights_blob: first("_weights.blob")?,
-            inputs: inputs.transpose()?.flatten(),
-            proxied_operators: first(".wrapper.json")?.map_or(Ok(Vec::new()), proxied_operators)?,
+        let ending = |suffix: &'static str| members.iter().filter(move |member| member.path.ends_with(suffix));
+        Ok(Selection {
+            library: ending(".so").next().ok_or_else(|| {
+                unsupported!("model {name:?} has no compiled Linux library; export it without package_cpp_only")
+            })?,
+            source: ending(".wrapper.cpp").next(),
+            weights_blob: ending("_weights.blob").next(),
+            weights_config: ending("/weights_config.json").next(),
+            kernels: [".cubin", ".fatbin", ".ptx"].into_iter().flat_map(ending).collect(),
+            operators: ending(".wrapper.json").next(),
         })
     }
-}
 
-/// Splits `[ARCHIVE/]data/aotinductor/MODEL/[FOLDERS/]FILE` into the model's name and the file's.
-fn model_and_file(path: &str) -> Option<(&str, &str)> {
-    let (model, rest) = path.split_once(MODELS_FOLDER)?.1.split_once('/')?;
-    Some((model, rest.rsplit('/').next().filter(|file| !file.is_empty())?))
+    /// All that reading the model may take.
+    pub(crate) fn members_for(&self, name: &str) -> Result<Vec<&Member<'a>>> {
+        let Selection { library, source, weights_blob, weights_config, kernels, operators } = self.select(name)?;
+        let pickled = self.weights.values().filter(|_| weights_config.is_some());
+        let single = [Some(library), source, weights_blob, weights_config, operators].into_iter().flatten();
+        Ok(single.chain(kernels).chain(pickled).collect())
+    }
+
+    pub(crate) fn weight_file(&self, name: &str) -> Result<&Member<'a>> {
+        self.weights.get(name).ok_or_else(|| malformed!("the package lacks {WEIGHTS_FOLDER}{name}"))
+    }
 }
 
 fn proxied_operators(json: &[u8]) -> Result<Vec<String>> {

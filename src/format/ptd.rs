@@ -6,10 +6,17 @@ use super::flatbuffer::{Table, identifier};
 use super::reader::Reader;
 use super::{Result, segments};
 
+const IDENTIFIER: &[u8] = b"FT01";
 const HEADER_OFFSET: u64 = 8;
 const SEGMENT_BASE_OFFSET: u64 = 32;
 const SEGMENTS: usize = 1;
 const NAMED_DATA: usize = 2;
+
+/// The part of a file that [`Ptd::parse`] reads. Only its header is read here.
+pub(crate) fn index(bytes: &[u8]) -> &[u8] {
+    let base = || Reader::new(bytes, "the .ptd header").at(SEGMENT_BASE_OFFSET).read();
+    if identifier(bytes) == Some(IDENTIFIER) { segments::before(bytes, base()) } else { &[] }
+}
 
 pub struct Ptd<'a> {
     data: HashMap<&'a str, &'a [u8]>,
@@ -18,7 +25,7 @@ pub struct Ptd<'a> {
 impl<'a> Ptd<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let header = Reader::new(bytes, "the .ptd header");
-        if identifier(bytes) != Some(b"FT01") || header.at(HEADER_OFFSET).take(4)? != b"FH01" {
+        if identifier(bytes) != Some(IDENTIFIER) || header.at(HEADER_OFFSET).take(4)? != b"FH01" {
             return Err(malformed!("this is not an ExecuTorch .ptd weights file: it lacks the FT01 and FH01 marks"));
         }
         let base = header.at(SEGMENT_BASE_OFFSET).read()?;

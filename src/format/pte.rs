@@ -24,6 +24,16 @@ pub fn is_pte(bytes: &[u8]) -> bool {
     matches!(identifier(bytes), Some([b'E', b'T', b'0'..=b'9', b'0'..=b'9']))
 }
 
+fn segment_base(bytes: &[u8]) -> Result<u64> {
+    let has_segments = bytes.get(8..10) == Some(b"eh");
+    if has_segments { Reader::new(bytes, "the .pte header").at(SEGMENT_BASE_OFFSET).read() } else { Ok(0) }
+}
+
+/// The part of a file that [`Pte::parse`] and [`Pte::method`] read. Only its header is read here.
+pub(crate) fn index(bytes: &[u8]) -> &[u8] {
+    segments::before(bytes, segment_base(bytes))
+}
+
 pub struct Pte<'a> {
     plans: Vec<(&'a str, Table<'a>)>,
     inline_data: Vec<Table<'a>>,
@@ -41,9 +51,7 @@ impl<'a> Pte<'a> {
             }
             _ => return Err(malformed!("this is not an ExecuTorch .pte program: it lacks the ET12 mark")),
         }
-        let header = Reader::new(bytes, "the .pte header");
-        let has_segments = bytes[8..].starts_with(b"eh");
-        let base = if has_segments { header.at(SEGMENT_BASE_OFFSET).read()? } else { 0 };
+        let base = segment_base(bytes)?;
         let program = Table::root(bytes, "the .pte program")?;
         let segments = segments::locate(bytes, base, &program.tables(PROGRAM_SEGMENTS, "segments")?)?;
         let plans = program.tables(PROGRAM_PLANS, "methods")?;

@@ -10,6 +10,12 @@ use rustc_hash::FxHashMap;
 /// What the names of parameters and of 64-bit registers have in them. Few lines of a kernel name one.
 const WIDE_MARKS: [&[u8]; 2] = [b"%rd", b"_param_"];
 
+/// The instructions that write no memory, beside those that `Flow::add` names. Any other may write through all its operands.
+const ONLY_READ: &[u8] = b"add mul mad mov cvt cvta selp shl shr and or xor not sub neg abs min max div rem addc subc madc \
+    mul24 mad24 cnot lop3 shf prmt bfe bfi bfind brev bmsk clz popc fns szext sad slct set dp2a dp4a copysign testp rcp sqrt \
+    rsqrt sin cos lg2 ex2 tanh shfl vote match redux elect activemask movmatrix wgmma tcgen05 isspacep mapa getctarank ldu \
+    prefetchu applypriority createpolicy fence membar barrier nanosleep griddepcontrol setmaxnreg brx";
+
 /// Bit `n` is set if parameter `n` may be written through. `None` if the image does not hold the kernel's PTX as
 /// text, or if that text is beyond this reader. Triton's cubins hold it, with NULs for line ends.
 pub fn written_parameters(image: &[u8], kernel: &str) -> Option<u128> {
@@ -150,18 +156,21 @@ impl<'a> Flow<'a> {
             b"atom" if !is_on_chip() => self.connect(split_first_operand(rest).0, WRITTEN),
             // The destination comes first, and is shared memory in the copies that only read.
             b"cp" => self.connect(first, WRITTEN),
-            b"multimem" | b"tensormap" | b"wmma" | b"sust" | b"sured" | b"discard" => self.connect(operands, WRITTEN),
-            _ => self.connect(rest, first),
+            b"atom" => self.connect(rest, first),
+            b"mbarrier" if is_on_chip() => {}
+            _ if words(ONLY_READ).any(|known| known == mnemonic) => self.connect(rest, first),
+            _ => self.connect(statement, WRITTEN),
         }
     }
 }
 
 /// Skips braces, labels and the guard. `None` for a directive or an empty statement.
 fn split_opcode(mut statement: &[u8]) -> Option<(&[u8], &[u8])> {
+    let ends_word = |byte: &u8| byte.is_ascii_whitespace() || *byte == b'[';
     loop {
         statement =
             &statement[statement.iter().position(|byte| !matches!(byte, b' ' | b'\t' | b'\r' | b'{' | b'}'))?..];
-        let (word, rest) = statement.split_at(statement.iter().position(u8::is_ascii_whitespace)?);
+        let (word, rest) = statement.split_at(statement.iter().position(ends_word).unwrap_or(statement.len()));
         match word {
             [b'.', ..] => return None,
             [b'@', ..] | [.., b':'] => statement = rest,
@@ -222,6 +231,21 @@ mod tests {
     fn atomics_write_and_asynchronous_loads_do_not() {
         let body = "cp.async.cg.shared.global [ %r1 + 0 ], [ %rd0 + 0 ], 16;\natom.global.add.f32 %f1, [%rd1], %f2;";
         assert_eq!(written(body), Some(0b10));
+    }
+
+    #[test]
+    fn an_unknown_instruction_may_write_through_any_pointer_that_it_is_given() {
+        for body in [
+            "scribble.global.b32 [%rd1], 0;",
+            "scribble.b32 %r1, %r2, [%rd1];",
+            "mbarrier.init.b64 [%rd1], 1;",
+            "st.global.b32\n[%rd1], 0;",
+            "st.global.b32\n[%rd1],0;",
+            "st.global.b32[%rd1],0;",
+            "cvt.u32.u64 %r1, %rd1;\nscribble %r1;",
+        ] {
+            assert_eq!(written(body), Some(0b10), "{body}");
+        }
     }
 
     #[test]

@@ -11,6 +11,11 @@ const SEGMENT_SIZE: usize = 1;
 const NAMED_KEY: usize = 0;
 const NAMED_SEGMENT: usize = 1;
 
+/// All that comes before the segments, whose `base` the header gives.
+pub(super) fn before(file: &[u8], base: Result<u64>) -> &[u8] {
+    base.ok().filter(|&base| base != 0).and_then(|base| file.get(..base as usize)).unwrap_or(file)
+}
+
 /// The bytes of each `DataSegment`, whose offsets count from `base`.
 pub(super) fn locate<'a>(file: &'a [u8], base: u64, segments: &[Table<'a>]) -> Result<Vec<&'a [u8]>> {
     let locate_one = |segment: &Table<'a>| match segment.scalar::<u64>(SEGMENT_SIZE)? {

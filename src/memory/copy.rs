@@ -1,10 +1,27 @@
 //! Checked copies and fills.
 
+use std::sync::Arc;
+
 use super::Memory;
 use super::locate::describe;
 use crate::device::{Gpu, Stream};
+use crate::driver::Context;
 use crate::driver::MemoryKind::{self, Device, Pageable, Pinned};
-use crate::error::{Result, fail};
+use crate::error::{Result, error, fail};
+
+/// A plain copy finds its way between GPUs through each end's context, which pool and mapped memory lack.
+fn needs_peer_copy(gpu: &Gpu, [to, from]: [usize; 2], remote: usize) -> Result<bool> {
+    Ok(!(gpu.pointer_facts(to)?.has_context && gpu.pointer_facts(from)?.has_context || gpu.can_access(remote)?))
+}
+
+fn context_of(gpu: &Gpu, ordinal: i32) -> Result<Arc<Context>> {
+    Context::retain_if_active(gpu.driver(), ordinal)?.ok_or_else(|| {
+        error!(
+            DEVBOUND_ERROR_NOT_INITIALIZED,
+            "this copy needs a context on GPU {ordinal}, which has none; call devbound_init({ordinal}, NULL) first"
+        )
+    })
+}
 
 impl Memory {
     /// # Safety
@@ -29,6 +46,16 @@ impl Memory {
         }
         if kinds.contains(&Pageable) {
             stream.refuse_capture("a copy of pageable host memory", "use memory from devbound_host_alloc")?;
+        }
+        if let [Device(target), Device(source)] = kinds
+            && target != source
+            && needs_peer_copy(gpu, [to, from], if target == named { from } else { to })?
+        {
+            let what = "a copy between GPUs of pool or mapped memory without peer access";
+            stream.refuse_capture(what, "give this GPU access to the other's memory")?;
+            let (target, source) = (context_of(gpu, target)?, context_of(gpu, source)?);
+            // SAFETY: the ranges were checked.
+            return unsafe { gpu.copy_between([(to, &target), (from, &source)], bytes, stream.raw) };
         }
         self.hold_if_captured(gpu, stream, [to, from])?;
 

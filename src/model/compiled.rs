@@ -1,19 +1,22 @@
 //! The part of a program that its clones share: the library, how a method is wired to it, and its signature.
 
 use std::ffi::CString;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::dry_run::DryRun;
 use super::library::{Caller, Library};
+use super::load::Options;
 use super::loader::Family;
+use super::obstacles::is_for_cpu;
 use super::probe::probe_inputs;
 use super::signature::{Input, Signature, Spec};
 use super::source::Parts;
 use crate::device::{Gpu, Label};
-use crate::error::{Result, fail};
-use crate::format::TensorSpec;
+use crate::error::{Error, Result, fail};
+use crate::format::library::Library as Elf;
 use crate::format::pte::{Method, Source};
+use crate::format::{DType, TensorSpec};
 use crate::logging::log_line;
 use crate::memory::{Dims, Layout};
 use crate::ops::{Executor, Place, Queue, Settings, Tensor};
@@ -29,6 +32,9 @@ pub struct Compiled {
     pub obstacle: OnceLock<CString>,
     pub has_host_constants: bool,
     pub has_siblings: bool,
+    pub runs_on_cpu: bool,
+    /// For each output, whether a run has shown it to be Python's `None`. An empty tensor stands in for it.
+    nones: Vec<AtomicBool>,
     /// The weights that a dry run at load was seen to write.
     pub written_weights: Vec<(usize, Access)>,
     /// That dry run, if the inputs can have no other shapes. The first plan is made of it.
@@ -39,6 +45,15 @@ pub struct Compiled {
     wiring: Wiring,
     weight_count: usize,
     pub resources: Arc<Resources>,
+}
+
+/// A library that has its weights.
+pub struct Loaded<'n> {
+    pub name: &'n str,
+    pub library: Library,
+    pub family: Arc<Mutex<Family>>,
+    pub weight_count: usize,
+    pub has_host_constants: bool,
 }
 
 /// How the program's tensors map to the library's, as in [`Method`].
@@ -52,8 +67,9 @@ struct Wiring {
 pub struct Trial {
     run: DryRun,
     inputs: Vec<Tensor>,
-    /// `None` if the run cannot be recorded.
+    /// `None` if the run cannot be recorded, or has failed.
     pub outputs: Option<Vec<Tensor>>,
+    pub failure: Option<Error>,
 }
 
 impl Trial {
@@ -85,6 +101,7 @@ fn method_inputs(method: &Method, probed: Vec<Input>) -> Result<Vec<Input>> {
         order: stated.dim_order.clone(),
         strides: vec![None; stated.dims.len()],
         on_host: false,
+        doubt: None,
     };
     let mut inputs: Vec<Input> = method.inputs.iter().map(unused).collect();
     for (&index, mut input) in method.delegate_inputs.iter().zip(probed) {
@@ -103,18 +120,15 @@ fn method_inputs(method: &Method, probed: Vec<Input>) -> Result<Vec<Input>> {
 }
 
 impl Compiled {
-    #[allow(clippy::too_many_arguments)]
     pub fn new(
         gpu: &Gpu,
         resources: &Arc<Resources>,
-        name: &str,
-        mut library: Library,
+        Loaded { name, mut library, family, weight_count, has_host_constants }: Loaded,
         parts: &Parts,
-        family: Arc<Mutex<Family>>,
-        weight_count: usize,
-        has_host_constants: bool,
+        elf: &Elf,
+        options: &Options,
     ) -> Result<Self> {
-        let probed = probe_inputs(gpu, resources, &mut library, parts.library)?;
+        let probed = probe_inputs(gpu, resources, &mut library, elf)?;
         let (wiring, inputs, outputs) = match parts.method {
             None => {
                 let outputs = (0..library.output_count).map(Source::DelegateOutput).collect();
@@ -141,7 +155,9 @@ impl Compiled {
         let mut compiled = Self {
             name: name.into(),
             label: format!("program {name}").into(),
-            signature: Signature { inputs, outputs, ties: Vec::new() },
+            runs_on_cpu: is_for_cpu(elf),
+            nones: outputs.iter().map(|_| false.into()).collect(),
+            signature: Signature::new(inputs, outputs),
             settings: library.settings.clone(),
             obstacle: OnceLock::new(),
             has_host_constants,
@@ -154,10 +170,17 @@ impl Compiled {
             weight_count,
             resources: resources.clone(),
         };
-        if compiled.needs_cpu() {
+        if compiled.runs_on_cpu {
+            log_line!(
+                Warn,
+                "program {name} was compiled for the CPU, and computes there and not on GPU {}",
+                gpu.ordinal()
+            );
+            compiled.give_up_replay("it was compiled for the CPU, and computes there");
+        } else if compiled.needs_cpu() {
             compiled.give_up_replay("it has inputs or weights on the CPU");
         }
-        compiled.explore(gpu, parts.stated_inputs)?;
+        compiled.explore(gpu, parts, &options.declarations)?;
         Ok(compiled)
     }
 
@@ -166,8 +189,13 @@ impl Compiled {
         self.wiring.library_inputs.contains(&input)
     }
 
+    #[inline]
+    pub fn is_none(&self, output: usize) -> bool {
+        self.nones[output].load(Relaxed)
+    }
+
     fn needs_cpu(&self) -> bool {
-        self.has_host_constants || self.signature.inputs.iter().any(|input| input.on_host)
+        self.runs_on_cpu || self.has_host_constants || self.signature.inputs.iter().any(|input| input.on_host)
     }
 
     fn give_up_replay(&self, reason: &str) {
@@ -199,15 +227,21 @@ impl Compiled {
         };
         // A result may be a view of an input, so it is copied before that input is written back.
         let mut outputs = Vec::with_capacity(self.wiring.outputs.len());
-        for source in &self.wiring.outputs {
+        for (source, is_none) in self.wiring.outputs.iter().zip(&self.nones) {
             outputs.push(match *source {
-                Source::DelegateOutput(index) => own(&mut queue, &results[index])?,
+                Source::DelegateOutput(index) => match &results[index] {
+                    Some(result) => own(&mut queue, result)?,
+                    None => {
+                        is_none.store(true, Relaxed);
+                        queue.scratch(DType::Uint8, &[0])?
+                    }
+                },
                 Source::Input(index) => inputs[index].clone(),
             });
         }
         for (result, input) in self.wiring.write_backs.iter().map(|&(result, input)| (&results[result], &inputs[input]))
         {
-            if result.pointer() != input.pointer() {
+            if let Some(result) = result.as_ref().filter(|result| result.pointer() != input.pointer()) {
                 queue.copy(input, result)?;
             }
         }
@@ -229,21 +263,24 @@ impl Compiled {
             let layout = input.layout(shape).map_err(|error| error.of(format_args!("input {index}")))?;
             inputs.push(Tensor::whole(run.allocate(layout.span_bytes())?, layout));
         }
-        let outputs = match (self.run(gpu, &mut run, &inputs), &run.obstacle) {
+        let (outputs, failure) = match (self.run(gpu, &mut run, &inputs), &run.obstacle) {
             (_, Some(reason)) => {
                 self.give_up_replay(reason);
-                None
+                (None, None)
             }
-            (outputs, None) => Some(outputs?),
+            (Ok(outputs), None) => (Some(outputs), None),
+            (Err(error), None) => (None, Some(error)),
         };
-        Ok(Some(Trial { run, inputs, outputs }))
+        Ok(Some(Trial { run, inputs, outputs, failure }))
     }
 
     /// The plan for inputs of these shapes, or `None` if the program cannot be replayed.
     pub fn record(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Plan>> {
         let kept = self.only_trial.lock().take();
         let trial = if kept.is_some() { kept } else { self.try_out(gpu, shapes)? };
-        let Some(Trial { run, inputs, outputs: Some(outputs) }) = trial else { return Ok(None) };
+        let Some(Trial { run, inputs, outputs: Some(outputs), .. }) = trial else {
+            return trial.and_then(|trial| trial.failure).map_or(Ok(None), Err);
+        };
         let argument =
             |tensor: &Tensor| (buffer_of(tensor).expect("arguments fill their buffers"), tensor.layout.clone());
         let arguments = inputs.iter().chain(&outputs).map(argument).collect();

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use libloading::Library;
 
 use crate::error::{Result, cause_of, error};
+use crate::host::blame_loading;
 
 /// libstdc++'s `std::string`, which points into itself when short.
 #[repr(C)]
@@ -23,6 +24,7 @@ struct Runtime {
     stream_text: unsafe extern "C" fn(*mut CxxString, *mut c_void),
     destroy_string: unsafe extern "C" fn(*mut CxxString),
     throw_runtime_error: unsafe extern "C-unwind" fn(*const c_char) -> !,
+    throw: unsafe extern "C-unwind" fn(),
     _library: Library,
 }
 
@@ -39,6 +41,7 @@ fn runtime() -> Result<&'static Runtime> {
             stream_text: *library.get(format!("_ZNK{STREAM}3strEv"))?,
             destroy_string: *library.get("_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEED1Ev")?,
             throw_runtime_error: *library.get("_ZSt21__throw_runtime_errorPKc")?,
+            throw: *library.get("__cxa_throw")?,
             _library: library,
         })
     };
@@ -46,7 +49,7 @@ fn runtime() -> Result<&'static Runtime> {
         return Ok(runtime);
     }
     let runtime = open().map_err(|cause: libloading::Error| {
-        error!(DEVBOUND_ERROR_UNSUPPORTED, "a model needs libstdc++ 9 or later: {}", cause_of(&cause))
+        blame_loading(error!(DEVBOUND_ERROR_UNSUPPORTED, "a model needs libstdc++ 9 or later: {}", cause_of(&cause)))
     })?;
     Ok(RUNTIME.get_or_init(|| runtime))
 }
@@ -79,6 +82,11 @@ impl ErrorStream {
 
     pub fn address(&self) -> usize {
         self.object as usize
+    }
+
+    /// libstdc++'s own `__cxa_throw`. A sanitizer's stands in front of it, and aborts if libstdc++ came after the start.
+    pub fn throw_address(&self) -> usize {
+        self.runtime.throw as usize
     }
 
     /// What was written since the last call.

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use super::signature::Input;
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
+use crate::host;
 use crate::memory::{Block, Layout, StridedCopy, Tensor};
 use crate::ops::{self, Executor, Place, Storage};
 use crate::plan::{Access, Address, Base, Resources, Step, Weights, copy_on_device, is_aligned_on_device};
@@ -159,7 +160,7 @@ impl<'e, 'd> Direct<'e, 'd> {
                 // Only row-major bytes cross the bus.
                 (to_host, _) => {
                     let layout = Layout::row_major(to.dtype, &to.shape);
-                    let (mut bytes, on_device) = (vec![0u8; layout.span_bytes()], if to_host { from } else { to });
+                    let (mut bytes, on_device) = (host::zeroed(layout.span_bytes())?, if to_host { from } else { to });
                     let near = Tensor::with_layout(bytes.as_mut_ptr() as usize, &layout, true);
                     let spare = (!on_device.is_row_major()).then(|| self.allocate(bytes.len())).transpose()?;
                     let far = spare.as_ref().map(|spare| self.real(&ops::Tensor::whole(spare.clone(), layout)));
@@ -193,7 +194,12 @@ impl<'e, 'd> Direct<'e, 'd> {
             // SAFETY: passed on from the caller.
             unsafe { self.transfer(&self.real(&tensor), given) }?;
         }
-        Ok(Staged { before: if input.on_host { bytes_of(&tensor).into() } else { Vec::new() }, tensor })
+        let mut before = Vec::new();
+        if input.on_host {
+            before.try_reserve_exact(bytes_of(&tensor).len())?;
+            before.extend_from_slice(bytes_of(&tensor));
+        }
+        Ok(Staged { before, tensor })
     }
 
     /// Whether the run may have changed a copy of the caller's input.

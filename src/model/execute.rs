@@ -8,7 +8,7 @@ use super::direct::Direct;
 use crate::device::{Fence, Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::memory::{GRANULE, Layout, Tensor};
-use crate::plan::{Access, Entry, refuse_shared_change};
+use crate::plan::{Access, Entry, is_shared, refuse_shared_change};
 use crate::sync::Mutex;
 
 pub struct Call<'c, 't> {
@@ -79,6 +79,7 @@ impl Program {
             None => self.entry(gpu, &inputs.map(Tensor::layout).collect::<Vec<_>>())?,
             found => found,
         };
+        self.signature().check_given_orders(&call.tensors[..call.input_count])?;
         call.check_outputs_are_distinct()?;
         let stages = call.tensors.iter().any(|tensor| tensor.on_host);
         if stages {
@@ -97,7 +98,7 @@ impl Program {
                 return self.run_captured(gpu, call, &entry);
             }
             if !self.replay {
-                return self.run_directly(gpu, call, true);
+                return self.run_directly(gpu, call, false);
             }
             let wants_graph = || entry.has_had(self.calls_before_graph()) && !gpu.device.debug;
             if entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, wants_graph)? {
@@ -127,8 +128,15 @@ impl Program {
     ) -> Result<()> {
         for (place, result) in (call.input_count..).zip(results.clone()) {
             let given = &call.tensors[place];
-            if !result.describes(given.dtype, &given.shape) && !call.wanted.contains(&place) {
-                let (index, given) = (place - call.input_count, given.layout());
+            let index = place - call.input_count;
+            if (!result.describes(given.dtype, &given.shape) || self.is_none(index)) && !call.wanted.contains(&place) {
+                let given = given.layout();
+                if self.is_none(index) {
+                    fail!(
+                        DEVBOUND_ERROR_TENSOR_MISMATCH,
+                        "output {index} is {given}, but the result is None; pass a zeroed descriptor"
+                    );
+                }
                 fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "output {index} is {given}, but the result is {result}");
             }
         }
@@ -196,17 +204,20 @@ impl Program {
                 spec => outputs_are_right &= spec.as_ref().is_some_and(|spec| spec.is_fixed()),
             }
         }
+        // Only the run shows whether it changes an input that shares memory.
+        let inputs = &call.tensors[..call.input_count];
+        let has_shared_inputs = (0..inputs.len()).any(|index| is_shared(inputs, index));
         // SAFETY: passed on from the caller.
-        unsafe { self.run_directly(gpu, call, outputs_are_right) }
+        unsafe { self.run_directly(gpu, call, !outputs_are_right || has_shared_inputs) }
     }
 
     /// # Safety
     /// As for [`Program::execute`].
     #[inline(never)]
-    unsafe fn run_directly(&self, gpu: &Gpu, call: &mut Call, outputs_are_right: bool) -> Result<()> {
+    unsafe fn run_directly(&self, gpu: &Gpu, call: &mut Call, may_be_refused: bool) -> Result<()> {
         let (state, stream) = (&self.weights.state, call.stream);
         let mut turn = state.take_turn(gpu, stream)?;
-        let mut direct = Direct::new(gpu, &self.compiled.resources, &self.weights, stream, !outputs_are_right)?;
+        let mut direct = Direct::new(gpu, &self.compiled.resources, &self.weights, stream, may_be_refused)?;
         // SAFETY: passed on from the caller.
         let outcome = unsafe { self.stage_run_deliver(gpu, call, &mut direct) }.inspect_err(|_| direct.undo());
         drop(direct);
@@ -228,9 +239,8 @@ impl Program {
         let given = &call.tensors[..call.input_count];
         let mut staged = Vec::with_capacity(given.len());
         for (index, (input, tensor)) in self.signature().inputs.iter().zip(given).enumerate() {
-            let is_shared = given.iter().enumerate().any(|(other, it)| other != index && it.overlaps(tensor));
             // SAFETY: passed on from the caller.
-            staged.push(unsafe { direct.stage(input, tensor, is_shared) }?);
+            staged.push(unsafe { direct.stage(input, tensor, is_shared(given, index)) }?);
         }
         let inputs: Vec<_> = staged.iter().map(|staged| staged.tensor.clone()).collect();
         let results = self.compiled.run(gpu, direct, &inputs)?;

@@ -1,20 +1,27 @@
-//! Completes a signature by dry runs at load: the outputs, and which input dimensions are really one.
+//! Completes a signature at load: how the inputs' sizes are related, how they lie in memory, and the outputs.
+//!
+//! A package's source says most of it. Dry runs find the rest.
 
 use std::ffi::CString;
 
+use super::bounds::{Free, formulas_for};
 use super::compiled::{Compiled, Trial};
-use super::signature::{Axis, Spec, Tie};
+use super::declarations::Declarations;
+use super::relations::{Axis, Relation};
+use super::signature::{Doubt, Spec, equalities_first};
+use super::source::Parts;
+use super::stated::Source;
 use crate::device::Gpu;
 use crate::error::Result;
-use crate::format::TensorSpec;
+use crate::logging::log_line;
 use crate::memory::Dims;
-use crate::status::{DEVBOUND_ERROR_INVALID_ARGUMENT, DEVBOUND_ERROR_MODEL, DEVBOUND_ERROR_OUT_OF_MEMORY};
+use crate::status::*;
 
 /// A bound above this is not worth trying.
 const LARGEST_TRIED: i64 = 1 << 20;
 
 /// Exported code is compiled for sizes from 2 up, whatever else it allows.
-fn low(spec: &Spec, dim: usize) -> i64 {
+pub fn low(spec: &Spec, dim: usize) -> i64 {
     spec.min[dim].max(2).min(spec.max[dim])
 }
 
@@ -23,38 +30,48 @@ fn high(spec: &Spec, dim: usize) -> i64 {
 }
 
 impl Compiled {
-    pub(super) fn explore(&mut self, gpu: &Gpu, stated: Option<&[TensorSpec]>) -> Result<()> {
+    pub(super) fn explore(&mut self, gpu: &Gpu, parts: &Parts, declarations: &Declarations) -> Result<()> {
+        if !self.signature.is_fixed() {
+            let stated = parts.package.and_then(|package| package.source.zip(package.model.inputs.as_deref()));
+            match stated.and_then(|(text, inputs)| Source::read(text, inputs, &self.signature)) {
+                Some(source) => source.complete(&mut self.signature),
+                None => {
+                    self.take_stated_orders(parts);
+                    self.relate_by_trial(gpu)?;
+                    self.prove_orders_by_trial(gpu)?;
+                }
+            }
+        }
+        declarations.apply(&mut self.signature)?;
+        self.signature.report_gaps(&self.name);
+
         let smallest = self.try_guess(gpu, &self.shapes(low))?;
         let largest = if self.signature.is_fixed() { None } else { self.try_guess(gpu, &self.shapes(high))? };
         self.written_weights = smallest.iter().chain(&largest).flat_map(Trial::written_weights).collect();
         self.describe_outputs(smallest.as_ref(), largest.as_ref());
-        let mut ties = stated.filter(|stated| self.agrees_with(stated)).map(ties_by_symbol).unwrap_or_default();
-        if let Some(smallest) = &smallest {
-            ties.extend(self.ties_by_trial(gpu, smallest)?);
-        }
-        self.signature.ties = ties;
         *self.only_trial.lock() = smallest.filter(|_| self.signature.is_fixed());
         Ok(())
     }
 
     fn shapes(&self, size: fn(&Spec, usize) -> i64) -> Vec<Dims> {
-        self.signature
-            .inputs
-            .iter()
-            .map(|input| (0..input.order.len()).map(|dim| size(&input.spec, dim)).collect())
-            .collect()
+        let mut shapes = self.signature.open_shapes();
+        self.signature.complete(&mut shapes, size);
+        shapes
     }
 
     /// Dynamic shapes that we made up may break a rule that we do not know, which says nothing against the model.
     fn try_guess(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Trial>> {
-        self.try_out(gpu, shapes).or_else(|error| match error.status() {
-            DEVBOUND_ERROR_MODEL | DEVBOUND_ERROR_INVALID_ARGUMENT | DEVBOUND_ERROR_OUT_OF_MEMORY
-                if !self.signature.is_fixed() =>
-            {
-                Ok(None)
-            }
-            _ => Err(error),
-        })
+        const MAY_BE_OURS: [devbound_status; 4] = [
+            DEVBOUND_ERROR_MODEL,
+            DEVBOUND_ERROR_TENSOR_MISMATCH,
+            DEVBOUND_ERROR_INVALID_ARGUMENT,
+            DEVBOUND_ERROR_OUT_OF_MEMORY,
+        ];
+        let is_forgiven = |status| !self.signature.is_fixed() && MAY_BE_OURS.contains(&status);
+        match self.try_out(gpu, shapes) {
+            Ok(Some(Trial { failure: Some(error), .. })) | Err(error) if !is_forgiven(error.status()) => Err(error),
+            outcome => Ok(outcome.ok().flatten()),
+        }
     }
 
     fn describe_outputs(&mut self, smallest: Option<&Trial>, largest: Option<&Trial>) {
@@ -63,9 +80,9 @@ impl Compiled {
         let (Some(smallest), Some(largest)) = (outputs(smallest), outputs(largest)) else { return };
         let tried_all = self.signature.inputs.iter().flat_map(|input| &input.spec.max).all(|&max| max <= LARGEST_TRIED);
         let tried_all = tried_all || self.signature.is_fixed();
-        for (index, (spec, (small, large))) in
-            self.signature.outputs.iter_mut().zip(smallest.iter().zip(&largest)).enumerate()
-        {
+        for (index, (small, large)) in smallest.iter().zip(&largest).enumerate() {
+            let is_none = self.is_none(index);
+            let spec = &mut self.signature.outputs[index];
             let bounds =
                 |(dim, (&small, &large)): (usize, (&i64, &i64))| match spec.as_ref().and_then(|spec| spec.max.get(dim))
                 {
@@ -75,55 +92,87 @@ impl Compiled {
                 };
             let (min, max) = small.layout.shape.iter().zip(&large.layout.shape).enumerate().map(bounds).unzip();
             let name = CString::new(format!("output{index}")).unwrap_or_default();
-            *spec = Some(Spec { name, dtype: small.layout.dtype, min, max });
+            *spec = Some(Spec { name, dtype: small.layout.dtype, min, max }).filter(|_| !is_none);
         }
     }
 
-    fn agrees_with(&self, stated: &[TensorSpec]) -> bool {
-        stated.iter().map(|spec| spec.dims.len()).eq(self.signature.inputs.iter().map(|input| input.order.len()))
+    /// A method states its inputs' order. So do the tensors that ExecuTorch passes to a delegate, though only in a call.
+    fn take_stated_orders(&mut self, parts: &Parts) {
+        for (index, input) in self.signature.inputs.iter_mut().enumerate().filter(|(_, it)| it.open_dims().len() > 1) {
+            match parts.method.map(|method| input.order_like(&method.inputs[index].dim_order)) {
+                Some(Some(order)) => input.order = order,
+                Some(None) => input.doubt = Some(Doubt::Unknown("the method and its library disagree on it")),
+                None if parts.package.is_none() => input.doubt = Some(Doubt::UnlessGivenSo),
+                None => input.doubt = Some(Doubt::Unknown("the package lacks its wrapper's source")),
+            }
+        }
     }
 
-    /// A dynamic dimension that the code never looks at is one whose size it takes from another with the same range.
-    fn ties_by_trial(&self, gpu: &Gpu, smallest: &Trial) -> Result<Vec<Tie>> {
-        let inputs = &self.signature.inputs;
-        let range = |(input, dim): Axis| (inputs[input].spec.min[dim], inputs[input].spec.max[dim]);
-        let axes = (0..inputs.len()).flat_map(|input| (0..inputs[input].order.len()).map(move |dim| (input, dim)));
-        let dynamic: Vec<Axis> =
-            axes.filter(|&axis| range(axis).0 != range(axis).1 && self.is_passed(axis.0)).collect();
-
-        let (mut read, mut unread) = (Vec::new(), Vec::new());
-        for &axis @ (input, dim) in &dynamic {
-            let has_twin = dynamic.iter().any(|&other| other != axis && range(other) == range(axis));
-            let is_alone = dynamic.iter().all(|other| other.0 != input || other.1 == dim);
-            let is_read = smallest.reads_sizes_of(input)
-                && (is_alone || !has_twin || smallest.outputs.is_none() || self.has_effect(gpu, smallest, axis)?);
-            if is_read { read.push(axis) } else { unread.push(axis) }
+    /// A library that asserts an input's strides fails on another order.
+    fn prove_orders_by_trial(&mut self, gpu: &Gpu) -> Result<()> {
+        let shapes = self.shapes(low);
+        for index in 0..shapes.len() {
+            let input = &self.signature.inputs[index];
+            if input.doubt.is_none() || self.try_guess(gpu, &shapes)?.is_none_or(|trial| trial.failure.is_some()) {
+                continue;
+            }
+            let other = input.order_with(&Vec::from_iter(input.open_dims().into_iter().rev()));
+            let usual = std::mem::replace(&mut self.signature.inputs[index].order, other);
+            let failure = self.try_guess(gpu, &shapes)?.and_then(|trial| trial.failure);
+            let input = &mut self.signature.inputs[index];
+            input.order = usual;
+            input.doubt.take_if(|_| failure.is_some_and(|error| error.status() == DEVBOUND_ERROR_TENSOR_MISMATCH));
         }
-        let tie = |axis: Axis| Tie {
-            axis,
-            candidates: read.iter().copied().filter(|&other| range(other) == range(axis)).collect(),
+        Ok(())
+    }
+
+    /// A dynamic dimension that the code never looks at is one whose size it computes from those that it does.
+    fn relate_by_trial(&mut self, gpu: &Gpu) -> Result<()> {
+        let dynamic = Vec::from_iter(self.signature.dynamic_axes().filter(|axis| self.is_passed(axis.0)));
+        if dynamic.len() < 2 {
+            return Ok(());
+        }
+        // The code reads the sizes before it does anything else, so a run that fails later has still shown which.
+        let trial = self.try_guess(gpu, &self.shapes(low))?;
+        let Some(trial) = trial.filter(|trial| dynamic.iter().any(|axis| trial.reads_sizes_of(axis.0))) else {
+            log_line!(
+                Warn,
+                "program {} cannot be tried out, so only declared relations of its sizes are checked",
+                self.name
+            );
+            return Ok(());
         };
-        Ok(unread.into_iter().map(tie).filter(|tie| !tie.candidates.is_empty()).collect())
+        let (mut free, mut unread) = (Vec::new(), Vec::new());
+        for &axis in &dynamic {
+            let is_alone = dynamic.iter().all(|other| other.0 != axis.0 || *other == axis);
+            if trial.reads_sizes_of(axis.0) && (is_alone || self.has_effect(gpu, &trial, axis)?) {
+                free.push(Free { axis, bounds: self.signature.bounds(axis), step: None });
+            } else {
+                unread.push(axis);
+            }
+        }
+        for axis in unread {
+            let formulas = equalities_first(formulas_for(self.signature.bounds(axis), &free));
+            self.signature.relate(Relation { axis, formulas });
+        }
+        Ok(())
     }
 
-    fn has_effect(&self, gpu: &Gpu, smallest: &Trial, (input, dim): Axis) -> Result<bool> {
+    /// Where that cannot be told, it is taken to have one.
+    fn has_effect(&self, gpu: &Gpu, smallest: &Trial, axis @ Axis(input, dim): Axis) -> Result<bool> {
         let mut shapes = self.shapes(low);
         let other_size = high(&self.signature.inputs[input].spec, dim);
-        let is_same_size = std::mem::replace(&mut shapes[input][dim], other_size) == other_size;
-        Ok(is_same_size
-            || self.try_guess(gpu, &shapes)?.is_none_or(|changed| changed.fingerprint() != smallest.fingerprint()))
+        if smallest.outputs.is_none() {
+            log_line!(
+                Warn,
+                "program {} cannot be tried out to its end, so {axis} is checked only as declared",
+                self.name
+            );
+        }
+        if smallest.outputs.is_none() || std::mem::replace(&mut shapes[input][dim], other_size) == other_size {
+            return Ok(true);
+        }
+        let changed = self.try_guess(gpu, &shapes)?;
+        Ok(changed.is_none_or(|changed| changed.outputs.is_none() || changed.fingerprint() != smallest.fingerprint()))
     }
-}
-
-fn ties_by_symbol(stated: &[TensorSpec]) -> Vec<Tie> {
-    let dims = stated
-        .iter()
-        .enumerate()
-        .flat_map(|(input, spec)| spec.dims.iter().enumerate().map(move |(dim, it)| ((input, dim), it)));
-    let symbols: Vec<(Axis, &str)> = dims.filter_map(|(axis, dim)| Some((axis, dim.symbol.as_deref()?))).collect();
-    let tie = |&(axis, symbol): &(Axis, &str)| {
-        let &(first, _) = symbols.iter().find(|(_, other)| *other == symbol)?;
-        (first != axis).then(|| Tie { axis, candidates: vec![first] })
-    };
-    symbols.iter().filter_map(tie).collect()
 }

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, OnceLock};
 
+use super::obstacles::lacks_kernel;
+use super::tensor_maps::TensorMaps;
 use crate::device::Gpu;
 use crate::error::{Result, error};
 use crate::format::library::Library as Elf;
@@ -21,6 +23,7 @@ pub struct Kernels {
     pub files: HashMap<String, Arc<[u8]>>,
     modules: Vec<(Arc<Module>, Image)>,
     functions: Vec<Function>,
+    pub tensor_maps: TensorMaps,
 }
 
 /// An image in the library's file.
@@ -133,8 +136,7 @@ impl Kernels {
     /// `path` is where the file was on the exporting machine. It is never opened.
     pub fn load_file(&mut self, gpu: &Gpu, path: &str) -> Result<usize> {
         let name = path.rsplit('/').next().unwrap_or(path);
-        let missing = || error!(DEVBOUND_ERROR_INVALID_FILE, "the package lacks the kernel file {name}");
-        self.load(gpu, Image::File(self.files.get(name).ok_or_else(missing)?.clone()))
+        self.load(gpu, Image::File(self.files.get(name).ok_or_else(|| lacks_kernel(name))?.clone()))
     }
 
     fn load(&mut self, gpu: &Gpu, image: Image) -> Result<usize> {

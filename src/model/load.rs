@@ -2,18 +2,21 @@
 
 use std::sync::{Arc, OnceLock, mpsc};
 
-use super::compiled::Compiled;
-use super::imports::{advice, missing_imports, open_libraries};
+use super::checks::check_beside;
+use super::compiled::{Compiled, Loaded};
+use super::imports::open_libraries;
 use super::kernels::{Kernels, LinkedImage, load_ahead};
 use super::library::{Caller, Library, bind};
 use super::loader::{Family, Loader, upload_named};
-use super::source::{Parts, Source, WeightSource};
+use super::obstacles::refuse_library;
+use super::source::{Parts, Source, Stated, WeightSource};
 use super::upload::{Progress, Upload};
-use super::{Program, Tie};
+use super::{Declarations, Program};
 use crate::device::Gpu;
-use crate::error::{Result, fail};
+use crate::error::Result;
 use crate::format::image;
 use crate::format::library::Library as Elf;
+use crate::host;
 use crate::kernel::check_architecture;
 use crate::ops::Settings;
 use crate::plan::{Limits, Resources, State};
@@ -23,9 +26,11 @@ pub struct Options<'a> {
     pub method: Option<&'a str>,
     pub replay: bool,
     pub allows_sizes_below_2: bool,
+    pub checks_weights: bool,
+    pub stated: Stated,
     pub settings: Arc<Settings>,
     pub limits: Limits,
-    pub ties: Vec<Tie>,
+    pub declarations: Declarations,
     /// Another method of the same model, whose weights and state this one shares.
     pub share_with: Option<Arc<Program>>,
     pub progress: Progress<'a>,
@@ -35,7 +40,10 @@ pub fn load(gpu: &Gpu, resources: &Arc<Resources>, source: &Source, options: &Op
     gpu.reap();
     let name = source.name(options.method);
     let _range = crate::nvtx::range("load", &name);
-    let loaded = source.with_parts(gpu, options.method, |parts| from_parts(gpu, resources, &name, &parts, options));
+    let loaded = host::check_room(0, "the load").and_then(|()| {
+        source
+            .with_parts(gpu, options.method, options.stated, |parts| from_parts(gpu, resources, &name, &parts, options))
+    });
     loaded.map_err(|error| error.about(format_args!("program {name}")))
 }
 
@@ -53,7 +61,13 @@ fn from_parts(gpu: &Gpu, resources: &Arc<Resources>, name: &str, parts: &Parts, 
     };
     let work = move || {
         let elf = Elf::parse(library)?;
-        refuse_what_cannot_run(gpu, &elf, parts)?;
+        refuse_library(&elf)?;
+        // The library's code is loaded, and its kernels are copied and parsed.
+        let kernel_bytes: usize = parts.kernel_files.iter().map(|(_, bytes)| bytes.len()).sum();
+        host::check_room(2 * (kernel_bytes + elf.code_ranges().map(|range| range.len()).sum::<usize>()), "the load")?;
+        for bytes in elf.kernel_images(parts.kernel_files) {
+            check_architecture(gpu, &image::parse(bytes)?.architectures)?;
+        }
         let images = LinkedImage::all_in(&elf);
         _ = send_images.send(images.clone());
         from_library(gpu, resources, name, parts, options, Unopened { elf, images, verify: &verify })
@@ -82,44 +96,42 @@ fn from_library(
         Some(other) => (other.compiled.family.clone(), other.weights.state.clone()),
         None => (Arc::<Mutex<Family>>::default(), State::new(resources.clone())),
     };
-    let mut upload = Upload::new(gpu, resources, state, parts.library, options.progress);
+    let mut upload = Upload::new(gpu, resources, state, parts.files, parts.library, options.progress);
     if let WeightSource::InLibrary = parts.weights {
         upload.total_bytes = elf.constants_range().unwrap_or_default().len().max(elf.appended_bytes());
     }
-    // Not held while the library opens: the dynamic loader's lock may be with a constructor that loads a sibling.
-    let mut members = family.lock();
-    let storages = upload_named(&mut upload, &parts.weights, &mut members);
+    let mut checks = parts.package.filter(|_| options.checks_weights).map_or(&[][..], |package| &package.weight_checks);
     if options.share_with.is_some() {
-        // Also after a failure, so that another method never sees half a weight.
-        upload.wait()?;
+        // Another method may take a weight as soon as it is uploaded.
+        check_beside(parts.files, std::mem::take(&mut checks), || Ok(()))?;
     }
-    drop(members);
-    let storages = storages?;
-    let bound = bind(&elf, parts.library)?;
-    verify()?;
+    let mut loader = check_beside(parts.files, checks, || {
+        // Not held while the library opens: the dynamic loader's lock may be with a constructor that loads a sibling.
+        let mut members = family.lock();
+        let storages = upload_named(&mut upload, &parts.weights, &mut members, options.checks_weights);
+        if options.share_with.is_some() {
+            // Also after a failure, so that another method never sees half a weight.
+            upload.wait()?;
+        }
+        drop(members);
+        let (storages, bound) = (storages?, bind(&elf, parts.library)?);
+        verify()?;
+        parts.files.check_unchanged()?;
 
-    let mut kernels = Kernels::default();
-    kernels.files.extend(parts.kernel_files.iter().map(|(name, bytes)| (name.clone(), Arc::from(*bytes))));
-    let mut caller = Caller { gpu, resources, executor: &mut upload };
-    let library = Library::open(&mut caller, &images, bound, kernels, options.settings.clone())?;
-    let mut loader = Loader { gpu, resources, constants: library.constants()?, library, upload };
-    loader.load_weights(&parts.weights, &storages, &family)?;
+        let mut kernels = Kernels::default();
+        kernels.files.extend(parts.kernel_files.iter().map(|(name, bytes)| (name.clone(), Arc::from(*bytes))));
+        let mut caller = Caller { gpu, resources, executor: &mut upload };
+        let library = Library::open(&mut caller, &images, bound, kernels, options.settings.clone())?;
+        let (constants, checks_weights) = (library.constants()?, options.checks_weights);
+        let mut loader = Loader { gpu, resources, constants, library, upload, checks_weights };
+        loader.load_weights(&parts.weights, &storages, &family).map(|()| loader)
+    })?;
+    // Folding runs kernels on the weights.
+    parts.files.check_unchanged()?;
     loader.library.fold(&mut Caller { gpu, resources, executor: &mut loader.upload })?;
 
     let has_host_constants = loader.upload.has_host_constants;
     let weights = Arc::new(loader.upload.finish()?);
-    let compiled =
-        Compiled::new(gpu, resources, name, loader.library, parts, family, weights.all.len(), has_host_constants)?;
-    Program::new(gpu, compiled, weights, options)
-}
-
-/// Everything that can be known before any of the file's code runs.
-fn refuse_what_cannot_run(gpu: &Gpu, elf: &Elf, parts: &Parts) -> Result<()> {
-    let missing = missing_imports(elf);
-    if !missing.is_empty() {
-        let advice = advice(missing).join(" ");
-        fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model imports functions that devbound lacks. {advice}");
-    }
-    let mut images = elf.kernel_images(parts.kernel_files);
-    images.try_for_each(|bytes| check_architecture(gpu, &image::parse(bytes)?.architectures))
+    let loaded = Loaded { name, library: loader.library, family, weight_count: weights.all.len(), has_host_constants };
+    Program::new(gpu, Compiled::new(gpu, resources, loaded, parts, &elf, options)?, weights, options)
 }

@@ -1,15 +1,17 @@
 //! Gives a library its weights, in whichever form the file has them, sharing those that another method has loaded.
 
-use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
 use std::sync::{Arc, Weak};
 
+use super::checks::{Check, check_beside};
 use super::library::{Caller, Constant, Library};
-use super::source::{NamedData, WeightSource};
+use super::obstacles::{lacks_weights, off_graph_cache};
+use super::source::{Data, WeightSource};
 use super::upload::{Upload, addresses_of};
 use crate::device::Gpu;
 use crate::error::{Result, error, fail};
+use crate::format::digest::Digest;
 use crate::format::payload;
 use crate::memory::Layout;
 use crate::ops::{Storage, Tensor};
@@ -29,6 +31,7 @@ pub struct Loader<'l, 'd> {
     pub library: Library,
     pub constants: Vec<Constant>,
     pub upload: Upload<'l, 'd>,
+    pub checks_weights: bool,
 }
 
 fn stored(constants: &[Constant]) -> impl Iterator<Item = &Constant> {
@@ -40,7 +43,11 @@ impl Loader<'_, '_> {
         match *source {
             WeightSource::Keyed(payload::Weights::Named(weights), _) => return self.set_named(weights, storages),
             _ if stored(&self.constants).next().is_none() => {}
-            WeightSource::Keyed(payload::Weights::Blob { key }, data) => self.load_blob(&data.get(key)?)?,
+            WeightSource::Keyed(payload::Weights::Blob { key }, data) => {
+                let blob = data.get(key)?;
+                let check = check_by_key(key, "the blob of weights".into(), &blob).filter(|_| self.checks_weights);
+                check_beside(self.upload.files, check.as_slice(), || self.load_blob(&blob))?
+            }
             WeightSource::Blob(blob) => self.load_blob(blob)?,
             WeightSource::InLibrary => {}
         }
@@ -65,10 +72,7 @@ impl Loader<'_, '_> {
     fn name_adopted(&mut self, family: &Mutex<Family>) -> Result<()> {
         let adopted = std::mem::take(&mut self.upload.adopted);
         if adopted.len() != stored(&self.constants).count() {
-            fail!(
-                DEVBOUND_ERROR_UNSUPPORTED,
-                "the file lacks the model's weights; export with package_constants_in_so"
-            );
+            return Err(lacks_weights());
         }
         self.upload.wait()?;
         let mut family = family.lock();
@@ -97,12 +101,7 @@ impl Loader<'_, '_> {
         for constant in stored(&self.constants) {
             let name = &constant.original_name;
             let Some(&weight) = by_name.get(&**name) else {
-                if name.starts_with("__et_offgraph_kv_") {
-                    fail!(
-                        DEVBOUND_ERROR_UNSUPPORTED,
-                        "its key-value cache is off-graph ({name}); export it as buffers"
-                    );
-                }
+                off_graph_cache(name).map_or(Ok(()), Err)?;
                 fail!(DEVBOUND_ERROR_INVALID_FILE, "the model needs the weight {name:?}, which the file does not list");
             };
             let layout = Layout::new(weight.dtype, &weight.sizes, Some(&weight.strides));
@@ -128,53 +127,93 @@ impl Loader<'_, '_> {
     }
 }
 
-/// By key: a storage, and its index among the uploaded weights unless it is on the host.
-type Storages<'a> = HashMap<&'a str, (Arc<Storage>, Option<usize>)>;
+/// A storage, and its index among the uploaded weights unless it is on the host.
+type Stored = (Arc<Storage>, Option<usize>);
+/// By key.
+type Storages<'a> = HashMap<&'a str, Stored>;
+
+pub fn check_by_key<'a>(key: &str, subject: String, bytes: &'a [u8]) -> Option<Check<'a>> {
+    Digest::in_key(key).map(|digest| Check { subject, bytes, digest })
+}
+
+pub fn check_of<'a>(weight: &payload::Weight, bytes: &'a [u8]) -> Option<Check<'a>> {
+    check_by_key(&weight.storage_key, format!("the weight {:?}", weight.name), bytes)
+}
+
+pub fn check_size(weight: &payload::Weight, bytes: usize) -> Result<()> {
+    if bytes != weight.storage_bytes {
+        let (name, needed) = (&weight.name, weight.storage_bytes);
+        fail!(DEVBOUND_ERROR_INVALID_FILE, "the weight {name:?} has {bytes} bytes, but the program needs {needed}");
+    }
+    Ok(())
+}
 
 /// Uploads the weights that the file lists by name, which needs none of the library's code.
-pub fn upload_named<'a>(upload: &mut Upload, source: &WeightSource<'a>, family: &mut Family) -> Result<Storages<'a>> {
+pub fn upload_named<'a>(
+    upload: &mut Upload,
+    source: &WeightSource<'a>,
+    family: &mut Family,
+    checks_weights: bool,
+) -> Result<Storages<'a>> {
     let mut storages = Storages::new();
     let WeightSource::Keyed(payload::Weights::Named(weights), data) = *source else { return Ok(storages) };
-    let sizes: HashMap<&str, _> = weights.iter().map(|weight| (&*weight.storage_key, weight.storage_bytes)).collect();
-    upload.total_bytes = sizes.values().sum();
-    for weight in weights {
-        if let Entry::Vacant(place) = storages.entry(&weight.storage_key) {
-            place.insert(storage_of(upload, weight, data, family)?);
+    let mut keys = HashSet::new();
+    let distinct: Vec<_> = weights.iter().filter(|weight| keys.insert(&weight.storage_key)).collect();
+    upload.total_bytes = distinct.iter().fold(0, |total, weight| weight.storage_bytes.saturating_add(total));
+
+    let (mut batch, mut lent_bytes) = (Vec::new(), 0);
+    for (number, &weight) in (1..).zip(&distinct) {
+        if let Some(shared) = family.find(upload, weight)? {
+            storages.insert(&weight.storage_key, shared);
+        } else {
+            let bytes = data.get(&weight.storage_key)?;
+            check_size(weight, bytes.len())?;
+            lent_bytes += bytes.len();
+            batch.push((weight, bytes));
+        }
+        if lent_bytes >= data.most_lent() || number == distinct.len() {
+            for (weight, made) in upload_batch(upload, std::mem::take(&mut batch), checks_weights)? {
+                family.add(upload, weight, &made);
+                storages.insert(&weight.storage_key, made);
+            }
+            lent_bytes = 0;
         }
     }
     Ok(storages)
 }
 
-/// The family's storage of that key, or else a new one.
-fn storage_of(
+fn upload_batch<'w>(
     upload: &mut Upload,
-    weight: &payload::Weight,
-    data: &dyn NamedData,
-    family: &mut Family,
-) -> Result<(Arc<Storage>, Option<usize>)> {
-    let check = |bytes: usize| {
-        if bytes != weight.storage_bytes {
-            let (name, needed) = (&weight.name, weight.storage_bytes);
-            fail!(DEVBOUND_ERROR_INVALID_FILE, "the weight {name:?} has {bytes} bytes, but the program needs {needed}");
-        }
-        Ok(())
+    batch: Vec<(&'w payload::Weight, Data)>,
+    checks_weights: bool,
+) -> Result<Vec<(&'w payload::Weight, Stored)>> {
+    let checks = Vec::from_iter(batch.iter().filter(|_| checks_weights).filter_map(|(it, bytes)| check_of(it, bytes)));
+    let files = upload.files;
+    let mut store = |weight: &payload::Weight, bytes: &[u8]| match weight.on_host {
+        true => Ok((upload.copy_on_host(bytes)?, None)),
+        false => upload.upload(bytes).and_then(|index| Ok((upload.storage(index)?, Some(index)))),
     };
-    let fetch = || data.get(&weight.storage_key).and_then(|bytes| check(bytes.len()).map(|()| bytes));
-    if weight.on_host {
-        let known = family.on_host.entry(weight.storage_key.clone()).or_default();
-        let storage = known.upgrade().map_or_else(|| Storage::copy_of(&fetch()?), Ok)?;
-        *known = Arc::downgrade(&storage);
-        return check(storage.bytes).map(|()| (storage, None));
+    check_beside(files, &checks, || batch.iter().map(|(weight, bytes)| Ok((*weight, store(weight, bytes)?))).collect())
+}
+
+impl Family {
+    fn find(&self, upload: &mut Upload, weight: &payload::Weight) -> Result<Option<Stored>> {
+        if weight.on_host {
+            let Some(shared) = self.on_host.get(&weight.storage_key).and_then(Weak::upgrade) else { return Ok(None) };
+            return check_size(weight, shared.bytes).map(|()| Some((shared, None)));
+        }
+        let Some(shared) = self.on_device.get(&weight.storage_key).and_then(Weak::upgrade) else { return Ok(None) };
+        check_size(weight, shared.bytes)?;
+        upload.advance(shared.bytes);
+        let index = upload.add(shared);
+        Ok(Some((upload.storage(index)?, Some(index))))
     }
-    let known = family.on_device.entry(weight.storage_key.clone()).or_default();
-    let index = match known.upgrade() {
-        Some(shared) => {
-            check(shared.bytes)?;
-            upload.advance(shared.bytes);
-            upload.add(shared)
+
+    fn add(&mut self, upload: &Upload, weight: &payload::Weight, (storage, index): &Stored) {
+        let key = weight.storage_key.clone();
+        match *index {
+            Some(index) => _ = self.on_device.insert(key, Arc::downgrade(&upload.weights[index])),
+            None => _ = self.on_host.insert(key, Arc::downgrade(storage)),
         }
-        None => upload.upload(&fetch()?)?,
-    };
-    *known = Arc::downgrade(&upload.weights[index]);
-    Ok((upload.storage(index)?, Some(index)))
+    }
 }

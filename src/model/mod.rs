@@ -1,27 +1,41 @@
 //! A compiled model: its library and the imports that we supply to it, its weights, and its signature.
 
+mod bounds;
+mod checks;
 mod compiled;
 mod cxx;
+mod declarations;
 mod direct;
 mod dry_run;
 mod execute;
 mod explore;
+mod files;
 mod imports;
 pub mod inspect;
 mod kernels;
 mod library;
 mod load;
 mod loader;
+mod obstacles;
+mod order;
+mod package;
 mod probe;
 mod program;
+mod program_data;
+mod relations;
 mod retained;
 mod session;
 mod signature;
 mod source;
+mod stated;
+mod tensor_maps;
 mod upload;
 
+pub use self::declarations::Declarations;
 pub use self::execute::Call;
+pub use self::files::with_whole_file;
 pub use self::load::{Options, load};
 pub use self::program::Program;
-pub use self::signature::{Signature, Spec, Tie};
-pub use self::source::{Data, NamedData, Source, map_file};
+pub use self::relations::{Axis, Formula, OPEN, Relation};
+pub use self::signature::{Signature, Spec};
+pub use self::source::{Data, NamedData, Source, Stated};

@@ -8,15 +8,17 @@ use std::ffi::CString;
 
 use super::dry_run::DryRun;
 use super::library::{Caller, Library};
+use super::obstacles::require_input_checks;
 use super::signature::{Input, Spec};
 use crate::device::Gpu;
 use crate::error::{Error, Result, error, fail};
 use crate::format::DType;
+use crate::format::library::Library as Elf;
 use crate::memory::{Dims, Layout, MAX_RANK};
 use crate::ops::{Place, Storage, Tensor};
 use crate::plan::Resources;
 
-const LAST_CHECK: &str = "unmatched device type";
+pub const LAST_CHECK: &str = "unmatched device type";
 
 enum Complaint {
     Type(DType),
@@ -45,15 +47,10 @@ fn parse(message: &str, input: usize) -> Option<Complaint> {
     }
 }
 
-pub fn probe_inputs(
-    gpu: &Gpu,
-    resources: &Resources,
-    library: &mut Library,
-    library_file: &[u8],
-) -> Result<Vec<Input>> {
+pub fn probe_inputs(gpu: &Gpu, resources: &Resources, library: &mut Library, elf: &Elf) -> Result<Vec<Input>> {
     let names = library.input_names()?;
-    if !names.is_empty() && memchr::memmem::find(library_file, LAST_CHECK.as_bytes()).is_none() {
-        fail!(DEVBOUND_ERROR_UNSUPPORTED, "the library has no input checks; export with PyTorch 2.11 or later");
+    if !names.is_empty() {
+        require_input_checks(elf)?;
     }
     let unknown =
         Layout { dtype: DType::Complex128, shape: [i64::MAX; MAX_RANK][..].into(), strides: [-1; MAX_RANK][..].into() };
@@ -111,10 +108,10 @@ fn probe(
             "input {index} was a broadcast view at export; export with a contiguous example"
         );
     }
-    // A stride is compiled in unless a dynamic dimension lies inside it.
+    // A stride is compiled in unless a dynamic dimension lies inside it. The order of the others is settled later.
     let mut order: Vec<usize> = (0..rank).collect();
     order.sort_by_key(|&dim| (Reverse(strides[dim].unwrap_or(i64::MAX)), max[dim] == 1));
     let (name, dtype) = (CString::new(name).unwrap_or_default(), tensors[index].layout.dtype);
     let spec = Spec { name, dtype, min: Dims::from_slice(&min[..rank]), max: Dims::from_slice(&max[..rank]) };
-    Ok(Input { spec, order, strides: strides[..rank].into(), on_host })
+    Ok(Input { spec, order, strides: strides[..rank].into(), on_host, doubt: None })
 }

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::compiled::Compiled;
 use super::load::Options;
-use super::signature::{Signature, Spec};
+use super::signature::{Input, Signature, Spec};
 use crate::device::{Fence, Gpu, Stream, Urgency};
 use crate::error::{Result, fail};
+use crate::host;
 use crate::memory::{Dims, Layout};
 use crate::ops::Settings;
 use crate::plan::{Cache, Entry, Limits, State, Weights};
@@ -39,7 +40,6 @@ pub struct Statistics {
 
 impl Program {
     pub(super) fn new(gpu: &Gpu, mut compiled: Compiled, weights: Arc<Weights>, options: &Options) -> Result<Self> {
-        compiled.signature.declare(&options.ties)?;
         if options.allows_sizes_below_2 {
             compiled.signature.allow_sizes_below_2();
         }
@@ -61,7 +61,7 @@ impl Program {
     ) -> Result<Self> {
         // State and weights of zeros get their memory now, so that even the first calls take turns.
         weights.addresses(gpu, &compiled.written_weights)?;
-        let cache = Cache::new(limits, weights.clone(), compiled.resources.clone());
+        let cache = Cache::new(limits, weights.clone(), compiled.resources.clone())?;
         let (direct_fences, calls, replays, failures) = Default::default();
         Ok(Self { cache, weights, compiled, replay, direct_fences, calls, replays, failures })
     }
@@ -69,9 +69,11 @@ impl Program {
     /// The same weights and code, with state as it was at load.
     pub fn duplicate(&self, gpu: &Gpu) -> Result<Self> {
         self.refuse_host_state("cloned")?;
+        // For each weight and plan, more than its part of a clone takes.
+        host::check_room(512 * (self.weights.all.len() + self.cache.plan_count()), "a clone")?;
         let weights = Weights { all: self.weights.all.clone(), state: State::new(self.compiled.resources.clone()) };
         let clone = Self::assemble(gpu, self.compiled.clone(), Arc::new(weights), self.cache.limits, self.replay)?;
-        self.cache.entries().iter().for_each(|entry| _ = clone.cache.insert(entry.plan.clone()));
+        self.cache.entries().iter().try_for_each(|entry| clone.cache.insert(entry.plan.clone()).map(drop))?;
         Ok(clone)
     }
 
@@ -120,7 +122,26 @@ impl Program {
             return Ok(Some(entry));
         }
         let shapes: Vec<Dims> = inputs.iter().map(|input| input.shape.clone()).collect();
-        Ok(self.compiled.record(gpu, &shapes)?.map(|plan| self.cache.insert(Arc::new(plan))))
+        host::check_room(0, "another plan")?;
+        self.compiled.record(gpu, &shapes)?.map(|plan| self.cache.insert(Arc::new(plan))).transpose()
+    }
+
+    /// Chooses the open sizes of some inputs, each as small as the others allow.
+    pub fn complete_shapes(&self, shapes: &mut [Dims]) -> Result<()> {
+        let signature = self.signature();
+        signature.complete(shapes, super::explore::low);
+        let layout = |(input, shape): (&Input, &Dims)| Layout::new(input.spec.dtype, shape, None);
+        let layouts = signature.inputs.iter().zip(&*shapes).map(layout).collect::<Result<Vec<_>>>();
+        signature.check_inputs(&layouts.map_err(|error| error.of("an input"))?)
+    }
+
+    #[inline]
+    pub fn is_none(&self, output: usize) -> bool {
+        self.compiled.is_none(output)
+    }
+
+    pub fn runs_on_cpu(&self) -> bool {
+        self.compiled.runs_on_cpu
     }
 
     /// Launches nothing.

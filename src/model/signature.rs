@@ -2,9 +2,12 @@
 
 use std::ffi::CString;
 
-use crate::error::{Result, fail};
+use super::bounds::Bounds;
+use super::relations::{Axis, Formula, OPEN, Relation, Relations, axes_of};
+use crate::error::{Error, Result, error, fail};
 use crate::format::{DType, TensorSpec};
-use crate::memory::{Dims, Layout};
+use crate::logging::log_line;
+use crate::memory::{Dims, Layout, Tensor};
 
 #[derive(Clone)]
 pub struct Spec {
@@ -23,24 +26,25 @@ pub struct Input {
     /// The strides that are compiled in.
     pub strides: Vec<Option<i64>>,
     pub on_host: bool,
+    pub doubt: Option<Doubt>,
 }
 
-/// An input and one of its dimensions.
-pub type Axis = (usize, usize);
-
-/// The compiled code reads a shared size from one input only, and would run past the end of a smaller one.
-#[derive(Clone)]
-pub struct Tie {
-    pub axis: Axis,
-    /// It must equal one of these. There are several if the file does not say which.
-    pub candidates: Vec<Axis>,
+/// Why an input's order may be wrong.
+#[derive(Clone, Copy)]
+pub enum Doubt {
+    /// The reason completes "because".
+    Unknown(&'static str),
+    /// It is right if a call's tensor lies so too.
+    UnlessGivenSo,
 }
 
 pub struct Signature {
     pub inputs: Vec<Input>,
     /// `None` where only running the model tells.
     pub outputs: Vec<Option<Spec>>,
-    pub ties: Vec<Tie>,
+    pub relations: Relations,
+    /// The dimensions that the code computes from others, in a way that is not known for sure.
+    unsure: Vec<Axis>,
 }
 
 impl Spec {
@@ -78,6 +82,28 @@ impl Input {
         (*shown != *shape).then_some(shown)
     }
 
+    /// The dimensions whose place in the order is not compiled in as a number, from the outermost in.
+    pub fn open_dims(&self) -> Vec<usize> {
+        self.order.iter().copied().filter(|&dim| self.strides[dim].is_none() && self.spec.max[dim] > 1).collect()
+    }
+
+    /// The order in which the open dimensions are `open`.
+    pub fn order_with(&self, open: &[usize]) -> Vec<usize> {
+        let mut next = open.iter();
+        self.order.iter().filter_map(|dim| if open.contains(dim) { next.next() } else { Some(dim) }).copied().collect()
+    }
+
+    /// The order that `stated` means, if that has each dimension once and agrees with the strides that are compiled in.
+    pub fn order_like(&self, stated: &[usize]) -> Option<Vec<usize>> {
+        let (open, rank) = (self.open_dims(), self.order.len());
+        if stated.len() != rank || (0..rank).any(|dim| !stated.contains(&dim)) {
+            return None;
+        }
+        let order = self.order_with(&Vec::from_iter(stated.iter().copied().filter(|dim| open.contains(dim))));
+        let matters = |dim: &&usize| self.spec.max[**dim] > 1;
+        order.iter().filter(matters).eq(stated.iter().filter(matters)).then_some(order)
+    }
+
     /// How the compiled code wants an input of this shape laid out.
     pub fn layout(&self, shape: &[i64]) -> Result<Layout> {
         let (mut strides, mut next) = (Dims::from_slice(shape), 1i64);
@@ -89,7 +115,97 @@ impl Input {
     }
 }
 
+/// Where a size has the same bounds as one that is read, no other formula is likely enough to let it pass by.
+pub fn equalities_first(mut formulas: Vec<Formula>) -> Vec<Formula> {
+    let is_equality = |formula: &Formula| matches!(formula, Formula::Leaf(_));
+    if formulas.iter().any(is_equality) {
+        formulas.retain(is_equality);
+    }
+    formulas
+}
+
+fn refuse_unknown_order(index: usize, reason: &str) -> Error {
+    error!(
+        DEVBOUND_ERROR_UNSUPPORTED,
+        "the order in memory of input {index}'s dimensions at export is not known, because {reason}; declare it in the \
+         load options, outermost first, as in \"input{index}.order = 0, 1, 2\", or export from a contiguous example"
+    )
+}
+
 impl Signature {
+    pub fn new(inputs: Vec<Input>, outputs: Vec<Option<Spec>>) -> Self {
+        Self { inputs, outputs, relations: Relations::default(), unsure: Vec::new() }
+    }
+
+    pub fn has(&self, Axis(input, dim): Axis) -> bool {
+        self.inputs.get(input).is_some_and(|input| dim < input.order.len())
+    }
+
+    pub fn bounds(&self, Axis(input, dim): Axis) -> Bounds {
+        Bounds::new(self.inputs[input].spec.min[dim], self.inputs[input].spec.max[dim])
+    }
+
+    /// With each dynamic size [`OPEN`].
+    pub fn open_shapes(&self) -> Vec<Dims> {
+        let size = |(&min, &max): (&i64, &i64)| if min == max { min } else { OPEN };
+        self.inputs.iter().map(|Input { spec, .. }| spec.min.iter().zip(&spec.max).map(size).collect()).collect()
+    }
+
+    pub fn dynamic_axes(&self) -> impl Iterator<Item = Axis> {
+        let shapes = self.open_shapes();
+        Vec::from_iter(axes_of(&shapes).filter(|&Axis(input, dim)| shapes[input][dim] == OPEN)).into_iter()
+    }
+
+    /// Chooses each open size: as the others demand, or else as `usual` says.
+    pub fn complete(&self, shapes: &mut [Dims], usual: fn(&Spec, usize) -> i64) {
+        self.relations.complete(shapes, |Axis(input, dim)| usual(&self.inputs[input].spec, dim));
+    }
+
+    /// Adds what was found out about a dimension that the code does not read.
+    pub fn relate(&mut self, relation: Relation) {
+        if relation.formulas.len() != 1 {
+            self.unsure.push(relation.axis);
+        }
+        if !relation.formulas.is_empty() {
+            self.relations.all.push(relation);
+        }
+    }
+
+    /// Logs what neither the file nor the caller has settled.
+    pub fn report_gaps(&self, program: &str) {
+        for axis in &self.unsure {
+            if !self.relations.all.iter().any(|it| it.axis == *axis && it.formulas.len() == 1) {
+                log_line!(
+                    Warn,
+                    "program {program} computes {axis} from other sizes, and its file does not show how; declare that in \
+                     the load options, or a wrong size may pass"
+                );
+            }
+        }
+        for (index, input) in self.inputs.iter().enumerate() {
+            if let Some(Doubt::Unknown(reason)) = input.doubt {
+                log_line!(Warn, "program {program} refuses every call: {}", refuse_unknown_order(index, reason));
+            } else if !input.order.is_sorted() {
+                log_line!(Debug, "program {program} takes input {index} in the order {:?}", input.order);
+            }
+        }
+    }
+
+    /// Refuses a tensor whose strides say that the order which is assumed is wrong.
+    #[inline]
+    pub fn check_given_orders(&self, tensors: &[Tensor]) -> Result<()> {
+        for (index, (input, tensor)) in self.inputs.iter().zip(tensors).enumerate() {
+            if let Some(Doubt::UnlessGivenSo) = input.doubt
+                && !tensor.is_row_major()
+                && let Layout { shape, strides, .. } = tensor.layout()
+                && !input.open_dims().iter().filter(|&&dim| shape[dim] > 1).is_sorted_by_key(|&dim| -strides[dim])
+            {
+                return Err(refuse_unknown_order(index, "a delegate does not state it, and the tensor is permuted"));
+            }
+        }
+        Ok(())
+    }
+
     pub fn is_fixed(&self) -> bool {
         self.inputs.iter().all(|input| input.spec.is_fixed())
     }
@@ -103,7 +219,10 @@ impl Signature {
     }
 
     pub fn check_inputs(&self, layouts: &[Layout]) -> Result<()> {
-        for (index, Input { spec, .. }) in self.inputs.iter().enumerate() {
+        for (index, Input { spec, doubt, .. }) in self.inputs.iter().enumerate() {
+            if let Some(Doubt::Unknown(reason)) = doubt {
+                return Err(refuse_unknown_order(index, reason));
+            }
             if !spec.admits(&layouts[index]) {
                 let is_below_2 = |(&size, (&min, &max)): (&i64, (&i64, &i64))| size < 2 && min == 2 && max > 2;
                 let hint = match layouts[index].shape.iter().zip(spec.min.iter().zip(&spec.max)).any(is_below_2) {
@@ -119,15 +238,7 @@ impl Signature {
                 );
             }
         }
-        let size = |(input, dim): Axis| layouts[input].shape[dim];
-        if let Some(tie) =
-            self.ties.iter().find(|tie| tie.candidates.iter().all(|&other| size(other) != size(tie.axis)))
-        {
-            let describe = |axis: Axis| format!("dimension {} of input {}, which is {}", axis.1, axis.0, size(axis));
-            let candidates: Vec<_> = tie.candidates.iter().copied().map(describe).collect();
-            fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "{}, must equal {}", describe(tie.axis), candidates.join(", or "));
-        }
-        Ok(())
+        self.relations.check(&Vec::from_iter(layouts.iter().map(|layout| layout.shape.clone())))
     }
 
     pub fn allow_sizes_below_2(&mut self) {
@@ -138,19 +249,5 @@ impl Signature {
                 .filter(|(min, max)| **min == 2 && **max > 2)
                 .for_each(|(min, _)| *min = 0);
         }
-    }
-
-    /// Adds ties that the caller declares.
-    pub fn declare(&mut self, ties: &[Tie]) -> Result<()> {
-        for (input, dim) in ties.iter().flat_map(|tie| tie.candidates.iter().chain([&tie.axis])) {
-            if self.inputs.get(*input).is_none_or(|input| *dim >= input.order.len()) {
-                fail!(
-                    DEVBOUND_ERROR_INVALID_ARGUMENT,
-                    "the options share dimension {dim} of input {input}, which does not exist"
-                );
-            }
-        }
-        self.ties.extend_from_slice(ties);
-        Ok(())
     }
 }

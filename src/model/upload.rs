@@ -1,11 +1,12 @@
-//! The executor for loading: it uploads each weight straight from the file's mapping, and runs constant folding.
+//! The executor for loading: it uploads each weight straight from its file, and runs constant folding.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
+use super::files::Files;
 use crate::device::Gpu;
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, error, fail};
 use crate::memory::Layout;
 use crate::ops::{Executor, Place, Storage};
 use crate::plan::{Access, Address, Base, Resources, State, Step, Weight, Weights};
@@ -20,6 +21,7 @@ pub struct Upload<'u, 'd> {
     gpu: &'u Gpu<'d>,
     resources: &'u Resources,
     state: Arc<State>,
+    pub files: &'u Files,
     library_file: &'u [u8],
     /// The only host memory that the library may take weights from.
     pub source: Range<usize>,
@@ -40,6 +42,10 @@ pub fn addresses_of(bytes: &[u8]) -> Range<usize> {
     bytes.as_ptr() as usize..bytes.as_ptr() as usize + bytes.len()
 }
 
+fn too_short() -> Error {
+    error!(DEVBOUND_ERROR_INVALID_FILE, "the weights are shorter than the model's library expects")
+}
+
 fn is_all_zero(bytes: &[u8]) -> bool {
     const ZEROS: [u8; 4096] = [0; 4096];
     bytes.chunks(ZEROS.len()).all(|chunk| *chunk == ZEROS[..chunk.len()])
@@ -50,6 +56,7 @@ impl<'u, 'd> Upload<'u, 'd> {
         gpu: &'u Gpu<'d>,
         resources: &'u Resources,
         state: Arc<State>,
+        files: &'u Files,
         library_file: &'u [u8],
         progress: Progress<'u>,
     ) -> Self {
@@ -57,6 +64,7 @@ impl<'u, 'd> Upload<'u, 'd> {
             gpu,
             resources,
             state,
+            files,
             library_file,
             source: addresses_of(library_file),
             weights: Vec::new(),
@@ -72,21 +80,45 @@ impl<'u, 'd> Upload<'u, 'd> {
 
     /// Returns the weight's index.
     pub fn upload(&mut self, bytes: &[u8]) -> Result<usize> {
-        const PROGRESS_STEP: usize = 64 << 20;
-        if is_all_zero(bytes) {
-            self.advance(bytes.len());
-            return Ok(self.add(Arc::new(Weight::new(bytes.len(), None))));
-        }
-        let block = self.resources.memory.device.block(self.gpu, bytes.len(), None)?;
-        let mut to = block.address;
-        // Added first, so that a failure leaves it for `Drop` to wait on.
-        let index = self.add(Arc::new(Weight::new(bytes.len(), Some(block))));
-        for chunk in bytes.chunks(PROGRESS_STEP) {
-            self.copy_in(to, chunk)?;
-            to += chunk.len();
+        let (index, mut done) = (self.add(Arc::new(Weight::new(bytes.len(), None))), 0);
+        self.files.stream(bytes, |chunk| {
+            // A weight of zeros gets no block, so that waits for the first other byte.
+            let start = match &self.weights[index].uploaded {
+                Some(block) => Some(block.address),
+                None if is_all_zero(chunk) => None,
+                None => Some(self.give_block(index, done)?),
+            };
+            start.map_or(Ok(()), |start| self.copy_in(start + done, chunk))?;
+            done += chunk.len();
             self.advance(chunk.len());
-        }
+            Ok(())
+        })?;
         Ok(index)
+    }
+
+    /// Returns the address of the weight's new block, whose first `zeros` bytes are cleared.
+    fn give_block(&mut self, index: usize, zeros: usize) -> Result<usize> {
+        let block = self.resources.memory.device.block(self.gpu, self.weights[index].bytes, None)?;
+        let address = block.address;
+        // Stored first, so that a failure leaves it for `Drop` to wait on.
+        self.weights[index] = Arc::new(Weight::new(block.bytes, Some(block)));
+        if zeros > 0 {
+            // SAFETY: the block is larger than that, and outlives the work.
+            unsafe { self.gpu.fill(address, 0, zeros, self.gpu.service_stream().raw) }?;
+        }
+        Ok(address)
+    }
+
+    pub fn copy_on_host(&self, bytes: &[u8]) -> Result<Arc<Storage>> {
+        let storage = Storage::on_host(bytes.len())?;
+        let mut to = storage.address as *mut u8;
+        self.files.stream(bytes, |chunk| {
+            // SAFETY: the storage is new, and as long as all the chunks.
+            unsafe { to.copy_from_nonoverlapping(chunk.as_ptr(), chunk.len()) };
+            to = to.wrapping_add(chunk.len());
+            Ok(())
+        })?;
+        Ok(storage)
     }
 
     pub fn add(&mut self, weight: Arc<Weight>) -> usize {
@@ -107,8 +139,11 @@ impl<'u, 'd> Upload<'u, 'd> {
     }
 
     fn copy_in(&self, to: usize, from: &[u8]) -> Result<()> {
-        // SAFETY: the weight outlives the copy, and a source that is pinned outlives the load.
-        unsafe { self.gpu.copy(to, from.as_ptr() as usize, from.len(), self.gpu.service_stream().raw) }
+        let from_address = from.as_ptr() as usize;
+        // SAFETY: the weight outlives the copy. The driver has read a pageable source when it returns, and any other is
+        // waited for, since its owner may take it back at once.
+        unsafe { self.gpu.copy(to, from_address, from.len(), self.gpu.service_stream().raw) }?;
+        if self.gpu.is_pageable(from_address).unwrap_or(false) { Ok(()) } else { self.wait() }
     }
 
     fn resolve(&self, address: Address) -> Result<usize> {
@@ -170,7 +205,7 @@ impl Executor for Upload<'_, '_> {
         }
         let wanted = addresses_of(from);
         if wanted.start < self.source.start || wanted.end > self.source.end {
-            fail!(DEVBOUND_ERROR_INVALID_FILE, "the weights are shorter than the model's library expects");
+            return Err(too_short());
         }
         let index = self.upload(from)?;
         self.parts.insert(to.offset, index);
@@ -192,10 +227,23 @@ impl Executor for Upload<'_, '_> {
         }
         self.adopted.push((index, layout.clone()));
         self.has_host_constants |= storage.place == Place::Host;
+        // A library for the CPU leaves its weights in the file, which is gone after the load.
+        if storage.place == Place::Host && self.source.contains(&storage.address) {
+            if storage.bytes > self.source.end - storage.address {
+                return Err(too_short());
+            }
+            // SAFETY: the range was just seen to be in the source.
+            return self
+                .copy_on_host(unsafe { std::slice::from_raw_parts(storage.address as *const u8, storage.bytes) });
+        }
         index.map_or(Ok(storage), |index| self.storage(index))
     }
 
     fn library_file(&self) -> &[u8] {
         self.library_file
+    }
+
+    fn before_reading(&self, bytes: &[u8]) -> Result<()> {
+        self.files.hold(bytes).map(drop)
     }
 }

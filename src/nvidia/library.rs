@@ -7,6 +7,7 @@ use libloading::os::unix::{Library as Loaded, RTLD_LOCAL, RTLD_NOW};
 
 use crate::device::Gpu;
 use crate::error::{Result, cause_of, error};
+use crate::host::blame_loading;
 use crate::logging::log_line;
 use crate::sync::Mutex;
 
@@ -60,7 +61,7 @@ impl<Table> Library<Table> {
                 }
             }
         }
-        Err(error!(
+        Err(blame_loading(error!(
             DEVBOUND_ERROR_UNSUPPORTED,
             "the model needs {}, which does not load ({}). Install it (pip has {}) and add its folder to \
              LD_LIBRARY_PATH, or {}",
@@ -68,7 +69,7 @@ impl<Table> Library<Table> {
             causes.join("; "),
             self.packages,
             self.instead
-        ))
+        )))
     }
 
     /// Runs `work` with the GPU's context current and its handle to itself. `create` makes the handle the first time.

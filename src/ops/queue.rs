@@ -54,6 +54,11 @@ pub trait Executor {
     fn library_file(&self) -> &[u8] {
         &[]
     }
+
+    /// The library is about to read host memory, which may be weights in a file.
+    fn before_reading(&self, _bytes: &[u8]) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub struct Queue<'q, 'd> {

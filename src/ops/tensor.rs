@@ -65,13 +65,6 @@ impl Storage {
         Ok(Self::new(owned.0.as_ptr() as usize, bytes, Place::Host, Some(owned)))
     }
 
-    pub fn copy_of(bytes: &[u8]) -> Result<Arc<Self>> {
-        let storage = Self::on_host(bytes.len())?;
-        // SAFETY: the storage is new, and as long as the slice.
-        unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), storage.address as *mut u8, bytes.len()) };
-        Ok(storage)
-    }
-
     /// Zeroed room for one.
     pub fn for_number(bytes: usize) -> Result<Arc<Self>> {
         Ok(Arc::new(Self { is_number: true, ..Self::zeroed(bytes)? }))

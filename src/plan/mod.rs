@@ -2,6 +2,7 @@
 
 mod address;
 mod cache;
+mod entry;
 mod instance;
 mod packing;
 mod recording;
@@ -12,10 +13,11 @@ mod weights;
 use std::sync::Arc;
 
 pub use self::address::{Address, Base};
-pub use self::cache::{Cache, Entry, Limits};
+pub use self::cache::{Cache, Limits};
+pub use self::entry::Entry;
 pub use self::instance::Instance;
 pub use self::recording::Recording;
-pub use self::route::{copy_on_device, is_aligned_on_device, refuse_shared_change};
+pub use self::route::{copy_on_device, is_aligned_on_device, is_shared, refuse_shared_change};
 pub use self::step::{Access, LibraryCall, Operand, Step};
 pub use self::weights::{State, Weight, Weights};
 use crate::device::{Device, Label};

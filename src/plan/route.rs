@@ -74,10 +74,16 @@ impl Argument {
     }
 }
 
+/// Whether two elements of an input, or one of it and one of another, may be in one place.
+#[inline]
+pub fn is_shared(inputs: &[Tensor], index: usize) -> bool {
+    let shares = |(other, tensor): (usize, &Tensor)| other != index && tensor.overlaps(&inputs[index]);
+    inputs[index].may_repeat() || inputs.iter().enumerate().any(shares)
+}
+
 /// For an input that the model changes in place: refuses it if the change could not be stored.
 pub fn refuse_shared_change(inputs: &[Tensor], index: usize) -> Result<()> {
-    let shares = |(other, tensor): (usize, &Tensor)| other != index && tensor.overlaps(&inputs[index]);
-    if inputs[index].may_repeat() || inputs.iter().enumerate().any(shares) {
+    if is_shared(inputs, index) {
         fail!(
             DEVBOUND_ERROR_INVALID_ARGUMENT,
             "the model changes input {index} in place, but it shares memory with itself or another input; pass a copy"

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Address;
 use crate::device::{Gpu, Stream};
-use crate::driver::{Attribute, Executable, Geometry, Graph, Launch, Node, RawStream};
+use crate::driver::{Attribute, Executable, Geometry, Graph, Launch, Node, RawStream, Tiling};
 use crate::error::Result;
 use crate::kernel::{Kernel, Packed, Ready};
 
@@ -45,6 +45,8 @@ struct KernelWork {
     arguments: Box<[u8]>,
     /// Where in `arguments` each operand goes.
     slots: SmallVec<[usize; 6]>,
+    /// The slots at which a descriptor of the operand goes, in place of its address.
+    tensor_maps: Vec<(usize, Tiling)>,
 }
 
 pub struct Step {
@@ -70,10 +72,18 @@ impl Step {
                 Some((index * WORD, Operand { address, access: access(index * WORD, address)? }))
             })
             .unzip();
+        let (arguments, tensor_maps) = (arguments.into(), Vec::new());
         Self {
-            work: Work::Kernel(KernelWork { kernel, geometry, attributes, arguments: arguments.into(), slots }),
+            work: Work::Kernel(KernelWork { kernel, geometry, attributes, arguments, slots, tensor_maps }),
             operands,
         }
+    }
+
+    pub fn with_tensor_maps(mut self, tensor_maps: Vec<(usize, Tiling)>) -> Self {
+        if let Work::Kernel(work) = &mut self.work {
+            work.tensor_maps = tensor_maps;
+        }
+        self
     }
 
     pub fn builtin(Ready { kernel, geometry, arguments }: Ready) -> Self {
@@ -109,21 +119,27 @@ impl Step {
     pub(super) fn fingerprint(&self, hasher: &mut impl Hasher) {
         self.name().hash(hasher);
         if let Work::Kernel(work) = &self.work {
-            (work.geometry.grid, &work.arguments).hash(hasher);
+            (work.geometry.grid, &work.arguments, &work.tensor_maps).hash(hasher);
         }
     }
 
     #[inline]
     fn with_launch<T>(
         &self,
+        gpu: &Gpu,
         work: &KernelWork,
         resolve: impl Fn(Address) -> usize,
-        then: impl FnOnce(Launch) -> T,
-    ) -> T {
+        then: impl FnOnce(Launch) -> Result<T>,
+    ) -> Result<T> {
         let mut arguments = Packed::new();
         arguments.extend_from_slice(&work.arguments);
         for (&slot, operand) in work.slots.iter().zip(&self.operands) {
             arguments[slot..slot + WORD].copy_from_slice(&resolve(operand.address).to_ne_bytes());
+        }
+        for (slot, tiling) in &work.tensor_maps {
+            let place = &mut arguments[*slot..];
+            let map = gpu.encode_tensor_map(usize::from_ne_bytes(place.as_chunks().0[0]), tiling)?;
+            place[..map.0.len()].copy_from_slice(&map.0);
         }
         let KernelWork { kernel, geometry, attributes, .. } = work;
         then(Launch { function: &kernel.function, geometry: *geometry, attributes, arguments: &arguments })
@@ -135,7 +151,7 @@ impl Step {
 
     pub fn queue(&self, gpu: &Gpu, resolve: impl Fn(Address) -> usize, stream: Stream) -> Result<()> {
         match &self.work {
-            Work::Kernel(work) => self.with_launch(work, resolve, |launch| work.kernel.queue(gpu, launch, stream)),
+            Work::Kernel(work) => self.with_launch(gpu, work, resolve, |launch| work.kernel.queue(gpu, launch, stream)),
             Work::Library(call) => {
                 let addresses = self.addresses(resolve);
                 let queue = || call.queue(gpu, &addresses, stream.raw);
@@ -155,7 +171,9 @@ impl Step {
         graph: &mut Graph,
     ) -> Result<Option<Node>> {
         match &self.work {
-            Work::Kernel(work) => self.with_launch(work, resolve, |launch| gpu.append_kernel(graph, launch)).map(Some),
+            Work::Kernel(work) => {
+                self.with_launch(gpu, work, resolve, |launch| gpu.append_kernel(graph, launch)).map(Some)
+            }
             Work::Library(call) => {
                 gpu.append_captured(graph, |stream| call.queue(gpu, &self.addresses(resolve), stream)).map(|()| None)
             }
@@ -171,6 +189,6 @@ impl Step {
         node: Node,
     ) -> Result<()> {
         let Work::Kernel(work) = &self.work else { unreachable!("only a kernel has a node") };
-        self.with_launch(work, resolve, |launch| gpu.update_kernel(graph, node, launch))
+        self.with_launch(gpu, work, resolve, |launch| gpu.update_kernel(graph, node, launch))
     }
 }

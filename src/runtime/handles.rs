@@ -15,7 +15,7 @@ use crate::driver::Event;
 use crate::error::{Error, Result, error};
 use crate::kernel::{Kernel, Module};
 use crate::model::Program;
-use crate::sync::{Mutex, ReadMostly, RwLock};
+use crate::sync::{Mutex, RwLock};
 
 const SERIAL_BITS: u32 = 48;
 static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
@@ -63,15 +63,9 @@ pub fn ordinal_of(handle: u64) -> Option<i32> {
     noun(handle >> 56).filter(|_| was_issued).map(|_| i32::from((handle >> SERIAL_BITS) as u8))
 }
 
-/// A kernel and its handle, which a launch reads without an atomic operation. Only unloading it waits for such a launch.
-type Shortcut = ReadMostly<Option<(u64, Arc<Kernel>)>, 1>;
-const SHORTCUTS: usize = 1024;
-
 pub struct Handles {
     ordinal: i32,
     objects: RwLock<FxHashMap<u64, Arc<dyn Any + Send + Sync>>>,
-    /// By serial number. A kernel whose place is taken does without.
-    shortcuts: Box<[Shortcut; SHORTCUTS]>,
     /// The serial numbers from before a context reset. This generation's start where they end.
     lost: Range<u64>,
 }
@@ -80,14 +74,15 @@ impl Handles {
     pub(super) fn new(ordinal: i32, before_reset: Option<&Self>) -> Self {
         let first = NEXT_SERIAL.load(Relaxed);
         let lost = before_reset.map_or(first, |lost| lost.lost.start)..first;
-        let shortcuts = Box::new([const { Shortcut::new(None) }; SHORTCUTS]);
-        Self { ordinal, objects: RwLock::default(), shortcuts, lost }
+        Self { ordinal, objects: RwLock::default(), lost }
     }
 
-    pub fn insert<T: Kind>(&self, object: Arc<T>) -> u64 {
+    pub fn insert<T: Kind>(&self, object: Arc<T>) -> Result<u64> {
         let handle = T::TAG << 56 | (self.ordinal as u64) << SERIAL_BITS | NEXT_SERIAL.fetch_add(1, Relaxed);
-        self.objects.write().insert(handle, object);
-        handle
+        let mut objects = self.objects.write();
+        objects.try_reserve(1)?;
+        objects.insert(handle, object);
+        Ok(handle)
     }
 
     #[inline]
@@ -99,41 +94,6 @@ impl Handles {
     pub fn remove<T: Kind>(&self, handle: u64) -> Result<Arc<T>> {
         let object = (handle >> 56 == T::TAG).then(|| self.objects.write().remove(&handle)).flatten();
         object.and_then(|object| object.downcast().ok()).ok_or_else(|| self.explain(handle, T::TAG))
-    }
-
-    #[inline]
-    fn shortcut(&self, handle: u64) -> &Shortcut {
-        &self.shortcuts[handle as usize % SHORTCUTS]
-    }
-
-    pub fn insert_kernel(&self, kernel: Arc<Kernel>) -> u64 {
-        let handle = self.insert(kernel.clone());
-        if self.shortcut(handle).peek(Option::is_none) {
-            self.shortcut(handle).write().get_or_insert((handle, kernel));
-        }
-        handle
-    }
-
-    #[inline(always)]
-    pub fn with_kernel(&self, handle: u64, work: impl FnOnce(&Arc<Kernel>) -> Result<()>) -> Result<()> {
-        let shortcut = self.shortcut(handle).read();
-        let looked_up;
-        work(match &*shortcut {
-            Some((known, kernel)) if *known == handle => kernel,
-            _ => {
-                std::hint::cold_path();
-                drop(shortcut);
-                looked_up = self.get(handle)?;
-                &looked_up
-            }
-        })
-    }
-
-    pub fn remove_kernel(&self, handle: u64) {
-        let is_listed = self.shortcut(handle).peek(|listed| matches!(listed, Some((known, _)) if *known == handle));
-        // Dropped outside the lock, since unloading a module can block.
-        let _listed = is_listed.then(|| self.shortcut(handle).write().take());
-        _ = self.remove::<Kernel>(handle);
     }
 
     #[cold]

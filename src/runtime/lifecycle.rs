@@ -109,7 +109,7 @@ pub fn shutdown(ordinal: i32) -> Result<()> {
 
 fn finish_work(gpu: &Gpu) -> Result<()> {
     gpu.finish_own_streams()?;
-    // On a full GPU, freeing the pool will do the same waiting.
+    // On a full GPU this is left out: the driver does not free memory from under queued work.
     gpu.drain().or_else(|error| if error.is_out_of_memory() { Ok(()) } else { Err(error) })?;
     // A wait that has nothing to wait for still tells of a fault.
     gpu.wait_for_stream(gpu.service_stream().raw)

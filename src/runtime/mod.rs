@@ -16,7 +16,7 @@ use crate::driver::Driver;
 use crate::error::{Error, Result, error};
 use crate::memory::Memory;
 use crate::plan::Resources;
-use crate::sync::{Mutex, ReadMostly};
+use crate::sync::{Mutex, RwLock};
 
 pub struct Runtime {
     pub handles: Handles,
@@ -31,12 +31,12 @@ pub struct Runtime {
 #[repr(align(128))]
 struct Slot {
     /// Every call holds this for reading, which is how the last `shutdown` waits for them.
-    runtime: ReadMostly<Option<Runtime>>,
+    runtime: RwLock<Option<Runtime>>,
     lifecycle: Mutex<lifecycle::Lifecycle>,
 }
 
 static SLOTS: [Slot; MAX_DEVICES] =
-    [const { Slot { runtime: ReadMostly::new(None), lifecycle: Mutex::new(lifecycle::Lifecycle::NEW) } }; MAX_DEVICES];
+    [const { Slot { runtime: RwLock::new(None), lifecycle: Mutex::new(lifecycle::Lifecycle::NEW) } }; MAX_DEVICES];
 
 #[inline]
 fn slot(ordinal: i32) -> Result<&'static Slot> {

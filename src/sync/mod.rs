@@ -1,15 +1,11 @@
 //! Locks, and a helping thread. All locks ignore poisoning: a panic has been reported as a status, and clean-up must
 //! still work.
 
-mod brief;
 mod helper;
-mod read_mostly;
 
 use std::sync::{self, MutexGuard, PoisonError, RwLockReadGuard, RwLockWriteGuard, TryLockError};
 
-pub use self::brief::{BriefGuard, BriefMutex};
 pub use self::helper::with_help;
-pub use self::read_mostly::ReadMostly;
 
 #[derive(Default)]
 pub struct Mutex<T>(sync::Mutex<T>);
@@ -33,6 +29,7 @@ impl<T> RwLock<T> {
         Self(sync::RwLock::new(value))
     }
 
+    #[inline]
     pub fn read(&self) -> RwLockReadGuard<'_, T> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }

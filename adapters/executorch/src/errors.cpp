@@ -28,6 +28,8 @@ Error code_for(devbound_status status) {
             return Error::DelegateInvalidHandle;
         case DEVBOUND_ERROR_OUT_OF_MEMORY:
             return Error::MemoryAllocationFailed;
+        case DEVBOUND_ERROR_OUT_OF_RESOURCES:
+            return Error::OutOfResources;
         case DEVBOUND_ERROR_NOT_FOUND:
             return Error::NotFound;
         case DEVBOUND_ERROR_INVALID_FILE:

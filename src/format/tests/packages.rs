@@ -13,8 +13,9 @@ fn inputs(model: &str) -> Vec<TensorSpec> {
 /// An archive with these files in the folder of a model called `net`.
 fn archive(files: &[(&str, &str)]) -> Vec<u8> {
     let mut writer = ZipWriter::new(Cursor::new(Vec::new()));
+    let stored = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
     for (name, contents) in files {
-        writer.start_file(format!("any/data/aotinductor/net/{name}"), SimpleFileOptions::default()).unwrap();
+        writer.start_file(format!("any/data/aotinductor/net/{name}"), stored).unwrap();
         writer.write_all(contents.as_bytes()).unwrap();
     }
     writer.finish().unwrap().into_inner()

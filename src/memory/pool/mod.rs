@@ -200,10 +200,16 @@ impl Pool {
         self.state.lock().blocks.largest_free()
     }
 
-    pub fn add_reclaimer(&self, reclaimer: Weak<dyn Reclaim>) {
+    pub fn add_reclaimer(&self, reclaimer: Weak<dyn Reclaim>) -> Result<()> {
         let mut reclaimers = self.reclaimers.lock();
-        reclaimers.retain(|known| known.strong_count() > 0);
+        // Sweeping only a full list, and leaving it half empty, keeps the cost per item constant.
+        if reclaimers.len() == reclaimers.capacity() {
+            reclaimers.retain(|known| known.strong_count() > 0);
+            let living = reclaimers.len();
+            reclaimers.try_reserve(living + 1)?;
+        }
         reclaimers.push(reclaimer);
+        Ok(())
     }
 
     /// Takes back what the caller never freed, and returns each block's address and size.

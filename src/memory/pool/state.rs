@@ -1,6 +1,6 @@
 //! What the pool's lock guards: who holds each block, and the counts.
 
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
 use super::lanes::Lanes;
 use super::recent::Recent;
@@ -8,7 +8,7 @@ use crate::device::Stream;
 use crate::driver::Allocation;
 use crate::error::{Result, fail};
 use crate::memory::arena::{Arena, BlockId, GRANULE, ListId};
-use crate::sync::{BriefGuard, BriefMutex};
+use crate::sync::Mutex;
 
 pub type Blocks = Arena<User, Allocation>;
 /// A block and its address.
@@ -96,18 +96,18 @@ pub struct State {
     recent: Arc<Recent>,
 }
 
-pub struct StateLock(BriefMutex<State>);
+pub struct StateLock(Mutex<State>);
 
 impl StateLock {
     pub fn new(recent: Arc<Recent>) -> Self {
         let (mut blocks, (lanes, statistics, set_aside)) = (Blocks::new(), Default::default());
         let quarantine = blocks.open_list();
-        Self(BriefMutex::new(State { quarantine, blocks, lanes, inexact_fits: 0, statistics, set_aside, recent }))
+        Self(Mutex::new(State { quarantine, blocks, lanes, inexact_fits: 0, statistics, set_aside, recent }))
     }
 
     /// The state, with every free block on its list.
     #[inline(always)]
-    pub fn lock(&self) -> BriefGuard<'_, State> {
+    pub fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.0.lock();
         state.list_set_aside();
         state
@@ -115,7 +115,7 @@ impl StateLock {
 
     /// The block that was set aside if it suits `request`, and otherwise what [`StateLock::lock`] gives.
     #[inline(always)]
-    pub fn reuse_or_lock(&self, request: Request) -> std::result::Result<Served, BriefGuard<'_, State>> {
+    pub fn reuse_or_lock(&self, request: Request) -> std::result::Result<Served, MutexGuard<'_, State>> {
         let mut state = self.0.lock();
         state.reuse(request).ok_or_else(|| {
             state.list_set_aside();

@@ -8,10 +8,11 @@ use cudarc::driver::sys::CUlaunchAttributeID::*;
 use cudarc::driver::sys::CUlaunchConfig;
 
 use super::{ERROR_TEXT, Out, list, succeed, text};
-use crate::driver::{Attribute, Driver, Geometry};
+use crate::driver::{Attribute, Driver, Geometry, Tiling};
 use crate::error::{Result, error, fail};
 use crate::kernel::Packed;
 use crate::model::session::{Session, in_session};
+use crate::model::tensor_maps::Placeholder;
 use crate::plan::{Address, Step};
 
 extern "C" fn cuModuleLoadData(out: Out<usize>, image: usize) -> i32 {
@@ -40,6 +41,65 @@ extern "C" fn cuFuncSetAttribute(_function: usize, attribute: u32, _value: i32) 
     })
 }
 
+extern "C" fn cuFuncGetAttribute(out: Out<i32>, attribute: u32, function: usize) -> i32 {
+    in_session(|session| {
+        let kernel = &session.kernels.function(function)?.kernel;
+        session.gpu.function_attribute(&kernel.function, attribute).map(|value| _ = out.write(value))
+    })
+}
+
+extern "C" fn cuFuncSetCacheConfig(function: usize, preference: u32) -> i32 {
+    in_session(|session| session.gpu.prefer_cache(&session.kernels.function(function)?.kernel.function, preference))
+}
+
+extern "C" fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, _device: i32) -> i32 {
+    in_session(|session| {
+        session.gpu.driver().device_attribute(session.gpu.ordinal(), attribute).map(|value| _ = out.write(value))
+    })
+}
+
+/// The real descriptor holds a real address, so it is made when a launch is queued.
+#[allow(clippy::too_many_arguments)]
+unsafe extern "C" fn cuTensorMapEncodeTiled(
+    out: Out<Placeholder>,
+    data_type: u32,
+    rank: u32,
+    address: usize,
+    sizes: *const u64,
+    strides: *const u64,
+    box_sizes: *const u32,
+    element_strides: *const u32,
+    interleave: u32,
+    swizzle: u32,
+    l2_promotion: u32,
+    out_of_bounds_fill: u32,
+) -> i32 {
+    in_session(|session| {
+        if !Address::of(address).is_some_and(|address| session.executor.knows(address.base)) {
+            fail!(DEVBOUND_ERROR_MODEL, "the model makes a tensor-memory descriptor of what is no tensor on the GPU");
+        }
+        let rank = i64::from(rank);
+        // SAFETY: the library passes what the driver would need.
+        let (sizes, strides, box_sizes, element_strides) = unsafe {
+            let (boxes, steps) = (list(box_sizes, rank), list(element_strides, rank));
+            (list(sizes, rank).into(), list(strides, rank - 1).into(), boxes.into(), steps.into())
+        };
+        let tiling = Tiling {
+            data_type,
+            sizes,
+            strides,
+            box_sizes,
+            element_strides,
+            interleave,
+            swizzle,
+            l2_promotion,
+            out_of_bounds_fill,
+        };
+        out.write(session.kernels.tensor_maps.add(address, tiling));
+        Ok(())
+    })
+}
+
 /// # Safety
 /// `values` must hold a pointer to each of the kernel's arguments.
 unsafe fn launch(
@@ -60,6 +120,7 @@ unsafe fn launch(
     }
     let access = |offset, address: Address| session.executor.knows(address.base).then(|| function.access(offset));
     let step = Step::kernel(kernel.clone(), geometry, attributes, &arguments, access);
+    let step = step.with_tensor_maps(session.kernels.tensor_maps.found_in(&arguments)?);
     session.executor.submit(step)
 }
 
@@ -121,14 +182,19 @@ extern "C" fn cuGetErrorString(_code: i32, out: Out<*const c_char>) -> i32 {
 }
 
 imports! {
+    cuDeviceGetAttribute,
     cuDriverGetVersion,
+    cuFuncGetAttribute,
     cuFuncSetAttribute,
+    cuFuncSetCacheConfig,
     cuGetErrorString,
     cuLaunchKernel,
     cuLaunchKernelEx,
     cuModuleGetFunction,
     cuModuleLoad,
     cuModuleLoadData,
+    cuTensorMapEncodeTiled,
+    "cuCtxGetDevice" => super::runtime::cudaGetDevice,
     // Every read by the host waits for the work before it.
     "cuCtxSynchronize" => succeed,
     // Modules go with the last plan that uses them.

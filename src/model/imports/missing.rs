@@ -37,7 +37,7 @@ fn way_around(name: &str) -> &'static str {
         },
         _ if has(&["proxy_executor"]) => "decompose the operators that only libtorch can run",
         _ if has(&["_dtype_"]) => "convert to a type that devbound has",
-        _ => "export with PyTorch 2.11 and default options, or use a newer devbound",
+        _ => "export with PyTorch 2.11 to 2.16 and default options, or use a newer devbound",
     }
 }
 
@@ -68,7 +68,7 @@ mod tests {
             ("aoti_torch_cuda_bernoulli__float", "random numbers"),
             ("aoti_torch_cpu_mm_out", "to the GPU"),
             ("aoti_torch_dtype_float8_e8m0fnu", "a type"),
-            ("cuTensorMapEncodeTiled", "TMA"),
+            ("cuTensorMapEncodeIm2col", "TMA"),
             ("cuCtxSetLimit", "newer devbound"),
             ("_ZN2at4_ops3add4callEv", "C++"),
         ];
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn imports_with_one_way_around_share_a_sentence() {
-        let advice = advice(["aoti_torch_cuda_gcd", "cuTensorMapEncodeTiled", "aoti_torch_cuda_histc"]);
+        let advice = advice(["aoti_torch_cuda_gcd", "cuTensorMapEncodeIm2col", "aoti_torch_cuda_histc"]);
         assert_eq!(advice.len(), 2);
         assert!(advice[0].starts_with("For aoti_torch_cuda_gcd, aoti_torch_cuda_histc: "), "{advice:?}");
     }

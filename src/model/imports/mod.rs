@@ -32,7 +32,7 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
 pub use self::missing::{advice, missing_imports};
-pub use self::operators::{may_do, open_libraries};
+pub use self::operators::{libraries_for, may_do, open_libraries};
 use super::session::{Session, in_session};
 use crate::error::{Result, error};
 use crate::format::DType;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use super::{succeed, text};
+use super::{list, succeed, text};
 use crate::error::{error, fail};
 use crate::logging::log_line;
 use crate::model::cxx;
@@ -39,6 +39,21 @@ extern "C" fn mmap(
     address
 }
 
+/// With this a library takes its weights for the CPU out of its file.
+unsafe extern "C" fn memcpy(to: *mut u8, from: *const u8, bytes: usize) -> *mut u8 {
+    let mut is_readable = true;
+    // SAFETY: the library passes what the C library would need.
+    unsafe {
+        in_session(|session| {
+            session.executor.before_reading(list(from, bytes as i64)).inspect_err(|_| is_readable = false)
+        });
+        if is_readable {
+            libc::memcpy(to.cast(), from.cast(), bytes);
+        }
+    }
+    to
+}
+
 unsafe extern "C" fn aoti_torch_warn(_function: usize, _file: usize, _line: u32, message: *const c_char) {
     // SAFETY: the library passes a C string.
     log_line!(Warn, "a model warns: {}", unsafe { text(message) }.to_string_lossy());
@@ -64,6 +79,7 @@ imports! {
     aoti_torch_check,
     aoti_torch_warn,
     getenv,
+    memcpy,
     mmap,
     "munmap" => succeed,
     "aoti_torch_grad_mode_is_enabled" => succeed,

@@ -41,7 +41,7 @@ extern "C" fn cudaPointerGetAttributes(out: Out<PointerAttributes>, pointer: usi
 }
 
 /// A model sees one GPU, number 0, whichever it is on.
-extern "C" fn cudaGetDevice(out: Out<i32>) -> i32 {
+pub(super) extern "C" fn cudaGetDevice(out: Out<i32>) -> i32 {
     out.write(0);
     0
 }

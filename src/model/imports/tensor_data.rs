@@ -105,9 +105,11 @@ extern "C" fn aoti_torch_new_uninitialized_tensor(out: OutTensor) -> i32 {
     returning(out, |_| Ok(Tensor::whole(Storage::at(0, 0, Place::Nowhere), Layout::row_major(DType::Uint8, &[0]))))
 }
 
-unsafe extern "C" fn aoti_torch_assign_tensors(source: In, target: *mut Tensor) -> i32 {
-    // SAFETY: the target is a live handle. It may be the source, which is copied first.
-    source.cloned().and_then(|source| unsafe { target.as_mut() }.map(|target| *target = source)).is_none().into()
+unsafe extern "C" fn aoti_torch_assign_tensors(source: *const Tensor, target: *mut Tensor) -> i32 {
+    // SAFETY: both are null or live handles. They may be one, so each is borrowed only while the other is not.
+    unsafe { source.as_ref().cloned().and_then(|source| target.as_mut().map(|target| *target = source)) }
+        .is_none()
+        .into()
 }
 
 extern "C" fn aoti_torch_delete_tensor_object(tensor: Option<Box<Tensor>>) -> i32 {

@@ -12,10 +12,11 @@ use libloading::os::unix::Library as Loaded;
 pub use self::binding::{Bound, bind};
 use super::cxx::ErrorStream;
 use super::kernels::{Kernels, LinkedImage};
+use super::obstacles::lacks_entry_point;
 use super::retained::Retained;
 use super::session::Session;
 use crate::device::Gpu;
-use crate::error::{Result, error, fail};
+use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::logging::log_line;
 use crate::ops::{Executor, Queue, Settings, Tensor};
@@ -80,12 +81,9 @@ impl<'d> Caller<'_, 'd> {
 /// `T` must be the function's type.
 unsafe fn function<T: Copy>(loaded: &Loaded, name: &str) -> Result<T> {
     // SAFETY: passed on from the caller.
-    unsafe { loaded.get::<T>(format!("AOTInductorModel{name}")) }.map(|symbol| *symbol).map_err(|_| {
-        error!(
-            DEVBOUND_ERROR_UNSUPPORTED,
-            "the library lacks AOTInductorModel{name}; export with PyTorch 2.11 or later"
-        )
-    })
+    unsafe { loaded.get::<T>(format!("AOTInductorModel{name}")) }
+        .map(|symbol| *symbol)
+        .map_err(|_| lacks_entry_point(name))
 }
 
 impl Library {
@@ -122,11 +120,15 @@ impl Library {
     }
 
     fn call(&mut self, caller: &mut Caller, call: impl FnOnce() -> i32) -> Result<()> {
+        self.kernels.tensor_maps = Default::default();
         let mut session = Session::new(caller.queue(&self.settings), &mut self.kernels);
         let code = self.retained.watch(|| session.during(call));
         let said = self.errors.take();
         let said = said.trim().trim_start_matches("Error: ");
-        if code? != 0 {
+        let has_failed = code? != 0;
+        if let Some((mismatch, _)) = said.split_once("\nError in op: input\n").filter(|_| has_failed) {
+            fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "the model's code refuses an input: {mismatch}");
+        } else if has_failed {
             fail!(DEVBOUND_ERROR_MODEL, "the model's code reports: {said}");
         }
         if !said.is_empty() {
@@ -239,7 +241,8 @@ impl Library {
         }
     }
 
-    pub fn run(&mut self, caller: &mut Caller, inputs: impl Iterator<Item = Tensor>) -> Result<Vec<Tensor>> {
+    /// An output is `None` where the model returns Python's.
+    pub fn run(&mut self, caller: &mut Caller, inputs: impl Iterator<Item = Tensor>) -> Result<Vec<Option<Tensor>>> {
         // The library clears the handles that it takes over, so whatever is left in either list is ours to drop.
         let mut inputs: Vec<Option<Box<Tensor>>> = inputs.map(|tensor| Some(Box::new(tensor))).collect();
         let mut outputs: Vec<*mut Tensor> = vec![std::ptr::null_mut(); self.output_count];
@@ -255,9 +258,7 @@ impl Library {
             // SAFETY: the library has handed it over.
             drop(unsafe { Box::from_raw(handle) });
         }
-        outcome?;
-        let missing = |index| error!(DEVBOUND_ERROR_UNSUPPORTED, "output {index} is not a tensor");
-        results.into_iter().enumerate().map(|(index, result)| result.ok_or_else(|| missing(index))).collect()
+        outcome.map(|()| results)
     }
 }
 

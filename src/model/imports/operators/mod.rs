@@ -76,7 +76,18 @@ pub fn may_do(model: &Elf, work: Float32Work) -> bool {
         Float32Work::Convolutions => convolution::IMPORTS,
         Float32Work::Products => product::IMPORTS,
     };
+    imports_any(model, family)
+}
+
+fn imports_any(model: &Elf, family: &[Import]) -> bool {
     model.imports().iter().any(|wanted| family.iter().any(|import| import.names.contains(&wanted.name)))
+}
+
+/// Those of NVIDIA's libraries that the model may not run without.
+pub fn libraries_for<'n>(model: &Elf) -> impl Iterator<Item = &'n str> {
+    let transforms = model.imports().iter().any(|import| import.name.contains("_fft_"));
+    let used = [imports_any(model, product::IMPORTS), imports_any(model, convolution::IMPORTS), transforms];
+    ["cuBLASLt", "cuDNN", "cuFFT"].into_iter().zip(used).filter_map(|(name, is_used)| is_used.then_some(name))
 }
 
 /// Opens the libraries that the model cannot do without, so that a missing one fails the load.

@@ -1,0 +1,74 @@
+//! The checksums that model files carry.
+
+use std::fmt::{self, Display, Formatter};
+
+use sha2::{Digest as _, Sha256};
+
+use super::Result;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Digest {
+    Sha256([u8; 32]),
+    Crc32(u32),
+}
+
+pub enum Hasher {
+    Sha256(Sha256),
+    Crc32(crc32fast::Hasher),
+}
+
+impl Digest {
+    pub fn sha256_from_hex(text: &str) -> Option<Self> {
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(text, &mut bytes).ok().map(|()| Self::Sha256(bytes))
+    }
+
+    /// The digest that ExecuTorch's exporter has put into a key of its named data, if any.
+    pub fn in_key(key: &str) -> Option<Self> {
+        let of_blob = ["_so_blob", "_weights_blob"].iter().find_map(|suffix| key.strip_suffix(suffix));
+        of_blob.or(key.rsplit_once(':').map(|(_, last)| last)).and_then(Self::sha256_from_hex)
+    }
+
+    pub fn hasher(self) -> Hasher {
+        match self {
+            Self::Sha256(_) => Hasher::Sha256(Sha256::new()),
+            Self::Crc32(_) => Hasher::Crc32(crc32fast::Hasher::new()),
+        }
+    }
+
+    /// `hasher` has been given all the bytes of `subject`.
+    pub fn compare(self, hasher: Hasher, subject: &str) -> Result<()> {
+        let (kind, actual) = match hasher {
+            Hasher::Sha256(hasher) => ("SHA-256", Self::Sha256(hasher.finalize().into())),
+            Hasher::Crc32(hasher) => ("CRC-32", Self::Crc32(hasher.finalize())),
+        };
+        if actual != self {
+            return Err(malformed!("{subject} is corrupt: its {kind} is {actual}, not {self}"));
+        }
+        Ok(())
+    }
+
+    pub fn verify(self, bytes: &[u8], subject: &str) -> Result<()> {
+        let mut hasher = self.hasher();
+        hasher.update(bytes);
+        self.compare(hasher, subject)
+    }
+}
+
+impl Hasher {
+    pub fn update(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Sha256(hasher) => hasher.update(bytes),
+            Self::Crc32(hasher) => hasher.update(bytes),
+        }
+    }
+}
+
+impl Display for Digest {
+    fn fmt(&self, formatter: &mut Formatter) -> fmt::Result {
+        match self {
+            Self::Sha256(bytes) => formatter.write_str(&hex::encode(bytes)),
+            Self::Crc32(sum) => write!(formatter, "{sum:08x}"),
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! One plan of a program, and the instances that calls lease from it.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, PoisonError};
+
+use super::{Instance, Plan, Resources, Weights};
+use crate::device::{Gpu, Stream, Urgency};
+use crate::error::Result;
+use crate::format::DType;
+use crate::sync::Mutex;
+
+/// The sums over a cache's entries that can be evicted.
+#[derive(Default)]
+pub(super) struct Evictable {
+    pub plans: AtomicUsize,
+    pub scratch_bytes: AtomicUsize,
+}
+
+pub struct Entry {
+    pub plan: Arc<Plan>,
+    calls: AtomicU64,
+    instances: Mutex<Instances>,
+    returned: Condvar,
+    /// Held during `prepare`, so that each thread makes only what the others have not.
+    preparing: Mutex<()>,
+    most_instances: usize,
+    weights: Arc<Weights>,
+    resources: Arc<Resources>,
+}
+
+#[derive(Default)]
+struct Instances {
+    /// Not leased, though their work may still be queued. The last was returned last. Boxed, as each call moves one.
+    #[allow(clippy::vec_box)]
+    idle: Vec<Box<Instance>>,
+    count: usize,
+    waiting: usize,
+    /// How many were promised by `prepare`. Those are never taken away.
+    prepared: usize,
+    /// What the entry counts towards, until it is prepared or evicted.
+    sums: Option<Arc<Evictable>>,
+}
+
+pub struct Lease<'e> {
+    entry: &'e Entry,
+    /// `None` only while it is being made or returned.
+    instance: Option<Box<Instance>>,
+    is_prepared: bool,
+}
+
+impl Instances {
+    fn set_count(&mut self, count: usize, plan: &Plan) {
+        if let Some(sums) = &self.sums {
+            sums.scratch_bytes.fetch_add(count.wrapping_sub(self.count).wrapping_mul(plan.scratch_bytes), Relaxed);
+        }
+        self.count = count;
+    }
+
+    /// Whether it counted towards them until now.
+    fn leave_sums(&mut self, plan: &Plan) -> bool {
+        let Some(sums) = self.sums.take() else { return false };
+        sums.plans.fetch_sub(1, Relaxed);
+        sums.scratch_bytes.fetch_sub(self.count * plan.scratch_bytes, Relaxed);
+        true
+    }
+}
+
+impl Entry {
+    pub(super) fn new(
+        plan: Arc<Plan>,
+        most_instances: usize,
+        sums: &Arc<Evictable>,
+        weights: &Arc<Weights>,
+        resources: &Arc<Resources>,
+    ) -> Self {
+        sums.plans.fetch_add(1, Relaxed);
+        let instances = Mutex::new(Instances { sums: Some(sums.clone()), ..Default::default() });
+        let ((calls, returned, preparing), weights, resources) =
+            (Default::default(), weights.clone(), resources.clone());
+        Self { plan, calls, instances, returned, preparing, most_instances, weights, resources }
+    }
+
+    #[inline]
+    pub(super) fn is_for<'s>(&self, inputs: impl Iterator<Item = (DType, &'s [i64])>) -> bool {
+        inputs.zip(&self.plan.arguments).all(|((dtype, shape), argument)| argument.layout.describes(dtype, shape))
+    }
+
+    /// Whether `count` calls came before this one. It stops counting there.
+    #[inline]
+    pub fn has_had(&self, count: u64) -> bool {
+        self.calls.load(Relaxed) >= count || self.calls.fetch_add(1, Relaxed) >= count
+    }
+
+    /// False if the entry is prepared, and so stays.
+    pub(super) fn evict(&self) -> bool {
+        let is_evicted = self.instances.lock().leave_sums(&self.plan);
+        self.retire_unprepared(Urgency::Eventually);
+        is_evicted
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.instances.lock().count * self.plan.scratch_bytes
+    }
+
+    /// An instance outside the set, for a host's graph to keep.
+    pub fn new_instance(&self, gpu: &Gpu) -> Result<Instance> {
+        Instance::new(gpu, &self.plan, &self.weights, &self.resources)
+    }
+
+    /// An instance that work queued on `stream` may use, and whose staging the CPU may write if `stages` is set.
+    #[inline]
+    pub fn lease(&self, gpu: &Gpu, stream: Stream, stages: bool) -> Result<Lease<'_>> {
+        let mut lease = self.choose(gpu, stream, stages)?;
+        if lease.instance.as_ref().is_none_or(|instance| instance.epoch != self.weights.state.epoch()) {
+            self.renew(gpu, &mut lease)?;
+        }
+        if stages && lease.fence_guards_staging {
+            lease.fence.wait(gpu)?;
+            lease.fence_guards_staging = false;
+        }
+        lease.fence.order(gpu, stream).map(|()| lease)
+    }
+
+    /// In order of preference: one that needs no waiting, room for a new one, the oldest, the next to be returned.
+    #[inline]
+    fn choose(&self, gpu: &Gpu, stream: Stream, stages: bool) -> Result<Lease<'_>> {
+        let needs_no_wait =
+            |instance: &Instance| instance.fence.precedes(stream) && !(stages && instance.fence_guards_staging);
+        let mut instances = self.instances.lock();
+        loop {
+            let mut ready = instances.idle.iter().rposition(|instance| needs_no_wait(instance));
+            for (index, instance) in instances.idle.iter_mut().enumerate() {
+                if ready.is_none() && instance.fence.has_passed(gpu)? {
+                    ready = Some(index);
+                }
+            }
+            // A prepared plan allocates no more, and one with state gains nothing from it.
+            let most = match instances.prepared {
+                0 if self.weights.state.is_written() => 2,
+                0 => self.most_instances,
+                prepared => prepared,
+            };
+            let (count, is_prepared) = (instances.count, instances.prepared > 0);
+            if ready.is_none() && count < most {
+                instances.set_count(count + 1, &self.plan);
+                return Ok(Lease { entry: self, instance: None, is_prepared });
+            }
+            if !instances.idle.is_empty() {
+                return Ok(Lease {
+                    entry: self,
+                    instance: Some(instances.idle.remove(ready.unwrap_or(0))),
+                    is_prepared,
+                });
+            }
+            instances.waiting += 1;
+            instances = self.returned.wait(instances).unwrap_or_else(PoisonError::into_inner);
+            instances.waiting -= 1;
+        }
+    }
+
+    #[cold]
+    fn renew(&self, gpu: &Gpu, lease: &mut Lease) -> Result<()> {
+        if let Some(outdated) = lease.instance.take() {
+            self.retire(outdated, Urgency::Soon);
+        }
+        lease.instance = Some(Box::new(self.new_instance(gpu)?));
+        Ok(())
+    }
+
+    /// Makes sure that `count` calls can run at once without allocating.
+    pub fn prepare(&self, gpu: &Gpu, count: usize, with_graph: bool) -> Result<()> {
+        // The first are made anew, because instances that other threads hold cannot be reached. Once promised, they stay.
+        let _one_at_a_time = self.preparing.lock();
+        let promised = self.instances.lock().prepared;
+        self.retire_unprepared(Urgency::Soon);
+        let mut made = Vec::new();
+        for _ in promised..count {
+            let mut instance = Box::new(self.new_instance(gpu)?);
+            instance.prepare(gpu, with_graph)?;
+            made.push(instance);
+        }
+        let mut instances = self.instances.lock();
+        instances.leave_sums(&self.plan);
+        let replaced = if promised == 0 { std::mem::take(&mut instances.idle) } else { Vec::new() };
+        instances.count = instances.count + made.len() - replaced.len();
+        instances.idle.append(&mut made);
+        instances.prepared = promised.max(count);
+        drop(instances);
+        replaced.into_iter().for_each(|instance| self.retire(instance, Urgency::Soon));
+        self.returned.notify_all();
+        Ok(())
+    }
+
+    /// Gives up the idle instances, unless they were promised.
+    pub(super) fn retire_unprepared(&self, urgency: Urgency) {
+        let mut instances = self.instances.lock();
+        if instances.prepared > 0 {
+            return;
+        }
+        let idle = std::mem::take(&mut instances.idle);
+        let count = instances.count - idle.len();
+        instances.set_count(count, &self.plan);
+        drop(instances);
+        self.returned.notify_all();
+        idle.into_iter().for_each(|instance| self.retire(instance, urgency));
+    }
+
+    fn retire(&self, mut instance: Box<Instance>, urgency: Urgency) {
+        let fence = std::mem::take(&mut instance.fence);
+        self.resources.device.retire(instance, fence, urgency);
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        self.instances.lock().prepared = 0;
+        self.retire_unprepared(Urgency::Soon);
+    }
+}
+
+impl Deref for Lease<'_> {
+    type Target = Instance;
+
+    #[inline]
+    fn deref(&self) -> &Instance {
+        self.instance.as_ref().expect("a lease that was handed out has its instance")
+    }
+}
+
+impl DerefMut for Lease<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Instance {
+        self.instance.as_mut().expect("a lease that was handed out has its instance")
+    }
+}
+
+impl Drop for Lease<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let mut instances = self.entry.instances.lock();
+        // One that was out while the plan was prepared has been replaced.
+        let is_wanted = self.is_prepared || instances.prepared == 0;
+        match self.instance.take_if(|_| is_wanted) {
+            Some(instance) => instances.idle.push(instance),
+            None => {
+                let count = instances.count - 1;
+                instances.set_count(count, &self.entry.plan);
+            }
+        }
+        if instances.waiting > 0 {
+            self.entry.returned.notify_one();
+        }
+        drop(instances);
+        if let Some(replaced) = self.instance.take() {
+            self.entry.retire(replaced, Urgency::Soon);
+        }
+    }
+}
