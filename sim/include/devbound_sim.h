@@ -27,6 +27,12 @@ void devbound_sim_trace(int on);
 /* The name of a call in this thread's trace, or NULL past its end. */
 const char *devbound_sim_traced_call(size_t index);
 
+/* While `on`, the work that this thread queues is not checked for races. */
+void devbound_sim_ignore_races(int on);
+
+/* What caused a GPU's fatal fault, such as the two kernels of a race, or NULL if it has had none. */
+const char *devbound_sim_fault_report(int ordinal);
+
 /* While `on`, the named function does nothing and reports success, on every thread. `name` must not be NULL. */
 void devbound_sim_ignore_call(const char *name, int on);
 

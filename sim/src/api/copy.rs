@@ -1,12 +1,28 @@
 //! Copies and fills, which return as early as the driver's rules for each kind of memory allow.
 
+use crate::driver::context::Owner;
 use crate::driver::space::Region;
 use crate::driver::work::{End, Work};
 use crate::driver::{Handle, Locked};
 use crate::status::{Error, Status, require};
 
+/// Between GPUs, memory that has no context takes `cuMemcpyPeerAsync` unless the stream's GPU can reach both ends.
+fn needs_peer_copy(driver: &Locked, user: Owner, ends: [u64; 2]) -> bool {
+    let on_device = |address| driver.memory.space.find(address).filter(|region| !region.host_can_touch());
+    let [Some(to), Some(from)] = ends.map(on_device) else { return false };
+    let is_out_of_reach =
+        |region: &&Region| region.access(user.device, &driver.contexts[&user.context].peers).is_none();
+    to.device != from.device && (to.context == 0 || from.context == 0) && [to, from].iter().any(is_out_of_reach)
+}
+
 /// `stream` is None for the calls without `Async` in their name, which use the legacy stream.
 fn copy(driver: &mut Locked, to: u64, from: u64, bytes: u64, stream: Option<Handle>) -> Status {
+    let (_, owner) = driver.resolve(stream.unwrap_or(0))?;
+    require(bytes == 0 || !needs_peer_copy(driver, owner, [to, from]), Error::InvalidValue)?;
+    copy_anywhere(driver, to, from, bytes, stream)
+}
+
+fn copy_anywhere(driver: &mut Locked, to: u64, from: u64, bytes: u64, stream: Option<Handle>) -> Status {
     let (key, owner) = driver.resolve(stream.unwrap_or(0))?;
     if bytes == 0 {
         return Ok(());
@@ -96,10 +112,18 @@ export!(
         bytes: u64,
         stream: Handle,
     ) -> Status {
-        driver.alive(to_context).and(driver.alive(from_context))?;
+        let ends = [(to, driver.alive(to_context)?), (from, driver.alive(from_context)?)];
         let (key, _) = driver.resolve(stream)?;
         driver.forbid_on_captured(key)?;
-        directed(driver, &[to, from], [to, from, bytes], Some(stream))
+        let is_there = |&(address, owner): &(u64, Owner)| {
+            driver
+                .memory
+                .space
+                .find(address)
+                .is_some_and(|region| region.host_can_touch() || region.device == owner.device)
+        };
+        require(bytes == 0 || ends.iter().all(is_there), Error::InvalidValue)?;
+        copy_anywhere(driver, to, from, bytes, Some(stream))
     }
 
     fn cuMemsetD8Async(driver: &mut Locked, to: u64, value: u8, count: u64, stream: Handle) -> Status {

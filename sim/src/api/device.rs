@@ -79,9 +79,16 @@ export!(
         require(flags == 0, Error::InvalidValue)?;
         if driver.devices.is_empty() {
             driver.peer_access = config::setting("DEVBOUND_SIM_PEER_ACCESS", 1)? != 0;
+            driver.races.is_on = config::setting("DEVBOUND_SIM_RACES", 1)? != 0;
             for (ordinal, config) in config::visible_devices()?.into_iter().enumerate() {
                 let primary = driver.add_context(ordinal, None);
-                driver.devices.push(Device { config, primary, retains: 0, fault: None });
+                driver.devices.push(Device {
+                    config,
+                    primary,
+                    retains: 0,
+                    fault: None,
+                    fault_report: Default::default(),
+                });
             }
             // SAFETY: the handler only stores to an atomic, and this library is never unloaded.
             unsafe { libc::pthread_atfork(None, None, Some(note_fork)) };

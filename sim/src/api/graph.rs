@@ -230,6 +230,7 @@ export!(
         let Executable { owner, ref graph, last_launch } = *driver.executable(executable)?;
         require(owner == stream_owner, Error::InvalidHandle)?;
         let work = Work::Graph(graph.clone());
+        driver.require_current(owner)?;
         driver.executable(executable)?.last_launch = driver.submit(key, work, last_launch)?;
         Ok(())
     }

@@ -67,6 +67,18 @@ unsafe extern "C" fn devbound_sim_ignore_call(name: *const c_char, on: i32) {
     };
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn devbound_sim_ignore_races(on: i32) {
+    Locked::new().thread().ignores_races = on != 0;
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn devbound_sim_fault_report(ordinal: i32) -> *const c_char {
+    let mut driver = Locked::new();
+    let faulted = driver.device(ordinal).ok().filter(|device| device.fault.is_some());
+    faulted.map_or(std::ptr::null(), |device| device.fault_report.as_ptr())
+}
+
 #[repr(C)]
 struct Resources {
     bytes: u64,

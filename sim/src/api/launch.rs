@@ -67,6 +67,7 @@ impl KernelCall {
         let (key, owner) = driver.resolve(stream)?;
         let launch = self.prepare(driver)?;
         require(launch.function.module.owner == owner, Error::InvalidHandle)?;
+        driver.require_current(owner)?;
         driver.submit(key, Work::Launch(launch), 0).map(drop)
     }
 }

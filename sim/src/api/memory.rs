@@ -14,19 +14,19 @@ fn allocate(driver: &mut Locked, address: Out<u64>, kind: Kind, bytes: u64) -> S
     address.set_with(|| driver.allocate(owner, kind, bytes))
 }
 
-/// The owner and identity of the allocation that starts at `address`.
-fn allocation(driver: &Locked, address: u64, kinds: &[Kind]) -> Option<(Owner, usize)> {
+/// The owner, identity and end of the allocation that starts at `address`.
+fn allocation(driver: &Locked, address: u64, kinds: &[Kind]) -> Option<(Owner, usize, u64)> {
     let region =
         driver.memory.space.find(address).filter(|region| region.start == address && kinds.contains(&region.kind))?;
-    Some((Owner { context: region.context, device: region.device }, region.buffer_id))
+    Some((Owner { context: region.context, device: region.device }, region.buffer_id, region.end()))
 }
 
-/// Frees an allocation once its context is idle. Pool memory has no context, so nothing is waited for.
+/// Frees an allocation once the work that names it is done. Pool memory has no context, so nothing is waited for.
 fn free(driver: &mut Locked, address: u64, kinds: &[Kind], unknown: Error) -> Status {
     let found = allocation(driver, address, kinds);
-    let (owner, _) = found.ok_or_else(|| driver.current().err().unwrap_or(unknown))?;
+    let (owner, _, end) = found.ok_or_else(|| driver.current().err().unwrap_or(unknown))?;
     driver.forbid_unsafe_call()?;
-    driver.wait_for_context(owner)?;
+    driver.wait_before_release(owner, |work| work.names(&(address..end)))?;
     require(allocation(driver, address, kinds) == found, unknown)?;
     driver.memory.remove(address);
     Ok(())
@@ -103,13 +103,22 @@ export!(
     }
 
     fn cuMemAllocAsync(driver: &mut Locked, address: Out<u64>, bytes: u64, stream: Handle) -> Status {
-        let (_, owner) = uncaptured(driver, stream)?;
-        address.set_with(|| if bytes == 0 { Ok(0) } else { driver.allocate(owner, Kind::Pool, bytes) })
+        let (key, owner) = uncaptured(driver, stream)?;
+        if bytes == 0 {
+            return address.set(0);
+        }
+        address.set_with(|| {
+            let start = driver.allocate(owner, Kind::Pool, bytes)?;
+            driver
+                .submit(key, Work::Allocate(start..start + bytes), 0)
+                .map(|_| start)
+                .inspect_err(|_| driver.memory.remove(start))
+        })
     }
 
     fn cuMemFreeAsync(driver: &mut Locked, address: u64, stream: Handle) -> Status {
         let (key, _) = uncaptured(driver, stream)?;
-        allocation(driver, address, &[Kind::Pool, Kind::Plain]).ok_or(Error::InvalidValue)?;
-        driver.submit(key, Work::Free(address), 0).map(drop)
+        let (_, _, end) = allocation(driver, address, &[Kind::Pool, Kind::Plain]).ok_or(Error::InvalidValue)?;
+        driver.submit(key, Work::Free(address..end), 0).map(drop)
     }
 );

@@ -72,7 +72,8 @@ export!(
     fn cuModuleUnload(driver: &mut Locked, module: Handle) -> Status {
         let owner = driver.modules.find(module)?.owner;
         driver.forbid_unsafe_call()?;
-        driver.wait_for_context(owner)?;
+        driver
+            .wait_before_release(owner, |work| work.any_launch(&|launch| launch.function.handle_of_module == module))?;
         driver.unload(module);
         Ok(())
     }

@@ -95,6 +95,8 @@ impl Driver {
             thread: thread::id(),
         };
         self.captures.insert(handle, capture);
+        let context = self.stream(origin).owner.context;
+        self.contexts.find(context)?.has_been_captured = true;
         self.stream(origin).capture = Some(Position { capture: handle, nodes });
         Ok(())
     }

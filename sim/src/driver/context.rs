@@ -13,6 +13,7 @@ pub struct Context {
     pub id: Option<usize>,
     pub flags: u32,
     pub peers: Vec<Handle>,
+    pub has_been_captured: bool,
     /// By stream id, the last work of each blocking stream since the legacy stream's last.
     pub blocking_tails: BTreeMap<usize, Ticket>,
 }
@@ -53,10 +54,15 @@ impl Driver {
         self.usable(0)
     }
 
+    /// For a launch. Hardware lets one go without its stream's context, but nothing promises that.
+    pub fn require_current(&mut self, owner: Owner) -> Status {
+        require(self.alive(0)? == owner, Error::InvalidContext)
+    }
+
     /// Drops the context's queued work and all that it owns. Pool and virtual-memory allocations outlive it.
     pub fn destroy_context(&mut self, handle: Handle) {
         let survives = |owner: Owner| owner.context != handle;
-        self.pending.retain(|_, pending| survives(pending.owner));
+        self.drop_work_of(|owner| !survives(owner));
         self.streams.retain(|_, stream| survives(stream.owner));
         self.events.retain(|_, event| survives(event.owner));
         self.captures.retain(|_, capture| self.streams.contains_key(&capture.origin));

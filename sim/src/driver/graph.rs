@@ -1,12 +1,17 @@
 //! Graphs and their executable copies.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::context::Owner;
+use super::footprint::Footprint;
 use super::queue::{Ticket, least_convenient_order};
+use super::races::Shadow;
+use super::space::View;
 use super::user_object::UserObject;
 use super::work::Work;
 use super::{Driver, Handle};
+use crate::ptx::Fault;
 use crate::status::{Error, Status};
 
 #[derive(Clone)]
@@ -52,8 +57,22 @@ impl Graph {
         least_convenient_order(goals, |index| &self.nodes[index].after)
     }
 
-    pub fn in_order(&self) -> impl Iterator<Item = &Work> {
-        self.ancestry(&Vec::from_iter(0..self.nodes.len())).into_iter().map(|index| &self.nodes[index].work)
+    /// Runs the nodes, and looks for races between those that no path joins. Returns what they touched, if it `is_watched`.
+    pub fn run(&self, view: &View, is_watched: bool) -> Result<Vec<Footprint>, Box<Fault>> {
+        let is_chain = self.nodes.iter().enumerate().skip(1).all(|(index, node)| node.after.contains(&(index - 1)));
+        let (may_race, mut shadow, mut all) = (view.finds_races && !is_chain, Shadow::default(), Vec::new());
+        for index in self.ancestry(&Vec::from_iter(0..self.nodes.len())) {
+            let footprints = self.nodes[index].work.run(view, is_watched || may_race)?;
+            if may_race {
+                let before = HashSet::<usize>::from_iter(self.ancestry(&[index]));
+                footprints
+                    .iter()
+                    .try_for_each(|footprint| shadow.check(footprint, |past| before.contains(&past.actor)))?;
+                footprints.iter().for_each(|footprint| shadow.add(footprint, index, 0, 0));
+            }
+            all.extend(footprints.into_iter().filter(|_| is_watched));
+        }
+        Ok(all)
     }
 
     pub fn all_lead_to(&self, nodes: &[Handle], ends: &[Handle]) -> Status<bool> {

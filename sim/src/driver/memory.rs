@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -16,14 +16,13 @@ const ALIGNMENT: u64 = 512;
 /// Only the start of a large allocation is poisoned, so that the rest costs nothing until it is used.
 const POISONED_BYTES: usize = 4 << 20;
 const ARENA_BYTES: usize = 1 << 40;
+/// Left free after each allocation, so that an overrun does not land in the next.
+const GAP: u64 = 2 << 20;
 
-/// Device addresses come from here, so the host cannot dereference one and none of its own pointers looks like one.
-static ARENA: LazyLock<Range<u64>> = LazyLock::new(|| {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    // SAFETY: a new anonymous mapping disturbs nothing.
-    let start = unsafe { libc::mmap(std::ptr::null_mut(), ARENA_BYTES, libc::PROT_NONE, flags, -1, 0) };
-    if start == libc::MAP_FAILED { 0..0 } else { start as u64..start as u64 + ARENA_BYTES as u64 }
-});
+/// Device addresses come from here. Linux maps nothing this far from a program and its stack unless it is asked to, so the
+/// host cannot dereference one and none of its own pointers looks like one. Reserving the range would count against
+/// `ulimit -v`.
+const ARENA: Range<u64> = 1 << 46..(1 << 46) + ARENA_BYTES as u64;
 
 pub fn is_device_address(address: u64) -> bool {
     ARENA.contains(&address)
@@ -46,8 +45,12 @@ pub struct Memory {
 }
 
 pub fn backing(bytes: u64) -> Status<Arc<MmapRaw>> {
+    backing_with_gap(bytes, 0)
+}
+
+fn backing_with_gap(bytes: u64, gap: u64) -> Status<Arc<MmapRaw>> {
     let mut map =
-        MmapOptions::new().len(bytes as usize).no_reserve_swap().map_anon().map_err(|_| Error::OutOfMemory)?;
+        MmapOptions::new().len((bytes + gap) as usize).no_reserve_swap().map_anon().map_err(|_| Error::OutOfMemory)?;
     map[..POISONED_BYTES.min(bytes as usize)].fill(POISON);
     Ok(Arc::new(map.into()))
 }
@@ -58,10 +61,10 @@ impl Memory {
         require(bytes.max(alignment) <= ARENA_BYTES as u64, Error::OutOfMemory)?;
         let mut start = ARENA.start.next_multiple_of(alignment);
         for (&taken, &length) in &self.claims {
-            if start + bytes <= taken {
+            if start + bytes + GAP <= taken {
                 break;
             }
-            start = (taken + length).next_multiple_of(alignment);
+            start = (taken + length + GAP).next_multiple_of(alignment);
         }
         require(start + bytes <= ARENA.end, Error::OutOfMemory)?;
         self.claims.insert(start, bytes);
@@ -116,11 +119,9 @@ impl Driver {
             bytes <= if is_counted { self.free_bytes(owner.device) } else { ARENA_BYTES as u64 },
             Error::OutOfMemory,
         )?;
-        let backing = backing(bytes)?;
-        let start = match kind {
-            Kind::Pinned | Kind::Managed => backing.as_ptr() as u64,
-            _ => self.memory.claim(bytes, ALIGNMENT)?,
-        };
+        let is_on_host = matches!(kind, Kind::Pinned | Kind::Managed);
+        let backing = backing_with_gap(bytes, if is_on_host { GAP } else { 0 })?;
+        let start = if is_on_host { backing.as_ptr() as u64 } else { self.memory.claim(bytes, ALIGNMENT)? };
         let (context, buffer_id) = (if kind == Kind::Pool { 0 } else { owner.context }, self.fresh());
         self.memory.insert(Region {
             start,

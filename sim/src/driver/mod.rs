@@ -2,10 +2,12 @@
 
 pub mod capture;
 pub mod context;
+pub mod footprint;
 pub mod graph;
 pub mod memory;
 pub mod module;
 pub mod queue;
+pub mod races;
 pub mod space;
 pub mod stream;
 pub mod thread;
@@ -66,6 +68,8 @@ pub struct Device {
     pub retains: u32,
     /// The first fatal error, which nothing clears.
     pub fault: Option<Error>,
+    /// What caused it.
+    pub fault_report: CString,
 }
 
 #[derive(Default)]
@@ -85,6 +89,7 @@ pub struct Driver {
     pub user_objects: Table<user_object::Held>,
     pub memory: memory::Memory,
     pub pending: BTreeMap<queue::Ticket, queue::Pending>,
+    pub races: races::Races,
     /// Calls that a test has turned into successful no-ops.
     pub ignored_calls: HashSet<CString>,
     issued: usize,

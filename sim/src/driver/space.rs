@@ -1,5 +1,6 @@
 //! The unified address space: what lies at an address, and who may touch it.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use memmap2::MmapRaw;
 
 use super::Handle;
 use super::context::Owner;
+use super::footprint::{Marks, Touch};
 use crate::ptx::{GlobalMemory, Window};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,6 +106,9 @@ pub struct View {
     pub space: Arc<Space>,
     pub user: Owner,
     pub peers: Vec<Handle>,
+    pub finds_races: bool,
+    /// What the running kernel has touched, if that is wanted.
+    pub marks: RefCell<Option<Marks>>,
 }
 
 // SAFETY: the snapshot owns every backing. Registered memory is the host's to keep valid, as on hardware.
@@ -112,5 +117,13 @@ unsafe impl GlobalMemory for View {
         let region = self.space.find(address)?;
         let writable = region.access(self.user.device, &self.peers)?;
         Some(Window { start: region.start, bytes: region.bytes, host: region.host(region.start), writable })
+    }
+
+    fn is_watched(&self) -> bool {
+        self.marks.borrow().is_some()
+    }
+
+    fn note(&self, touch: Touch, address: u64, bytes: u64) {
+        self.marks.borrow_mut().iter_mut().for_each(|marks| marks.mark(touch, address, bytes));
     }
 }

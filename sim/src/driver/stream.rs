@@ -93,7 +93,7 @@ impl Driver {
         let mut dependencies = self.outstanding(key);
         dependencies.push(after);
         dependencies.extend(self.streams.get(&legacy).filter(|_| blocking).map(|legacy| legacy.tail));
-        let ticket = self.enqueue(owner, dependencies, work);
+        let ticket = self.enqueue(owner, id, dependencies, work);
         self.stream(key).tail = ticket;
         let tails = &mut self.contexts.find(owner.context)?.blocking_tails;
         if key == legacy {

@@ -24,6 +24,7 @@ pub struct Thread {
     /// The number of the call that is to fail, and its code.
     pub planned_failure: Option<(u64, u32)>,
     pub failed_call: Option<&'static CStr>,
+    pub ignores_races: bool,
     pub trace: Option<Vec<&'static CStr>>,
 }
 

@@ -1,8 +1,10 @@
 //! The things that a stream or a graph can do, and how each is done.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::footprint::{Footprint, Marks, Touch};
 use super::graph::Graph;
 use super::memory::is_device_address;
 use super::module::Function;
@@ -56,8 +58,10 @@ pub enum Work {
     Host(Callback),
     Graph(Arc<Graph>),
     Wait(Gate),
+    /// The point in its stream from which pool memory may be used.
+    Allocate(Range<u64>),
     /// Frees pool memory. The queue does this itself, since it changes the driver's state.
-    Free(u64),
+    Free(Range<u64>),
 }
 
 impl End {
@@ -105,6 +109,7 @@ impl End {
 
 impl Work {
     pub fn copy(space: &Space, to: u64, from: u64, bytes: u64) -> Status<Self> {
+        require(to.abs_diff(from) >= bytes, Error::InvalidValue)?;
         Ok(Self::Copy { to: End::new(space, to, bytes)?, from: End::new(space, from, bytes)?, bytes })
     }
 
@@ -124,10 +129,63 @@ impl Work {
         word.is_none_or(|word| (gate.is_open)(u32::from_le_bytes(word), gate.value))
     }
 
-    pub fn run(&self, view: &View) -> Result<(), Box<Fault>> {
+    pub fn any_launch(&self, is_wanted: &impl Fn(&Launch) -> bool) -> bool {
+        match self {
+            Self::Launch(launch) => is_wanted(launch),
+            Self::Graph(graph) => graph.nodes.iter().any(|node| node.work.any_launch(is_wanted)),
+            _ => false,
+        }
+    }
+
+    /// Whether an address in `range` is among its operands or a kernel's arguments.
+    pub fn names(&self, range: &Range<u64>) -> bool {
+        match self {
+            Self::Launch(launch) => {
+                launch.arguments.as_chunks().0.iter().any(|&it| range.contains(&u64::from_le_bytes(it)))
+            }
+            Self::Graph(graph) => graph.nodes.iter().any(|node| node.work.names(range)),
+            Self::Wait(gate) => range.contains(&gate.address),
+            _ => self.plain_touches().1.iter().any(|(_, touched)| range.contains(&touched.start)),
+        }
+    }
+
+    /// For all but kernels and graphs: its name, and the memory known to the driver that it touches.
+    fn plain_touches(&self) -> (&'static str, Vec<(Touch, Range<u64>)>) {
+        let at = |touch, end: &End, bytes: u64| {
+            if let End::Known(start) = *end { Some((touch, start..start + bytes)) } else { None }
+        };
+        let (name, touches) = match self {
+            Self::Copy { to, from, bytes } => ("a copy", [at(Touch::Write, to, *bytes), at(Touch::Read, from, *bytes)]),
+            Self::Staged { to, bytes } => ("a copy", [at(Touch::Write, to, bytes.len() as u64), None]),
+            Self::Fill { to, pattern, count } => {
+                ("a fill", [at(Touch::Write, &End::Known(*to), pattern.len() as u64 * count), None])
+            }
+            Self::Allocate(range) => ("cuMemAllocAsync", [Some((Touch::Write, range.clone())), None]),
+            Self::Free(range) => ("cuMemFreeAsync", [Some((Touch::Write, range.clone())), None]),
+            _ => ("", [None, None]),
+        };
+        (name, touches.into_iter().flatten().collect())
+    }
+
+    /// Returns what it has touched, if it `is_watched`.
+    pub fn run(&self, view: &View, is_watched: bool) -> Result<Vec<Footprint>, Box<Fault>> {
+        if let Self::Graph(graph) = self {
+            return graph.run(view, is_watched);
+        }
+        view.marks.replace(is_watched.then(Marks::default));
+        self.perform(view)?;
+        let Some(marks) = view.marks.take() else { return Ok(Vec::new()) };
+        let (name, touches) = match self {
+            Self::Launch(launch) => (format!("kernel {}", launch.function.kernel().name).into(), marks.ranges()),
+            _ => (self.plain_touches().0.into(), self.plain_touches().1),
+        };
+        Ok(Vec::from_iter(Some(Footprint { name, touches }).filter(|it| !it.touches.is_empty())))
+    }
+
+    fn perform(&self, view: &View) -> Result<(), Box<Fault>> {
         let space = &*view.space;
         match self {
-            Self::Nothing | Self::Free(_) => Ok(()),
+            Self::Nothing | Self::Allocate(_) | Self::Free(_) | Self::Graph(_) => Ok(()),
             Self::Launch(launch) => {
                 let (module, kernel) = (&launch.function.module, launch.function.kernel());
                 if module.unloaded.load(Ordering::Relaxed) {
@@ -145,7 +203,6 @@ impl Work {
                 callback.run();
                 Ok(())
             }
-            Self::Graph(graph) => graph.in_order().try_for_each(|work| work.run(view)),
             Self::Wait(gate) => End::Known(gate.address).read(space, 4).map(drop),
         }
     }

@@ -40,12 +40,24 @@ pub struct Window {
     pub writable: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Touch {
+    Read,
+    Atomic,
+    Write,
+}
+
 /// The global memory that a kernel may touch.
 ///
 /// # Safety
 /// A returned window must stay valid for as long as `self` is borrowed.
 pub unsafe trait GlobalMemory {
     fn window(&self, address: u64) -> Option<Window>;
+
+    /// Whether it wants to be told of each access.
+    fn is_watched(&self) -> bool;
+
+    fn note(&self, touch: Touch, address: u64, bytes: u64);
 }
 
 pub fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {
@@ -119,12 +131,16 @@ pub struct Memory<'a> {
     parameters: Vec<u8>,
     global: &'a dyn GlobalMemory,
     recent: Window,
+    is_watched: bool,
+    /// Set while an atomic operation reads and writes.
+    pub is_atomic: bool,
 }
 
 impl<'a> Memory<'a> {
     pub fn new(shared_bytes: usize, parameters: &[u8], global: &'a dyn GlobalMemory) -> Self {
         let recent = Window { start: 0, bytes: 0, host: std::ptr::null_mut(), writable: false };
-        Self { shared: vec![0; shared_bytes], parameters: parameters.to_vec(), global, recent }
+        let (shared, parameters) = (vec![0; shared_bytes], parameters.to_vec());
+        Self { shared, parameters, global, recent, is_watched: global.is_watched(), is_atomic: false }
     }
 
     /// Checks one lane's access and returns host memory that is valid for `access.bytes`.
@@ -150,6 +166,10 @@ impl<'a> Memory<'a> {
             _ => {
                 if address.wrapping_sub(self.recent.start) >= self.recent.bytes {
                     self.recent = self.global.window(address).ok_or_else(|| refusal(address, access))?;
+                }
+                if self.is_watched {
+                    let plain = if access.write { Touch::Write } else { Touch::Read };
+                    self.global.note(if self.is_atomic { Touch::Atomic } else { plain }, address, access.bytes);
                 }
                 self.recent
             }

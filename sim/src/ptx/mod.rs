@@ -11,7 +11,7 @@ mod syntax;
 mod types;
 
 pub use lower::{Kernel, Program};
-pub use machine::{Fault, GlobalMemory, Window};
+pub use machine::{Fault, GlobalMemory, Touch, Window};
 pub use run::{Shape, run};
 
 /// Compiles PTX text. The error is the compiler's log.

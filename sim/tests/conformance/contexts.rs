@@ -114,6 +114,8 @@ cases!(
         assert_eq!(counter.try_add(0, 1), CUDA_ERROR_INVALID_HANDLE);
     }
 
+    /// Nothing promises this, so the simulator refuses it.
+    #[needs(RealGpu)]
     fn a_function_runs_on_its_own_stream_whatever_is_current() {
         let counter = Counter::new();
         host::create_context(0);

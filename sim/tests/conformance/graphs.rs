@@ -131,6 +131,8 @@ cases!(
         assert_eq!(counter.value_after(other), 2);
     }
 
+    /// Nothing promises this, so the simulator refuses it.
+    #[needs(RealGpu)]
     fn an_executable_launches_on_its_own_stream_with_no_context_current() {
         let counter = Counter::new();
         let executable = host::instantiate(host::capture(counter.stream, || counter.add(counter.stream, 1)));

@@ -9,6 +9,7 @@ mod instructions;
 mod kernels;
 mod memory;
 mod modules;
+mod races;
 mod simulator;
 mod streams;
 mod tensor_maps;

@@ -98,8 +98,10 @@ cases!(
         assert_ne!(attribute(CU_POINTER_ATTRIBUTE_BUFFER_ID, address), id);
     }
 
+    /// Nothing promises this, and the simulator does it only after a capture.
     fn freeing_even_one_byte_waits_for_the_whole_context() {
         let counter = Counter::new();
+        host::capture(counter.stream, || ());
         let (gate, byte) = (host::Gate::hold(counter.stream), host::alloc(1));
         counter.add(counter.stream, 1);
         std::thread::spawn(move || {

@@ -77,12 +77,33 @@ cases!(
     }
 
     #[needs(Simulator)]
-    fn unordered_streams_run_in_the_least_convenient_order() {
-        let (counter, other) = (Counter::new(), host::stream());
-        cu!(cuMemsetD32Async(counter.address, 1, 1, counter.stream)).check();
-        cu!(cuMemsetD32Async(counter.address, 2, 1, other)).check();
-        cu!(cuCtxSynchronize()).check();
-        assert_eq!(counter.value(), 1);
+    fn a_launch_needs_its_streams_context_current() {
+        let counter = Counter::new();
+        let executable = host::instantiate(host::capture(counter.stream, || counter.add(counter.stream, 1)));
+        for context in [0, host::use_gpu(1)] {
+            host::set_current(context);
+            assert_eq!(counter.try_add(counter.stream, 1), CUDA_ERROR_INVALID_CONTEXT);
+            assert_eq!(cu!(cuGraphLaunch(executable, counter.stream)), CUDA_ERROR_INVALID_CONTEXT);
+        }
+    }
+
+    #[needs(Simulator)]
+    fn a_free_waits_only_for_the_work_that_names_its_memory() {
+        let (counter, other, word) = (Counter::new(), host::stream(), host::upload(&[5u32]));
+        let seen = host::pinned(&[0u32]);
+        counter.add(counter.stream, 1);
+        counter.kernel.launch(other, 1, &[seen, word, 0]).check();
+        cu!(cuMemFree_v2(word)).check();
+        assert_eq!((counter.value(), host::word(seen).load(std::sync::atomic::Ordering::SeqCst)), (0, 5));
+    }
+
+    #[needs(Simulator)]
+    fn pool_memory_out_of_reach_takes_a_peer_copy() {
+        let (first, pooled) = (host::use_gpu(0), crate::memory::pool_alloc(4));
+        let (second, plain) = (host::use_gpu(1), host::alloc(4));
+        assert_eq!(cu!(cuMemcpyAsync(plain, pooled, 4, 0)), CUDA_ERROR_INVALID_VALUE);
+        assert_eq!(cu!(cuMemcpyPeerAsync(plain, second, pooled, second, 4, 0)), CUDA_ERROR_INVALID_VALUE);
+        cu!(cuMemcpyPeerAsync(plain, second, pooled, first, 4, 0)).check();
     }
 
     #[needs(Simulator)]

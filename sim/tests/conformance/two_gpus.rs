@@ -82,6 +82,7 @@ cases!(
     fn a_fault_stays_on_its_own_simulated_gpu() {
         let counter = Counter::new();
         assert_eq!(increment_from_gpu_1(host::alloc(4)), CUDA_ERROR_ILLEGAL_ADDRESS);
+        host::set_current(counter.context);
         counter.add(counter.stream, 1);
         assert_eq!(counter.value_after(counter.stream), 1);
     }

@@ -130,6 +130,7 @@ fn atomic<const N: usize>(op: &mut Op, ty: Type, space: Space) -> Lowered {
     op.any_of(&["v2", "v4", "v8"]);
     op.code.run(move |warp, memory, mask| {
         let _alone = ATOMICS.lock().unwrap_or_else(PoisonError::into_inner);
+        memory.is_atomic = true;
         for lane in lanes(mask) {
             for (index, &operand) in operands.iter().enumerate() {
                 let at = Address { offset: at.offset + (index * N) as i64, ..at };
@@ -143,6 +144,7 @@ fn atomic<const N: usize>(op: &mut Op, ty: Type, space: Space) -> Lowered {
                 }
             }
         }
+        memory.is_atomic = false;
         Ok(())
     });
     Ok(())
