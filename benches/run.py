@@ -121,6 +121,14 @@ def measure_shapes(_: str) -> Figures:
         return race(each(native, "new_shapes", "new_shapes_without_replay"), 132)
 
 
+def measure_scaling(_: str) -> Figures:
+    with Worker(STAGE / "bin/bench_scaling", STAGE / "models") as native:
+        pairs = [(f"pool_{threads}", f"pool_behind_mutex_{threads}") for threads in (2, 200)]
+        pairs += [(f"{work}_plans_1000", f"{work}_plans_10000") for work in ("record", "clone")]
+        pairs += [("clones_5000", "clones_50000")]
+        return {title: it for pair in pairs for title, it in race(each(native, *pair), 1, rounds=7).items()}
+
+
 def measure_weights(name: str) -> Figures:
     with ours(f"et16-{name}") as native:
         return {"weight_mib": once(native, "weight_mib")} | race(
@@ -134,6 +142,7 @@ GROUPS = {
     **{f"default-{name}": (measure_package, name) for name in ("mlp", "encoder")},
     "primitives": (measure_primitives, ""),
     "shapes": (measure_shapes, ""),
+    "scaling": (measure_scaling, ""),
     **{f"weights-{name}": (measure_weights, name) for name in ("decoder", "minilm")},
 }
 

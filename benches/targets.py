@@ -28,6 +28,10 @@ WITHIN: Targets = [
     ("mlp/device", "mlp/bare_graph", 1.08),
     ("encoder/device", "encoder/bare_graph", 1.02),
     ("primitives/checked_launch", "primitives/raw_launch", 1.05),
+    ("scaling/pool_200", "scaling/pool_behind_mutex_200", 2),
+    ("scaling/record_plans_10000", "scaling/record_plans_1000", 15),
+    ("scaling/clone_plans_10000", "scaling/clone_plans_1000", 15),
+    ("scaling/clones_50000", "scaling/clones_5000", 15),
     *[(f"{name}/gpu_mib", f"{name}/stock_graphs_gpu_mib", 1) for name in PROGRAMS],
 ]
 # Ours, the base, and how many microseconds more ours may take.

@@ -73,7 +73,7 @@ impl Program {
         host::check_room(512 * (self.weights.all.len() + self.cache.plan_count()), "a clone")?;
         let weights = Weights { all: self.weights.all.clone(), state: State::new(self.compiled.resources.clone()) };
         let clone = Self::assemble(gpu, self.compiled.clone(), Arc::new(weights), self.cache.limits, self.replay)?;
-        self.cache.entries().iter().try_for_each(|entry| clone.cache.insert(entry.plan.clone()).map(drop))?;
+        clone.cache.adopt_plans(&self.cache)?;
         Ok(clone)
     }
 

@@ -60,6 +60,11 @@ fn hash_of<'s>(inputs: impl Iterator<Item = (DType, &'s [i64])>) -> u64 {
 }
 
 impl Entries {
+    fn reserve(&mut self, count: usize) -> Result<()> {
+        self.slots.try_reserve(count, |slot| slot.hash).map_err(|_| host::out_of_memory("another plan"))?;
+        Ok(self.oldest_first.try_reserve(count)?)
+    }
+
     /// Whether there was one to evict.
     fn evict_oldest(&mut self) -> bool {
         while let Some(Reverse((used, hash, added))) = self.oldest_first.pop() {
@@ -99,8 +104,22 @@ impl Cache {
         if let Some(slot) = entries.slots.find(hash, |slot| slot.entry.is_for(inputs.clone())) {
             return Ok(slot.entry.clone());
         }
-        entries.slots.try_reserve(1, |slot| slot.hash).map_err(|_| host::out_of_memory("another plan"))?;
-        entries.oldest_first.try_reserve(1)?;
+        entries.reserve(1)?;
+        Ok(self.add(entries, hash, plan))
+    }
+
+    /// Fills a new cache with the plans of another, in the order of their last use.
+    pub fn adopt_plans(&self, other: &Self) -> Result<()> {
+        let slot = |slot: &Slot| (slot.last_used, slot.hash, slot.entry.clone());
+        let mut slots = Vec::from_iter(other.entries.lock().slots.iter().map(slot));
+        slots.sort_unstable_by_key(|&(last_used, ..)| last_used);
+        let entries = &mut *self.entries.lock();
+        entries.reserve(slots.len())?;
+        slots.into_iter().for_each(|(_, hash, entry)| _ = self.add(entries, hash, entry.plan.clone()));
+        Ok(())
+    }
+
+    fn add(&self, entries: &mut Entries, hash: u64, plan: Arc<Plan>) -> Arc<Entry> {
         let is_full = || {
             self.evictable.plans.load(Relaxed) >= self.limits.plans
                 || self.evictable.scratch_bytes.load(Relaxed) + plan.scratch_bytes > self.limits.scratch_bytes
@@ -111,11 +130,10 @@ impl Cache {
         let entry = Arc::new(Entry::new(plan, self.limits.instances, &self.evictable, &self.weights, &self.resources));
         entries.clock += 1;
         let now = entries.clock;
-        entries
-            .slots
-            .insert_unique(hash, Slot { entry: entry.clone(), hash, added: now, last_used: now }, |it| it.hash);
+        let slot = Slot { entry: entry.clone(), hash, added: now, last_used: now };
+        entries.slots.insert_unique(hash, slot, |slot| slot.hash);
         entries.oldest_first.push(Reverse((now, hash, now)));
-        Ok(entry)
+        entry
     }
 
     pub fn plan_count(&self) -> usize {
