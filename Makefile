@@ -22,6 +22,7 @@ MODELS = $(patsubst tests/models/%.tar.xz,$(STAGE)/models/%/cases.json,$(wildcar
 EXAMPLES = $(addprefix $(STAGE)/bin/,run_model run_model_dlopen launch_kernel)
 # What `stage` builds, and what `test-more` runs.
 STAGED = $(LIBRARY) $(MODELS) $(EXAMPLES) $(STAGE)/bin/teardown $(STAGE)/lib/plugin.so $(STAGE)/run
+STAGED += $(STAGE)/bin/plugin_host $(STAGE)/lib/static_plugin.so
 FULL_TESTS :=
 
 # In order of name, so a part whose prerequisites use another's variables must sort after it.
@@ -61,6 +62,13 @@ $(STAGE)/bin/teardown: tests/c/teardown.cpp include/devbound.h
 
 $(STAGE)/lib/plugin.so: tests/c/plugin.c include/devbound.h | $(LIBRARY)
 	$(COMPILE_C) -shared -fPIC $< -o $@ $(LINK_DEVBOUND)
+
+$(STAGE)/bin/plugin_host: tests/c/plugin_host.c
+	@mkdir -p $(@D)
+	$(COMPILE_C) $< -o $@ -ldl
+
+$(STAGE)/lib/static_plugin.so: tests/c/static_plugin.cpp include/devbound.h | $(LIBRARY)
+	$(COMPILE_CXX) -g0 -shared -fPIC -static-libstdc++ $< -o $@ $(LINK_DEVBOUND)
 
 $(STAGE)/run: tests/run.sh FORCE | $(LIBRARY)
 	rm -rf $(STAGE)/tests && mkdir -p $(STAGE)/tests

@@ -46,6 +46,12 @@ impl Walk {
         )
     }
 
+    /// One of which nothing else is known.
+    fn with_strides(strides: impl IntoIterator<Item = i64>) -> Self {
+        let loops = strides.into_iter().filter(|&stride| stride > 0).map(|stride| Loop { count: 1, stride });
+        Self { loops: loops.collect(), ..Self::default() }
+    }
+
     pub fn elements(&self) -> i64 {
         self.loops.iter().fold(1, |all, it| it.count.saturating_mul(all))
     }
@@ -93,9 +99,12 @@ pub fn walks<'s, 'l>(
         let (first, loops) = kernel.loops(load, &cuts)?;
         let mirrors = stores.iter().filter(|(store, _)| kernel.loops(store, &cuts) == Some((first, loops.clone())));
         let (mirrors, walk) = (mirrors.map(|&(_, it)| it.clone()).collect(), Walk::new(first, loops.iter().copied()));
-        Some((load.pointer, Walk { end: walk.end.filter(|_| !load.is_conditional), mirrors, ..walk }))
+        Some(Walk { end: walk.end.filter(|_| !load.is_conditional), mirrors, ..walk })
     };
-    let mut found = Vec::from_iter(kernel.loads.iter().enumerate().filter_map(walk));
+    let walk_or_strides = |(number, load): (usize, &Access<'s>)| {
+        (load.pointer, walk((number, load)).unwrap_or_else(|| Walk::with_strides(kernel.factors(load))))
+    };
+    let mut found = Vec::from_iter(kernel.loads.iter().enumerate().map(walk_or_strides));
     found.extend(kernel.template_strides());
     found
 }
@@ -132,12 +141,43 @@ impl<'s> Kernel<'s> {
     /// The hand-written kernels for products and convolutions only name their operands' strides.
     fn template_strides(&self) -> impl Iterator<Item = (&'s str, Walk)> {
         [("arg_A", "stride_a"), ("arg_B", "stride_b"), ("arg_X", "stride_x")].into_iter().map(|(pointer, prefix)| {
-            let strides = self.numbers.iter().filter(|(name, stride)| name.starts_with(prefix) && **stride > 0);
-            (
-                pointer,
-                Walk { loops: strides.map(|(_, &stride)| Loop { count: 1, stride }).collect(), ..Walk::default() },
-            )
+            let strides = self.numbers.iter().filter(|(name, _)| name.starts_with(prefix));
+            (pointer, Walk::with_strides(strides.map(|(_, &stride)| stride)))
         })
+    }
+
+    /// What each varying part of an address is multiplied by, for one that wraps, clamps or is looked up.
+    fn factors(&self, access: &Access<'s>) -> Vec<i64> {
+        let mut terms = Vec::new();
+        self.add_terms(&access.address, 1, &mut terms);
+        terms.into_iter().map(|(_, factor)| factor.saturating_abs()).collect()
+    }
+
+    fn add_terms<'e>(
+        &self,
+        sum: &'e Expression<&'s str>,
+        factor: i64,
+        terms: &mut Vec<(&'e Expression<&'s str>, i64)>,
+    ) {
+        let number = |part: &Expression<&str>| part.value(&|name| self.numbers.get(name).copied());
+        let mut add = |part, by: i64| self.add_terms(part, factor.saturating_mul(by), terms);
+        match sum {
+            _ if number(sum).is_some() => return,
+            Expression::Apply(operator @ (Operator::Add | Operator::Subtract), parts) => {
+                add(&parts[0], 1);
+                return add(&parts[1], if *operator == Operator::Add { 1 } else { -1 });
+            }
+            Expression::Apply(Operator::Multiply, parts) => match parts.each_ref().map(number) {
+                [Some(by), _] => return add(&parts[1], by),
+                [_, Some(by)] => return add(&parts[0], by),
+                _ => {}
+            },
+            _ => {}
+        }
+        match terms.iter_mut().find(|(known, _)| *known == sum) {
+            Some((_, total)) => *total = total.saturating_add(factor),
+            None => terms.push((sum, factor)),
+        }
     }
 
     fn address(&self, access: &Access, at: [i64; INDICES.len()]) -> Option<i64> {
@@ -218,5 +258,19 @@ impl<'s> Access<'s> {
             offset.strip_prefix("(tl.broadcast_to(").map_or(Some(offset), |rest| split_list(rest).first().copied());
         let is_conditional = arguments.get(mask).is_some_and(|mask| mask.contains("tmp"));
         Some(Self { pointer, address: Expression::parse(offset?)?, is_conditional, sources: BTreeSet::new() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_that_wraps_still_shows_its_strides() {
+        let source = "x0 = (xindex % ks0)\nx1 = xindex // ks0\n\
+                      tmp0 = tl.load(in_ptr0 + (5 + ks1*x0 + x0 + ((x1 + 3) % ks1)), xmask)";
+        let numbers = HashMap::from([("ks0", 7), ("ks1", 11), ("xnumel", 77)]);
+        let (pointer, walk) = &walks(source, numbers, |_| None)[0];
+        assert_eq!((*pointer, Vec::from_iter(walk.loops.iter().map(|it| it.stride))), ("in_ptr0", vec![12, 1]));
     }
 }

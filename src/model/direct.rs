@@ -224,6 +224,22 @@ impl Executor for Direct<'_, '_> {
         self.add(bytes, None)
     }
 
+    fn enlarge(&mut self, buffer: usize, bytes: usize) -> Result<()> {
+        let (gpu, stream, larger) = (self.gpu, self.stream, self.block(bytes)?);
+        let Some(Buffer { address, bytes: held, block: Some(block), .. }) =
+            self.buffers[buffer].as_mut().filter(|it| it.bytes < bytes)
+        else {
+            larger.free_on(gpu, stream);
+            return Ok(());
+        };
+        let old = std::mem::replace(block, larger);
+        *address = block.address;
+        // SAFETY: both hold that much, and the old block is freed in stream order.
+        let copied = unsafe { gpu.copy(block.address, old.address, *held, stream.raw) };
+        old.free_on(gpu, stream);
+        copied
+    }
+
     fn knows(&self, base: Base) -> bool {
         match base {
             Base::Buffer(index) => self.buffers.get(index).is_some_and(Option::is_some),

@@ -24,6 +24,11 @@ impl Executor for DryRun {
         Ok(Storage::at(self.recording.add_buffer(bytes)?, bytes, Place::Device))
     }
 
+    fn enlarge(&mut self, buffer: usize, bytes: usize) -> Result<()> {
+        self.recording.enlarge(buffer, bytes);
+        Ok(())
+    }
+
     fn knows(&self, base: Base) -> bool {
         match base {
             Base::Buffer(index) => index < self.recording.buffer_count(),

@@ -37,6 +37,14 @@ impl Candidate {
         loops.all(|it| self.allows(it.stride) && (!is_whole || self.allows(it.stride.saturating_mul(it.count))))
     }
 
+    /// Whether the read fits wherever it fits `usual`, and has one of our strides where it does not. A stride that fits
+    /// neither is no evidence: a slice may take steps, and a long sum is cut into even parts wherever they fall.
+    fn explains_better(&self, usual: &Self, read: &Read) -> bool {
+        let (fitting, others): (Vec<_>, Vec<_>) =
+            read.walk.loops.iter().map(|it| it.stride).partition(|&stride| usual.allows(stride));
+        fitting.into_iter().all(|stride| self.allows(stride)) && others.iter().any(|it| self.boundaries.contains(it))
+    }
+
     /// Whether a result of the input's shape gets each element at its own offset, yet has other strides.
     fn is_mirrored_otherwise(&self, read: &Read) -> bool {
         let mut mirrors = read.walk.mirrors.iter().filter(|it| !read.may_permute && it.sizes[..] == self.shape[..]);
@@ -98,12 +106,47 @@ pub fn find(input: &Input, shapes: &[Dims], reads: &[&Read]) -> Result<Vec<usize
     left.retain(|it| proofs.iter().all(|read| it.matches(read)));
 
     let (usual, others): (Vec<_>, Vec<_>) = left.iter().partition(|it| it.is_usual);
-    let is_explained = |among: &[&Candidate], read: &Read| among.iter().any(|it| it.explains(read));
-    if !usual.is_empty() && !hints.iter().any(|read| !is_explained(&usual, read) && is_explained(&others, read)) {
+    let raises_doubt =
+        |read: &&Read| usual.iter().all(|usual| others.iter().any(|other| other.explains_better(usual, read)));
+    if !usual.is_empty() && !hints.iter().any(raises_doubt) {
         return Ok(input.order.clone());
     }
     match others.iter().map(|it| &it.order).all_equal_value() {
         Ok(order) if is_usual_ruled_out => Ok(order.clone()),
         _ => Err("the code does not walk over it as over a row-major tensor, and shows no one other order"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::signature::Spec;
+    use super::*;
+    use crate::format::DType;
+    use crate::format::triton_source::{Loop, Walk};
+
+    /// For an input of `[2, 211, 223]` that is read in part, or through a view.
+    fn order_by_hint(loops: &[(i64, i64)]) -> Option<Vec<usize>> {
+        let shape = Dims::from_slice(&[2, 211, 223]);
+        let spec = Spec { name: c"x".into(), dtype: DType::Float32, min: shape.clone(), max: shape.clone() };
+        let strides = [None, None, Some(1)][..].into();
+        let input = Input { spec, order: vec![0, 1, 2], strides, on_host: false, doubt: None };
+        let walk =
+            Walk { loops: loops.iter().map(|&(count, stride)| Loop { count, stride }).collect(), ..Walk::default() };
+        find(&input, &[shape], &[&Read { input: 0, walk, may_reshape: true, may_permute: false }]).ok()
+    }
+
+    #[test]
+    fn steps_in_a_row_major_input_raise_no_doubt() {
+        assert_eq!(order_by_hint(&[(223, 1), (106, 2 * 223), (2, 211 * 223)]), Some(vec![0, 1, 2]));
+    }
+
+    #[test]
+    fn a_cut_that_is_no_orders_stride_raises_no_doubt() {
+        assert_eq!(order_by_hint(&[(2 * 211, 1), (223, 2 * 211)]), Some(vec![0, 1, 2]));
+    }
+
+    #[test]
+    fn another_orders_stride_raises_doubt_even_beside_a_step() {
+        assert_eq!(order_by_hint(&[(112, 2), (2, 223), (211, 2 * 223)]), None);
     }
 }

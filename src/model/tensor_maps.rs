@@ -2,21 +2,47 @@
 
 use crate::driver::{TensorMap, Tiling};
 use crate::error::{Result, error};
+use crate::format::DType;
+use crate::ops::Tensor;
+use crate::plan::{Address, Base};
 
 const MARK: usize = usize::from_ne_bytes(*b"tile map");
 
 /// What the code gets for a descriptor: a stand-in pointer, which makes it an operand, then [`MARK`] and an index.
 pub type Placeholder = [usize; size_of::<TensorMap>() / size_of::<usize>()];
 
+/// The most that one block of a kernel is taken to make for itself.
+const MOST_PER_BLOCK: usize = 32;
+
 #[derive(Default)]
-pub struct TensorMaps(Vec<Tiling>);
+pub struct TensorMaps {
+    tilings: Vec<Tiling>,
+    /// The address and size of the newest tensor, if it could hold the descriptors that one block makes.
+    scratch: Option<(usize, usize)>,
+}
 
 impl TensorMaps {
     pub fn add(&mut self, address: usize, tiling: Tiling) -> Placeholder {
         let mut placeholder = Placeholder::default();
-        placeholder[..3].copy_from_slice(&[address, MARK, self.0.len()]);
-        self.0.push(tiling);
+        placeholder[..3].copy_from_slice(&[address, MARK, self.tilings.len()]);
+        self.tilings.push(tiling);
         placeholder
+    }
+
+    pub fn note_new(&mut self, tensor: &Tensor) {
+        let (bytes, each) = (tensor.layout.span_bytes(), size_of::<TensorMap>());
+        let fits = tensor.layout.dtype == DType::Uint8 && bytes.is_multiple_of(each) && bytes <= MOST_PER_BLOCK * each;
+        self.scratch = fits.then(|| (tensor.pointer(), bytes));
+    }
+
+    /// A buffer among a launch's last two arguments, and the size that it may need. Triton passes there the memory in
+    /// which every block makes its descriptors, and PyTorch 2.11 allocates enough for only one block.
+    pub fn scratch_of(&mut self, arguments: &[u8], grid: [u32; 3]) -> Option<(usize, usize)> {
+        let (pointer, bytes) = self.scratch.take()?;
+        let Base::Buffer(buffer) = Address::of(pointer)?.base else { return None };
+        let mut last = arguments.as_rchunks().1.iter().rev().take(2);
+        let needed = grid.iter().fold(bytes, |bytes, &blocks| bytes.saturating_mul(blocks as usize));
+        last.any(|&word| usize::from_ne_bytes(word) == pointer).then_some((buffer, needed))
     }
 
     /// The placeholders in a launch's arguments, by their offsets.
@@ -25,7 +51,7 @@ impl TensorMaps {
         let marked = words.windows(Placeholder::default().len()).enumerate().filter(|(_, words)| words[1] == MARK);
         let stale = || error!(DEVBOUND_ERROR_UNSUPPORTED, "the model keeps a tensor-memory descriptor between runs");
         marked
-            .map(|(at, words)| Ok((at * size_of::<usize>(), self.0.get(words[2]).ok_or_else(stale)?.clone())))
+            .map(|(at, words)| Ok((at * size_of::<usize>(), self.tilings.get(words[2]).ok_or_else(stale)?.clone())))
             .collect()
     }
 }

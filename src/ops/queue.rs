@@ -21,6 +21,11 @@ pub trait Executor {
     /// Device memory, as a stand-in.
     fn allocate(&mut self, bytes: usize) -> Result<Arc<Storage>>;
 
+    /// Makes a buffer that `allocate` gave at least this large, keeping what it holds.
+    fn enlarge(&mut self, _buffer: usize, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
     fn knows(&self, base: Base) -> bool;
 
     fn submit(&mut self, step: Step) -> Result<()>;

@@ -25,6 +25,10 @@ impl Recording {
         Ok(pointer)
     }
 
+    pub fn enlarge(&mut self, buffer: usize, bytes: usize) {
+        self.buffers[buffer] = self.buffers[buffer].max(bytes);
+    }
+
     pub fn buffer_count(&self) -> usize {
         self.buffers.len()
     }

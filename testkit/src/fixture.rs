@@ -18,7 +18,8 @@ pub struct Fixture {
 #[derive(Clone, Deserialize)]
 pub struct Call {
     pub inputs: Vec<Tensor>,
-    /// What eager PyTorch gave on the CPU.
+    /// What eager PyTorch gave on the CPU. Python's `None` is a tensor with no file.
+    #[serde(default, deserialize_with = "with_nones")]
     pub outputs: Vec<Tensor>,
     /// The inputs once the call has changed them in place.
     #[serde(default)]
@@ -27,9 +28,16 @@ pub struct Call {
     pub method: Option<String>,
     /// How far an output may be off, if that is not what its type suggests.
     pub tolerance: Option<f64>,
+    /// Whether the inputs are wrong on purpose. A fixture leaves such a call out.
+    #[serde(default)]
+    pub refused: bool,
 }
 
-#[derive(Clone, Deserialize)]
+fn with_nones<'d, D: serde::Deserializer<'d>>(list: D) -> Result<Vec<Tensor>, D::Error> {
+    Ok(Vec::<Option<Tensor>>::deserialize(list)?.into_iter().map(Option::unwrap_or_default).collect())
+}
+
+#[derive(Clone, Default, Deserialize)]
 pub struct Tensor {
     pub file: String,
     /// PyTorch's name for it, such as `float32`.
@@ -46,11 +54,12 @@ impl Fixture {
         let read =
             |file: &str| std::fs::read(folder.join(file)).unwrap_or_else(|error| panic!("{name}/{file}: {error}"));
         let mut calls: Vec<Call> = serde_json::from_slice(&read("cases.json")).expect("cases.json lists calls");
+        calls.retain(|call| !call.refused);
         let model = ["model.pte", "model.pt2"].map(|file| folder.join(file)).into_iter().find(|path| path.exists());
         let model = model.unwrap_or_else(|| panic!("{name} has no model file"));
         for call in &mut calls {
             for tensor in call.inputs.iter_mut().chain(&mut call.outputs).chain(&mut call.inputs_after) {
-                tensor.bytes = read(&tensor.file);
+                tensor.bytes = if tensor.file.is_empty() { Vec::new() } else { read(&tensor.file) };
             }
             // A .pte also returns each input that it changes, ahead of its own outputs.
             if model.ends_with("model.pte") {

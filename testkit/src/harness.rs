@@ -24,6 +24,8 @@ pub enum Need {
     /// A file in the stage, and the `make` target that builds it.
     Staged(&'static str, &'static str),
     Env(&'static str, &'static str),
+    /// The process may change its root folder.
+    Root,
     /// A time limit other than [`child::DEFAULT_LIMIT`].
     Seconds(u64),
 }
@@ -90,6 +92,8 @@ impl Machine {
             Need::Staged(file, target) if !stage::root().join(file).exists() => {
                 return Err(format!("needs `make {target}`"));
             }
+            // SAFETY: it has no preconditions.
+            Need::Root if unsafe { libc::geteuid() } != 0 => return Err("needs root".into()),
             Need::Env(name, value) => _ = command.env(name, value),
             Need::Seconds(seconds) => *limit = Duration::from_secs(seconds),
             _ => {}

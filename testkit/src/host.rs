@@ -137,7 +137,7 @@ pub fn upload<T: Pod>(values: &[T]) -> Handle {
 #[track_caller]
 pub fn download<T: Pod>(address: Handle, count: usize) -> Vec<T> {
     let mut values = vec![T::zeroed(); count];
-    copy_now(values.as_mut_ptr() as Handle, address, count * size_of::<T>());
+    crate::sim::racing(|| copy_now(values.as_mut_ptr() as Handle, address, count * size_of::<T>()));
     values
 }
 

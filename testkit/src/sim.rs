@@ -42,6 +42,20 @@ pub fn with_ignored_call<T>(name: &str, work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Runs `work`, whose GPU work is meant to race with other work. It also runs on hardware.
+pub fn racing<T>(work: impl FnOnce() -> T) -> T {
+    let ignore = |on| _ = is_simulated().then(|| call("devbound_sim_ignore_races", &[on]));
+    ignore(1);
+    let result = work();
+    ignore(0);
+    result
+}
+
+/// What caused the GPU's fatal fault, if it has had one.
+pub fn fault_report(gpu: i32) -> Option<String> {
+    text(call("devbound_sim_fault_report", &[gpu as usize]))
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Resources {

@@ -25,6 +25,7 @@ class Model:
     calls: Sequence[Call]
     dynamic_shapes: tuple[dict[int, Any], ...] | None = None
     is_random: bool = False
+    needs_strict_export: bool = False
 
     def examples(self) -> dict[str, tuple[Tensor, ...]]:
         return {call.method: call.inputs for call in reversed(self.calls)}

@@ -8,10 +8,12 @@ from pathlib import Path
 import torch
 
 import features
+import layouts
 import networks
 import operator_families
+import tensor_maps
 from cases import Model
-from inductor import default_package, standalone_package
+from inductor import default_package, package, standalone_package
 from programs import program, program_with_device_tensors, program_with_tanh_on_cpu, program_with_variants
 
 
@@ -31,6 +33,30 @@ def standalone_with(options: dict[str, bool]) -> Callable[[Model, Path], None]:
     return partial(standalone_package, options=options)
 
 
+def default_with(options: dict[str, bool | str]) -> Callable[[Model, Path], None]:
+    return partial(package, options=options)
+
+
+PICKLED: dict[str, bool | str] = {
+    "aot_inductor.package_constants_in_so": False,
+    "aot_inductor.package_constants_on_disk_format": "pickle_weights",
+}
+UNCHECKED: dict[str, bool | str] = {
+    "size_asserts": False,
+    "scalar_asserts": False,
+    "aot_inductor.check_lowerbound": False,
+}
+TMA_PRODUCTS: dict[str, bool | str] = {
+    "max_autotune_gemm": True,
+    "max_autotune_gemm_backends": "TRITON",
+    "triton.enable_persistent_tma_matmul": True,
+    "test_configs.autotune_choice_name_regex": "tma",
+}
+TMA_POINTWISE: dict[str, bool | str] = {
+    "triton.use_tensor_descriptor": True,
+    "triton.enable_host_side_tma": True,
+    "assume_aligned_inputs": True,
+}
 # PyTorch does not embed the kernels that fold constants, so they must stay in files.
 FOLDING = {
     "aot_inductor.use_runtime_constant_folding": True,
@@ -87,6 +113,25 @@ SMALL = {
     "pt2default-selections": Fixture(operator_families.selections, default_package),
     "pt2default-spectra": Fixture(operator_families.spectra, default_package),
     "pt2default-rotations": Fixture(operator_families.rotations, default_package),
+    "pt2default-pickled": Fixture(features.assorted_weights, default_with(PICKLED)),
+    "pt2default-reinterpreted": Fixture(layouts.reinterpreted_input, default_package),
+    "pt2default-derived": Fixture(layouts.derived_sizes, default_package),
+    "pt2default-summed": Fixture(layouts.summed_sizes, default_package),
+    "pt2default-tensor-maps": Fixture(tensor_maps.tiled_sums, default_package),
+    "pt2default-tma-products": Fixture(tensor_maps.half_product, default_with(TMA_PRODUCTS)),
+    "pt2default-scrambled": Fixture(layouts.scrambled_examples, default_with(UNCHECKED)),
+    "pt2default-counted": Fixture(features.counted_change, default_package),
+    "pt2default-cpu": Fixture(features.affine, partial(package, options={}, device="cpu")),
+    "et16-scrambled": Fixture(layouts.scrambled_examples, program),
+    "et15-mlp": Fixture(networks.mlp, partial(program, version="1.5")),
+    "et16-derived": Fixture(layouts.derived_sizes, program),
+    "et16-torch215-mlp": Fixture(networks.mlp, program),
+    "et16-torch215-methods": Fixture(features.two_methods, program),
+    "pt2default-torch216-attention": Fixture(operator_families.dynamic_attention, default_package),
+    "pt2default-torch216-convnet": Fixture(networks.convnet, default_package),
+    "pt2default-torch216-scrambled": Fixture(layouts.scrambled_examples, default_package),
+    "pt2default-torch216-tma": Fixture(features.affine, default_with(TMA_POINTWISE)),
+    "pt2default-torch216-derived": Fixture(layouts.derived_sizes, default_with(UNCHECKED)),
     "pt2default-ops": Fixture(features.library_calls, default_package),
 }
 

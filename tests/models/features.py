@@ -38,6 +38,22 @@ def affine() -> Model:
     return Model(module, normal_calls(3, (4, 16)))
 
 
+def assorted_weights() -> Model:
+    """Weights of several types: one transposed, one a scalar, two that share a storage, and a buffer that is updated."""
+
+    def body(m: nn.Module, x: Tensor) -> Tensor:
+        get, total = m.get_parameter, m.get_buffer("total")
+        total.add_(x.sum(0))
+        return (x * get("transposed") + get("narrow") + get("first") * get("second")) * get("scalar") + total
+
+    shared = torch.randn(40)
+    weights = {"transposed": torch.randn(16, 4).t(), "narrow": torch.randn(16).bfloat16(), "scalar": torch.randn(())}
+    weights |= {"first": shared[:16], "second": shared[24:]}
+    module = Function(body, **{name: nn.Parameter(values) for name, values in weights.items()})
+    module.register_buffer("total", torch.randn(16))
+    return Model(module, normal_calls(3, (4, 16)))
+
+
 def two_stages() -> Model:
     """The exporter leaves the tanh to the CPU."""
     module = Function(lambda m, x: (x * m.scale).tanh() + m.shift, scale=weight(16), shift=weight(16))
@@ -91,6 +107,17 @@ def two_methods() -> Model:
 
 def in_place() -> Model:
     return Model(Function(lambda _, x, y: x.add_(y) * 2), normal_calls(3, (4, 16), (4, 16)))
+
+
+def counted_change() -> Model:
+    """It counts its calls and changes an input. Its random numbers round to zero, but keep it from being recorded."""
+
+    def body(m: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+        return m.get_buffer("count").add_(1) + x.add_(y) + torch.rand(16, device=x.device).floor()
+
+    module = Function(body)
+    module.register_buffer("count", torch.zeros(16))
+    return Model(module, normal_calls(3, (16,), (16,)))
 
 
 def branch() -> Model:

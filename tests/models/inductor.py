@@ -1,6 +1,7 @@
 """Exports AOTInductor packages, and holds the compiler settings that ExecuTorch exports share."""
 
 import dataclasses
+import importlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +11,6 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch._inductor import config
-from torch._inductor.template_heuristics.triton import BaseConfigHeuristic
 from torch.export import ExportedProgram
 
 from cases import Model
@@ -30,10 +30,14 @@ def configure(full_tuning: bool) -> None:
     config.triton.num_decompose_k_splits = 0
     config.shape_padding = False
 
-    def one_small_tile(_: BaseConfigHeuristic, tiles: list[Any]) -> list[Any]:
+    def one_small_tile(_: object, tiles: list[Any]) -> list[Any]:
         return [dataclasses.replace(tiles[0], block_m=32, block_n=32, block_k=32, num_stages=2, num_warps=4)]
 
-    mock.patch.object(BaseConfigHeuristic, "_filter_configs", one_small_tile).start()
+    # The heuristics import the lowerings, which expect this module's operators to be registered.
+    importlib.import_module("torch.distributed._symmetric_memory")
+    folder = "template_heuristics" if torch.__version__ < "2.15" else "heuristics.template"
+    heuristic = importlib.import_module(f"torch._inductor.{folder}.triton").BaseConfigHeuristic
+    mock.patch.object(heuristic, "_filter_configs", one_small_tile).start()
 
 
 def own_kernels_only() -> dict[str, Any]:
@@ -52,12 +56,13 @@ def trace(model: Model, method: str, example: tuple[Tensor, ...]) -> ExportedPro
     for tensor, dims in zip(example, model.dynamic_shapes or (), strict=False):
         shapes[tensor] = dims
     with mock.patch.object(model.module, "forward", getattr(model.module, method)):
-        return torch.export.export(model.module, example, dynamic_shapes=shapes if model.dynamic_shapes else None)
+        shapes = shapes if model.dynamic_shapes else None
+        return torch.export.export(model.module, example, dynamic_shapes=shapes, strict=model.needs_strict_export)
 
 
-def package(model: Model, folder: Path, options: Mapping[str, Any]) -> None:
-    model.module.to(DEVICE)
-    program = trace(model, "forward", tuple(tensor.to(DEVICE) for tensor in model.examples()["forward"]))
+def package(model: Model, folder: Path, options: Mapping[str, Any], device: str = DEVICE) -> None:
+    model.module.to(device)
+    program = trace(model, "forward", tuple(tensor.to(device) for tensor in model.examples()["forward"]))
     path = os.fspath(folder / "model.pt2")
     torch._inductor.aoti_compile_and_package(program, package_path=path, inductor_configs=dict(options))
 

@@ -30,7 +30,7 @@ def adapted_backend(version: str) -> Iterator[Any]:
     changes: dict[str, Any] = {
         "get_aoti_compile_options": lambda specs: stock_options(specs) | inductor.own_kernels_only()
     }
-    if version == "1.6" and torch.__version__ < "2.15":
+    if version != "1.2" and torch.__version__ < "2.15":
         # This context patches internals of PyTorch 2.15 to tune kernels. The file format does not depend on it.
         changes["get_extra_aoti_compile_context_manager"] = lambda _: contextlib.nullcontext()
         # Older PyTorch asks for the same shims by their ATen names.

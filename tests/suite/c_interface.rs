@@ -52,11 +52,11 @@ cases!(
         assert_eq!(exported, expected);
     }
 
-    fn the_library_has_a_soname_and_links_only_the_c_runtime() {
+    fn the_library_has_a_soname_and_links_only_the_c_and_cxx_runtimes() {
         let section = output_of(Command::new("readelf").arg("-d").arg(stage::lib("libdevbound.so")));
         assert!(section.contains("[libdevbound.so.0]") && section.contains("NODELETE"), "{section}");
         for needed in section.lines().filter(|line| line.contains("NEEDED")) {
-            let system = ["[libc.", "[libm.", "[libdl.", "[libpthread.", "[libgcc_s.", "[ld-linux"];
+            let system = ["[libc.", "[libm.", "[libdl.", "[libpthread.", "[libgcc_s.", "[libstdc++.", "[ld-linux"];
             assert!(system.iter().any(|name| needed.contains(name)), "{needed}");
         }
     }
@@ -79,6 +79,13 @@ cases!(
     #[needs(Sm90)]
     fn the_harnesses_match_pytorch_with_a_second_context_current() {
         run_harnesses(Some("other"));
+    }
+
+    #[needs(Env("DEVBOUND_DRIVER", "/nowhere/libcuda.so.1"))]
+    fn the_demo_without_a_gpu_says_so_and_prints_no_error() {
+        let script = include_str!("../../c_examples/demo.sh");
+        let finished = child::succeed(Command::new("sh").args(["-c", script, "demo.sh"]).arg(stage::root()));
+        assert_eq!((finished.stdout.matches("simulated ones").count(), &*finished.stderr), (2, ""));
     }
 
     #[needs(Env("DEVBOUND_SIM_DEVICES", "3"), Env("DEVBOUND_SIM_ARCH", "70,86,120"))]

@@ -193,11 +193,98 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn an_input_may_be_big_endian_and_a_device_may_be_named_as_in_pytorch() {
+        let (_folder, call) = (enter_scratch(), &Fixture::load("et16-mlp").calls[0]);
+        let swapped: Vec<_> = call.inputs[0].values::<f32>().into_iter().flat_map(f32::to_be_bytes).collect();
+        save("x.npy", ">f4", false, &[1, 8], &swapped);
+        let gpu = host::gpu_count() - 1;
+        assert_eq!(report(&format!("run {MLP} --device cuda:{gpu} -i x.npy -o out"))["device"], gpu);
+        assert_written(&call.outputs);
+    }
+
+    #[needs(Sm90)]
+    fn one_shape_sets_the_sizes_that_follow_from_it() {
+        let _folder = enter_scratch();
+        let shapes = |arguments| {
+            Value::from_iter(report(arguments)["inputs"].as_array().unwrap().iter().map(|it| it["shape"].clone()))
+        };
+        assert_eq!(shapes("run models/et16-dynamic/model.pte -d 0 --shape 1=9x32"), json!([[9, 32], [9, 32]]));
+        assert_eq!(
+            shapes("run models/pt2default-derived-size/model.pt2 -d 0 --shape 1=10x8"),
+            json!([[5, 8], [10, 8], [6, 8]])
+        );
+    }
+
+    #[needs(Sm90)]
+    fn none_is_shown_and_the_outputs_of_an_earlier_run_are_named() {
+        let _folder = enter_scratch();
+        let first = report("run models/pt2default-python-values/model.pt2 -d 0 -o out");
+        assert_eq!((&first["outputs"][2], &first["stale_files"]), (&Value::Null, &json!([])));
+        let second = printed(&format!("run {MLP} -d 0 -o out"));
+        assert!(
+            second.contains("earlier run, and not of this one: out/output1.npy, out/output3.npy, out/output4.npy"),
+            "{second}"
+        );
+    }
+
+    fn every_command_says_that_a_package_is_for_the_cpu() {
+        let _folder = enter_scratch();
+        for command in ["inspect", "run -d 0", "bench -d 0 --calls 2"] {
+            let arguments = format!("{command} models/pt2default-cpu/model.pt2");
+            assert!(printed(&arguments).contains("compiled for the CPU"), "{command}");
+        }
+    }
+
+    #[needs(Sm90)]
+    fn bench_leaks_nothing() {
+        let _folder = enter_scratch();
+        let mut bench = devbound(&format!("bench {MLP} -d 0 --calls 2 --warmup 0"));
+        assert_eq!(child::succeed(bench.env("DEVBOUND_LOG", "warn")).stderr, "");
+    }
+
+    fn inspect_names_the_libraries_that_a_model_needs() {
+        let _folder = enter_scratch();
+        let libraries = report("inspect models/pt2default-convnet/model.pt2")["methods"][0]["libraries"].to_string();
+        assert!(["cuBLASLt", "cuDNN", "libstdc++.so.6"].iter().all(|name| libraries.contains(name)), "{libraries}");
+        assert!(
+            !libraries.contains("libtorch") && !printed(&format!("inspect {MLP}")).contains("cuDNN"),
+            "{libraries}"
+        );
+    }
+
+    #[needs(Sm90)]
+    fn inspect_refuses_what_a_load_refuses() {
+        let (_folder, name) = (enter_scratch(), "pt2default-pickled");
+        let without = |ending: &str| members_of(name).into_iter().filter(|(path, _)| !path.ends_with(ending)).collect();
+        let with_library = |old: &[u8], new: &[u8]| {
+            let mut members = members_of(name);
+            let (_, library) = members.iter_mut().find(|(path, _)| path.ends_with(".so")).unwrap();
+            for at in Vec::from_iter(memchr::memmem::find_iter(library, old)) {
+                library[at..][..new.len()].copy_from_slice(new);
+            }
+            members
+        };
+        for (members, reason) in [
+            (without("weights_config.json"), "lacks the model's weights"),
+            (without(".cubin"), "lacks the kernel file"),
+            (with_library(b"unmatched device type", b"U"), "has no input checks"),
+            (with_library(b"RunSingleThreaded", b"r"), "lacks AOTInductorModelContainerRunSingleThreaded"),
+            (with_library(b"aoti_torch_empty_strided\0", b"aoti_torch_E"), "imports functions that devbound lacks"),
+        ] {
+            std::fs::write("odd.pt2", zipped(&members, crate::support::stored())).unwrap();
+            refused("run odd.pt2 -d 0", reason);
+            let inspected = child::run(&mut devbound("inspect odd.pt2 --json"), child::DEFAULT_LIMIT).stdout;
+            let inspected: Value = serde_json::from_str(&inspected).unwrap();
+            let verdict = inspected["error"].as_str().or(inspected["methods"][0]["obstacle"].as_str());
+            assert!(verdict.is_some_and(|verdict| verdict.contains(reason)), "{inspected}");
+        }
+    }
+
+    #[needs(Sm90)]
     fn a_file_that_does_not_fit_is_refused_with_the_reason() {
         let _folder = enter_scratch();
         let run = format!("run {MLP} -d 0 -i x.npy");
         for (code, shape, bytes, reason) in [
-            (">f4", [1, 8], 32, "big-endian"),
             ("<U1", [1, 8], 32, "no model takes"),
             ("<f8", [1, 8], 64, "save it as float32"),
             ("<f4", [1, 8], 31, "cut short"),

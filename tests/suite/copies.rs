@@ -92,6 +92,24 @@ cases!(
         copy_between_gpus();
     }
 
+    #[needs(Gpus(2))]
+    fn pool_memory_crosses_gpus_without_peer_access_but_not_in_a_capture() {
+        host::use_gpu(0);
+        let pooled: Pointer = testkit::driver::get(|address| cu!(cuMemAllocAsync(address, 4, 0)));
+        cu!(cuMemsetD32Async(pooled, 7, 1, 0)).check();
+        host::synchronize(0);
+        let (stream, word) = (host_stream(init(1)), alloc(1, 4, NULL));
+        ok(copy(1, word, pooled, 4, stream));
+        assert_eq!(read_word(1, word, stream), 7);
+        host::capture(stream as usize, || {
+            refused(
+                copy(1, word, pooled, 4, stream),
+                DEVBOUND_ERROR_CAPTURE,
+                &["between GPUs of pool or mapped memory"],
+            );
+        });
+    }
+
     fn an_event_orders_a_stream_of_any_gpu_and_can_be_waited_for() {
         let (first, last) = (init(0), start());
         let (writer, reader, word) = (host_stream(first), stream(last), host::pinned(&[0u32]) as Pointer);

@@ -24,6 +24,7 @@ cases!(
             assert!(!text(info.name.as_ptr()).is_empty() && info.memory_bytes > 0 && info.multiprocessors > 0);
             assert_eq!((info.architecture as u32, uuid.len()), (host::architecture(gpu), 40));
             assert_eq!((find(&uuid), find(&uuid[4..].to_uppercase())), (gpu, gpu));
+            assert_eq!(find(&uuid.replace("GPU-", "MIG-")), gpu);
             assert!(!host::has_context(gpu));
         }
         assert_eq!(get(|gpu| unsafe { devbound_device_current(gpu) }), -1);

@@ -9,7 +9,7 @@ use crate::support::*;
 
 /// The calls of a replay on two host tensors, up to its wait.
 const HOST_REPLAY: &str =
-    "CtxGetId PointerGetAttributes PointerGetAttributes StreamIsCapturing GraphLaunch CtxGetCurrent CtxGetFlags";
+    "CtxGetId PointerGetAttributes PointerGetAttributes StreamIsCapturing CtxGetCurrent GraphLaunch CtxGetFlags";
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -67,13 +67,16 @@ cases!(
     #[needs(Simulator)]
     fn a_replay_on_device_tensors_is_one_graph_launch() {
         for name in ["et16-mlp", "pt2-encoder"] {
-            assert_eq!(replay_calls(name, Place::Device, stream, 1), "CtxGetId StreamIsCapturing GraphLaunch");
+            assert_eq!(
+                replay_calls(name, Place::Device, stream, 1),
+                "CtxGetId StreamIsCapturing CtxGetCurrent GraphLaunch"
+            );
         }
     }
 
     #[needs(Simulator)]
     fn a_hosts_stream_adds_its_checks_and_one_event() {
-        let expected = "CtxGetId StreamGetCtx StreamIsCapturing StreamGetId GraphLaunch EventRecord";
+        let expected = "CtxGetId StreamGetCtx StreamIsCapturing StreamGetId CtxGetCurrent GraphLaunch EventRecord";
         assert_eq!(replay_calls("et16-mlp", Place::Device, host_stream, 1), expected);
     }
 
@@ -100,12 +103,12 @@ cases!(
     }
 
     #[needs(Simulator)]
-    fn a_checked_launch_leaves_the_threads_context_alone() {
+    fn a_checked_launch_has_its_context_current_for_the_launch_alone() {
         let kernel = Kernel::adder(start());
         let (stream, word) = (stream(kernel.gpu), alloc(kernel.gpu, 4, NULL));
         assert_eq!(
             warm_calls(kernel.gpu, || ok(kernel.add(word, word, 1, stream))),
-            "CtxGetId StreamIsCapturing LaunchKernel"
+            "CtxGetId StreamIsCapturing CtxGetCurrent CtxPushCurrent LaunchKernel CtxPopCurrent"
         );
     }
 

@@ -26,7 +26,7 @@ fn load(gpu: i32, files: &[(&str, &[u8])]) -> Model {
     let call = |(rows, y): (usize, f32)| {
         let inputs = vec![rows_of(rows, |at| at as f32), rows_of(rows, |_| y)];
         let outputs = vec![rows_of(rows, |at| (at as f32 + y) * SCALE[at % 4])];
-        fixture::Call { inputs_after: inputs.clone(), inputs, outputs, method: None, tolerance: None }
+        fixture::Call { inputs_after: inputs.clone(), inputs, outputs, method: None, tolerance: None, refused: false }
     };
     model.fixture.calls = [(3, 1.0), (64, 2.0), (3, 5.0), (3, 7.0)].map(call).into();
     model

@@ -9,8 +9,12 @@ fn clone_of(model: &Model, name: &str) -> Model {
     Model { gpu: model.gpu, handle, fixture: Fixture::load(name) }
 }
 
+pub fn method_of(fixture: &str, name: &std::ffi::CStr, share_with: devbound_program) -> Model {
+    Model::load_with(start(), fixture, devbound_load_options { method: name.as_ptr(), share_with, ..options() })
+}
+
 pub fn method(name: &std::ffi::CStr, share_with: devbound_program) -> Model {
-    Model::load_with(start(), "et16-methods", devbound_load_options { method: name.as_ptr(), share_with, ..options() })
+    method_of("et16-methods", name, share_with)
 }
 
 fn prepare(model: &Model, concurrency: usize) -> devbound_status {
@@ -108,6 +112,22 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn threads_that_prepare_at_once_keep_as_much_scratch_as_one() {
+        let [alone, shared] = [(); 2].map(|()| Model::load(start(), "et16-encoder"));
+        ok(prepare(&alone, 8));
+        let together = std::sync::Barrier::new(8);
+        std::thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| {
+                    together.wait();
+                    ok(prepare(&shared, 8));
+                });
+            }
+        });
+        assert_eq!(shared.info().scratch_bytes, alone.info().scratch_bytes);
+    }
+
+    #[needs(Sm90)]
     fn memory_runs_out_at_prepare_and_the_program_still_works() {
         let model = Model::load(start(), "et16-encoder");
         ok(devbound_set_memory_limit(model.gpu, 4 << 20));
@@ -159,8 +179,9 @@ cases!(
             [path.clone(), path.with_file_name("aoti_cuda_blob.ptd")].map(|path| std::fs::read(path).unwrap());
         let start = weights.windows(buffer.len()).position(|bytes| bytes == buffer).unwrap();
         weights[start..][..buffer.len()].fill(0);
+        let flags = DEVBOUND_LOAD_SKIP_WEIGHT_CHECK;
         let load = |method: &std::ffi::CStr, share_with| {
-            let options = devbound_load_options { method: method.as_ptr(), share_with, ..options() };
+            let options = devbound_load_options { method: method.as_ptr(), share_with, flags, ..options() };
             let [(model, model_bytes), (data, data_bytes)] = [&program, &weights].map(|it| (it.as_ptr(), it.len()));
             let handle = get(|handle| unsafe {
                 devbound_load_bytes(gpu, model.cast(), model_bytes, data.cast(), data_bytes, &options, handle)

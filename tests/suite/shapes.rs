@@ -13,8 +13,8 @@ fn zeros(gpu: i32, shapes: &[&[i64]]) -> Vec<Array> {
     shapes.iter().map(|shape| Array::new(gpu, Place::Host, &tensor(shape))).collect()
 }
 
-fn run_on_zeros(model: &Model, shapes: &[&[i64]]) -> devbound_status {
-    let (inputs, mut outputs) = (zeros(model.gpu, shapes), [devbound_tensor::default(); 2]);
+pub fn run_on_zeros(model: &Model, shapes: &[&[i64]]) -> devbound_status {
+    let (inputs, mut outputs) = (zeros(model.gpu, shapes), vec![devbound_tensor::default(); model.info().output_count]);
     let status =
         model.execute_raw(&inputs.iter().map(|input| input.descriptor).collect::<Vec<_>>(), &mut outputs, NULL);
     outputs.iter_mut().for_each(|output| ok(unsafe { devbound_tensor_release(model.gpu, output, NULL) }));

@@ -13,7 +13,7 @@ use crate::error::{Result, error, fail};
 use crate::kernel::Packed;
 use crate::model::session::{Session, in_session};
 use crate::model::tensor_maps::Placeholder;
-use crate::plan::{Address, Step};
+use crate::plan::{Address, Base, Step};
 
 extern "C" fn cuModuleLoadData(out: Out<usize>, image: usize) -> i32 {
     in_session(|session| session.kernels.load_linked(session.gpu, image).map(|module| _ = out.write(module)))
@@ -121,6 +121,10 @@ unsafe fn launch(
     let access = |offset, address: Address| session.executor.knows(address.base).then(|| function.access(offset));
     let step = Step::kernel(kernel.clone(), geometry, attributes, &arguments, access);
     let step = step.with_tensor_maps(session.kernels.tensor_maps.found_in(&arguments)?);
+    let scratch = session.kernels.tensor_maps.scratch_of(&arguments, geometry.grid);
+    if let Some((buffer, bytes)) = scratch.filter(|&(buffer, _)| session.executor.knows(Base::Buffer(buffer))) {
+        session.executor.enlarge(buffer, bytes)?;
+    }
     session.executor.submit(step)
 }
 

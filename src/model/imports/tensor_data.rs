@@ -34,7 +34,10 @@ unsafe extern "C" fn aoti_torch_empty_strided(
 ) -> i32 {
     returning(out, |session| {
         // SAFETY: the library passes `rank` sizes and strides.
-        session.empty(unsafe { layout(dtype(dtype_code)?, rank, shape, strides) }?, place(device_type)?)
+        let tensor =
+            session.empty(unsafe { layout(dtype(dtype_code)?, rank, shape, strides) }?, place(device_type)?)?;
+        session.kernels.tensor_maps.note_new(&tensor);
+        Ok(tensor)
     })
 }
 

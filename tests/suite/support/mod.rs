@@ -2,6 +2,7 @@
 
 mod array;
 mod kernel;
+mod lender;
 mod model;
 mod package;
 
@@ -14,8 +15,9 @@ pub use testkit::{cases, child, cu, host, sim};
 
 pub use self::array::{Array, Place};
 pub use self::kernel::{Kernel, one_block, pointer_arg, value_arg};
+pub use self::lender::Lender;
 pub use self::model::{Model, c_path, options};
-pub use self::package::{load_package, run_check, staged_library, write_package};
+pub use self::package::{load_package, members_of, run_check, staged_library, stored, unzipped, write_package, zipped};
 
 pub type Pointer = *mut c_void;
 pub const NULL: Pointer = std::ptr::null_mut();

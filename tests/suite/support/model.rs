@@ -32,6 +32,21 @@ impl Model {
         Self { gpu, handle, fixture }
     }
 
+    /// Loads `bytes`, as a file that has the calls of the fixture `name`.
+    pub fn from_bytes(
+        gpu: i32,
+        name: &str,
+        bytes: &[u8],
+        options: devbound_load_options,
+    ) -> Result<Self, devbound_status> {
+        let (mut file, mut handle) = (tempfile::NamedTempFile::new().unwrap(), 0);
+        std::io::Write::write_all(&mut file, bytes).unwrap();
+        match unsafe { devbound_load(gpu, c_path(file.path()).as_ptr(), &options, &mut handle) } {
+            DEVBOUND_OK => Ok(Self { gpu, handle, fixture: Fixture::load(name) }),
+            status => Err(status),
+        }
+    }
+
     pub fn execute_raw(
         &self,
         inputs: &[devbound_tensor],

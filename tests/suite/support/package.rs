@@ -1,6 +1,6 @@
-//! Packages made of the model libraries in tests/libraries.
+//! Packages made of the model libraries in tests/libraries, or of a fixture's files.
 
-use std::io::Write;
+use std::io::{Cursor, Read, Write};
 use std::path::Path;
 
 use zip::write::SimpleFileOptions;
@@ -11,13 +11,40 @@ pub fn staged_library(name: &str) -> Vec<u8> {
     std::fs::read(testkit::stage::lib(&format!("model_{name}.so"))).unwrap()
 }
 
-pub fn write_package(path: &Path, files: &[(&str, &[u8])]) {
-    let mut archive = zip::ZipWriter::new(std::fs::File::create(path).unwrap());
-    for (name, bytes) in files {
-        archive.start_file(format!("model/data/aotinductor/model/{name}"), SimpleFileOptions::default()).unwrap();
+pub fn stored() -> SimpleFileOptions {
+    SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored)
+}
+
+pub type Members = Vec<(String, Vec<u8>)>;
+
+pub fn zipped(members: &Members, options: SimpleFileOptions) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (path, bytes) in members {
+        archive.start_file(path, options).unwrap();
         archive.write_all(bytes).unwrap();
     }
-    archive.finish().unwrap();
+    archive.finish().unwrap().into_inner()
+}
+
+pub fn unzipped(bytes: &[u8]) -> Members {
+    let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).unwrap();
+    let count = archive.len();
+    let member = |index| {
+        let (mut file, mut bytes) = (archive.by_index(index).unwrap(), Vec::new());
+        file.read_to_end(&mut bytes).unwrap();
+        (String::from_utf8_lossy(file.name_raw()).into(), bytes)
+    };
+    (0..count).map(member).collect()
+}
+
+/// Those of a fixture's package.
+pub fn members_of(name: &str) -> Members {
+    unzipped(&std::fs::read(Fixture::load(name).model).unwrap())
+}
+
+pub fn write_package(path: &Path, files: &[(&str, &[u8])]) {
+    let members = files.iter().map(|(name, bytes)| (format!("model/data/aotinductor/model/{name}"), bytes.to_vec()));
+    std::fs::write(path, zipped(&members.collect(), stored())).unwrap();
 }
 
 /// Loads a package that holds `files`. The model has no calls of its own.
