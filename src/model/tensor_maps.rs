@@ -8,7 +8,8 @@ use crate::plan::{Address, Base};
 
 const MARK: usize = usize::from_ne_bytes(*b"tile map");
 
-/// What the code gets for a descriptor: a stand-in pointer, which makes it an operand, then [`MARK`] and an index.
+/// What the code gets for a descriptor: a stand-in pointer, which makes it an operand, a mask for the real one's second
+/// word, [`MARK`] and an index. PyTorch 2.16 clears a bit of that word, against a bug in some drivers.
 pub type Placeholder = [usize; size_of::<TensorMap>() / size_of::<usize>()];
 
 /// The most that one block of a kernel is taken to make for itself.
@@ -24,7 +25,7 @@ pub struct TensorMaps {
 impl TensorMaps {
     pub fn add(&mut self, address: usize, tiling: Tiling) -> Placeholder {
         let mut placeholder = Placeholder::default();
-        placeholder[..3].copy_from_slice(&[address, MARK, self.tilings.len()]);
+        placeholder[..4].copy_from_slice(&[address, usize::MAX, MARK, self.tilings.len()]);
         self.tilings.push(tiling);
         placeholder
     }
@@ -48,10 +49,10 @@ impl TensorMaps {
     /// The placeholders in a launch's arguments, by their offsets.
     pub fn found_in(&self, arguments: &[u8]) -> Result<Vec<(usize, Tiling)>> {
         let words: Vec<usize> = arguments.as_chunks().0.iter().copied().map(usize::from_ne_bytes).collect();
-        let marked = words.windows(Placeholder::default().len()).enumerate().filter(|(_, words)| words[1] == MARK);
+        let marked = words.windows(Placeholder::default().len()).enumerate().filter(|(_, words)| words[2] == MARK);
         let stale = || error!(DEVBOUND_ERROR_UNSUPPORTED, "the model keeps a tensor-memory descriptor between runs");
         marked
-            .map(|(at, words)| Ok((at * size_of::<usize>(), self.tilings.get(words[2]).ok_or_else(stale)?.clone())))
+            .map(|(at, words)| Ok((at * size_of::<usize>(), self.tilings.get(words[3]).ok_or_else(stale)?.clone())))
             .collect()
     }
 }

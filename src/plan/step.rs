@@ -45,7 +45,7 @@ struct KernelWork {
     arguments: Box<[u8]>,
     /// Where in `arguments` each operand goes.
     slots: SmallVec<[usize; 6]>,
-    /// The slots at which a descriptor of the operand goes, in place of its address.
+    /// The slots at which a descriptor of the operand goes, in place of its address and of a mask for its second word.
     tensor_maps: Vec<(usize, Tiling)>,
 }
 
@@ -138,7 +138,9 @@ impl Step {
         }
         for (slot, tiling) in &work.tensor_maps {
             let place = &mut arguments[*slot..];
-            let map = gpu.encode_tensor_map(usize::from_ne_bytes(place.as_chunks().0[0]), tiling)?;
+            let (address, mask) = (usize::from_ne_bytes(place.as_chunks().0[0]), &place[WORD..2 * WORD]);
+            let mut map = gpu.encode_tensor_map(address, tiling)?;
+            map.0[WORD..].iter_mut().zip(mask).for_each(|(byte, kept)| *byte &= kept);
             place[..map.0.len()].copy_from_slice(&map.0);
         }
         let KernelWork { kernel, geometry, attributes, .. } = work;
