@@ -39,7 +39,7 @@ def affine() -> Model:
 
 
 def assorted_weights() -> Model:
-    """Weights of several types: one transposed, one a scalar, two that share a storage, and a buffer that is updated."""
+    """Weights of several types: one transposed, one a scalar, two that share a storage, and an updated buffer."""
 
     def body(m: nn.Module, x: Tensor) -> Tensor:
         get, total = m.get_parameter, m.get_buffer("total")

@@ -9,10 +9,8 @@ fn declaring(declarations: &CStr) -> devbound_load_options {
     devbound_load_options { declarations: declarations.as_ptr(), ..options() }
 }
 
-fn without_source(name: &str, options: devbound_load_options) -> Model {
-    let mut members = members_of(name);
-    members.retain(|(path, _)| !path.ends_with(".cpp"));
-    Model::from_bytes(start(), name, &zipped(&members, stored()), options).unwrap()
+fn load_without_source(name: &str, options: devbound_load_options) -> Model {
+    Model::from_bytes(start(), name, &without_source(name), options).unwrap()
 }
 
 fn first_call(model: &Model) -> devbound_status {
@@ -50,11 +48,11 @@ cases!(
     fn a_package_without_its_source_is_not_guessed_at() {
         let name = "pt2default-permuted-example";
         refused(
-            first_call(&without_source(name, options())),
+            first_call(&load_without_source(name, options())),
             DEVBOUND_ERROR_UNSUPPORTED,
             &["lacks its wrapper's source"],
         );
-        without_source(name, declaring(c"input0.order = 2, 1, 0")).check_all(Place::Host, NULL);
+        load_without_source(name, declaring(c"input0.order = 2, 1, 0")).check_all(Place::Host, NULL);
     }
 
     #[needs(Sm90)]

@@ -78,19 +78,23 @@ cases!(
 
     #[needs(Simulator)]
     fn sizes_are_related_even_if_the_trial_run_fails() {
-        let gpu = start();
-        let failing_load = |nth| {
-            let (path, mut handle) = (c_path(&Fixture::load("et16-dynamic").model), 0);
-            let load = || unsafe { devbound_load(gpu, path.as_ptr(), &options(), &mut handle) };
-            let (status, failed) = sim::with_failing_call(nth, testkit::code::CUDA_ERROR_OUT_OF_MEMORY, load);
-            failed
-                .map(|_| (status == DEVBOUND_OK).then(|| Model { gpu, handle, fixture: Fixture::load("et16-dynamic") }))
-        };
-        let survivors: Vec<_> = (1..).map_while(failing_load).flatten().collect();
-        assert!(!survivors.is_empty());
-        for model in survivors {
-            refused(run_on_zeros(&model, &[&[64, 32], &[3, 32]]), DEVBOUND_ERROR_TENSOR_MISMATCH, &["must equal"]);
+        // Without its source, only a trial shows that the inputs share a length. That loads our attention kernel, and can fail.
+        let (gpu, name) = (start(), "pt2default-attention-dynamic");
+        let package = without_source(name);
+        let mut survivors = 0;
+        for nth in 1.. {
+            let load = || Model::from_bytes(gpu, name, &package, options());
+            let (outcome, Some(_)) = sim::with_failing_call(nth, testkit::code::CUDA_ERROR_OUT_OF_MEMORY, load) else {
+                break;
+            };
+            let Ok(model) = outcome else { continue };
+            let ((mut inputs, outputs), (mut longer, _)) = (model.arrays(0, Place::Host), model.arrays(2, Place::Host));
+            inputs[1] = longer.remove(1);
+            refused(model.execute(&inputs, &outputs, NULL), DEVBOUND_ERROR_TENSOR_MISMATCH, &["must equal"]);
+            model.destroy();
+            survivors += 1;
         }
+        assert!(survivors > 0);
     }
 
     #[needs(Sm90)]

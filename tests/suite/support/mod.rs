@@ -17,7 +17,9 @@ pub use self::array::{Array, Place};
 pub use self::kernel::{Kernel, one_block, pointer_arg, value_arg};
 pub use self::lender::Lender;
 pub use self::model::{Model, c_path, options};
-pub use self::package::{load_package, members_of, run_check, staged_library, stored, unzipped, write_package, zipped};
+pub use self::package::{
+    load_package, members_of, run_check, staged_library, stored, unzipped, without_source, write_package, zipped,
+};
 
 pub type Pointer = *mut c_void;
 pub const NULL: Pointer = std::ptr::null_mut();

@@ -64,3 +64,9 @@ pub fn run_check(library: &str) -> devbound_status {
     let model = load_package(start(), &[("checks.so", &staged_library(library))]);
     model.map_or_else(|status| status, |model| model.execute(&[], &[], NULL))
 }
+
+pub fn without_source(name: &str) -> Vec<u8> {
+    let mut members = members_of(name);
+    members.retain(|(path, _)| !path.ends_with(".cpp"));
+    zipped(&members, stored())
+}
