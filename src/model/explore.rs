@@ -110,6 +110,7 @@ impl Compiled {
 
     /// A library that asserts an input's strides fails on another order.
     fn prove_orders_by_trial(&mut self, gpu: &Gpu) -> Result<()> {
+        const INPUT_ASSERTION: &str = "\nError in op: input\n";
         let shapes = self.shapes(low);
         for index in 0..shapes.len() {
             let input = &self.signature.inputs[index];
@@ -121,7 +122,7 @@ impl Compiled {
             let failure = self.try_guess(gpu, &shapes)?.and_then(|trial| trial.failure);
             let input = &mut self.signature.inputs[index];
             input.order = usual;
-            input.doubt.take_if(|_| failure.is_some_and(|error| error.status() == DEVBOUND_ERROR_TENSOR_MISMATCH));
+            input.doubt.take_if(|_| failure.is_some_and(|error| error.to_string().contains(INPUT_ASSERTION)));
         }
         Ok(())
     }

@@ -125,10 +125,7 @@ impl Library {
         let code = self.retained.watch(|| session.during(call));
         let said = self.errors.take();
         let said = said.trim().trim_start_matches("Error: ");
-        let has_failed = code? != 0;
-        if let Some((mismatch, _)) = said.split_once("\nError in op: input\n").filter(|_| has_failed) {
-            fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "the model's code refuses an input: {mismatch}");
-        } else if has_failed {
+        if code? != 0 {
             fail!(DEVBOUND_ERROR_MODEL, "the model's code reports: {said}");
         }
         if !said.is_empty() {
