@@ -36,6 +36,10 @@ fn with_helpers<T>(count: usize, help: &(impl Fn() + Sync), work: impl FnOnce() 
     (0..count).fold(work, |work, _| Box::new(move || with_help(help, work)))()
 }
 
+pub fn check_all(files: &Files, checks: &[Check]) -> Result<()> {
+    check_beside(files, checks, || Ok(()))
+}
+
 /// Runs `work` while other threads make the `checks`, and then makes those that are left. Damage explains any failure.
 pub fn check_beside<T>(files: &Files, checks: &[Check], work: impl FnOnce() -> Result<T>) -> Result<T> {
     let (next, passed, failure) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());

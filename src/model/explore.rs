@@ -61,12 +61,8 @@ impl Compiled {
 
     /// Dynamic shapes that we made up may break a rule that we do not know, which says nothing against the model.
     fn try_guess(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Trial>> {
-        const MAY_BE_OURS: [devbound_status; 4] = [
-            DEVBOUND_ERROR_MODEL,
-            DEVBOUND_ERROR_TENSOR_MISMATCH,
-            DEVBOUND_ERROR_INVALID_ARGUMENT,
-            DEVBOUND_ERROR_OUT_OF_MEMORY,
-        ];
+        const MAY_BE_OURS: [devbound_status; 3] =
+            [DEVBOUND_ERROR_MODEL, DEVBOUND_ERROR_INVALID_ARGUMENT, DEVBOUND_ERROR_OUT_OF_MEMORY];
         let is_forgiven = |status| !self.signature.is_fixed() && MAY_BE_OURS.contains(&status);
         match self.try_out(gpu, shapes) {
             Ok(Some(Trial { failure: Some(error), .. })) | Err(error) if !is_forgiven(error.status()) => Err(error),
@@ -112,11 +108,12 @@ impl Compiled {
     fn prove_orders_by_trial(&mut self, gpu: &Gpu) -> Result<()> {
         const INPUT_ASSERTION: &str = "\nError in op: input\n";
         let shapes = self.shapes(low);
-        for index in 0..shapes.len() {
+        let doubtful = Vec::from_iter((0..shapes.len()).filter(|&index| self.signature.inputs[index].doubt.is_some()));
+        if doubtful.is_empty() || self.try_guess(gpu, &shapes)?.is_none_or(|trial| trial.failure.is_some()) {
+            return Ok(());
+        }
+        for index in doubtful {
             let input = &self.signature.inputs[index];
-            if input.doubt.is_none() || self.try_guess(gpu, &shapes)?.is_none_or(|trial| trial.failure.is_some()) {
-                continue;
-            }
             let other = input.order_with(&Vec::from_iter(input.open_dims().into_iter().rev()));
             let usual = std::mem::replace(&mut self.signature.inputs[index].order, other);
             let failure = self.try_guess(gpu, &shapes)?.and_then(|trial| trial.failure);

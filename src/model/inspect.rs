@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::checks::{Check, check_beside};
+use super::checks::check_all;
 use super::files::Files;
 use super::imports::{self, libraries_for, may_do, missing_imports};
-use super::loader::{check_by_key, check_of, check_size};
+use super::loader::{check_of, check_of_blob, check_size};
 use super::obstacles::{foresee, is_for_cpu, refuse_contents, refuse_library, require_input_checks};
 use super::package::{self, Package};
 use super::source::{Contents, NamedData, Source, Stated, parse_program};
@@ -108,7 +108,7 @@ impl Method {
                 self.inputs = model.inputs.clone();
                 let library = Library::parse(model.library)?;
                 self.add_code(&library, &model.kernels, needs)?;
-                check_beside(files, weight_checks, || Ok(()))?;
+                check_all(files, weight_checks)?;
                 // A library whose weights are appended to it links in only a note of where they are.
                 let linked = Some(library.weight_bytes()).filter(|_| !library.maps_itself());
                 self.weight_bytes = model.weights_blob.map(<[u8]>::len).or(linked);
@@ -150,12 +150,11 @@ impl Method {
     }
 
     fn add_weights(&mut self, files: &Files, weights: &Weights, data: &dyn NamedData) -> Result<()> {
-        let check = |checks: &[Check]| check_beside(files, checks, || Ok(()));
         match weights {
             Weights::Blob { key } => {
                 let blob = data.get(key)?;
                 self.weight_bytes = Some(blob.len());
-                check(check_by_key(key, "the blob of weights".into(), &blob).as_slice())
+                check_all(files, check_of_blob(key, &blob).as_slice())
             }
             Weights::Named(named) => {
                 let distinct: BTreeMap<_, _> = named.iter().map(|weight| (&weight.storage_key, weight)).collect();
@@ -164,7 +163,7 @@ impl Method {
                 let stored = distinct.iter().map(|(key, &weight)| Ok((weight, data.get(key)?)));
                 let stored = stored.collect::<Result<Vec<_>>>()?;
                 stored.iter().try_for_each(|(weight, bytes)| check_size(weight, bytes.len()))?;
-                check(&Vec::from_iter(stored.iter().filter_map(|(weight, bytes)| check_of(weight, bytes))))
+                check_all(files, &Vec::from_iter(stored.iter().filter_map(|(weight, bytes)| check_of(weight, bytes))))
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock, mpsc};
 
-use super::checks::check_beside;
+use super::checks::{check_all, check_beside};
 use super::compiled::{Compiled, Loaded};
 use super::imports::open_libraries;
 use super::kernels::{Kernels, LinkedImage, load_ahead};
@@ -103,7 +103,7 @@ fn from_library(
     let mut checks = parts.package.filter(|_| options.checks_weights).map_or(&[][..], |package| &package.weight_checks);
     if options.share_with.is_some() {
         // Another method may take a weight as soon as it is uploaded.
-        check_beside(parts.files, std::mem::take(&mut checks), || Ok(()))?;
+        check_all(parts.files, std::mem::take(&mut checks))?;
     }
     let mut loader = check_beside(parts.files, checks, || {
         // Not held while the library opens: the dynamic loader's lock may be with a constructor that loads a sibling.

@@ -45,7 +45,7 @@ impl Loader<'_, '_> {
             _ if stored(&self.constants).next().is_none() => {}
             WeightSource::Keyed(payload::Weights::Blob { key }, data) => {
                 let blob = data.get(key)?;
-                let check = check_by_key(key, "the blob of weights".into(), &blob).filter(|_| self.checks_weights);
+                let check = check_of_blob(key, &blob).filter(|_| self.checks_weights);
                 check_beside(self.upload.files, check.as_slice(), || self.load_blob(&blob))?
             }
             WeightSource::Blob(blob) => self.load_blob(blob)?,
@@ -132,8 +132,12 @@ type Stored = (Arc<Storage>, Option<usize>);
 /// By key.
 type Storages<'a> = HashMap<&'a str, Stored>;
 
-pub fn check_by_key<'a>(key: &str, subject: String, bytes: &'a [u8]) -> Option<Check<'a>> {
+fn check_by_key<'a>(key: &str, subject: String, bytes: &'a [u8]) -> Option<Check<'a>> {
     Digest::in_key(key).map(|digest| Check { subject, bytes, digest })
+}
+
+pub fn check_of_blob<'a>(key: &str, bytes: &'a [u8]) -> Option<Check<'a>> {
+    check_by_key(key, "the blob of weights".into(), bytes)
 }
 
 pub fn check_of<'a>(weight: &payload::Weight, bytes: &'a [u8]) -> Option<Check<'a>> {

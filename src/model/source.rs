@@ -9,7 +9,7 @@ use super::obstacles::refuse_contents;
 use super::package::{Package, with_package};
 use super::program_data::ProgramData;
 use crate::device::Gpu;
-use crate::error::{Error, Result, error, fail};
+use crate::error::{Result, fail};
 use crate::format::Architecture;
 use crate::format::digest::Digest;
 use crate::format::payload::{self, Payload, Variant, Weights};
@@ -70,13 +70,12 @@ pub enum Contents<'a> {
     Delegate { payload: &'a Payload, data: &'a dyn NamedData, method: Option<&'a Method<'a>>, has_siblings: bool },
 }
 
-pub fn not_a_model() -> Error {
-    error!(DEVBOUND_ERROR_INVALID_FILE, "it is neither an ExecuTorch program (.pte) nor an AOTInductor package (.pt2)")
-}
-
 pub fn parse_program<'a>(files: &Files, bytes: &'a [u8]) -> Result<Pte<'a>> {
     if !is_pte(bytes) {
-        return Err(not_a_model());
+        fail!(
+            DEVBOUND_ERROR_INVALID_FILE,
+            "it is neither an ExecuTorch program (.pte) nor an AOTInductor package (.pt2)"
+        );
     }
     files.hold(pte::index(bytes))?;
     Ok(Pte::parse(bytes)?)

@@ -1,13 +1,7 @@
 //! Inputs that were exported from examples whose dynamic strides were not row-major.
 
-use std::ffi::CStr;
-
 use crate::models::check_every_way;
 use crate::support::*;
-
-fn declaring(declarations: &CStr) -> devbound_load_options {
-    devbound_load_options { declarations: declarations.as_ptr(), ..options() }
-}
 
 fn load_without_source(name: &str, options: devbound_load_options) -> Model {
     Model::from_bytes(start(), name, &without_source(name), options).unwrap()

@@ -1,7 +1,5 @@
 //! Sizes that the compiled code computes from other sizes.
 
-use std::ffi::CStr;
-
 use crate::models::check_every_way;
 use crate::shapes::run_on_zeros;
 use crate::support::*;
@@ -19,10 +17,6 @@ fn completed(model: &Model, given: &[Option<&[i64]>]) -> Result<Vec<Vec<i64>>, d
         DEVBOUND_OK => Ok(shapes.iter().map(|it| it.shape[..it.ndim as usize].to_vec()).collect()),
         status => Err(status),
     }
-}
-
-fn declaring(declarations: &CStr) -> devbound_load_options {
-    devbound_load_options { declarations: declarations.as_ptr(), ..options() }
 }
 
 cases!(

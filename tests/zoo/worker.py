@@ -5,13 +5,19 @@ import os
 import sys
 from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Semaphore
+from pathlib import Path
+
+
+def log_file(name: str, options: argparse.Namespace) -> Path:
+    """It is in the folder where the model is compiled."""
+    return Path(options.out, "work", name, "log")
 
 
 def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Connection) -> None:
     """Sends the distances, waits for its turn, and sends the times."""
-    work = options.out / "work" / name
+    work = log_file(name, options).parent
     work.mkdir(parents=True, exist_ok=True)
-    log = (work / "log").open("w")
+    log = log_file(name, options).open("w")
     for stream in (sys.stdout, sys.stderr):
         os.dup2(log.fileno(), stream.fileno())
     os.environ.update(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", TORCHINDUCTOR_CACHE_DIR=str(work))

@@ -36,7 +36,7 @@ def measure(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     for name, connection in workers.items():
         if worst := receive(connection):
             figures[name] = dict(zip(("share_of_allowed", "where", "error", "pytorch_error"), worst, strict=True))
-        print(f"{name}: {'checked' if worst else f'failed; see {options.out}/work/{name}/log'}", file=sys.stderr)
+        print(f"{name}: {'checked' if worst else f'failed; see {worker.log_file(name, options)}'}", file=sys.stderr)
     for name, connection in workers.items():
         if figures[name]:
             connection.send("time")

@@ -177,7 +177,10 @@ impl Work {
         let Some(marks) = view.marks.take() else { return Ok(Vec::new()) };
         let (name, touches) = match self {
             Self::Launch(launch) => (format!("kernel {}", launch.function.kernel().name).into(), marks.ranges()),
-            _ => (self.plain_touches().0.into(), self.plain_touches().1),
+            _ => {
+                let (name, touches) = self.plain_touches();
+                (name.into(), touches)
+            }
         };
         Ok(Vec::from_iter(Some(Footprint { name, touches }).filter(|it| !it.touches.is_empty())))
     }

@@ -16,7 +16,7 @@ pub use testkit::{cases, child, cu, host, sim};
 pub use self::array::{Array, Place};
 pub use self::kernel::{Kernel, one_block, pointer_arg, value_arg};
 pub use self::lender::Lender;
-pub use self::model::{Model, c_path, options};
+pub use self::model::{Model, c_path, declaring, options};
 pub use self::package::{
     load_package, members_of, run_check, staged_library, stored, unzipped, without_source, write_package, zipped,
 };

@@ -19,6 +19,10 @@ pub fn options() -> devbound_load_options {
     devbound_load_options { size: size_of::<devbound_load_options>(), ..Default::default() }
 }
 
+pub fn declaring(declarations: &std::ffi::CStr) -> devbound_load_options {
+    devbound_load_options { declarations: declarations.as_ptr(), ..options() }
+}
+
 impl Model {
     #[track_caller]
     pub fn load(gpu: i32, name: &str) -> Self {
