@@ -50,6 +50,17 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn without_its_source_a_library_whose_assertions_fail_needs_every_order_declared() {
+        let name = "pt2default-torch216-scrambled";
+        let permuted = declaring(c"input0.order = 2, 0, 1; input1.order = 1, 0, 2; input2.order = 1, 0, 2");
+        refused(first_call(&load_without_source(name, permuted)), DEVBOUND_ERROR_UNSUPPORTED, &["input3.order = "]);
+        let all = declaring(
+            c"input0.order = 2, 0, 1; input1.order = 1, 0, 2; input2.order = 1, 0, 2; input3.order = 0, 1, 2",
+        );
+        load_without_source(name, all).check_all(Place::Host, NULL);
+    }
+
+    #[needs(Sm90)]
     fn an_order_that_the_library_contradicts_is_refused() {
         let (gpu, path) = (start(), c_path(&Fixture::load("pt2default-permuted-example").model));
         for (declaration, phrase) in [

@@ -227,4 +227,22 @@ cases!(
             ok(devbound_trim(gpu));
         }
     }
+
+    /// A lock that needs the system's barrier has no sound way on where a sandbox forbids it.
+    #[needs(Simulator)]
+    fn no_call_needs_the_membarrier_system_call() {
+        let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+        let mut steps = [
+            step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+            step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, libc::SYS_membarrier as u32),
+            step(libc::BPF_RET, 0, libc::SECCOMP_RET_KILL_PROCESS),
+            step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+        ];
+        let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+        assert_eq!(unsafe { libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) }, 0);
+        assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) }, 0);
+        let model = Model::load(start(), "et16-mlp");
+        model.check_all(Place::Host, NULL);
+        ok(devbound_shutdown(model.gpu));
+    }
 );
