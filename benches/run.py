@@ -1,4 +1,4 @@
-"""Run every benchmark on a real GPU, and print each figure and whether each target holds.
+"""Run every benchmark on a real GPU, and print each figure and whether each target holds. A miss is a failure.
 
 Start the copy in a stage's benches folder, with a Python that has ExecuTorch 1.6 and PyTorch for CUDA.
 """
@@ -98,7 +98,7 @@ def in_pytorch(model: str) -> Worker:
 
 def measure_package(name: str) -> Figures:
     with ours(f"pt2default-{name}") as native, in_pytorch(f"pt2default-{name}") as pytorch:
-        return race(each(native, "device") | {"pytorch": (pytorch, "device")}, 132)
+        return race(each(native, "device", "bare_graph") | {"pytorch": (pytorch, "device")}, 132)
 
 
 def measure_primitives(_: str) -> Figures:
@@ -173,7 +173,7 @@ def main() -> None:
             json.dumps({title: dataclasses.asdict(it) for title, it in figures.items()}, indent=1)
         )
     print("\nFigures are microseconds, or MiB where their name says so.\n")
-    report({title: figure.median for title, figure in figures.items()})
+    failures += report({title: figure.median for title, figure in figures.items()})
     sys.exit(failures > 0)
 
 

@@ -1,20 +1,17 @@
-"""What each figure is held to."""
+"""What each figure is held to.
+
+A peer's overhead is CPU time, so the size of a lead over it says more about the host than about devbound. A call is
+therefore held to the bare graph of its kernels, and only has to be no slower than its peer.
+"""
 
 Targets = list[tuple[str, str, float]]
 PROGRAMS = ("mlp", "convnet", "encoder", "minilm", "resnet18")
+PACKAGES = ("default-mlp", "default-encoder")
 
 # Ours, the peer, and how many times faster ours must be.
 FASTER: Targets = [
-    ("mlp/host", "mlp/stock", 4.5),
-    ("mlp/host", "mlp/stock_graphs", 3),
-    ("convnet/host", "convnet/stock_graphs", 1.25),
-    ("encoder/host", "encoder/stock", 2.2),
-    ("encoder/host", "encoder/stock_graphs", 1.08),
-    ("minilm/host", "minilm/stock_graphs", 1),
-    ("resnet18/host", "resnet18/stock_graphs", 1),
-    *[(f"{name}/adapter", f"{name}/stock_graphs", 1.5 if name == "mlp" else 1) for name in PROGRAMS],
-    ("default-mlp/device", "default-mlp/pytorch", 3),
-    ("default-encoder/device", "default-encoder/pytorch", 3),
+    *[(f"{name}/{ours}", f"{name}/stock_graphs", 1) for name in PROGRAMS for ours in ("host", "adapter")],
+    *[(f"{name}/device", f"{name}/pytorch", 1) for name in PACKAGES],
     ("primitives/pool_on_our_stream", "primitives/drivers_pool", 6),
     ("primitives/pool_on_our_stream", "primitives/caching_allocator", 1),
     ("primitives/pool_on_host_stream", "primitives/drivers_pool", 1),
@@ -25,8 +22,13 @@ FASTER: Targets = [
 # Ours, the limit, and how many times that ours may be.
 WITHIN: Targets = [
     ("mlp/host", "mlp/bare_graph", 1.3),
+    ("mlp/adapter", "mlp/bare_graph", 2.5),
     ("mlp/device", "mlp/bare_graph", 1.08),
+    ("convnet/host", "convnet/bare_graph", 1.15),
+    ("encoder/host", "encoder/bare_graph", 1.03),
     ("encoder/device", "encoder/bare_graph", 1.02),
+    ("default-mlp/device", "default-mlp/bare_graph", 1.08),
+    ("default-encoder/device", "default-encoder/bare_graph", 1.02),
     ("primitives/checked_launch", "primitives/raw_launch", 1.05),
     ("scaling/pool_200", "scaling/pool_behind_mutex_200", 2),
     ("scaling/record_plans_10000", "scaling/record_plans_1000", 15),
@@ -38,7 +40,9 @@ WITHIN: Targets = [
 ABOVE: Targets = [("mlp/device_moving", "mlp/device", 2)]
 
 
-def report(medians: dict[str, float]) -> None:
+def report(medians: dict[str, float]) -> int:
+    """Print how each target fares, and return how many were measured and missed."""
+    missed = 0
     for targets, wording in ((FASTER, "times faster than"), (WITHIN, "times"), (ABOVE, "us more than")):
         for ours, other, goal in targets:
             if not (medians.get(ours) and medians.get(other)):
@@ -49,4 +53,6 @@ def report(medians: dict[str, float]) -> None:
             else:
                 value = medians[ours] / medians[other] if targets is WITHIN else medians[ours] - medians[other]
             holds = value >= goal if targets is FASTER else value <= goal
+            missed += not holds
             print(f"{'holds ' if holds else 'MISSED'} {ours} is {value:.3f} {wording} {other} (target {goal})")
+    return missed
