@@ -10,7 +10,7 @@ fn evaluate(snippets: &[&str]) -> Vec<u32> {
         body += &format!("{{ {snippet}; }} st.global.b32 [%out + {}], %r;\n", index * 128);
     }
     let ptx = format!(
-        ".version 7.8\n.target sm_90\n.address_size 64
+        ".version 8.0\n.target sm_90\n.address_size 64
         .visible .entry snippets(.param .u64 results) {{
             .reg .b16 %h, %g; .reg .b32 %r, %s, %lane; .reg .b64 %d, %out; .reg .pred %p, %q;
             ld.param.u64 %out, [results]; mov.u32 %lane, %laneid; mad.wide.u32 %out, %lane, 4, %out;
@@ -53,6 +53,7 @@ cases!(
             ("sub.cc.u32 %s, 0, 1; subc.u32 %r, 5, 0", 4),
             ("mad.lo.cc.u32 %s, -1, -1, -1; madc.hi.u32 %r, -1, -1, 0", u32::MAX),
             ("add.sat.s32 %r, 0x7fffffff, 1", i32::MAX as u32),
+            ("mov.b32 %r, 0x0001ffff; mov.b32 %s, 0x00020003; add.s16x2 %r, %r, %s", 0x0003_0002),
             ("div.s32 %r, -7, 2", -3i32 as u32),
             ("rem.s32 %r, -7, 2", u32::MAX),
             ("min.u32 %r, -1, 1", 1),

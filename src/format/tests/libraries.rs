@@ -36,7 +36,7 @@ fn a_library_lists_its_imports_and_kernels() {
     assert!(library.imports().contains(&Import { name: "cuLaunchKernel", weak: false }));
     assert!(library.imports().contains(&Import { name: "__gmon_start__", weak: true }));
     let kernels = library.embedded_kernels();
-    assert_eq!((kernels.len(), kernels[0].0), (4, "triton_poi_fused_2"));
+    assert_eq!((kernels.len(), kernels[0].0), (3, "triton_poi_fused_1"));
 }
 
 #[test]

@@ -3,6 +3,12 @@
 use super::{Lowered, Op, Type};
 use crate::ptx::lower::Preset;
 
+/// No carry passes from the low half to the high one.
+pub fn add_halves(op: &mut Op) -> Lowered {
+    op.types.push(Type::U32);
+    op.compute(|[a, b]| a.wrapping_add(b) & 0xffff | (a >> 16).wrapping_add(b >> 16) << 16)
+}
+
 pub fn lower(op: &mut Op) -> Lowered {
     let ty = op.ty()?;
     let width = u64::from(ty.bits);

@@ -57,6 +57,7 @@ pub fn lower<'a>(code: &mut Lowering<'a>, instruction: &'a Instruction<'a>) -> L
         "ldmatrix" | "stmatrix" | "mma" => matrix::lower(op),
         "setp" | "set" | "selp" | "testp" => compare::lower(op),
         "mov" | "cvt" => convert::lower(op),
+        "add" if op.has("s16x2") || op.has("u16x2") => integer::add_halves(op),
         _ if op.ty()?.float.is_some() => real::lower(op),
         _ => integer::lower(op),
     }?;
