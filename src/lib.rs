@@ -10,9 +10,9 @@ mod runtime;
 mod model;
 pub use model::inspect;
 
-mod ops;
+mod replay;
 
-mod plan;
+mod ops;
 
 mod nvidia;
 
@@ -23,6 +23,8 @@ mod memory;
 mod device;
 
 mod driver;
+
+mod plan;
 
 mod nvtx;
 

@@ -8,22 +8,20 @@ use cudarc::driver::sys::CUDA_KERNEL_NODE_PARAMS;
 use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE;
 use cudarc::driver::sys::CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::context::Owned;
 use super::table::Handle;
 use super::{Current, Launch, RawStream, code};
 use crate::error::{Result, fail};
 
-/// A chain of nodes, each after the one before.
-pub struct Graph {
-    graph: Owned,
-    /// What the next node follows. A library may leave several.
-    last: SmallVec<[Handle; 1]>,
-}
+pub struct Graph(Owned);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
 pub struct Node(Handle);
+
+pub type Nodes = SmallVec<[Node; 1]>;
 
 pub struct Executable {
     executable: Owned,
@@ -64,17 +62,19 @@ impl Current<'_> {
         let (driver, mut raw) = (self.relaxed()?, 0);
         // SAFETY: the pointer is to a local.
         unsafe { call!(driver, cuGraphCreate(&mut raw, 0)) }?;
-        Ok(Graph { graph: self.own(raw, driver.table.cuGraphDestroy), last: SmallVec::new() })
+        Ok(Graph(self.own(raw, driver.table.cuGraphDestroy)))
     }
 
-    pub fn append_kernel(&self, graph: &mut Graph, launch: Launch) -> Result<Node> {
+    pub fn add_kernel(&self, graph: &mut Graph, after: &[Node], launch: Launch) -> Result<Node> {
         let (driver, mut node, pointers) = (self.relaxed()?, 0, launch.argument_pointers());
-        let (parameters, after) = (node_parameters(&launch, &pointers), graph.last.as_slice());
+        let parameters = node_parameters(&launch, &pointers);
         // SAFETY: the graph is ours alone, and the driver copies the arguments.
         unsafe {
-            call!(driver, cuGraphAddKernelNode_v2(&mut node, graph.graph.raw, after.as_ptr(), after.len(), &parameters))
+            call!(
+                driver,
+                cuGraphAddKernelNode_v2(&mut node, graph.0.raw, after.as_ptr().cast(), after.len(), &parameters)
+            )
         }?;
-        graph.last = smallvec![node];
         for attribute in launch.attributes {
             // SAFETY: the node was just made, and the value has the size of the driver's union.
             unsafe { call!(driver, cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value)) }?;
@@ -82,15 +82,21 @@ impl Current<'_> {
         Ok(Node(node))
     }
 
-    /// Appends whatever `queue` puts on the stream that it is given: the only way to get a library's kernels. They go
-    /// straight into the graph, and not into a child, so that one may start while the kernel before it ends.
-    pub fn append_captured(&self, graph: &mut Graph, queue: impl FnOnce(RawStream) -> Result<()>) -> Result<()> {
+    /// Adds whatever `queue` puts on the stream that it is given: the only way to get a library's kernels. They go
+    /// straight into the graph, and not into a child, so that one may start while the kernel before it ends. Returns
+    /// the nodes with which that work ends.
+    pub fn add_captured(
+        &self,
+        graph: &mut Graph,
+        after: &[Node],
+        queue: impl FnOnce(RawStream) -> Result<()>,
+    ) -> Result<Nodes> {
         const MODE: u32 = CU_STREAM_CAPTURE_MODE_RELAXED as u32;
-        let (driver, owned, after) = (self.relaxed()?, self.create_stream()?, &graph.last);
-        let (stream, raw) = (owned.raw(), graph.graph.raw);
+        let (driver, owned) = (self.relaxed()?, self.create_stream()?);
+        let (stream, raw) = (owned.raw(), graph.0.raw);
         // SAFETY: the stream and the graph are ours alone, and the nodes are the graph's.
         unsafe {
-            call!(driver, cuStreamBeginCaptureToGraph(stream.0, raw, after.as_ptr(), null(), after.len(), MODE))
+            call!(driver, cuStreamBeginCaptureToGraph(stream.0, raw, after.as_ptr().cast(), null(), after.len(), MODE))
         }?;
         let queued = queue(stream).and_then(|()| {
             let (mut status, mut nodes, mut count) = (0, null(), 0);
@@ -100,18 +106,18 @@ impl Current<'_> {
                     driver,
                     cuStreamGetCaptureInfo_v2(stream.0, &mut status, &mut 0, &mut 0, &mut nodes, &mut count)
                 )?;
-                graph.last = (0..count).map(|index| *nodes.add(index)).collect();
+                Ok((0..count).map(|index| Node(*nodes.add(index))).collect())
             }
-            Ok(())
         });
         // SAFETY: ends the capture begun above.
-        queued.and(unsafe { call!(driver, cuStreamEndCapture(stream.0, &mut 0)) })
+        let ended = unsafe { call!(driver, cuStreamEndCapture(stream.0, &mut 0)) };
+        queued.and_then(|last| ended.map(|()| last))
     }
 
     pub fn instantiate(&self, graph: Graph) -> Result<Executable> {
         let (driver, mut raw) = (self.relaxed()?, 0);
         // SAFETY: the graph is ours alone.
-        unsafe { call!(driver, cuGraphInstantiateWithFlags(&mut raw, graph.graph.raw, 0)) }?;
+        unsafe { call!(driver, cuGraphInstantiateWithFlags(&mut raw, graph.0.raw, 0)) }?;
         Ok(Executable { executable: self.own(raw, driver.table.cuGraphExecDestroy), _graph: graph })
     }
 

@@ -26,13 +26,13 @@ use std::sync::{Once, OnceLock};
 use libloading::Library;
 
 pub use self::context::{Context, Current, Owned, Pushed};
-pub use self::graph::{Executable, Graph, GraphLifetime, Node};
+pub use self::graph::{Executable, Graph, GraphLifetime, Node, Nodes};
 pub use self::memory::{Allocation, MemoryKind, PointerFacts};
-pub use self::module::{Attribute, Function, Geometry, Launch, Module};
+pub use self::module::{Function, Launch, Module};
 pub use self::properties::Properties;
 pub use self::stream::{Event, OwnedStream, RawStream};
 use self::table::Table;
-pub use self::tensor_map::{TensorMap, Tiling};
+pub use self::tensor_map::TensorMap;
 use crate::error::{Error, Result, cause_of, error, fail};
 
 const OLDEST_VERSION: c_int = 12040;

@@ -15,6 +15,7 @@ use super::table::Handle;
 use super::{Current, RawStream, code};
 use crate::error::{Error, Result};
 use crate::format::image::Image;
+use crate::plan::{Attribute, Geometry};
 
 pub struct Module(Arc<Owned>);
 
@@ -33,21 +34,6 @@ impl Function {
     pub fn argument_bytes(&self) -> usize {
         self.parameters.last().map_or(0, |last| last.end)
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Geometry {
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
-    pub shared_bytes: u32,
-}
-
-/// The layout of `CUlaunchAttribute`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[repr(C)]
-pub struct Attribute {
-    pub id: u32,
-    pub value: [u64; 8],
 }
 
 #[derive(Clone, Copy)]

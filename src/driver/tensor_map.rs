@@ -2,6 +2,7 @@
 
 use super::Current;
 use crate::error::{Result, fail};
+use crate::plan::Tiling;
 
 const MAX_RANK: usize = 5;
 
@@ -9,22 +10,6 @@ const MAX_RANK: usize = 5;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C, align(128))]
 pub struct TensorMap(pub [u8; 128]);
-
-/// The arguments of `cuTensorMapEncodeTiled` but the address. Lists start with the innermost dimension, and the
-/// other fields hold the numbers of the enums in `cuda.h`.
-#[derive(Clone, Debug, Hash)]
-pub struct Tiling {
-    pub data_type: u32,
-    pub sizes: Vec<u64>,
-    /// In bytes, for each dimension but the innermost.
-    pub strides: Vec<u64>,
-    pub box_sizes: Vec<u32>,
-    pub element_strides: Vec<u32>,
-    pub interleave: u32,
-    pub swizzle: u32,
-    pub l2_promotion: u32,
-    pub out_of_bounds_fill: u32,
-}
 
 /// The driver wants a real array even where it reads no entry, as for the strides of one dimension.
 fn padded<T: Copy + Default>(list: &[T]) -> [T; MAX_RANK] {

@@ -9,12 +9,13 @@ use super::arguments::{Growing, borrow_growing, is_null, path, result, slice, te
 use super::barrier::entry;
 use super::devbound_tensor;
 use crate::device::Gpu;
-use crate::driver::{Geometry, RawStream};
+use crate::driver::RawStream;
 use crate::error::{Result, error, fail};
 use crate::host;
 use crate::kernel::{Argument, Given, Kernel, Module, Plain};
 use crate::memory::Memory;
 use crate::model::with_whole_file;
+use crate::plan::Geometry;
 use crate::runtime::{self, LoadedModule};
 use crate::status::devbound_status;
 use crate::sync::Mutex;
@@ -137,7 +138,7 @@ pub unsafe extern "C" fn devbound_module_get_kernel(
             let kernels = kernels
                 .as_mut()
                 .ok_or_else(|| error!(DEVBOUND_ERROR_INVALID_HANDLE, "the module was just unloaded"))?;
-            *kernel = match kernels.entry(found.name.clone()) {
+            *kernel = match kernels.entry(found.name.to_string()) {
                 Entry::Occupied(known) => *known.get(),
                 Entry::Vacant(place) => *place.insert(runtime.handles.insert(found)?),
             };

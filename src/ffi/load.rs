@@ -10,7 +10,7 @@ use crate::error::{Error, Result, error, fail};
 use crate::format::digest::Digest;
 use crate::model::{self, Axis, Data, Declarations, Formula, NamedData, Options, Program, Relation, Source, Stated};
 use crate::ops::{Precision, Settings};
-use crate::plan::Limits;
+use crate::replay::Limits;
 use crate::runtime;
 use crate::status::{DEVBOUND_OK, devbound_status};
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::arguments::{self, Growing, result, write_growing};
 use super::barrier::entry;
 use crate::error::Result;
-use crate::memory::{GRANULE, Memory, Pool};
+use crate::memory::{Memory, Pool};
+use crate::plan::GRANULE;
 use crate::runtime;
 use crate::status::devbound_status;
 

@@ -10,8 +10,9 @@ use super::barrier::entry;
 use super::{devbound_program, devbound_tensor};
 use crate::device::Gpu;
 use crate::error::{Error, Result, fail};
-use crate::memory::{Layout, Tensor};
+use crate::memory::Tensor;
 use crate::model::{Call, Program, Signature};
+use crate::plan::Layout;
 use crate::runtime::{self, Runtime};
 use crate::status::devbound_status;
 

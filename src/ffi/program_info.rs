@@ -11,9 +11,9 @@ use super::{DEVBOUND_MAX_RANK, devbound_dtype, devbound_precision, devbound_prog
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::Dims;
 use crate::model::{OPEN, Program, Signature, Spec};
 use crate::ops::Float32Work;
+use crate::plan::Dims;
 use crate::runtime::Runtime;
 use crate::status::devbound_status;
 

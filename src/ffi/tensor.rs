@@ -6,7 +6,8 @@ use super::arguments::{self, is_null};
 use super::barrier::entry;
 use crate::error::{Result, error, fail};
 use crate::format::DType;
-use crate::memory::{Claim, Layout, MAX_RANK, Tensor};
+use crate::memory::{Claim, Tensor};
+use crate::plan::{Layout, MAX_RANK};
 use crate::runtime::{self, Runtime};
 use crate::status::devbound_status;
 

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use super::{Kernel, Packed};
 use crate::device::{Gpu, Stream};
-use crate::driver::{Geometry, Launch, RawStream};
+use crate::driver::{Launch, RawStream};
 use crate::error::{Result, fail};
 use crate::memory::{Claim, Memory, Tensor};
+use crate::plan::Geometry;
 
 pub enum Argument<'a> {
     Value(&'a [u8]),

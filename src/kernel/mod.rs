@@ -4,6 +4,7 @@ mod arguments;
 mod builtin;
 mod module;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use smallvec::SmallVec;
@@ -11,19 +12,20 @@ use smallvec::SmallVec;
 pub use self::arguments::{Argument, Given, Plain};
 #[cfg(test)]
 pub use self::builtin::declared_fields;
-pub use self::builtin::{Arguments, Builtin, Builtins, Parameter, Reads, Ready, Writes, spread_over};
+pub use self::builtin::{Arguments, Builtin, Builtins, Parameter, Reads, Ready, Seed, Writes, spread_over};
 pub(crate) use self::builtin::{builtin, parameters};
 pub use self::module::{Module, check_architecture, wrong_architecture};
 use crate::device::{Gpu, Label, Stream};
-use crate::driver::{Function, Geometry, Launch};
+use crate::driver::{Function, Launch};
 use crate::error::{Result, fail};
+use crate::plan::Geometry;
 use crate::sync::Mutex;
 
 /// A launch's arguments, laid out as the kernel's parameters are.
 pub type Packed = SmallVec<[u8; 512]>;
 
 pub struct Kernel {
-    pub name: String,
+    pub name: Arc<str>,
     pub label: Label,
     pub function: Function,
     allowed_shared_bytes: AtomicU32,
@@ -37,7 +39,7 @@ fn is_within([x, y, z]: [u32; 3], most: [u32; 3]) -> bool {
 }
 
 impl Kernel {
-    fn new(name: String, function: Function) -> Self {
+    fn new(name: Arc<str>, function: Function) -> Self {
         let (label, allowed_shared_bytes) = (format!("kernel {name}").into(), function.default_shared_bytes.into());
         Self { name, label, function, allowed_shared_bytes, opting_in: Mutex::default() }
     }

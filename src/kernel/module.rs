@@ -54,7 +54,7 @@ impl Module {
             let existing = if names.is_empty() { "no kernels".into() } else { names.join(", ") };
             fail!(DEVBOUND_ERROR_NOT_FOUND, "the module has no kernel {name:?}; it has {existing}");
         };
-        let kernel = Arc::new(Kernel::new(name.to_string_lossy().into_owned(), function));
+        let kernel = Arc::new(Kernel::new(name.to_string_lossy().into(), function));
         kernels.insert(name.to_owned(), kernel.clone());
         Ok(kernel)
     }

@@ -2,7 +2,6 @@
 
 mod arena;
 mod copy;
-mod layout;
 mod locate;
 mod pool;
 mod strided;
@@ -10,8 +9,6 @@ mod tensor;
 
 use std::sync::{Arc, Weak};
 
-pub use self::arena::GRANULE;
-pub use self::layout::{Dims, Layout, MAX_RANK};
 use self::pool::{Backing, Pin, Recent};
 pub use self::pool::{Block, Pool, Reclaim};
 pub use self::strided::StridedCopy;

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Layout, MAX_RANK};
+use crate::plan::{Layout, MAX_RANK};
 
 /// One loop of a copy. Steps are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::layout::measure;
+use super::Memory;
 use super::locate::describe;
-use super::{Layout, Memory};
 use crate::device::Gpu;
 use crate::driver::MemoryKind;
 use crate::error::{Result, fail};
 use crate::format::DType;
+use crate::plan::{Layout, measure};
 
 /// Where a caller says that a tensor is.
 #[derive(Clone, Copy)]

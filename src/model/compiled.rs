@@ -4,7 +4,6 @@ use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::dry_run::DryRun;
 use super::library::{Caller, Library};
 use super::load::Options;
 use super::loader::Family;
@@ -18,9 +17,9 @@ use crate::format::library::Library as Elf;
 use crate::format::pte::{Method, Source};
 use crate::format::{DType, TensorSpec};
 use crate::logging::log_line;
-use crate::memory::{Dims, Layout};
-use crate::ops::{Executor, Place, Queue, Settings, Tensor};
-use crate::plan::{Access, Address, Base, Plan, Resources};
+use crate::ops::{Executor, Place, Queue, Resources, Settings, Tensor};
+use crate::plan::{Access, Address, Argument, Base, Dims, Layout};
+use crate::replay::{Linked, Recorder};
 use crate::sync::Mutex;
 
 pub struct Compiled {
@@ -65,7 +64,7 @@ struct Wiring {
 
 /// What a dry run showed.
 pub struct Trial {
-    run: DryRun,
+    run: Recorder,
     inputs: Vec<Tensor>,
     /// `None` if the run cannot be recorded, or has failed.
     pub outputs: Option<Vec<Tensor>>,
@@ -74,11 +73,11 @@ pub struct Trial {
 
 impl Trial {
     pub fn fingerprint(&self) -> u64 {
-        self.run.recording.fingerprint(self.inputs.len())
+        self.run.plan.fingerprint(self.inputs.len())
     }
 
     pub fn written_weights(&self) -> Vec<(usize, Access)> {
-        self.run.recording.written_weights()
+        self.run.plan.written_weights()
     }
 
     /// Whether anything but the input check looked at the input's sizes.
@@ -258,7 +257,7 @@ impl Compiled {
         if self.needs_cpu() {
             return Ok(None);
         }
-        let (mut run, mut inputs) = (DryRun::new(self.weight_count), Vec::new());
+        let (mut run, mut inputs) = (Recorder::new(self.weight_count), Vec::new());
         for (index, (input, shape)) in self.signature.inputs.iter().zip(shapes).enumerate() {
             let layout = input.layout(shape).map_err(|error| error.of(format_args!("input {index}")))?;
             inputs.push(Tensor::whole(run.allocate(layout.span_bytes())?, layout));
@@ -275,15 +274,18 @@ impl Compiled {
     }
 
     /// The plan for inputs of these shapes, or `None` if the program cannot be replayed.
-    pub fn record(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Plan>> {
+    pub fn record(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Linked>> {
         let kept = self.only_trial.lock().take();
         let trial = if kept.is_some() { kept } else { self.try_out(gpu, shapes)? };
-        let Some(Trial { run, inputs, outputs: Some(outputs), .. }) = trial else {
+        let Some(Trial { mut run, inputs, outputs: Some(outputs), .. }) = trial else {
             return trial.and_then(|trial| trial.failure).map_or(Ok(None), Err);
         };
-        let argument =
-            |tensor: &Tensor| (buffer_of(tensor).expect("arguments fill their buffers"), tensor.layout.clone());
-        let arguments = inputs.iter().chain(&outputs).map(argument).collect();
-        run.recording.finish(gpu, &self.resources, &self.name, arguments, inputs.len()).map(Some)
+        let argument = |tensor: &Tensor| Argument {
+            buffer: buffer_of(tensor).expect("arguments fill their buffers"),
+            layout: tensor.layout.clone(),
+        };
+        (run.plan.arguments, run.plan.input_count) =
+            (inputs.iter().chain(&outputs).map(argument).collect(), inputs.len());
+        Linked::new(gpu, &self.resources, &self.name, run).map(Some)
     }
 }

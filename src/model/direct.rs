@@ -6,9 +6,10 @@ use super::signature::Input;
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::host;
-use crate::memory::{Block, Layout, StridedCopy, Tensor};
-use crate::ops::{self, Executor, Place, Storage};
-use crate::plan::{Access, Address, Base, Resources, Step, Weights, copy_on_device, is_aligned_on_device};
+use crate::memory::{Block, StridedCopy, Tensor};
+use crate::ops::{self, Code, Executor, Place, Resources, Storage};
+use crate::plan::{Access, Address, Base, Layout, Step};
+use crate::replay::{Runnable, Weights, copy_on_device, is_aligned_on_device};
 
 struct Buffer {
     storage: Weak<Storage>,
@@ -247,17 +248,15 @@ impl Executor for Direct<'_, '_> {
         }
     }
 
-    fn submit(&mut self, step: Step) -> Result<()> {
-        for operand in step.operands.iter().filter(|operand| operand.access != Access::Read) {
+    fn submit(&mut self, step: Step, code: Code) -> Result<()> {
+        for operand in step.operands.iter().filter(|operand| operand.may_write()) {
             self.before_write(operand.address.base, operand.access)?;
         }
-        let queued = step.queue(self.gpu, |address| self.resolve(address), self.stream);
+        let seeds = step.seed().map(|_| self.weights.state.take_seeds(1)).unwrap_or_default();
+        let step = Runnable { step: &step, code: &code };
+        let queued = step.queue(self.gpu, |address| self.resolve(address), seeds, self.stream);
         step.note_queued(self.gpu, self.stream);
         queued
-    }
-
-    fn next_seed(&mut self) -> u64 {
-        self.weights.state.next_seed()
     }
 
     fn read(&mut self, to: &mut [u8], from: Address) -> Result<()> {

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Program;
 use super::direct::Direct;
 use crate::device::{Fence, Gpu, Stream};
-use crate::error::{Result, fail};
-use crate::memory::{GRANULE, Layout, Tensor};
-use crate::plan::{Access, Entry, is_shared, refuse_shared_change};
+use crate::error::{Error, Result, error, fail};
+use crate::memory::Tensor;
+use crate::plan::{Access, GRANULE, Layout};
+use crate::replay::{Entry, is_shared, refuse_shared_change};
 use crate::sync::Mutex;
 
 pub struct Call<'c, 't> {
@@ -44,6 +45,10 @@ impl<'t> Call<'_, 't> {
         }
         Ok(())
     }
+}
+
+fn refuse_capture(reason: &str) -> Error {
+    error!(DEVBOUND_ERROR_CAPTURE, "this program cannot be part of the stream's capture, because {reason}")
 }
 
 impl Program {
@@ -89,8 +94,8 @@ impl Program {
             // SAFETY: passed on from the caller.
             return unsafe { self.run_unplanned(gpu, call) };
         };
-        entry.plan.check_changed_inputs(&call.tensors[..call.input_count])?;
-        self.accept_outputs(gpu, call, entry.plan.outputs())?;
+        entry.linked.check_changed_inputs(&call.tensors[..call.input_count])?;
+        self.accept_outputs(gpu, call, entry.linked.outputs())?;
 
         // SAFETY: passed on from the caller, and the tensors were just checked against the plan.
         unsafe {
@@ -172,6 +177,9 @@ impl Program {
     /// As for [`Program::execute`], and the tensors must have been checked against the entry's plan.
     #[inline(never)]
     unsafe fn run_captured(&self, gpu: &Gpu, call: &Call, entry: &Entry) -> Result<()> {
+        if entry.linked.draws_random_numbers() {
+            return Err(refuse_capture("it draws random numbers, which the host's graph would repeat"));
+        }
         let used = call.tensors.iter().filter(|tensor| !tensor.range.is_empty()).map(|tensor| tensor.address);
         self.compiled.resources.memory.hold_if_captured(gpu, call.stream, used)?;
         if self.compiled.has_siblings {
@@ -188,8 +196,7 @@ impl Program {
     #[inline(never)]
     unsafe fn run_unplanned(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
         if call.stream.is_capturing() {
-            let reason = self.why_not_replayed().unwrap_or_default().to_string_lossy();
-            fail!(DEVBOUND_ERROR_CAPTURE, "this program cannot be part of the stream's capture, because {reason}");
+            return Err(refuse_capture(&self.why_not_replayed().unwrap_or_default().to_string_lossy()));
         }
         let mut outputs_are_right = true;
         for (index, output) in call.given_outputs() {

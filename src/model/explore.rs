@@ -14,7 +14,7 @@ use super::stated::Source;
 use crate::device::Gpu;
 use crate::error::Result;
 use crate::logging::log_line;
-use crate::memory::Dims;
+use crate::plan::Dims;
 use crate::status::*;
 
 /// A bound above this is not worth trying.

@@ -18,8 +18,8 @@ use crate::format::image;
 use crate::format::library::Library as Elf;
 use crate::host;
 use crate::kernel::check_architecture;
-use crate::ops::Settings;
-use crate::plan::{Limits, Resources, State};
+use crate::ops::{Resources, Settings};
+use crate::replay::{Limits, State};
 use crate::sync::{Mutex, with_help};
 
 pub struct Options<'a> {

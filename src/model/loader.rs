@@ -13,9 +13,9 @@ use crate::device::Gpu;
 use crate::error::{Result, error, fail};
 use crate::format::digest::Digest;
 use crate::format::payload;
-use crate::memory::Layout;
-use crate::ops::{Storage, Tensor};
-use crate::plan::{Resources, Weight};
+use crate::ops::{Resources, Storage, Tensor};
+use crate::plan::Layout;
+use crate::replay::Weight;
 use crate::sync::Mutex;
 
 /// The weights that the methods of one model have loaded, by key.

@@ -6,7 +6,6 @@ mod compiled;
 mod cxx;
 mod declarations;
 mod direct;
-mod dry_run;
 mod execute;
 mod explore;
 mod files;

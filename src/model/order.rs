@@ -6,7 +6,7 @@ use itertools::{Itertools, izip};
 
 use super::signature::Input;
 use crate::format::wrapper_reads::Read;
-use crate::memory::Dims;
+use crate::plan::Dims;
 
 /// With more open dimensions there are too many orders to try.
 const MOST_OPEN: usize = 6;

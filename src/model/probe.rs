@@ -6,7 +6,6 @@
 use std::cmp::Reverse;
 use std::ffi::CString;
 
-use super::dry_run::DryRun;
 use super::library::{Caller, Library};
 use super::obstacles::require_input_checks;
 use super::signature::{Input, Spec};
@@ -14,9 +13,9 @@ use crate::device::Gpu;
 use crate::error::{Error, Result, error, fail};
 use crate::format::DType;
 use crate::format::library::Library as Elf;
-use crate::memory::{Dims, Layout, MAX_RANK};
-use crate::ops::{Place, Storage, Tensor};
-use crate::plan::Resources;
+use crate::ops::{Place, Resources, Storage, Tensor};
+use crate::plan::{Dims, Layout, MAX_RANK};
+use crate::replay::Recorder;
 
 pub const LAST_CHECK: &str = "unmatched device type";
 
@@ -56,7 +55,7 @@ pub fn probe_inputs(gpu: &Gpu, resources: &Resources, library: &mut Library, elf
         Layout { dtype: DType::Complex128, shape: [i64::MAX; MAX_RANK][..].into(), strides: [-1; MAX_RANK][..].into() };
     let mut tensors = vec![Tensor::whole(Storage::at(0, 0, Place::Nowhere), unknown); names.len()];
     let mut complain = |tensors: &[Tensor], index: usize| {
-        let mut caller = Caller { gpu, resources, executor: &mut DryRun::new(0) };
+        let mut caller = Caller { gpu, resources, executor: &mut Recorder::new(0) };
         let failure = library.run(&mut caller, tensors.iter().cloned()).err();
         let message = failure.as_ref().map(Error::to_string).unwrap_or_default();
         parse(&message, index)

@@ -10,9 +10,9 @@ use super::signature::{Input, Signature, Spec};
 use crate::device::{Fence, Gpu, Stream, Urgency};
 use crate::error::{Result, fail};
 use crate::host;
-use crate::memory::{Dims, Layout};
 use crate::ops::Settings;
-use crate::plan::{Cache, Entry, Limits, State, Weights};
+use crate::plan::{Dims, Layout};
+use crate::replay::{Cache, Entry, Limits, State, Weights};
 use crate::sync::Mutex;
 
 pub struct Program {
@@ -147,7 +147,7 @@ impl Program {
     /// Launches nothing.
     pub fn output_layouts(&self, gpu: &Gpu, inputs: &[Layout]) -> Result<Vec<Layout>> {
         if let Some(entry) = self.entry(gpu, inputs)? {
-            return Ok(entry.plan.outputs().cloned().collect());
+            return Ok(entry.linked.outputs().cloned().collect());
         }
         let fixed = |spec: &Option<Spec>| {
             spec.as_ref().filter(|spec| spec.is_fixed()).map(|spec| Layout::row_major(spec.dtype, &spec.max))

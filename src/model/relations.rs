@@ -5,7 +5,7 @@
 
 use crate::error::{Result, fail};
 pub use crate::format::expression::{Axis, Formula};
-use crate::memory::Dims;
+use crate::plan::Dims;
 
 /// The size of a dimension that is yet to be chosen.
 pub const OPEN: i64 = -1;

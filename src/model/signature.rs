@@ -7,7 +7,8 @@ use super::relations::{Axis, Formula, OPEN, Relation, Relations, axes_of};
 use crate::error::{Error, Result, error, fail};
 use crate::format::{DType, TensorSpec};
 use crate::logging::log_line;
-use crate::memory::{Dims, Layout, Tensor};
+use crate::memory::Tensor;
+use crate::plan::{Dims, Layout};
 
 #[derive(Clone)]
 pub struct Spec {

@@ -11,7 +11,7 @@ use super::signature::{Doubt, Signature, equalities_first};
 use crate::format::TensorSpec;
 use crate::format::wrapper_reads::{Read, reads};
 use crate::format::wrapper_sizes::{Asserted, StatedSizes, stated_sizes};
-use crate::memory::Dims;
+use crate::plan::Dims;
 
 /// Above the fixed sizes that are common, so that a dynamic size is seldom a factor of one.
 const LEAST_LABEL: i64 = 211;

@@ -1,10 +1,10 @@
 //! The tensor-memory descriptors that a model's code asks for during one run.
 
-use crate::driver::{TensorMap, Tiling};
+use crate::driver::TensorMap;
 use crate::error::{Result, error};
 use crate::format::DType;
 use crate::ops::Tensor;
-use crate::plan::{Address, Base};
+use crate::plan::{Address, Base, Tiling};
 
 const MARK: usize = usize::from_ne_bytes(*b"tile map");
 
@@ -48,11 +48,11 @@ impl TensorMaps {
 
     /// The placeholders in a launch's arguments, by their offsets.
     pub fn found_in(&self, arguments: &[u8]) -> Result<Vec<(usize, Tiling)>> {
-        let words: Vec<usize> = arguments.as_chunks().0.iter().copied().map(usize::from_ne_bytes).collect();
-        let marked = words.windows(Placeholder::default().len()).enumerate().filter(|(_, words)| words[2] == MARK);
+        let word = |words: &[[u8; 8]], index: usize| usize::from_ne_bytes(words[index]);
+        let windows = arguments.as_chunks().0.windows(Placeholder::default().len());
+        let marked = windows.enumerate().filter(|(_, words)| word(words, 2) == MARK);
         let stale = || error!(DEVBOUND_ERROR_UNSUPPORTED, "the model keeps a tensor-memory descriptor between runs");
-        marked
-            .map(|(at, words)| Ok((at * size_of::<usize>(), self.tilings.get(words[3]).ok_or_else(stale)?.clone())))
-            .collect()
+        let tiling = |words| self.tilings.get(word(words, 3)).cloned().ok_or_else(stale);
+        marked.map(|(at, words)| Ok((at * size_of::<usize>(), tiling(words)?))).collect()
     }
 }

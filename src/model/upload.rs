@@ -7,9 +7,9 @@ use std::sync::{Arc, Weak};
 use super::files::Files;
 use crate::device::Gpu;
 use crate::error::{Error, Result, error, fail};
-use crate::memory::Layout;
-use crate::ops::{Executor, Place, Storage};
-use crate::plan::{Access, Address, Base, Resources, State, Step, Weight, Weights};
+use crate::ops::{Code, Executor, Place, Resources, Storage};
+use crate::plan::{Access, Address, Base, Layout, Step};
+use crate::replay::{Runnable, Seeds, State, Weight, Weights};
 
 /// What the library takes for its one block of weights. Each part that it copies in becomes a weight of its own.
 const BLOB: Base = Base::Weight(Base::LAST_INDEX);
@@ -189,10 +189,11 @@ impl Executor for Upload<'_, '_> {
         matches!(base, Base::Weight(index) if index < self.weights.len())
     }
 
-    fn submit(&mut self, step: Step) -> Result<()> {
+    fn submit(&mut self, step: Step, code: Code) -> Result<()> {
         let resolved = step.operands.iter().map(|operand| Ok((operand.address, self.resolve(operand.address)?)));
         let resolved = resolved.collect::<Result<HashMap<_, _>>>()?;
-        step.queue(self.gpu, |address| resolved[&address], self.gpu.service_stream())
+        let step = Runnable { step: &step, code: &code };
+        step.queue(self.gpu, |address| resolved[&address], Seeds::default(), self.gpu.service_stream())
     }
 
     fn read(&mut self, to: &mut [u8], from: Address) -> Result<()> {

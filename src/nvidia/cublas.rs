@@ -5,12 +5,13 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
+use super::Choices;
 use super::library::{Descriptor, EXPORT_FOR_TRITON, Handle, Library};
-use super::{ALIGNMENT, Choices, Matrix};
 use crate::device::Gpu;
 use crate::driver::RawStream;
 use crate::error::{Result, fail};
 use crate::format::DType;
+use crate::plan::operators::{ALIGNMENT, Matrix, ProductProblem as Problem, Scaling};
 
 table! {
     cublasLtCreate(*mut Handle);
@@ -65,32 +66,6 @@ const REDUCTION_SCHEME_COMPUTE_TYPE: u32 = 2;
 
 /// What NVIDIA advises for Hopper. A call is given only as much as its algorithm uses.
 const MOST_WORKSPACE_BYTES: u64 = 32 << 20;
-
-/// What one `float32` scale of a `float8` factor covers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Scaling {
-    Tensor = 0,
-    /// A row of the left factor, or a column of the right.
-    Line = 3,
-    /// 128 elements of such a line.
-    Segment = 4,
-    /// 128 by 128 elements.
-    Block = 5,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Problem {
-    pub batch: i32,
-    pub left: Matrix,
-    pub right: Matrix,
-    pub out: Matrix,
-    /// The type of a contiguous, aligned vector that is added to each row of the result.
-    pub bias: Option<DType>,
-    /// Of the left and the right factor.
-    pub scaling: Option<[Scaling; 2]>,
-    /// TF32 for `float32`, partial sums in the result's type for 16 bits, and sums of fewer digits for `float8`.
-    pub is_coarse: bool,
-}
 
 /// Each is 0 where the problem has none.
 #[derive(Default)]

@@ -9,7 +9,7 @@ use crate::device::Gpu;
 use crate::driver::{Owned, RawStream};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::Dims;
+use crate::plan::operators::FourierProblem as Problem;
 use crate::status::DEVBOUND_ERROR_CAPTURE;
 
 // A plan is an `int`, which is passed in a register as a wider number would be.
@@ -32,17 +32,6 @@ static LIBRARY: Library<Table> = Library::new(
 );
 
 const ALLOC_FAILED: u32 = 2;
-
-/// A batch of transforms in up to three dimensions, into dense memory. That of real numbers keeps half of the last.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Problem {
-    pub input: DType,
-    pub lengths: Dims,
-    pub batch: i64,
-    /// Of the input's elements, which are otherwise dense, and of its signals.
-    pub stride: i64,
-    pub distance: i64,
-}
 
 pub struct Plan {
     plan: Owned,

@@ -31,10 +31,5 @@ pub mod cublas;
 pub mod cudnn;
 pub mod cufft;
 mod library;
-mod matrix;
 
 pub use self::choices::Choices;
-pub use self::matrix::Matrix;
-
-/// What every buffer's address is a multiple of, and all that the libraries' fastest kernels need.
-pub const ALIGNMENT: usize = 16;

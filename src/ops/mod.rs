@@ -16,20 +16,21 @@ pub mod random;
 pub mod sort;
 pub mod views;
 
-mod library_call;
+mod code;
 mod numbers;
 mod queue;
 mod settings;
 mod shapes;
 mod tensor;
 
+pub use self::code::{Code, Slots};
 pub use self::numbers::{Category, category};
-pub use self::queue::{Executor, Queue, STEPS_ON_CPU};
+pub use self::queue::{Executor, Queue, Resources, STEPS_ON_CPU};
 pub use self::settings::{Float32Work, Precision, Settings};
 pub use self::shapes::{about_tensor, dense_like};
 pub use self::tensor::{Place, Storage, Tensor};
 use crate::error::{Result, fail};
-use crate::memory::Layout;
+use crate::plan::Layout;
 
 /// An operator with `N` outputs.
 pub trait Operator<const N: usize = 1> {

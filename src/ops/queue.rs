@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::shapes::row_major;
-use super::{Place, Settings, Storage, Tensor};
-use crate::device::Gpu;
-use crate::driver::Geometry;
+use super::{Code, Place, Settings, Storage, Tensor};
+use crate::device::{Device, Gpu};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::kernel::{Builtin, Parameter, Ready, spread_over};
-use crate::memory::{Layout, StridedCopy};
-use crate::nvidia::ALIGNMENT;
-use crate::plan::{Address, Base, Resources, Step};
+use crate::kernel::{Builtin, Builtins, Parameter, Ready, spread_over};
+use crate::memory::{Memory, StridedCopy};
+use crate::nvidia::Choices;
+use crate::plan::operators::ALIGNMENT;
+use crate::plan::{Address, Base, Geometry, Layout, Step};
 
 /// A reason for [`Executor::forbid_replay`].
 pub const STEPS_ON_CPU: &str = "it has steps that run on the CPU";
@@ -28,16 +28,11 @@ pub trait Executor {
 
     fn knows(&self, base: Base) -> bool;
 
-    fn submit(&mut self, step: Step) -> Result<()>;
+    fn submit(&mut self, step: Step, code: Code) -> Result<()>;
 
     /// The run now depends on something that a recording cannot see. `reason` completes "because".
     fn forbid_replay(&mut self, _reason: &str) -> Result<()> {
         Ok(())
-    }
-
-    /// For one draw of random numbers. Only a direct run's draws reach a caller.
-    fn next_seed(&mut self) -> u64 {
-        0
     }
 
     /// Waits for the work so far, and copies device memory to the host.
@@ -64,6 +59,14 @@ pub trait Executor {
     fn before_reading(&self, _bytes: &[u8]) -> Result<()> {
         Ok(())
     }
+}
+
+/// What the programs of one device share.
+pub struct Resources {
+    pub builtins: Builtins,
+    pub choices: Choices,
+    pub memory: Arc<Memory>,
+    pub device: Arc<Device>,
 }
 
 pub struct Queue<'q, 'd> {
@@ -133,7 +136,8 @@ impl Queue<'_, '_> {
         if ready.arguments.pointers.iter().any(|pointer| Address::of(pointer.address).is_none()) {
             fail!(DEVBOUND_ERROR_MODEL, "the model passes a CPU tensor to {}", ready.kernel.name);
         }
-        self.executor.submit(Step::builtin(ready))
+        let (step, kernel) = ready.into_step();
+        self.executor.submit(step, Code::Kernel(kernel))
     }
 
     /// Copies in any direction, converting and broadcasting `from`.

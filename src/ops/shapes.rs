@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result, error};
 use crate::format::DType;
-use crate::memory::{Dims, Layout};
+use crate::plan::{Dims, Layout};
 
 pub fn about_tensor(error: Error) -> Error {
     error!(DEVBOUND_ERROR_MODEL, "a tensor that the model asks for {error}")

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::shapes::broadcast;
 use crate::error::{Result, error, fail};
 use crate::kernel::{Reads, Writes};
-use crate::memory::{Dims, Layout, MAX_RANK};
+use crate::plan::{Dims, Layout, MAX_RANK};
 
 /// Host memory that is aligned as PyTorch's is, and that the model's code may write at any time.
 pub struct HostBytes(Box<[UnsafeCell<Line>]>);

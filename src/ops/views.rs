@@ -5,7 +5,7 @@ use super::shapes::{dimension, row_major};
 use super::{Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::{Dims, Layout};
+use crate::plan::{Dims, Layout};
 
 pub fn permute(source: &Tensor, dims: &[i64]) -> Result<Tensor> {
     let order = dims.iter().map(|&dim| dimension(&source.layout, dim)).collect::<Result<Vec<_>>>()?;

@@ -10,7 +10,7 @@ const OFFSET_BITS: u32 = 38;
 const INDEX_BITS: u32 = 17;
 const WEIGHT_BIT: usize = 1 << (OFFSET_BITS + INDEX_BITS);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Base {
     /// An input, an output or scratch: memory of one call.
     Buffer(usize),
@@ -41,6 +41,10 @@ impl Base {
 }
 
 impl Address {
+    pub fn pointer(self) -> Result<usize> {
+        self.base.pointer(0).map(|start| start + self.offset)
+    }
+
     /// `None` for a value that is not a stand-in.
     pub fn of(pointer: usize) -> Option<Self> {
         let index = pointer >> OFFSET_BITS & Base::LAST_INDEX;

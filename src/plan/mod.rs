@@ -1,66 +1,118 @@
-//! A recorded run of a model, as plain data, and its replay.
+//! The work of one call as plain data, and the passes that rewrite it. Nothing here touches a GPU.
+#![forbid(unsafe_code)]
 
 mod address;
-mod cache;
-mod entry;
-mod instance;
-mod packing;
-mod recording;
-mod route;
+mod check;
+mod graphviz;
+mod launch;
+mod layout;
+pub mod operators;
+mod order;
+pub mod passes;
 mod step;
-mod weights;
+#[cfg(test)]
+mod tests;
+mod text;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 pub use self::address::{Address, Base};
-pub use self::cache::{Cache, Limits};
-pub use self::entry::Entry;
-pub use self::instance::Instance;
-pub use self::recording::Recording;
-pub use self::route::{copy_on_device, is_aligned_on_device, is_shared, refuse_shared_change};
-pub use self::step::{Access, LibraryCall, Operand, Step};
-pub use self::weights::{State, Weight, Weights};
-use crate::device::{Device, Label};
-use crate::kernel::Builtins;
-use crate::memory::{Layout, Memory};
-use crate::nvidia::Choices;
+pub use self::graphviz::Graphviz;
+pub use self::launch::{Attribute, Geometry, KernelCall, SeedSlot, Tiling};
+pub use self::layout::{Dims, Layout, MAX_RANK, measure};
+pub use self::step::{Access, Operand, Step, Work};
 
-/// What the programs of one device share.
-pub struct Resources {
-    pub builtins: Builtins,
-    pub choices: Choices,
-    pub memory: Arc<Memory>,
-    pub device: Arc<Device>,
-}
+/// What every buffer's address and every block's size is a multiple of.
+pub const GRANULE: usize = 256;
 
-/// The launches of one run for one set of input shapes. Every pointer in them is a buffer or a weight, and an offset.
+/// The steps of one run, for one set of input shapes. Every pointer in them is a buffer or a weight, and an offset.
+#[derive(Clone, Default)]
 pub struct Plan {
-    pub label: Label,
-    steps: Vec<Step>,
-    /// The inputs, then the outputs. Each has a buffer to itself, which a caller's memory can stand in for.
-    arguments: Vec<Argument>,
-    input_count: usize,
-    /// Where each buffer lies in the scratch memory.
-    offsets: Vec<usize>,
+    /// The size of each buffer.
+    pub buffers: Vec<usize>,
+    /// The inputs, then the outputs.
+    pub arguments: Vec<Argument>,
+    pub input_count: usize,
+    /// In an order in which they can run.
+    pub steps: Vec<Step>,
+    /// Sorted. Steps that no path of edges joins may run side by side.
+    pub edges: Vec<Edge>,
+    /// Where each buffer lies in the scratch memory. Empty until the plan is packed.
+    pub offsets: Vec<usize>,
     pub scratch_bytes: usize,
-    staging_bytes: usize,
-    /// The weights that a step may write, and how sure that is.
-    written_weights: Vec<(usize, Access)>,
 }
 
-struct Argument {
-    buffer: usize,
-    layout: Layout,
-    is_row_major: bool,
-    bytes: usize,
-    access: Access,
-    /// The steps to update when its address changes.
-    steps: Vec<usize>,
-    staging_offset: usize,
+/// An input or an output. It fills a buffer of its own, which a caller's memory can stand in for.
+#[derive(Clone)]
+pub struct Argument {
+    pub buffer: usize,
+    pub layout: Layout,
+}
+
+/// Step `to` starts when step `from`, an earlier one, has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Edge {
+    pub to: usize,
+    pub from: usize,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    /// One of the two may write bytes that the other uses.
+    Memory,
+    /// They could run side by side, and a pass chose otherwise.
+    Schedule,
 }
 
 impl Plan {
-    pub fn outputs(&self) -> impl Iterator<Item = &Layout> + Clone {
-        self.arguments[self.input_count..].iter().map(|argument| &argument.layout)
+    pub fn inputs(&self) -> &[Argument] {
+        &self.arguments[..self.input_count]
+    }
+
+    pub fn outputs(&self) -> &[Argument] {
+        &self.arguments[self.input_count..]
+    }
+
+    /// Returns the new buffer's index.
+    pub fn add_buffer(&mut self, bytes: usize) -> usize {
+        self.buffers.push(bytes);
+        self.buffers.len() - 1
+    }
+
+    /// Every operand, with the index of its step.
+    pub fn operands(&self) -> impl Iterator<Item = (usize, &Operand)> {
+        self.steps.iter().enumerate().flat_map(|(index, step)| step.operands.iter().map(move |it| (index, it)))
+    }
+
+    /// The operands in a buffer, each with the index of its step.
+    pub fn uses_of(&self, buffer: usize) -> impl Iterator<Item = (usize, &Operand)> {
+        self.operands().filter(move |(_, operand)| operand.address.base == Base::Buffer(buffer))
+    }
+
+    /// The most that any step does to a buffer.
+    pub fn access_to(&self, buffer: usize) -> Access {
+        self.uses_of(buffer).map(|(_, operand)| operand.access).max().unwrap_or(Access::Read)
+    }
+
+    /// The weights that a step may write, and how sure that is.
+    pub fn written_weights(&self) -> Vec<(usize, Access)> {
+        let mut written = BTreeMap::new();
+        for (_, operand) in self.operands().filter(|(_, operand)| operand.may_write()) {
+            if let Base::Weight(weight) = operand.address.base {
+                let access = written.entry(weight).or_insert(operand.access);
+                *access = operand.access.max(*access);
+            }
+        }
+        written.into_iter().collect()
+    }
+
+    /// Equal for two runs that do the same, whatever the sizes of their first `input_count` buffers.
+    pub fn fingerprint(&self, input_count: usize) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.buffers[input_count..].hash(&mut hasher);
+        self.steps.iter().for_each(|step| step.work.hash(&mut hasher));
+        hasher.finish()
     }
 }

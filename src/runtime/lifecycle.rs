@@ -8,7 +8,7 @@ use crate::driver::Driver;
 use crate::error::{Result, fail};
 use crate::logging::log_line;
 use crate::memory::Memory;
-use crate::plan::Resources;
+use crate::ops::Resources;
 use crate::status::DEVBOUND_ERROR_CONTEXT_RESET;
 
 pub struct Lifecycle {

@@ -15,7 +15,7 @@ use crate::device::{Device, Gpu, MAX_DEVICES, first_report};
 use crate::driver::Driver;
 use crate::error::{Error, Result, error};
 use crate::memory::Memory;
-use crate::plan::Resources;
+use crate::ops::Resources;
 use crate::sync::{Mutex, RwLock};
 
 pub struct Runtime {

@@ -5,7 +5,7 @@ use crate::support::*;
 
 fn check_random(name: &str) {
     let model = Model::load(start(), name);
-    let draw = |call| {
+    let draw_from = |model: &Model, call| {
         let (inputs, outputs) = model.arrays(call, Place::Device);
         ok(model.execute(&inputs, &outputs, NULL));
         let [noise, integers] = [0, 1].map(|index| fixture::Tensor {
@@ -14,15 +14,28 @@ fn check_random(name: &str) {
         });
         (noise.values::<f32>(), integers.values::<i64>())
     };
+    let draw = |call| draw_from(&model, call);
     let draws = [0, 1, 2].map(draw);
     for (noise, integers) in &draws {
         assert!(noise.iter().all(|value| (0.0..1.0).contains(value)), "{noise:?}");
         assert!(integers.iter().all(|value| (0..100).contains(value)), "{integers:?}");
     }
     assert!(draws.windows(2).all(|pair| pair[0].0 != pair[1].0 && pair[0].1 != pair[1].1));
-    assert_eq!(model.info().replays, 0);
+    assert_eq!(model.info().replays, 3);
     let seeded = [7, 7, 8].map(|seed| (ok(devbound_program_seed(model.gpu, model.handle, seed)), draw(0), draw(0)));
     assert!(seeded[0] == seeded[1] && seeded[0] != seeded[2] && seeded[0].1 != seeded[0].2);
+
+    let direct =
+        Model::load_with(model.gpu, name, devbound_load_options { flags: DEVBOUND_LOAD_NO_REPLAY, ..options() });
+    ok(devbound_program_seed(direct.gpu, direct.handle, 7));
+    assert!((draw_from(&direct, 0), draw_from(&direct, 0)) == (seeded[0].1.clone(), seeded[0].2.clone()));
+
+    let (inputs, outputs) = model.arrays(0, Place::Device);
+    host::use_gpu(model.gpu);
+    let captured = host::stream();
+    host::capture(captured, || {
+        refused(model.execute(&inputs, &outputs, captured as Pointer), DEVBOUND_ERROR_CAPTURE, &["random numbers"]);
+    });
 }
 
 cases!(

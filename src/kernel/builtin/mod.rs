@@ -12,11 +12,12 @@ use std::sync::Arc;
 #[cfg(test)]
 pub use self::parameters::declared_fields;
 pub(crate) use self::parameters::parameters;
-pub use self::parameters::{Arguments, Parameter, Reads, Writes};
+pub use self::parameters::{Arguments, Parameter, Reads, Seed, Writes};
 use super::{Kernel, Module};
 use crate::device::{Gpu, Stream};
-use crate::driver::{Geometry, Launch};
+use crate::driver::Launch;
 use crate::error::Result;
+use crate::plan::{Access, Geometry, KernelCall, SeedSlot, Step};
 use crate::sync::Mutex;
 
 #[derive(Clone, Copy)]
@@ -78,6 +79,18 @@ impl Builtins {
 }
 
 impl Ready {
+    /// Its pointers must be stand-ins.
+    pub fn into_step(self) -> (Step, Arc<Kernel>) {
+        let Self { kernel, geometry, arguments } = self;
+        let seed = arguments.seed.map(|slot| SeedSlot { slot, draw: 0 });
+        let call = KernelCall { seed, ..KernelCall::new(kernel.name.clone(), geometry, &arguments.bytes) };
+        let access = |offset, _| {
+            let pointer = arguments.pointers.iter().find(|pointer| pointer.offset == offset)?;
+            Some(if pointer.is_written { Access::Write } else { Access::Read })
+        };
+        (Step::kernel(call, access), kernel)
+    }
+
     pub fn queue(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
         let Self { kernel, geometry, arguments: Arguments { bytes: arguments, .. } } = self;
         kernel.queue(

@@ -9,6 +9,7 @@ using f32 = float;
 using f64 = double;
 using Reads = const char *;
 using Writes = char *;
+using Seed = u64;
 
 // For loops over items with a stride of the whole grid.
 __device__ inline u64 first_item() { return 1ull * blockIdx.x * blockDim.x + threadIdx.x; }

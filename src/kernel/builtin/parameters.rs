@@ -14,6 +14,11 @@ pub struct Reads(pub usize);
 #[repr(transparent)]
 pub struct Writes(pub usize);
 
+/// Room for a random seed, which is filled in when the launch is queued.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct Seed(u64);
+
 #[derive(Clone, Copy)]
 pub struct PointerSlot {
     /// In the packed bytes.
@@ -27,6 +32,8 @@ pub struct Arguments {
     pub bytes: Packed,
     /// Those that are not null.
     pub pointers: SmallVec<[PointerSlot; 8]>,
+    /// Where in the bytes a [`Seed`] is.
+    pub seed: Option<usize>,
 }
 
 impl Arguments {
@@ -63,6 +70,13 @@ impl Parameter for Reads {
 impl Parameter for Writes {
     fn append_to(&self, arguments: &mut Arguments) {
         arguments.add_pointer(self.0, true);
+    }
+}
+
+impl Parameter for Seed {
+    fn append_to(&self, arguments: &mut Arguments) {
+        arguments.seed = Some(arguments.bytes.len());
+        self.0.append_to(arguments);
     }
 }
 

@@ -13,9 +13,7 @@ use rustc_hash::FxHashMap;
 
 use self::classes::{Heads, class_of};
 use self::starts::Starts;
-
-/// Every block's address and size are multiples of this.
-pub const GRANULE: usize = 256;
+use crate::plan::GRANULE;
 
 pub type BlockId = u32;
 const NONE: BlockId = BlockId::MAX;

@@ -13,9 +13,10 @@ use std::sync::{Arc, Weak};
 
 pub use self::recent::Recent;
 use self::state::{Blocks, Holder, Request, Served, State, StateLock, Statistics};
-use super::arena::{BlockId, CLEAN, GRANULE};
+use super::arena::{BlockId, CLEAN};
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
+use crate::plan::GRANULE;
 use crate::sync::{Mutex, RwLock};
 
 /// Far above any GPU, and low enough that sums of sizes cannot overflow.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::memory::GRANULE;
+use crate::plan::GRANULE;
 
 const SLOT_BITS: u32 = 8;
 /// What a word has left for the size, beside the granule number of a 47-bit address.

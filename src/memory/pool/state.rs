@@ -7,7 +7,8 @@ use super::recent::Recent;
 use crate::device::Stream;
 use crate::driver::Allocation;
 use crate::error::{Result, fail};
-use crate::memory::arena::{Arena, BlockId, GRANULE, ListId};
+use crate::memory::arena::{Arena, BlockId, ListId};
+use crate::plan::GRANULE;
 use crate::sync::Mutex;
 
 pub type Blocks = Arena<User, Allocation>;

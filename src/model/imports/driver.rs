@@ -8,12 +8,13 @@ use cudarc::driver::sys::CUlaunchAttributeID::*;
 use cudarc::driver::sys::CUlaunchConfig;
 
 use super::{ERROR_TEXT, Out, list, succeed, text};
-use crate::driver::{Attribute, Driver, Geometry, Tiling};
+use crate::driver::Driver;
 use crate::error::{Result, error, fail};
 use crate::kernel::Packed;
 use crate::model::session::{Session, in_session};
 use crate::model::tensor_maps::Placeholder;
-use crate::plan::{Address, Base, Step};
+use crate::ops::Code;
+use crate::plan::{Address, Attribute, Base, Geometry, KernelCall, Step, Tiling};
 
 extern "C" fn cuModuleLoadData(out: Out<usize>, image: usize) -> i32 {
     in_session(|session| session.kernels.load_linked(session.gpu, image).map(|module| _ = out.write(module)))
@@ -119,13 +120,14 @@ unsafe fn launch(
         arguments[range.clone()].copy_from_slice(unsafe { list(*values.add(index), range.len() as i64) });
     }
     let access = |offset, address: Address| session.executor.knows(address.base).then(|| function.access(offset));
-    let step = Step::kernel(kernel.clone(), geometry, attributes, &arguments, access);
-    let step = step.with_tensor_maps(session.kernels.tensor_maps.found_in(&arguments)?);
+    let tensor_maps = session.kernels.tensor_maps.found_in(&arguments)?;
+    let call = KernelCall { attributes, tensor_maps, ..KernelCall::new(kernel.name.clone(), geometry, &arguments) };
+    let (step, code) = (Step::kernel(call, access), Code::Kernel(kernel.clone()));
     let scratch = session.kernels.tensor_maps.scratch_of(&arguments, geometry.grid);
     if let Some((buffer, bytes)) = scratch.filter(|&(buffer, _)| session.executor.knows(Base::Buffer(buffer))) {
         session.executor.enlarge(buffer, bytes)?;
     }
-    session.executor.submit(step)
+    session.executor.submit(step, code)
 }
 
 #[allow(clippy::too_many_arguments)]

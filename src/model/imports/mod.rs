@@ -36,8 +36,8 @@ pub use self::operators::{libraries_for, may_do, open_libraries};
 use super::session::{Session, in_session};
 use crate::error::{Result, error};
 use crate::format::DType;
-use crate::memory::Layout;
 use crate::ops::{Tensor, about_tensor};
+use crate::plan::Layout;
 
 /// A tensor handle that the library lends us.
 type In<'a> = Option<&'a Tensor>;

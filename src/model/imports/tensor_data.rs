@@ -7,10 +7,10 @@ use super::constants::{CPU, CUDA};
 use super::{In, Out, OutTensor, dtype, layout, returning, tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::Layout;
 use crate::model::retained;
 use crate::model::session::in_session;
 use crate::ops::{Place, Storage, Tensor, dense_like};
+use crate::plan::Layout;
 
 fn place(device_type: i32) -> Result<Place> {
     match device_type {

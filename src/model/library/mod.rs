@@ -19,8 +19,7 @@ use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::logging::log_line;
-use crate::ops::{Executor, Queue, Settings, Tensor};
-use crate::plan::Resources;
+use crate::ops::{Executor, Queue, Resources, Settings, Tensor};
 
 type Container = usize;
 type Query<T> = unsafe extern "C" fn(Container, usize, *mut T) -> i32;

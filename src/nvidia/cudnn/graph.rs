@@ -5,8 +5,8 @@ use crate::device::Gpu;
 use crate::driver::Owned;
 use crate::error::Result;
 use crate::format::DType;
-use crate::memory::{Dims, Layout};
-use crate::nvidia::ALIGNMENT;
+use crate::plan::operators::ALIGNMENT;
+use crate::plan::{Dims, Layout};
 
 /// `cudnnDataType_t`.
 #[derive(Clone, Copy, PartialEq)]

@@ -10,7 +10,7 @@ use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::kernel::{Builtin, builtin, parameters};
-use crate::memory::Layout;
+use crate::plan::Layout;
 
 const CALCULATE: Builtin = builtin!("arithmetic.ptx", c"devbound_calculate");
 const MULTIPLY_COMPLEX64: Builtin = Builtin { name: c"devbound_multiply_complex64", ..CALCULATE };

@@ -4,22 +4,10 @@ use super::{Attention, Flavor};
 use crate::error::Result;
 use crate::format::DType;
 use crate::logging::log_line;
-use crate::memory::{Dims, Layout};
-use crate::nvidia::ALIGNMENT;
 use crate::nvidia::cudnn::{self, Element, Function, Graph, Plan, Reduction};
-use crate::ops::{Queue, Tensor};
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Problem {
-    out: Layout,
-    log_sums: Option<Layout>,
-    query: Layout,
-    transposed_key: Layout,
-    value: Layout,
-    bias: Option<Layout>,
-    scale_bits: u32,
-    is_causal: bool,
-}
+use crate::ops::{Code, Queue, Tensor};
+use crate::plan::operators::{ALIGNMENT, AttentionProblem as Problem, LibraryCall};
+use crate::plan::{Dims, Layout};
 
 impl Problem {
     fn describe(&self, graph: &mut Graph) -> Result<()> {
@@ -149,11 +137,7 @@ pub fn attend(
         }
     };
     let Some(plan) = queue.resources.choices.get(queue.gpu, &problem, choose)? else { return Ok(false) };
-    let read = [Some(&attention.query), Some(&attention.key), Some(&attention.value), bias];
-    let name = format!("cuDNN attention of {}", problem.query);
-    queue.call_library(name, &[Some(out), log_sums], &read, plan.workspace_bytes, move |call| {
-        // SAFETY: the addresses are those of the tensors that the plan was made for.
-        unsafe { plan.queue(call.gpu, call.addresses, call.workspace, call.stream) }
-    })?;
-    Ok(true)
+    let Attention { query, key, value, .. } = attention;
+    let tensors = [Some(out), log_sums, Some(query), Some(key), Some(value), bias];
+    queue.call_library(LibraryCall::Attention(problem.into()), Code::Cudnn(plan), &tensors).map(|()| true)
 }

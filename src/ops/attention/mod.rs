@@ -13,7 +13,7 @@ use super::shapes::{broadcast, dense_like, row_major};
 use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::Layout;
+use crate::plan::Layout;
 
 /// Our kernels count places in 32 bits, and add two of them.
 const LARGEST_SIZE: i64 = 1 << 29;

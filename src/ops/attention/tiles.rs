@@ -1,11 +1,12 @@
 //! Our attention kernel for tensor cores, and how its work is divided so that even one query fills the GPU.
 
 use super::job::{JOIN_SPLITS, Job};
-use crate::driver::{Geometry, Properties};
+use crate::driver::Properties;
 use crate::error::Result;
 use crate::format::DType;
 use crate::kernel::{Builtin, builtin};
 use crate::ops::Queue;
+use crate::plan::Geometry;
 
 const MOST_WARPS: u32 = 8;
 

@@ -6,7 +6,7 @@ use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
-use crate::memory::Layout;
+use crate::plan::Layout;
 
 const BAGS: Builtin = builtin!("bags.ptx", c"devbound_embedding_bags");
 

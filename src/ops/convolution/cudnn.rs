@@ -2,24 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{Convolution, Window, in_format};
+use super::{Convolution, in_format};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::{Dims, Layout};
 use crate::nvidia::cudnn::{Element, Note, Plan, Slide};
 use crate::ops::arithmetic::Arithmetic;
 use crate::ops::numbers::Source;
-use crate::ops::{Float32Work, Place, Precision, Queue, Tensor};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Problem {
-    dtype: DType,
-    /// Of the output, the input and the weight.
-    shapes: [Dims; 3],
-    window: Window,
-    channels_last: bool,
-    is_strict: bool,
-}
+use crate::ops::{Code, Float32Work, Place, Precision, Queue, Tensor};
+use crate::plan::Layout;
+use crate::plan::operators::{ConvolutionProblem as Problem, LibraryCall, Window};
 
 impl Problem {
     fn layouts(&self) -> [Layout; 3] {
@@ -66,11 +57,8 @@ fn try_format(queue: &mut Queue, convolution: &Convolution, output: &Tensor, pro
     let (input, weight) = (padded(queue, convolution.input, input)?, queue.arranged(convolution.weight, weight)?);
     let spare = (!output.layout.is_like(&wanted)).then(|| queue.empty(wanted, Place::Device)).transpose()?;
     let result = spare.as_ref().unwrap_or(output);
-    let name = format!("cuDNN convolution of {} with {:?}", input.layout, weight.layout.shape);
-    queue.call_library(name, &[Some(result)], &[Some(&input), Some(&weight)], plan.workspace_bytes, move |call| {
-        // SAFETY: the addresses are those of the tensors that the plan was made for.
-        unsafe { plan.queue(call.gpu, call.addresses, call.workspace, call.stream) }
-    })?;
+    let call = LibraryCall::Convolution(problem.clone());
+    queue.call_library(call, Code::Cudnn(plan), &[Some(result), Some(&input), Some(&weight)])?;
     if let Some(bias) = convolution.bias {
         let per_channel = (2..output.layout.shape.len()).try_fold(bias.at_least_1d()?, |bias, _| bias.unsqueeze(1))?;
         queue.run_into(&Arithmetic::Add(Source::Tensor(result), Source::Tensor(&per_channel), 1.0), output)?;

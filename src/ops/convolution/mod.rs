@@ -2,15 +2,13 @@
 
 mod cudnn;
 mod depthwise;
-mod window;
 
-pub use self::window::Window;
-use self::window::order_of;
 use super::product::check_operands;
 use super::shapes::row_major;
 use super::{Operator, Queue, Tensor};
 use crate::error::Result;
-use crate::memory::Layout;
+use crate::plan::Layout;
+use crate::plan::operators::{Window, order_of};
 
 /// The window has an entry for each dimension of `input` after its batch and its channels.
 pub struct Convolution<'t> {

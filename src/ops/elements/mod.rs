@@ -6,7 +6,7 @@ use super::{Place, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::kernel::{Builtin, builtin, parameters};
-use crate::memory::Layout;
+use crate::plan::Layout;
 
 const APPLY: Builtin = builtin!("elements.ptx", c"devbound_apply");
 const LOCATE: Builtin = Builtin { name: c"devbound_locate", ..APPLY };

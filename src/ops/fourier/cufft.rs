@@ -1,10 +1,11 @@
 //! Transforms through cuFFT.
 
 use crate::error::Result;
-use crate::memory::{Dims, Layout};
-use crate::nvidia::cufft::{self, Problem};
+use crate::nvidia::cufft;
 use crate::ops::views::strides_for;
-use crate::ops::{Place, Queue, Tensor};
+use crate::ops::{Code, Place, Queue, Tensor};
+use crate::plan::operators::{FourierProblem as Problem, LibraryCall};
+use crate::plan::{Dims, Layout};
 
 /// The signals are the last `rank` dimensions, and `to` is row-major.
 pub fn transform(queue: &mut Queue, to: &Tensor, from: &Tensor, rank: usize, is_forward: bool) -> Result<()> {
@@ -22,9 +23,5 @@ pub fn transform(queue: &mut Queue, to: &Tensor, from: &Tensor, rank: usize, is_
     };
     let problem = Problem { input: *dtype, lengths: Dims::from_slice(lengths), batch, stride, distance };
     let plan = cufft::plan(queue.gpu, &queue.resources.choices, &problem)?;
-    let name = format!("cuFFT transform of {}", from.layout);
-    queue.call_library(name, &[Some(to)], &[Some(from)], plan.workspace_bytes, move |call| {
-        // SAFETY: the addresses are those of the tensors that the plan was made for.
-        unsafe { plan.queue(call.gpu, [call.addresses[0], call.addresses[1], call.workspace], is_forward, call.stream) }
-    })
+    queue.call_library(LibraryCall::Fourier { problem, is_forward }, Code::Cufft(plan), &[Some(to), Some(from)])
 }

@@ -1,13 +1,12 @@
 //! Kernels of ours: the transform by its definition, whose time grows with the square of its length, and a window.
 
-use crate::driver::Geometry;
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::kernel::{Builtin, Writes, builtin, parameters, spread_over};
-use crate::memory::Layout;
 use crate::ops::numbers::{Type, Walk, is_float};
 use crate::ops::shapes::row_major;
 use crate::ops::{Operator, Queue, Tensor};
+use crate::plan::{Geometry, Layout};
 
 const TRANSFORM: Builtin = builtin!("direct.ptx", c"devbound_direct_transform");
 const HANN: Builtin = Builtin { name: c"devbound_hann_window", ..TRANSFORM };

@@ -13,8 +13,8 @@ use super::{Operator, Place, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::logging::log_line;
-use crate::memory::{Dims, Layout};
 use crate::nvidia;
+use crate::plan::{Dims, Layout};
 use crate::status::DEVBOUND_ERROR_CAPTURE;
 
 /// The most dimensions that cuFFT transforms at once.

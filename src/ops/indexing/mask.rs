@@ -1,13 +1,12 @@
 //! Where a tensor is not zero.
 
-use crate::driver::Geometry;
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
-use crate::memory::Layout;
 use crate::ops::elements::Source;
 use crate::ops::shapes::row_major;
 use crate::ops::{Operator, Queue, Tensor};
+use crate::plan::{Geometry, Layout};
 
 const COUNT: Builtin = builtin!("mask.ptx", c"devbound_count_true");
 const LIST: Builtin = Builtin { name: c"devbound_list_true", ..COUNT };

@@ -10,7 +10,7 @@ use super::shapes::{about_tensor, broadcast, common_shape, dense_like};
 use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::{Dims, Layout};
+use crate::plan::{Dims, Layout};
 
 fn is_mask(index: &Tensor) -> bool {
     matches!(index.layout.dtype, DType::Bool | DType::Uint8)

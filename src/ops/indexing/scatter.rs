@@ -3,10 +3,10 @@
 use super::begin_as;
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::Layout;
 use crate::ops::elements::{Guiding, Operation, Source, accumulator};
 use crate::ops::shapes::{dense_like, dimension};
 use crate::ops::{Operator, Queue, Tensor};
+use crate::plan::Layout;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reduction {

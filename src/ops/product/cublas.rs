@@ -2,11 +2,11 @@
 
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::Layout;
-use crate::nvidia::cublas::{self, Addresses, Problem};
-use crate::nvidia::{ALIGNMENT, Matrix};
+use crate::nvidia::cublas;
 use crate::ops::shapes::broadcast;
-use crate::ops::{Float32Work, Place, Precision, Queue, Tensor};
+use crate::ops::{Code, Float32Work, Place, Precision, Queue, Tensor};
+use crate::plan::Layout;
+use crate::plan::operators::{ALIGNMENT, LibraryCall, Matrix, ProductProblem as Problem};
 
 /// What is added to the product, and its factor.
 pub type Addend<'t> = Option<(&'t Tensor, f64)>;
@@ -37,14 +37,9 @@ pub fn submit(
     alpha_and_beta: [f64; 2],
 ) -> Result<bool> {
     let Some(algorithm) = cublas::choose(queue.gpu, &queue.resources.choices, &problem)? else { return Ok(false) };
-    let name = format!("cuBLAS product of {} into {}", problem.left.dtype, out.layout);
-    queue.call_library(name, &[Some(out)], &read, algorithm.workspace_bytes, move |call| {
-        let [out, left, right, bias, scales @ ..]: [usize; 6] =
-            call.addresses.try_into().expect("as many as were given");
-        let at = Addresses { out, left, right, bias, scales, workspace: call.workspace };
-        // SAFETY: the addresses are those of the tensors that `problem` describes.
-        unsafe { cublas::multiply(call.gpu, &problem, &algorithm, alpha_and_beta, &at, call.stream) }
-    })?;
+    let call = LibraryCall::Product { problem, alpha_and_beta: alpha_and_beta.map(f64::to_bits) };
+    let [left, right, bias, left_scale, right_scale] = read;
+    queue.call_library(call, Code::Cublas(algorithm), &[Some(out), left, right, bias, left_scale, right_scale])?;
     Ok(true)
 }
 

@@ -7,7 +7,7 @@ use super::shapes::row_major;
 use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::Layout;
+use crate::plan::Layout;
 
 /// `alpha * left @ right + addend`, for matrices or batches of them.
 pub struct Product<'t> {

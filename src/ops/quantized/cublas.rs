@@ -4,12 +4,12 @@ use super::Scaled;
 use crate::error::Result;
 use crate::format::DType;
 use crate::logging::log_line;
-use crate::memory::Layout;
-use crate::nvidia::Matrix;
-use crate::nvidia::cublas::{self, Problem, Scaling};
+use crate::nvidia::cublas;
 use crate::ops::product::cublas::submit;
 use crate::ops::shapes::about_tensor;
 use crate::ops::{Queue, Tensor};
+use crate::plan::Layout;
+use crate::plan::operators::{Matrix, ProductProblem as Problem, Scaling};
 
 fn matrix(tensor: &Tensor) -> Result<Option<Matrix>> {
     Ok(Matrix::new(&tensor.unsqueeze(0)?.layout, tensor.pointer()))

@@ -4,9 +4,9 @@ use super::{BLOCK, Scaled};
 use crate::error::Result;
 use crate::format::DType;
 use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
-use crate::nvidia::cublas::Scaling;
 use crate::ops::numbers::Type;
 use crate::ops::{Queue, Tensor};
+use crate::plan::operators::Scaling;
 
 const INT8: Builtin = builtin!("dots.ptx", c"devbound_dots_int8");
 const TILE: u64 = 4;

@@ -1,12 +1,11 @@
 //! Products with weights of 4 bits.
 
-use crate::driver::Geometry;
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
-use crate::memory::Layout;
 use crate::ops::shapes::row_major;
 use crate::ops::{Operator, Queue, Tensor};
+use crate::plan::{Geometry, Layout};
 
 const ONE_WORD: Builtin = builtin!("int4.ptx", c"devbound_int4_product_1");
 

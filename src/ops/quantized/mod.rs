@@ -10,8 +10,8 @@ use super::product::product_layout;
 use super::{Operator, Queue, Tensor, views};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::Layout;
-use crate::nvidia::cublas::Scaling;
+use crate::plan::Layout;
+use crate::plan::operators::Scaling;
 
 /// The side of the blocks that can share a scale.
 const BLOCK: i64 = 128;

@@ -1,16 +1,16 @@
-//! Random numbers. Every call has a new seed, so none is ever replayed.
+//! Random numbers. Each draw has a seed of its own, which a replay patches in.
 
 use super::shapes::row_major;
 use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::kernel::{Builtin, Writes, builtin, parameters};
-use crate::memory::Layout;
+use crate::kernel::{Builtin, Seed, Writes, builtin, parameters};
+use crate::plan::Layout;
 
 const RANDOM: Builtin = builtin!("random.ptx", c"devbound_random");
 
 parameters! { "random.cu":
-    struct Draw { to: Writes, items: u64, distribution: u64, seed: u64, first: u64, choices: u64 }
+    struct Draw { to: Writes, items: u64, distribution: u64, seed: Seed, first: u64, choices: u64 }
 }
 
 #[derive(Clone, Copy)]
@@ -56,8 +56,7 @@ impl Operator for Random<'_> {
             Distribution::Uniform => (1, DType::Float64, 0, 1 << digits(self.dtype)?),
             Distribution::Normal => (2, DType::Float64, 0, 0),
         };
-        queue.executor.forbid_replay("it draws random numbers")?;
-        let (items, seed) = (target.layout.elements(), queue.executor.next_seed());
+        let (items, seed) = (target.layout.elements(), Seed::default());
         let is_direct = self.dtype == wide && target.layout.is_row_major() && !target.on_host();
         let drawn = if is_direct { target.clone() } else { queue.scratch(wide, self.shape)? };
         let job = Draw { to: drawn.writes(), items: items as u64, distribution, seed, first, choices };

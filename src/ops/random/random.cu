@@ -14,7 +14,9 @@ __device__ u64 draw(u64 seed, u64 count) {
 
 struct Draw {
     Writes to;
-    u64 items, distribution, seed, first, choices;
+    u64 items, distribution;
+    Seed seed;
+    u64 first, choices;
 };
 
 extern "C" __global__ void devbound_random(const __grid_constant__ Draw job) {

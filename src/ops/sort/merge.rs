@@ -4,9 +4,9 @@ use super::Sort;
 use crate::error::Result;
 use crate::format::DType;
 use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
-use crate::memory::Layout;
 use crate::ops::elements::{Guiding, Operation, Source};
 use crate::ops::{Place, Queue, Tensor};
+use crate::plan::Layout;
 
 const MERGE: Builtin = builtin!("merge.ptx", c"devbound_merge");
 /// How many runs a pass merges into one. It must be a power of two.

@@ -9,7 +9,7 @@ use super::shapes::{dense_like, dimension};
 use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::Layout;
+use crate::plan::Layout;
 
 /// Gives the sorted values and their positions, or only the first `count` of each.
 pub struct Sort<'t> {

@@ -1,12 +1,12 @@
 //! A sort in shared memory, for short rows and for the first few of long ones.
 
 use super::Sort;
-use crate::driver::Geometry;
 use crate::error::Result;
 use crate::format::DType;
 use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
 use crate::ops::numbers::Type;
 use crate::ops::{Queue, Tensor};
+use crate::plan::Geometry;
 
 const PIECES: Builtin = builtin!("pieces.ptx", c"devbound_sort_pieces");
 pub const LONGEST_PIECE: i64 = 2048;

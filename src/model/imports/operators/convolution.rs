@@ -2,9 +2,10 @@
 
 use super::arguments::{List, Out, give};
 use crate::error::fail;
-use crate::memory::Dims;
-use crate::ops::convolution::{Convolution, Window};
+use crate::ops::convolution::Convolution;
 use crate::ops::{Queue, Tensor};
+use crate::plan::Dims;
+use crate::plan::operators::Window;
 
 operators!(
     fn aoti_torch_cuda_convolution(

@@ -2,7 +2,7 @@
 
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::memory::{Dims, Layout};
+use crate::plan::{Dims, Layout};
 
 /// How the filter moves, with one entry for each spatial dimension.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

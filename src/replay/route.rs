@@ -1,9 +1,12 @@
 //! How a caller's tensor reaches the kernels.
 
-use super::{Access, Argument, Plan, Resources};
+use super::Linked;
+use super::linked::Usage;
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
-use crate::memory::{Layout, StridedCopy, Tensor};
+use crate::memory::{StridedCopy, Tensor};
+use crate::ops::Resources;
+use crate::plan::{Access, Layout};
 
 /// Generated kernels assume this of every pointer.
 const ALIGNMENT: usize = 16;
@@ -50,23 +53,23 @@ pub unsafe fn copy_on_device(
     }
 }
 
-impl Argument {
-    /// Whether the tensor's elements are where the kernels expect them.
-    #[inline]
-    fn lies_like(&self, tensor: &Tensor) -> bool {
-        if self.is_row_major { tensor.is_row_major() } else { tensor.layout().is_like(&self.layout) }
-    }
+/// Whether the tensor's elements are where the kernels expect them.
+#[inline]
+fn lies_like(tensor: &Tensor, layout: &Layout) -> bool {
+    if layout.is_row_major() { tensor.is_row_major() } else { tensor.layout().is_like(layout) }
+}
 
-    /// The copy from a host tensor to its staging memory, or back.
-    #[inline]
-    pub(super) fn host_copy(&self, tensor: &Tensor, is_inward: bool) -> StridedCopy {
-        match is_inward {
-            _ if self.is_row_major && tensor.is_row_major() => StridedCopy::contiguous(self.bytes),
-            true => StridedCopy::new(&self.layout, &tensor.layout()),
-            false => StridedCopy::new(&tensor.layout(), &self.layout),
-        }
+/// The copy from a host tensor to its staging memory, which has `layout`, or back.
+#[inline]
+pub(super) fn host_copy(tensor: &Tensor, layout: &Layout, is_inward: bool) -> StridedCopy {
+    match is_inward {
+        _ if tensor.is_row_major() && layout.is_row_major() => StridedCopy::contiguous(tensor.range.len()),
+        true => StridedCopy::new(layout, &tensor.layout()),
+        false => StridedCopy::new(&tensor.layout(), layout),
     }
+}
 
+impl Usage {
     /// Whether an input's staged copy goes back to the caller afterwards.
     #[inline]
     pub(super) fn is_returned(&self, tensor: &Tensor) -> bool {
@@ -92,30 +95,30 @@ pub fn refuse_shared_change(inputs: &[Tensor], index: usize) -> Result<()> {
     Ok(())
 }
 
-impl Plan {
+impl Linked {
     #[inline]
     pub fn check_changed_inputs(&self, inputs: &[Tensor]) -> Result<()> {
-        let mut changed = (0..inputs.len()).filter(|&index| self.arguments[index].access == Access::Write);
+        let mut changed = (0..inputs.len()).filter(|&index| self.usages[index].access == Access::Write);
         changed.try_for_each(|index| refuse_shared_change(inputs, index))
     }
 
     /// `tensors` are the inputs and then the outputs.
     #[inline]
     pub(super) fn route(&self, index: usize, tensors: &[Tensor]) -> Route {
-        let (argument, tensor) = (&self.arguments[index], &tensors[index]);
+        let (layout, tensor) = (&self.plan.arguments[index].layout, &tensors[index]);
         if tensor.on_host {
-            let traffic = argument.bytes * argument.steps.len();
+            let traffic = layout.span_bytes() * self.usages[index].steps.len();
             return if traffic <= MAPPED_TRAFFIC { Route::Mapped } else { Route::Transferred };
         }
         // Generated code assumes that nothing it writes overlaps another argument. Moving the input aside settles
         // that, and the output moves too if the input would later be copied back over it.
-        let is_output = |index: usize| index >= self.input_count;
-        let is_changed = |index: usize| !is_output(index) && self.arguments[index].access != Access::Read;
+        let is_output = |index: usize| index >= self.plan.input_count;
+        let is_changed = |index: usize| !is_output(index) && self.usages[index].access != Access::Read;
         let conflicts = |other: usize| {
             let matters = is_changed(other) || (!is_output(index) && (is_output(other) || is_changed(index)));
             other != index && matters && tensors[other].overlaps(tensor)
         };
-        let in_place = is_aligned_on_device(tensor) && argument.lies_like(tensor) && !(0..tensors.len()).any(conflicts);
+        let in_place = is_aligned_on_device(tensor) && lies_like(tensor, layout) && !(0..tensors.len()).any(conflicts);
         if in_place { Route::InPlace } else { Route::Rearranged }
     }
 }

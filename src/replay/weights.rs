@@ -9,10 +9,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, MutexGuard};
 
-use super::{Access, Resources};
+use super::Seeds;
 use crate::device::{Fence, Gpu, Stream, Urgency};
 use crate::error::Result;
 use crate::memory::Block;
+use crate::ops::Resources;
+use crate::plan::Access;
 use crate::sync::Mutex;
 
 pub struct Weight {
@@ -85,9 +87,8 @@ impl State {
         self.seed.store(seed, Ordering::Relaxed);
     }
 
-    /// The step is large and odd, so that nearby seeds do not give each other's draws.
-    pub fn next_seed(&self) -> u64 {
-        self.seed.fetch_add(0x9E37_79B9_7F4A_7C15, Ordering::Relaxed)
+    pub fn take_seeds(&self, draws: usize) -> Seeds {
+        Seeds(self.seed.fetch_add((draws as u64).wrapping_mul(Seeds::STRIDE), Ordering::Relaxed))
     }
 
     #[inline]

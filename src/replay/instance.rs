@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
-use super::route::Route;
-use super::{Address, Base, Plan, Resources, Weights, copy_on_device};
+use itertools::izip;
+
+use super::route::{Route, host_copy};
+use super::{Linked, Seeds, Weights, copy_on_device};
 use crate::device::{Fence, Gpu, Stream};
-use crate::driver::{Executable, Node};
+use crate::driver::{Executable, Nodes};
 use crate::error::Result;
 use crate::memory::{Block, Tensor};
+use crate::ops::Resources;
+use crate::plan::{Address, Base};
 
 pub struct Instance {
     graph: Option<Replay>,
     addresses: Addresses,
+    seeds: Seeds,
     routes: Vec<Route>,
     scratch: Block,
     /// A flag to wait on, and then pinned copies of host tensors.
@@ -22,16 +27,28 @@ pub struct Instance {
     pub(super) fence: Fence,
     /// Whether that work reads the staging memory, which the CPU must then leave alone.
     pub(super) fence_guards_staging: bool,
-    plan: Arc<Plan>,
+    linked: Arc<Linked>,
     weights: Arc<Weights>,
     resources: Arc<Resources>,
 }
 
 struct Replay {
     executable: Executable,
-    nodes: Vec<Option<Node>>,
-    /// The steps whose nodes hold an old address.
+    /// Those with which each step ends.
+    nodes: Vec<Nodes>,
+    /// The steps whose nodes hold an old address or seed.
     outdated: Vec<usize>,
+}
+
+impl Replay {
+    #[inline]
+    fn outdate(&mut self, steps: &[usize]) {
+        for step in steps {
+            if !self.outdated.contains(step) {
+                self.outdated.push(*step);
+            }
+        }
+    }
 }
 
 struct Addresses {
@@ -50,20 +67,21 @@ impl Addresses {
 }
 
 impl Instance {
-    pub fn new(gpu: &Gpu, plan: &Arc<Plan>, weights: &Arc<Weights>, resources: &Arc<Resources>) -> Result<Self> {
-        let (weight_addresses, epoch) = weights.addresses(gpu, &plan.written_weights)?;
+    pub fn new(gpu: &Gpu, linked: &Arc<Linked>, weights: &Arc<Weights>, resources: &Arc<Resources>) -> Result<Self> {
+        let (plan, (weight_addresses, epoch)) = (&linked.plan, weights.addresses(gpu, &linked.written_weights)?);
         let scratch = resources.memory.device.block(gpu, plan.scratch_bytes, None)?;
         let buffers = plan.offsets.iter().map(|offset| scratch.address + offset).collect();
         Ok(Self {
             graph: None,
             addresses: Addresses { buffers, weights: weight_addresses },
+            seeds: Seeds::default(),
             routes: vec![Route::InPlace; plan.arguments.len()],
             scratch,
             staging: None,
             epoch,
             fence: Fence::default(),
             fence_guards_staging: false,
-            plan: plan.clone(),
+            linked: linked.clone(),
             weights: weights.clone(),
             resources: resources.clone(),
         })
@@ -86,14 +104,27 @@ impl Instance {
         if let Some(staging) = &self.staging {
             return Ok(staging.address);
         }
-        let staging = self.resources.memory.pinned.block(gpu, self.plan.staging_bytes, None)?;
+        let staging = self.resources.memory.pinned.block(gpu, self.linked.staging_bytes, None)?;
         Ok(self.staging.insert(staging).address)
     }
 
     fn build_graph(&self, gpu: &Gpu) -> Result<Replay> {
         let mut graph = gpu.create_graph()?;
-        let nodes = self.plan.steps.iter().map(|step| step.append(gpu, self.addresses.resolver(), &mut graph));
-        let nodes = nodes.collect::<Result<Vec<_>>>()?;
+        let (plan, mut nodes) = (&self.linked.plan, Vec::<Nodes>::new());
+        let mut edges = plan.essential_edges().into_iter().peekable();
+        for step in 0..plan.steps.len() {
+            let mut after = Nodes::new();
+            while let Some(edge) = edges.next_if(|edge| edge.to == step) {
+                after.extend_from_slice(&nodes[edge.from]);
+            }
+            nodes.push(self.linked.step(step).add_to(
+                gpu,
+                self.addresses.resolver(),
+                self.seeds,
+                &mut graph,
+                &after,
+            )?);
+        }
         Ok(Replay { executable: gpu.instantiate(graph)?, outdated: Vec::with_capacity(nodes.len()), nodes })
     }
 
@@ -124,7 +155,7 @@ impl Instance {
         // SAFETY: passed on from the caller.
         let mut outcome = unsafe { self.queue(gpu, tensors, staging, stream) };
         // From here on the GPU is at work, so the time is free.
-        gpu.note_queued(&self.plan.label, stream);
+        gpu.note_queued(&self.linked.label, stream);
         if let Ok(true) = outcome {
             // SAFETY: the flag is this instance's, and after a failure the fence below guards it.
             outcome = unsafe { gpu.synchronize_by_flag(stream, staging) }.map(|()| true);
@@ -145,32 +176,32 @@ impl Instance {
         Ok(self.graph.is_some())
     }
 
-    /// Chooses each tensor's route, and points the graph's nodes at the addresses that follow from it.
+    /// Chooses each tensor's route, and patches the addresses that follow from it, and new seeds, into the graph.
     #[inline]
     fn bind(&mut self, gpu: &Gpu, tensors: &[Tensor], staging: usize) -> Result<()> {
-        let plan = &*self.plan;
-        for (index, argument) in plan.arguments.iter().enumerate() {
-            self.routes[index] = plan.route(index, tensors);
+        let linked = &*self.linked;
+        for (index, (argument, usage)) in linked.plan.arguments.iter().zip(&linked.usages).enumerate() {
+            self.routes[index] = linked.route(index, tensors);
             let address = match self.routes[index] {
                 Route::InPlace => tensors[index].address,
-                Route::Mapped => staging + argument.staging_offset,
-                Route::Rearranged | Route::Transferred => self.scratch.address + plan.offsets[argument.buffer],
+                Route::Mapped => staging + usage.staging_offset,
+                Route::Rearranged | Route::Transferred => self.scratch.address + linked.plan.offsets[argument.buffer],
             };
-            let moved = std::mem::replace(&mut self.addresses.buffers[argument.buffer], address) != address;
-            if let Some(graph) = self.graph.as_mut().filter(|_| moved) {
-                for step in &argument.steps {
-                    if !graph.outdated.contains(step) {
-                        graph.outdated.push(*step);
-                    }
-                }
+            if std::mem::replace(&mut self.addresses.buffers[argument.buffer], address) != address {
+                self.graph.iter_mut().for_each(|graph| graph.outdate(&usage.steps));
             }
         }
-        let Some(graph) = &mut self.graph else { return Ok(()) };
-        while let Some(&step) = graph.outdated.last() {
-            if let Some(node) = graph.nodes[step] {
-                plan.steps[step].update(gpu, self.addresses.resolver(), &mut graph.executable, node)?;
+        if linked.draws_random_numbers() {
+            self.seeds = self.weights.state.take_seeds(linked.seeded.len());
+            self.graph.iter_mut().for_each(|graph| graph.outdate(&linked.seeded));
+        }
+        let Some(Replay { executable, nodes, outdated }) = &mut self.graph else { return Ok(()) };
+        while let Some(&step) = outdated.last() {
+            // Only an empty argument reaches a library's step.
+            if linked.plan.steps[step].can_be_patched() {
+                linked.step(step).patch(gpu, self.addresses.resolver(), self.seeds, executable, nodes[step][0])?;
             }
-            graph.outdated.pop();
+            outdated.pop();
         }
         Ok(())
     }
@@ -181,17 +212,17 @@ impl Instance {
     /// As for [`Instance::run`], and `bind` must have been given the same tensors and staging memory.
     #[inline]
     unsafe fn queue(&mut self, gpu: &Gpu, tensors: &[Tensor], staging: usize, stream: Stream) -> Result<bool> {
-        let (plan, resources) = (&*self.plan, &*self.resources);
-        let each = || plan.arguments.iter().zip(tensors).zip(&self.routes).enumerate();
-        for (_, ((argument, tensor), &route)) in each().take(plan.input_count) {
-            let (used, staged) = (self.addresses.buffers[argument.buffer], staging + argument.staging_offset);
+        let (linked, plan, resources) = (&*self.linked, &self.linked.plan, &*self.resources);
+        let each = || izip!(&plan.arguments, &linked.usages, tensors, &self.routes);
+        for (argument, usage, tensor, route) in each().take(plan.input_count) {
+            let (used, staged) = (self.addresses.buffers[argument.buffer], staging + usage.staging_offset);
             // SAFETY: the caller vouches for the tensor, and our side holds the argument's layout.
             unsafe {
                 if tensor.on_host {
-                    argument.host_copy(tensor, true).on_host(staged, tensor.address);
+                    host_copy(tensor, &argument.layout, true).on_host(staged, tensor.address);
                 }
                 match route {
-                    Route::Transferred => gpu.copy(used, staged, argument.bytes, stream.raw)?,
+                    Route::Transferred => gpu.copy(used, staged, argument.layout.span_bytes(), stream.raw)?,
                     Route::Rearranged => copy_on_device(
                         gpu,
                         resources,
@@ -206,20 +237,21 @@ impl Instance {
 
         match &mut self.graph {
             Some(graph) => gpu.launch_graph(&mut graph.executable, stream.raw)?,
-            None => plan.steps.iter().try_for_each(|step| step.queue(gpu, self.addresses.resolver(), stream))?,
+            None => (0..plan.steps.len())
+                .try_for_each(|step| linked.step(step).queue(gpu, self.addresses.resolver(), self.seeds, stream))?,
         }
 
         let mut returns_to_host = false;
-        for (index, ((argument, tensor), &route)) in each() {
-            if index < plan.input_count && !argument.is_returned(tensor) {
+        for (index, (argument, usage, tensor, route)) in each().enumerate() {
+            if index < plan.input_count && !usage.is_returned(tensor) {
                 continue;
             }
-            let (used, staged) = (self.addresses.buffers[argument.buffer], staging + argument.staging_offset);
+            let (used, staged) = (self.addresses.buffers[argument.buffer], staging + usage.staging_offset);
             returns_to_host |= tensor.on_host;
             // SAFETY: as above.
             unsafe {
                 match route {
-                    Route::Transferred => gpu.copy(staged, used, argument.bytes, stream.raw)?,
+                    Route::Transferred => gpu.copy(staged, used, argument.layout.span_bytes(), stream.raw)?,
                     Route::Rearranged => copy_on_device(
                         gpu,
                         resources,
@@ -240,10 +272,11 @@ impl Instance {
     /// As for `queue`, whose work must be done.
     #[inline]
     unsafe fn deliver(&self, tensors: &[Tensor], staging: usize) {
-        for (index, (argument, tensor)) in self.plan.arguments.iter().zip(tensors).enumerate() {
-            let is_output = index >= self.plan.input_count;
-            if tensor.on_host && (is_output || argument.is_returned(tensor)) {
-                let (copy, staged) = (argument.host_copy(tensor, false), staging + argument.staging_offset);
+        let Linked { plan, usages, .. } = &*self.linked;
+        for (index, (argument, usage, tensor)) in izip!(&plan.arguments, usages, tensors).enumerate() {
+            let is_output = index >= plan.input_count;
+            if tensor.on_host && (is_output || usage.is_returned(tensor)) {
+                let (copy, staged) = (host_copy(tensor, &argument.layout, false), staging + usage.staging_offset);
                 // SAFETY: the caller vouches for the tensor, and our side holds the argument's layout.
                 unsafe {
                     if is_output {

@@ -11,12 +11,13 @@ use hashbrown::HashTable;
 use rustc_hash::FxHasher;
 
 use super::entry::Evictable;
-use super::{Entry, Plan, Resources, Weights};
+use super::{Entry, Linked, Weights};
 use crate::device::Urgency;
 use crate::error::Result;
 use crate::format::DType;
 use crate::host;
 use crate::memory::Reclaim;
+use crate::ops::Resources;
 use crate::sync::Mutex;
 
 #[derive(Clone, Copy)]
@@ -97,15 +98,15 @@ impl Cache {
     }
 
     /// Makes room by evicting the plans that were used least recently. If another thread was first, its plan stays.
-    pub fn insert(&self, plan: Arc<Plan>) -> Result<Arc<Entry>> {
-        let arguments = plan.arguments[..plan.input_count].iter();
+    pub fn insert(&self, linked: Arc<Linked>) -> Result<Arc<Entry>> {
+        let arguments = linked.plan.inputs().iter();
         let inputs = arguments.map(|argument| (argument.layout.dtype, &argument.layout.shape[..]));
         let (hash, entries) = (hash_of(inputs.clone()), &mut *self.entries.lock());
         if let Some(slot) = entries.slots.find(hash, |slot| slot.entry.is_for(inputs.clone())) {
             return Ok(slot.entry.clone());
         }
         entries.reserve(1)?;
-        Ok(self.add(entries, hash, plan))
+        Ok(self.add(entries, hash, linked))
     }
 
     /// Fills a new cache with the plans of another, in the order of their last use.
@@ -115,19 +116,20 @@ impl Cache {
         slots.sort_unstable_by_key(|&(last_used, ..)| last_used);
         let entries = &mut *self.entries.lock();
         entries.reserve(slots.len())?;
-        slots.into_iter().for_each(|(_, hash, entry)| _ = self.add(entries, hash, entry.plan.clone()));
+        slots.into_iter().for_each(|(_, hash, entry)| _ = self.add(entries, hash, entry.linked.clone()));
         Ok(())
     }
 
-    fn add(&self, entries: &mut Entries, hash: u64, plan: Arc<Plan>) -> Arc<Entry> {
+    fn add(&self, entries: &mut Entries, hash: u64, linked: Arc<Linked>) -> Arc<Entry> {
         let is_full = || {
             self.evictable.plans.load(Relaxed) >= self.limits.plans
-                || self.evictable.scratch_bytes.load(Relaxed) + plan.scratch_bytes > self.limits.scratch_bytes
+                || self.evictable.scratch_bytes.load(Relaxed) + linked.plan.scratch_bytes > self.limits.scratch_bytes
         };
         while is_full() && entries.evict_oldest() {
             self.evictions.fetch_add(1, Relaxed);
         }
-        let entry = Arc::new(Entry::new(plan, self.limits.instances, &self.evictable, &self.weights, &self.resources));
+        let entry =
+            Arc::new(Entry::new(linked, self.limits.instances, &self.evictable, &self.weights, &self.resources));
         entries.clock += 1;
         let now = entries.clock;
         let slot = Slot { entry: entry.clone(), hash, added: now, last_used: now };

@@ -4,10 +4,12 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, PoisonError};
 
-use super::{Instance, Plan, Resources, Weights};
+use super::{Instance, Linked, Weights};
 use crate::device::{Gpu, Stream, Urgency};
 use crate::error::Result;
 use crate::format::DType;
+use crate::ops::Resources;
+use crate::plan::Plan;
 use crate::sync::Mutex;
 
 /// The sums over a cache's entries that can be evicted.
@@ -18,7 +20,7 @@ pub(super) struct Evictable {
 }
 
 pub struct Entry {
-    pub plan: Arc<Plan>,
+    pub linked: Arc<Linked>,
     calls: AtomicU64,
     instances: Mutex<Instances>,
     returned: Condvar,
@@ -68,7 +70,7 @@ impl Instances {
 
 impl Entry {
     pub(super) fn new(
-        plan: Arc<Plan>,
+        linked: Arc<Linked>,
         most_instances: usize,
         sums: &Arc<Evictable>,
         weights: &Arc<Weights>,
@@ -78,12 +80,14 @@ impl Entry {
         let instances = Mutex::new(Instances { sums: Some(sums.clone()), ..Default::default() });
         let ((calls, returned, preparing), weights, resources) =
             (Default::default(), weights.clone(), resources.clone());
-        Self { plan, calls, instances, returned, preparing, most_instances, weights, resources }
+        Self { linked, calls, instances, returned, preparing, most_instances, weights, resources }
     }
 
     #[inline]
     pub(super) fn is_for<'s>(&self, inputs: impl Iterator<Item = (DType, &'s [i64])>) -> bool {
-        inputs.zip(&self.plan.arguments).all(|((dtype, shape), argument)| argument.layout.describes(dtype, shape))
+        inputs
+            .zip(&self.linked.plan.arguments)
+            .all(|((dtype, shape), argument)| argument.layout.describes(dtype, shape))
     }
 
     /// Whether `count` calls came before this one. It stops counting there.
@@ -94,18 +98,18 @@ impl Entry {
 
     /// False if the entry is prepared, and so stays.
     pub(super) fn evict(&self) -> bool {
-        let is_evicted = self.instances.lock().leave_sums(&self.plan);
+        let is_evicted = self.instances.lock().leave_sums(&self.linked.plan);
         self.retire_unprepared(Urgency::Eventually);
         is_evicted
     }
 
     pub fn scratch_bytes(&self) -> usize {
-        self.instances.lock().count * self.plan.scratch_bytes
+        self.instances.lock().count * self.linked.plan.scratch_bytes
     }
 
     /// An instance outside the set, for a host's graph to keep.
     pub fn new_instance(&self, gpu: &Gpu) -> Result<Instance> {
-        Instance::new(gpu, &self.plan, &self.weights, &self.resources)
+        Instance::new(gpu, &self.linked, &self.weights, &self.resources)
     }
 
     /// An instance that work queued on `stream` may use, and whose staging the CPU may write if `stages` is set.
@@ -143,7 +147,7 @@ impl Entry {
             };
             let (count, is_prepared) = (instances.count, instances.prepared > 0);
             if ready.is_none() && count < most {
-                instances.set_count(count + 1, &self.plan);
+                instances.set_count(count + 1, &self.linked.plan);
                 return Ok(Lease { entry: self, instance: None, is_prepared });
             }
             if !instances.idle.is_empty() {
@@ -181,7 +185,7 @@ impl Entry {
             made.push(instance);
         }
         let mut instances = self.instances.lock();
-        instances.leave_sums(&self.plan);
+        instances.leave_sums(&self.linked.plan);
         let replaced = if promised == 0 { std::mem::take(&mut instances.idle) } else { Vec::new() };
         instances.count = instances.count + made.len() - replaced.len();
         instances.idle.append(&mut made);
@@ -200,7 +204,7 @@ impl Entry {
         }
         let idle = std::mem::take(&mut instances.idle);
         let count = instances.count - idle.len();
-        instances.set_count(count, &self.plan);
+        instances.set_count(count, &self.linked.plan);
         drop(instances);
         self.returned.notify_all();
         idle.into_iter().for_each(|instance| self.retire(instance, urgency));
@@ -245,7 +249,7 @@ impl Drop for Lease<'_> {
             Some(instance) => instances.idle.push(instance),
             None => {
                 let count = instances.count - 1;
-                instances.set_count(count, &self.entry.plan);
+                instances.set_count(count, &self.entry.linked.plan);
             }
         }
         if instances.waiting > 0 {

@@ -2,7 +2,7 @@
 
 use super::ALIGNMENT;
 use crate::format::DType;
-use crate::memory::Layout;
+use crate::plan::Layout;
 
 /// A batch of matrices as it lies in memory: `lines` runs of `line` elements, `leading` apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

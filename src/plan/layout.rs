@@ -23,7 +23,7 @@ pub struct Layout {
 /// Checks a shape and its strides. Returns the bytes that the elements span, relative to the first, and whether they
 /// are row-major. Errors are predicates, for the caller to put after the tensor's name.
 #[inline]
-pub(super) fn measure(dtype: DType, shape: &[i64], strides: Option<&[i64]>) -> Result<(Range<isize>, bool)> {
+pub fn measure(dtype: DType, shape: &[i64], strides: Option<&[i64]>) -> Result<(Range<isize>, bool)> {
     let element = dtype.size() as i64;
     // The usual tensor, with no strides and no size below 1, needs less.
     let multiply = || {
@@ -70,7 +70,7 @@ impl Layout {
         measure(dtype, shape, strides).map(|_| Self::unchecked(dtype, shape, strides))
     }
 
-    pub(super) fn unchecked(dtype: DType, shape: &[i64], strides: Option<&[i64]>) -> Self {
+    pub fn unchecked(dtype: DType, shape: &[i64], strides: Option<&[i64]>) -> Self {
         match strides {
             Some(strides) => Self { dtype, shape: Dims::from_slice(shape), strides: Dims::from_slice(strides) },
             None => Self::row_major(dtype, shape),
@@ -134,8 +134,10 @@ impl Layout {
             || self.is_empty()
     }
 
+    #[inline]
     pub fn is_row_major(&self) -> bool {
-        self.is_like(&Self::row_major(self.dtype, &self.shape))
+        let follow = |inner: i64, (&size, &stride): (&i64, &i64)| (size == 1 || stride == inner).then(|| inner * size);
+        self.shape.iter().zip(&self.strides).rev().try_fold(1, follow).is_some() || self.is_empty()
     }
 
     /// Whether two elements may share an address, as in a broadcast. Exotic interleavings count as sharing.

@@ -1,0 +1,85 @@
+//! What does a step's work on one GPU: a loaded kernel, or the way that one of NVIDIA's libraries has chosen.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Queue, Tensor};
+use crate::device::Gpu;
+use crate::driver::RawStream;
+use crate::error::{Result, error};
+use crate::format::DType;
+use crate::kernel::Kernel;
+use crate::nvidia::{cublas, cudnn, cufft};
+use crate::plan::operators::LibraryCall;
+use crate::plan::{Access, Address, Operand, Step, Work};
+
+/// cuBLASLt asks for this much.
+const WORKSPACE_ALIGNMENT: usize = 256;
+
+pub enum Code {
+    Kernel(Arc<Kernel>),
+    Cublas(cublas::Algorithm),
+    Cudnn(Arc<cudnn::Plan>),
+    Cufft(Arc<cufft::Plan>),
+}
+
+/// The address for each of a library call's slots, and 0 where it has no operand.
+pub type Slots = [usize; LibraryCall::WORKSPACE + 1];
+
+impl Code {
+    fn workspace_bytes(&self) -> usize {
+        match self {
+            Self::Kernel(_) => 0,
+            Self::Cublas(algorithm) => algorithm.workspace_bytes,
+            Self::Cudnn(plan) => plan.workspace_bytes,
+            Self::Cufft(plan) => plan.workspace_bytes,
+        }
+    }
+
+    /// It allocates nothing on the GPU, since `stream` may be capturing.
+    ///
+    /// # Safety
+    /// This code must have been chosen for `call`, and the addresses must be of device memory that is as that says.
+    pub unsafe fn queue_library(&self, gpu: &Gpu, call: &LibraryCall, slots: Slots, stream: RawStream) -> Result<()> {
+        let [tensors @ .., workspace] = slots;
+        let workspace = workspace.next_multiple_of(WORKSPACE_ALIGNMENT);
+        // SAFETY: each library is given the tensors in the order of the call's roles.
+        let queued = unsafe {
+            match (self, call) {
+                (Self::Cublas(algorithm), LibraryCall::Product { problem, alpha_and_beta }) => {
+                    let [out, left, right, bias, scales @ ..] = tensors;
+                    let at = cublas::Addresses { out, left, right, bias, scales, workspace };
+                    cublas::multiply(gpu, problem, algorithm, alpha_and_beta.map(f64::from_bits), &at, stream)
+                }
+                (Self::Cudnn(plan), LibraryCall::Convolution(_) | LibraryCall::Attention(_)) => {
+                    plan.queue(gpu, &tensors, workspace, stream)
+                }
+                (Self::Cufft(plan), LibraryCall::Fourier { is_forward, .. }) => {
+                    plan.queue(gpu, [tensors[0], tensors[1], workspace], *is_forward, stream)
+                }
+                _ => unreachable!("a library's step has that library's code"),
+            }
+        };
+        queued.map_err(|error| error.about(call))
+    }
+}
+
+impl Queue<'_, '_> {
+    /// `tensors` has an entry for each of the call's roles.
+    pub(super) fn call_library(&mut self, call: LibraryCall, code: Code, tensors: &[Option<&Tensor>]) -> Result<()> {
+        let padded = Some(code.workspace_bytes()).filter(|&bytes| bytes > 0).map(|bytes| bytes + WORKSPACE_ALIGNMENT);
+        let workspace = padded.map(|bytes| self.scratch(DType::Uint8, &[bytes as i64])).transpose()?;
+        let mut operands = SmallVec::new();
+        for (slot, tensor) in tensors.iter().copied().enumerate().chain([(LibraryCall::WORKSPACE, workspace.as_ref())])
+        {
+            let Some(tensor) = tensor else { continue };
+            let on_cpu = || error!(DEVBOUND_ERROR_MODEL, "the model passes a CPU tensor to {call}");
+            let address = Address::of(tensor.pointer()).ok_or_else(on_cpu)?;
+            let is_read = (call.result_count()..LibraryCall::WORKSPACE).contains(&slot);
+            let access = if is_read { Access::Read } else { Access::Write };
+            operands.push(Operand::of_tensor(address, &tensor.layout, access, slot));
+        }
+        self.executor.submit(Step { work: Work::Library(call.into()), operands, code: None }, code)
+    }
+}

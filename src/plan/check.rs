@@ -1,0 +1,76 @@
+//! What must hold of a plan after any pass. It is worked out pair by pair, and shares no logic with the passes.
+
+use std::collections::BTreeMap;
+
+use super::order::Order;
+use super::{Access, Base, GRANULE, Operand, Plan};
+
+/// A sentence about what is wrong.
+type Verdict = Result<(), String>;
+
+type Uses<'p> = Vec<(usize, &'p Operand)>;
+
+impl Plan {
+    /// All that can be checked before there are edges.
+    pub fn check_operands(&self) -> Verdict {
+        for (step, operand) in self.operands() {
+            let Base::Buffer(buffer) = operand.address.base else { continue };
+            let holds = |&bytes: &usize| operand.bytes == Operand::WHOLE || operand.bytes.end <= bytes;
+            if !self.buffers.get(buffer).is_some_and(holds) {
+                return Err(format!("step {step} uses {operand}, which does not exist"));
+            }
+            let is_argument = self.arguments.iter().any(|it| it.buffer == buffer && !it.layout.is_empty());
+            if is_argument && !self.steps[step].can_be_patched() {
+                return Err(format!("step {step} cannot follow the argument in {operand} to another address"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check(&self) -> Verdict {
+        self.check_operands()?;
+        if !self.edges.is_sorted() || self.edges.iter().any(|edge| edge.from >= edge.to || edge.to >= self.steps.len())
+        {
+            return Err("the edges are not sorted, or one does not lead to a later step".into());
+        }
+        let (order, mut uses) = (Order::of(self), BTreeMap::<Base, Uses>::new());
+        self.operands().for_each(|each| uses.entry(each.1.address.base).or_default().push(each));
+        for (base, uses) in &uses {
+            for (index, &(later, operand)) in uses.iter().enumerate() {
+                let is_unordered = |step| step != later && !order.precedes(step, later);
+                if let Some((step, _)) =
+                    uses[..index].iter().find(|it| it.1.conflicts_with(operand) && is_unordered(it.0))
+                {
+                    return Err(format!("steps {step} and {later} race on {base}"));
+                }
+            }
+        }
+        if self.offsets.is_empty() { Ok(()) } else { self.check_packing(&order, &uses) }
+    }
+
+    fn check_packing(&self, order: &Order, uses: &BTreeMap<Base, Uses>) -> Verdict {
+        let steps_of = |buffer| uses.get(&Base::Buffer(buffer)).into_iter().flatten().map(|&(step, _)| step);
+        let inputs = Vec::from_iter(self.inputs().iter().map(|input| input.buffer));
+        let changed = inputs.iter().copied().filter(|&input| self.access_to(input) != Access::Read);
+        let results = Vec::from_iter(self.outputs().iter().map(|output| output.buffer).chain(changed));
+        let ends_before = |early: usize, late: usize| {
+            let is_ordered = steps_of(early).all(|first| steps_of(late).all(|second| order.precedes(first, second)));
+            is_ordered && !results.contains(&early) && !inputs.contains(&late)
+        };
+        let is_used = |it: &usize| inputs.contains(it) || results.contains(it) || steps_of(*it).next().is_some();
+        let used = Vec::from_iter((0..self.buffers.len()).filter(is_used));
+        let end = |buffer: usize| self.offsets[buffer] + self.buffers[buffer];
+        for (index, &one) in used.iter().enumerate() {
+            if end(one) > self.scratch_bytes || !self.offsets[one].is_multiple_of(GRANULE) {
+                return Err(format!("b{one} is misaligned, or leaves the scratch memory"));
+            }
+            for &other in &used[..index] {
+                let overlap = self.offsets[one].max(self.offsets[other]) < end(one).min(end(other));
+                if overlap && !ends_before(one, other) && !ends_before(other, one) {
+                    return Err(format!("b{other} and b{one} share bytes while both are in use"));
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+//! A launch of a kernel.
+
+use std::sync::Arc;
+
+#[derive(Clone, Hash)]
+pub struct KernelCall {
+    pub name: Arc<str>,
+    pub geometry: Geometry,
+    pub attributes: Vec<Attribute>,
+    /// Packed, with stand-ins for pointers.
+    pub arguments: Box<[u8]>,
+    /// The slots at which a descriptor of the operand goes, in place of its address and of a mask for its second word.
+    pub tensor_maps: Vec<(usize, Tiling)>,
+    pub seed: Option<SeedSlot>,
+}
+
+impl KernelCall {
+    pub fn new(name: Arc<str>, geometry: Geometry, arguments: &[u8]) -> Self {
+        let (attributes, tensor_maps, seed) = Default::default();
+        Self { name, geometry, attributes, arguments: arguments.into(), tensor_maps, seed }
+    }
+}
+
+/// The place in a kernel's arguments of a random seed, which each call patches as it does an address.
+#[derive(Clone, Copy, Hash)]
+pub struct SeedSlot {
+    pub slot: usize,
+    /// How many seeds the run has drawn before this one.
+    pub draw: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub struct Geometry {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+}
+
+/// The layout of `CUlaunchAttribute`.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+#[repr(C)]
+pub struct Attribute {
+    pub id: u32,
+    pub value: [u64; 8],
+}
+
+/// The arguments of `cuTensorMapEncodeTiled` but the address. Lists start with the innermost dimension, and the
+/// other fields hold the numbers of the enums in `cuda.h`.
+#[derive(Clone, Debug, Hash)]
+pub struct Tiling {
+    pub data_type: u32,
+    pub sizes: Vec<u64>,
+    /// In bytes, for each dimension but the innermost.
+    pub strides: Vec<u64>,
+    pub box_sizes: Vec<u32>,
+    pub element_strides: Vec<u32>,
+    pub interleave: u32,
+    pub swizzle: u32,
+    pub l2_promotion: u32,
+    pub out_of_bounds_fill: u32,
+}

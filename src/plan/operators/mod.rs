@@ -1,0 +1,125 @@
+//! The work that NVIDIA's libraries do, described by its operands' layouts and its options.
+
+mod matrix;
+mod window;
+
+use std::fmt;
+
+pub use self::matrix::Matrix;
+pub use self::window::{Window, order_of};
+use super::{Dims, Layout};
+use crate::format::DType;
+
+/// What a tensor's address must be a multiple of for the libraries' fastest kernels.
+pub const ALIGNMENT: usize = 16;
+
+#[derive(Clone, Hash)]
+pub enum LibraryCall {
+    /// `out = alpha * left * right + beta * out + bias`, with the bits of the two as `f64`.
+    Product {
+        problem: ProductProblem,
+        alpha_and_beta: [u64; 2],
+    },
+    Convolution(ConvolutionProblem),
+    Attention(Box<AttentionProblem>),
+    Fourier {
+        problem: FourierProblem,
+        is_forward: bool,
+    },
+}
+
+impl LibraryCall {
+    /// The slot of the scratch memory that any call may have, after those of its tensors.
+    pub const WORKSPACE: usize = 6;
+
+    /// The tensor that each slot is for. The first [`LibraryCall::result_count`] are written.
+    pub fn roles(&self) -> &'static [&'static str] {
+        match self {
+            Self::Product { .. } => &["out", "left", "right", "bias", "left_scale", "right_scale"],
+            Self::Convolution(_) => &["out", "input", "weight"],
+            Self::Attention(_) => &["out", "log_sums", "query", "key", "value", "bias"],
+            Self::Fourier { .. } => &["out", "input"],
+        }
+    }
+
+    pub fn result_count(&self) -> usize {
+        if matches!(self, Self::Attention(_)) { 2 } else { 1 }
+    }
+}
+
+impl fmt::Display for LibraryCall {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Product { problem: ProductProblem { batch, left, out: result, .. }, .. } => {
+                let shape = [(*batch).into(), result.lines, result.line];
+                write!(out, "cuBLAS product of {} into {} {shape:?}", left.dtype, result.dtype)
+            }
+            Self::Convolution(ConvolutionProblem { dtype, shapes: [_, input, weight], .. }) => {
+                write!(out, "cuDNN convolution of {dtype} {input:?} with {weight:?}")
+            }
+            Self::Attention(problem) => write!(out, "cuDNN attention of {}", problem.query),
+            Self::Fourier { problem: FourierProblem { input, lengths, batch, .. }, .. } => {
+                write!(out, "cuFFT transform of {batch} times {input} {lengths:?}")
+            }
+        }
+    }
+}
+
+/// What one `float32` scale of a `float8` factor covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scaling {
+    Tensor = 0,
+    /// A row of the left factor, or a column of the right.
+    Line = 3,
+    /// 128 elements of such a line.
+    Segment = 4,
+    /// 128 by 128 elements.
+    Block = 5,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ProductProblem {
+    pub batch: i32,
+    pub left: Matrix,
+    pub right: Matrix,
+    pub out: Matrix,
+    /// The type of a contiguous, aligned vector that is added to each row of the result.
+    pub bias: Option<DType>,
+    /// Of the left and the right factor.
+    pub scaling: Option<[Scaling; 2]>,
+    /// TF32 for `float32`, partial sums in the result's type for 16 bits, and sums of fewer digits for `float8`.
+    pub is_coarse: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ConvolutionProblem {
+    pub dtype: DType,
+    /// Of the output, the input and the weight.
+    pub shapes: [Dims; 3],
+    pub window: Window,
+    pub channels_last: bool,
+    pub is_strict: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct AttentionProblem {
+    pub out: Layout,
+    pub log_sums: Option<Layout>,
+    pub query: Layout,
+    pub transposed_key: Layout,
+    pub value: Layout,
+    pub bias: Option<Layout>,
+    pub scale_bits: u32,
+    pub is_causal: bool,
+}
+
+/// A batch of transforms in up to three dimensions, into dense memory. That of real numbers keeps half of the last.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FourierProblem {
+    pub input: DType,
+    pub lengths: Dims,
+    pub batch: i64,
+    /// Of the input's elements, which are otherwise dense, and of its signals.
+    pub stride: i64,
+    pub distance: i64,
+}

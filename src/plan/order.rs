@@ -1,0 +1,41 @@
+//! Which steps a plan's edges put before which.
+
+use super::{Edge, Plan};
+
+/// For each step, a set of the steps that end before it starts.
+pub struct Order {
+    bits: Vec<u64>,
+    words_per_step: usize,
+}
+
+impl Order {
+    pub fn of(plan: &Plan) -> Self {
+        let words = plan.steps.len().div_ceil(u64::BITS as usize);
+        let mut bits = vec![0u64; plan.steps.len() * words];
+        for &Edge { from, to, .. } in &plan.edges {
+            let (earlier, later) = bits.split_at_mut(to * words);
+            later.iter_mut().zip(&earlier[from * words..][..words]).for_each(|(word, inherited)| *word |= inherited);
+            later[from / 64] |= 1 << (from % 64);
+        }
+        Self { bits, words_per_step: words }
+    }
+
+    pub fn precedes(&self, earlier: usize, later: usize) -> bool {
+        self.bits[later * self.words_per_step + earlier / 64] >> (earlier % 64) & 1 == 1
+    }
+}
+
+impl Plan {
+    pub fn edges_into(&self, step: usize) -> &[Edge] {
+        let from_here = &self.edges[self.edges.partition_point(|edge| edge.to < step)..];
+        &from_here[..from_here.partition_point(|edge| edge.to == step)]
+    }
+
+    /// The edges that no longer path implies, which are all that a GPU needs to be told.
+    pub fn essential_edges(&self) -> Vec<Edge> {
+        let order = Order::of(self);
+        let is_implied =
+            |edge: &Edge| self.edges_into(edge.to).iter().any(|other| order.precedes(edge.from, other.from));
+        self.edges.iter().copied().filter(|edge| !is_implied(edge)).collect()
+    }
+}

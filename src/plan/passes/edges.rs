@@ -1,0 +1,49 @@
+//! Orders the steps.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::plan::{Base, Edge, Operand, Plan, Reason};
+
+/// The earlier uses of a buffer or weight that a later one may have to wait for.
+type Pending<'p> = SmallVec<[(usize, &'p Operand); 2]>;
+
+/// Puts each step after the earlier ones that it conflicts with.
+pub fn connect(mut plan: Plan) -> Plan {
+    let mut buffers = vec![Pending::new(); plan.buffers.len()];
+    let written = plan.written_weights().into_iter();
+    let mut weights: FxHashMap<_, _> = written.map(|(weight, _)| (weight, Pending::new())).collect();
+    let mut edges = Vec::with_capacity(2 * plan.steps.len());
+    for (to, operand) in plan.operands() {
+        let pending = match operand.address.base {
+            Base::Buffer(buffer) => &mut buffers[buffer],
+            Base::Weight(weight) if let Some(pending) = weights.get_mut(&weight) => pending,
+            Base::Weight(_) => continue,
+        };
+        pending.retain(|&mut (from, earlier)| {
+            if from != to && earlier.conflicts_with(operand) {
+                edges.push(Edge { to, from, reason: Reason::Memory });
+            }
+            // Whatever conflicts with a use that this write covers will wait for the write.
+            let is_covered = operand.bytes.start <= earlier.bytes.start && earlier.bytes.end <= operand.bytes.end;
+            !(operand.may_write() && is_covered)
+        });
+        pending.push((to, operand));
+    }
+    drop((buffers, weights));
+    plan.edges = edges;
+    tidied(plan)
+}
+
+/// Puts each step after the one before, as on the one stream that the model was compiled for. Buffers share the most
+/// memory so.
+pub fn in_a_row(mut plan: Plan) -> Plan {
+    plan.edges.extend((1..plan.steps.len()).map(|to| Edge { to, from: to - 1, reason: Reason::Schedule }));
+    tidied(plan)
+}
+
+fn tidied(mut plan: Plan) -> Plan {
+    plan.edges.sort_unstable();
+    plan.edges.dedup_by_key(|edge| (edge.to, edge.from));
+    plan
+}

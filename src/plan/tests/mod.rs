@@ -1,0 +1,78 @@
+mod checks;
+mod passes;
+mod properties;
+
+use std::ops::Range;
+
+use super::operators::{FourierProblem, LibraryCall, Matrix, ProductProblem};
+use super::*;
+use crate::format::DType;
+
+fn operand(base: Base, access: Access, bytes: Range<usize>) -> Operand {
+    Operand { address: Address { base, offset: bytes.start }, access, bytes, slot: 0 }
+}
+
+fn reads(buffer: usize) -> Operand {
+    operand(Base::Buffer(buffer), Access::Read, Operand::WHOLE)
+}
+
+fn writes(buffer: usize) -> Operand {
+    operand(Base::Buffer(buffer), Access::Write, Operand::WHOLE)
+}
+
+fn kernel(name: &str, operands: impl IntoIterator<Item = Operand>) -> Step {
+    let geometry = Geometry { grid: [1, 1, 1], block: [32, 1, 1], shared_bytes: 0 };
+    Step::new(Work::Kernel(KernelCall::new(name.into(), geometry, &[])), operands)
+}
+
+fn library(call: LibraryCall, operands: impl IntoIterator<Item = Operand>) -> Step {
+    let in_roles = operands.into_iter().enumerate().map(|(slot, operand)| Operand { slot, ..operand });
+    Step::new(Work::Library(call.into()), in_roles)
+}
+
+fn transform(operands: impl IntoIterator<Item = Operand>) -> Step {
+    let problem = FourierProblem { input: DType::Complex64, lengths: [8][..].into(), batch: 1, stride: 1, distance: 8 };
+    library(LibraryCall::Fourier { problem, is_forward: true }, operands)
+}
+
+/// Of two `float32` matrices of 8 by 8, which have 256 bytes.
+fn product(out: usize, left: usize, weight: usize) -> Step {
+    let layout = Layout::row_major(DType::Float32, &[1, 8, 8]);
+    let matrix = Matrix::new(&layout, 0).unwrap();
+    let problem = ProductProblem {
+        batch: 1,
+        left: matrix,
+        right: matrix,
+        out: matrix,
+        bias: None,
+        scaling: None,
+        is_coarse: false,
+    };
+    let tensor = |base, access| Operand::of_tensor(Address { base, offset: 0 }, &layout, access, 0);
+    let operands = [
+        tensor(Base::Buffer(out), Access::Write),
+        tensor(Base::Buffer(left), Access::Read),
+        tensor(Base::Weight(weight), Access::Read),
+    ];
+    library(LibraryCall::Product { problem, alpha_and_beta: [1.0, 0.0].map(f64::to_bits) }, operands)
+}
+
+/// Its first buffer is the input and its last the output.
+fn plan(buffers: &[usize], steps: impl IntoIterator<Item = Step>) -> Plan {
+    let argument =
+        |buffer: usize| Argument { buffer, layout: Layout::row_major(DType::Uint8, &[buffers[buffer] as i64]) };
+    let arguments = vec![argument(0), argument(buffers.len() - 1)];
+    Plan { buffers: buffers.into(), arguments, input_count: 1, steps: steps.into_iter().collect(), ..Plan::default() }
+}
+
+/// Two branches of two steps each, which the last step joins.
+fn diamond() -> Plan {
+    let steps = [
+        kernel("left", [reads(0), writes(1)]),
+        kernel("left_end", [reads(1), writes(2)]),
+        kernel("right", [reads(0), writes(3)]),
+        kernel("right_end", [reads(3), writes(4)]),
+        kernel("join", [reads(2), reads(4), writes(5)]),
+    ];
+    plan(&[256, 1024, 256, 1024, 256, 256], steps)
+}

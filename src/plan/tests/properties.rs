@@ -1,0 +1,142 @@
+//! Random plans, run by an interpreter in which a step's result depends on every byte that it may read.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::plan::passes::{connect, in_a_row, pack, run_all, shield};
+
+/// The interpreter keeps one number for this many bytes.
+const CELL: usize = 64;
+const WEIGHT_BYTES: usize = 4 * CELL;
+const WEIGHTS: usize = 2;
+/// The one step that does not read what it writes.
+const FILL: &str = "fill";
+
+prop_compose! {
+    fn any_operand(buffers: Vec<usize>)(
+        index in 0..buffers.len() + WEIGHTS,
+        access in prop_oneof![3 => Just(Access::Read), 2 => Just(Access::Write), 1 => Just(Access::Unknown)],
+        part in proptest::option::of((0..8usize, 1..8usize)),
+    ) -> Operand {
+        let (base, cells) = match index.checked_sub(buffers.len()) {
+            Some(weight) => (Base::Weight(weight), WEIGHT_BYTES / CELL),
+            None => (Base::Buffer(index), buffers[index] / CELL),
+        };
+        let bytes = |(start, count)| start % cells * CELL..cells.min(start % cells + count) * CELL;
+        operand(base, access, part.map_or(Operand::WHOLE, bytes))
+    }
+}
+
+fn any_plan() -> impl Strategy<Value = Plan> {
+    let with_steps = |buffers: Vec<usize>| {
+        let step = (proptest::bool::weighted(0.2), vec(any_operand(buffers.clone()), 1..4));
+        (Just(buffers), vec(step, 0..14))
+    };
+    vec((1..9usize).prop_map(|cells| cells * CELL), 2..9).prop_flat_map(with_steps).prop_map(|(buffers, drawn)| {
+        // No step sees what a buffer held before, which packing is free to change.
+        let (mut steps, mut is_filled) = (Vec::new(), Vec::from_iter((0..buffers.len()).map(|buffer| buffer == 0)));
+        for (is_library, operands) in drawn.into_iter().chain([(false, vec![writes(buffers.len() - 1)])]) {
+            for operand in &operands {
+                if let Base::Buffer(buffer) = operand.address.base
+                    && !std::mem::replace(&mut is_filled[buffer], true)
+                {
+                    steps.push(kernel(FILL, [writes(buffer)]));
+                }
+            }
+            steps.push(if is_library { transform(operands) } else { kernel("mix", operands) });
+        }
+        steps.iter_mut().enumerate().for_each(|(index, step)| step.code = Some(index));
+        plan(&buffers, steps)
+    })
+}
+
+impl std::fmt::Debug for Plan {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "\n{self}")
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// What a caller can see afterwards: the weights, the output, and the input if it may have changed.
+fn interpret(plan: &Plan, order: impl IntoIterator<Item = usize>) -> Vec<Vec<u64>> {
+    let apart = |buffer: usize| plan.buffers[..buffer].iter().sum();
+    let extent = |base| match base {
+        Base::Weight(weight) => (weight * WEIGHT_BYTES, WEIGHT_BYTES),
+        Base::Buffer(buffer) => {
+            (WEIGHTS * WEIGHT_BYTES + plan.offsets.get(buffer).copied().unwrap_or(apart(buffer)), plan.buffers[buffer])
+        }
+    };
+    let cells = |operand: &Operand| {
+        let (start, bytes) = extent(operand.address.base);
+        (start + operand.bytes.start) / CELL..(start + operand.bytes.end.min(bytes)) / CELL
+    };
+    let [input, output] = [0, 1].map(|index| plan.arguments[index].buffer);
+    let mut memory =
+        Vec::from_iter((0..(WEIGHTS * WEIGHT_BYTES + apart(plan.buffers.len()) + plan.scratch_bytes) / CELL).map(hash));
+    cells(&reads(input)).enumerate().for_each(|(index, cell)| memory[cell] = index as u64);
+
+    for step in order.into_iter().map(|index| &plan.steps[index]) {
+        if let (Work::Copy(_), [to, from]) = (&step.work, &*step.operands) {
+            memory.copy_within(cells(from), cells(to).start);
+            continue;
+        }
+        let read = step.operands.iter().filter(|_| step.work.to_string() != FILL);
+        let digest = hash((step.code, Vec::from_iter(read.map(|operand| &memory[cells(operand)]))));
+        for operand in step.operands.iter().filter(|operand| operand.may_write()) {
+            cells(operand).enumerate().for_each(|(index, cell)| memory[cell] = hash((digest, index)));
+        }
+    }
+    let changed = (plan.access_to(input) != Access::Read).then(|| cells(&reads(input)));
+    let seen = [0..WEIGHTS * WEIGHT_BYTES / CELL, cells(&reads(output))].into_iter().chain(changed);
+    seen.map(|cells| memory[cells].to_vec()).collect()
+}
+
+/// An order that `edges` allow, in which `choices` pick among the steps that are ready.
+fn shuffled(plan: &Plan, edges: &[Edge], choices: u64) -> Vec<usize> {
+    let mut order = Vec::new();
+    while order.len() < plan.steps.len() {
+        let is_ready = |step: &usize| edges.iter().all(|edge| edge.to != *step || order.contains(&edge.from));
+        let ready = (0..plan.steps.len()).filter(|step| !order.contains(step)).filter(is_ready);
+        order.extend(ready.min_by_key(|step| hash((choices, order.len(), step))));
+    }
+    order
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        cases: if cfg!(miri) { 4 } else { 1000 },
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn any_order_that_the_edges_allow_gives_the_recorded_runs_results(recorded in any_plan(), choices: u64) {
+        let expected = interpret(&recorded, 0..recorded.steps.len());
+        let packed = pack(connect(shield(recorded)));
+        prop_assert_eq!(packed.check(), Ok(()));
+        prop_assert_eq!(interpret(&packed, shuffled(&packed, &packed.essential_edges(), choices)), expected);
+    }
+
+    #[test]
+    fn all_the_passes_together_keep_the_results(recorded in any_plan(), choices: u64) {
+        let expected = interpret(&recorded, 0..recorded.steps.len());
+        let finished = run_all(recorded, true).unwrap();
+        prop_assert_eq!(interpret(&finished, shuffled(&finished, &finished.essential_edges(), choices)), expected);
+    }
+
+    #[test]
+    fn steps_in_a_row_have_one_order(recorded in any_plan(), choices: u64) {
+        let chained = in_a_row(connect(recorded));
+        prop_assert!(shuffled(&chained, &chained.essential_edges(), choices).is_sorted());
+    }
+}

@@ -1,0 +1,19 @@
+//! A plan on a GPU: recording it, its code, the memory and graphs that calls run it with, and a program's weights.
+
+mod cache;
+mod entry;
+mod instance;
+mod linked;
+mod recorder;
+mod route;
+mod step;
+mod weights;
+
+pub use self::cache::{Cache, Limits};
+pub use self::entry::Entry;
+pub use self::instance::Instance;
+pub use self::linked::Linked;
+pub use self::recorder::Recorder;
+pub use self::route::{copy_on_device, is_aligned_on_device, is_shared, refuse_shared_change};
+pub use self::step::{Runnable, Seeds};
+pub use self::weights::{State, Weight, Weights};

@@ -1,0 +1,70 @@
+//! The executor that writes a run down without launching anything, and gives up at what a plan cannot hold.
+
+use std::sync::Arc;
+
+use crate::error::{Result, fail};
+use crate::ops::{Code, Executor, Place, STEPS_ON_CPU, Storage};
+use crate::plan::{Address, Base, Plan, Step, Work};
+
+#[derive(Default)]
+pub struct Recorder {
+    /// So far it has only buffers and steps.
+    pub plan: Plan,
+    pub(super) code: Vec<Code>,
+    /// Why the recording was given up.
+    pub obstacle: Option<String>,
+    weight_count: usize,
+    draws: u64,
+}
+
+impl Recorder {
+    pub fn new(weight_count: usize) -> Self {
+        Self { weight_count, ..Self::default() }
+    }
+}
+
+impl Executor for Recorder {
+    fn allocate(&mut self, bytes: usize) -> Result<Arc<Storage>> {
+        let pointer = Base::Buffer(self.plan.buffers.len()).pointer(bytes)?;
+        self.plan.add_buffer(bytes);
+        Ok(Storage::at(pointer, bytes, Place::Device))
+    }
+
+    fn enlarge(&mut self, buffer: usize, bytes: usize) -> Result<()> {
+        self.plan.buffers[buffer] = self.plan.buffers[buffer].max(bytes);
+        Ok(())
+    }
+
+    fn knows(&self, base: Base) -> bool {
+        match base {
+            Base::Buffer(index) => index < self.plan.buffers.len(),
+            Base::Weight(index) => index < self.weight_count,
+        }
+    }
+
+    fn submit(&mut self, mut step: Step, code: Code) -> Result<()> {
+        if let Work::Kernel(call) = &mut step.work
+            && let Some(seed) = &mut call.seed
+        {
+            seed.draw = self.draws;
+            self.draws += 1;
+        }
+        step.code = Some(self.code.len());
+        self.code.push(code);
+        self.plan.steps.push(step);
+        Ok(())
+    }
+
+    fn forbid_replay(&mut self, reason: &str) -> Result<()> {
+        self.obstacle.get_or_insert_with(|| reason.into());
+        fail!(DEVBOUND_ERROR_UNSUPPORTED, "the program cannot be recorded, because {reason}")
+    }
+
+    fn read(&mut self, _to: &mut [u8], _from: Address) -> Result<()> {
+        self.forbid_replay("its host code reads a value from the GPU, for a branch or a size")
+    }
+
+    fn write(&mut self, _to: Address, _from: &[u8]) -> Result<()> {
+        self.forbid_replay(STEPS_ON_CPU)
+    }
+}
