@@ -8,7 +8,7 @@ TORCH215_WEIGHTS_appended := -DUSE_MMAP_SELF
 TORCH215_WEIGHTS_separate := -DUSE_MMAP_EXTERNAL
 TORCH215_UNPACK := import sys, zipfile; wheel = zipfile.ZipFile(sys.argv[1]); \
 	wheel.extractall(sys.argv[2], [name for name in wheel.namelist() if "/include/" in name or "/codegen/" in name])
-# src/model/probe.rs reads these messages. The test's model imitates them, so they are looked up in the generator.
+# src/aoti/discovery/probe.rs reads these messages. The test's model imitates them, so they are looked up in the generator.
 TORCH215_PHRASES := 'unmatched dtype, ' 'unmatched dim value at {dim_idx}, ' 'dim value is too small at {dim_idx}, ' \
 	'dim value is too large at {dim_idx}, ' 'unmatched stride value at {stride_idx}, ' 'unmatched device type, '
 

@@ -7,8 +7,12 @@ pub mod ffi;
 
 mod runtime;
 
-mod model;
-pub use model::inspect;
+mod program;
+
+mod aoti;
+pub use aoti::inspect;
+
+mod signature;
 
 mod replay;
 

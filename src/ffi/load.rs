@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use super::arguments::{Growing, is_null, optional_text, path, read_growing, result, slice, text};
 use super::barrier::{c_string, entry};
+use crate::aoti::{Data, FileDigests, NamedData, Options, Origin};
 use crate::error::{Error, Result, error, fail};
 use crate::format::digest::Digest;
-use crate::model::{self, Axis, Data, Declarations, Formula, NamedData, Options, Program, Relation, Source, Stated};
 use crate::ops::{Precision, Settings};
+use crate::program::Program;
 use crate::replay::Limits;
 use crate::runtime;
+use crate::signature::{Axis, Declarations, Formula, Relation};
 use crate::status::{DEVBOUND_OK, devbound_status};
 
 /// 0 is never valid; a stale or foreign value is detected.
@@ -188,11 +190,11 @@ unsafe fn declarations(options: &devbound_load_options) -> Result<Declarations> 
 
 /// # Safety
 /// As above.
-unsafe fn stated_digests(source: &Source, options: &devbound_load_options) -> Result<Stated> {
+unsafe fn stated_digests(source: &Origin, options: &devbound_load_options) -> Result<FileDigests> {
     let digest = |name: &str, text: *const c_char| {
         // SAFETY: passed on from the caller.
         let Some(text) = unsafe { optional_text(text) }.map(|text| text.to_string_lossy()) else { return Ok(None) };
-        if matches!(source, Source::Delegate { .. }) {
+        if matches!(source, Origin::Delegate { .. }) {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->{name} is of a file, and a delegate comes without one");
         }
         Digest::sha256_from_hex(text.trim()).map(Some).ok_or_else(|| {
@@ -200,18 +202,18 @@ unsafe fn stated_digests(source: &Source, options: &devbound_load_options) -> Re
         })
     };
     let model = digest("model_sha256", options.model_sha256)?;
-    Ok(Stated { model, weights: digest("weights_sha256", options.weights_sha256)? })
+    Ok(FileDigests { model, weights: digest("weights_sha256", options.weights_sha256)? })
 }
 
 /// # Safety
 /// As above.
-unsafe fn load(device: i32, source: &Source, options: &devbound_load_options) -> Result<devbound_program> {
+unsafe fn load(device: i32, source: &Origin, options: &devbound_load_options) -> Result<devbound_program> {
     const KNOWN_FLAGS: u64 =
         DEVBOUND_LOAD_NO_REPLAY | DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 | DEVBOUND_LOAD_SKIP_WEIGHT_CHECK;
     if options.flags & !KNOWN_FLAGS != 0 {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "options->flags has the unknown bits {:#x}", options.flags & !KNOWN_FLAGS);
     }
-    if !options.weights_path.is_null() && !matches!(source, Source::File { .. }) {
+    if !options.weights_path.is_null() && !matches!(source, Origin::File { .. }) {
         fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->weights_path is only for devbound_load");
     }
     let precision = PRECISIONS.iter().find(|(number, _)| *number == options.precision).map(|&(_, it)| it);
@@ -235,23 +237,24 @@ unsafe fn load(device: i32, source: &Source, options: &devbound_load_options) ->
     runtime::with(device, |runtime, gpu| {
         let share_with =
             Some(options.share_with).filter(|&other| other != 0).map(|other| runtime.handles.get::<Program>(other));
+        let share_with = share_with.transpose().map_err(|error| error.about("options->share_with"))?;
+        let limits = Limits {
+            plans: or(options.max_plans, 64),
+            scratch_bytes: or(options.max_scratch_bytes, 1 << 30),
+            instances: or(options.max_concurrency, 8),
+        };
+        let replay = options.flags & DEVBOUND_LOAD_NO_REPLAY == 0;
         let options = Options {
             method: method.as_deref(),
-            replay: options.flags & DEVBOUND_LOAD_NO_REPLAY == 0,
             allows_sizes_below_2: options.flags & DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 != 0,
             checks_weights: options.flags & DEVBOUND_LOAD_SKIP_WEIGHT_CHECK == 0,
-            stated,
+            digests: stated,
             settings,
-            limits: Limits {
-                plans: or(options.max_plans, 64),
-                scratch_bytes: or(options.max_scratch_bytes, 1 << 30),
-                instances: or(options.max_concurrency, 8),
-            },
-            declarations,
-            share_with: share_with.transpose().map_err(|error| error.about("options->share_with"))?,
+            declarations: &declarations,
+            share_with: share_with.as_deref().map(Program::to_share),
             progress: &progress,
         };
-        runtime.handles.insert(Arc::new(model::load(gpu, &runtime.resources, source, &options)?))
+        runtime.handles.insert(Arc::new(Program::load(gpu, &runtime.resources, source, &options, replay, limits)?))
     })
 }
 
@@ -267,7 +270,7 @@ pub unsafe extern "C" fn devbound_load(
     // SAFETY: here and below, the header states what each pointer must be.
     entry("devbound_load", || unsafe {
         let (program, options) = (result(program, "program", 0)?, read_growing(options, "options")?);
-        let source = Source::File {
+        let source = Origin::File {
             path: self::path(text(path, "path")?),
             weights: optional_text(options.weights_path).map(self::path),
         };
@@ -290,7 +293,7 @@ pub unsafe extern "C" fn devbound_load_bytes(
     entry("devbound_load_bytes", || unsafe {
         let (program, options) = (result(program, "program", 0)?, read_growing(options, "options")?);
         let weights = Some(slice(weights.cast(), weights_bytes, "weights")?).filter(|_| !weights.is_null());
-        let source = Source::Bytes { model: slice(model.cast(), model_bytes, "model")?, weights };
+        let source = Origin::Bytes { model: slice(model.cast(), model_bytes, "model")?, weights };
         load(device, &source, &options).map(|loaded| *program = loaded)
     })
 }
@@ -309,7 +312,7 @@ pub unsafe extern "C" fn devbound_load_delegate(
     // SAFETY: as above.
     entry("devbound_load_delegate", || unsafe {
         let (program, options) = (result(program, "program", 0)?, read_growing(options, "options")?);
-        let source = Source::Delegate {
+        let source = Origin::Delegate {
             payload: slice(payload.cast(), payload_bytes, "payload")?,
             data: &read_growing(data, "data")?,
         };

@@ -11,9 +11,10 @@ use super::{devbound_program, devbound_tensor};
 use crate::device::Gpu;
 use crate::error::{Error, Result, fail};
 use crate::memory::Tensor;
-use crate::model::{Call, Program, Signature};
 use crate::plan::Layout;
+use crate::program::{Call, Program};
 use crate::runtime::{self, Runtime};
+use crate::signature::Signature;
 use crate::status::devbound_status;
 
 #[inline]

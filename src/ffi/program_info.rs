@@ -11,10 +11,11 @@ use super::{DEVBOUND_MAX_RANK, devbound_dtype, devbound_precision, devbound_prog
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::model::{OPEN, Program, Signature, Spec};
 use crate::ops::Float32Work;
 use crate::plan::Dims;
+use crate::program::Program;
 use crate::runtime::Runtime;
+use crate::signature::{OPEN, Signature, Spec};
 use crate::status::devbound_status;
 
 #[repr(C)]
@@ -166,7 +167,7 @@ pub unsafe extern "C" fn devbound_program_get_output(
     info: *mut devbound_tensor_info,
 ) -> devbound_status {
     let read = |_: &Runtime, _: &Gpu, program: &Program| {
-        let info = describe("output", index, program.signature().outputs.iter().map(Option::as_ref))?;
+        let info = describe("output", index, program.signature().outputs.iter().map(|output| output.spec.as_ref()))?;
         Ok(devbound_tensor_info { is_none: program.is_none(index).into(), ..info })
     };
     // SAFETY: as above.

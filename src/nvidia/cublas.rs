@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use super::Choices;
-use super::library::{Descriptor, EXPORT_FOR_TRITON, Handle, Library};
+use super::on_demand::{Descriptor, EXPORT_FOR_TRITON, Handle, OnDemand};
 use crate::device::Gpu;
 use crate::driver::RawStream;
 use crate::error::{Result, fail};
@@ -32,7 +32,7 @@ table! {
     );
 }
 
-static LIBRARY: Library<Table> = Library::new(
+static LIBRARY: OnDemand<Table> = OnDemand::new(
     "cuBLASLt",
     &[("libcublasLt.so.13", 13000), ("libcublasLt.so.12", 12000)],
     "nvidia-cublas for CUDA 13, and nvidia-cublas-cu12",

@@ -4,7 +4,7 @@ use std::ptr::null;
 use std::sync::Arc;
 
 use super::Choices;
-use super::library::{Handle, Library};
+use super::on_demand::{Handle, OnDemand};
 use crate::device::Gpu;
 use crate::driver::{Owned, RawStream};
 use crate::error::{Result, fail};
@@ -23,7 +23,7 @@ table! {
     cufftXtExec(Handle, usize, usize, i32);
 }
 
-static LIBRARY: Library<Table> = Library::new(
+static LIBRARY: OnDemand<Table> = OnDemand::new(
     "cuFFT",
     &[("libcufft.so.12", 13000), ("libcufft.so.11", 12000)],
     "nvidia-cufft for CUDA 13, and nvidia-cufft-cu12",

@@ -30,6 +30,6 @@ mod choices;
 pub mod cublas;
 pub mod cudnn;
 pub mod cufft;
-mod library;
+mod on_demand;
 
 pub use self::choices::Choices;

@@ -78,13 +78,13 @@ impl Walk {
 
 /// An operand of work on single elements.
 #[derive(Clone, Copy)]
-pub enum Source<'t> {
+pub enum Term<'t> {
     Tensor(&'t Tensor),
     Real(f64),
     Integer(i64),
 }
 
-impl Source<'_> {
+impl Term<'_> {
     pub fn dtype(self) -> DType {
         match self {
             Self::Tensor(tensor) => tensor.layout.dtype,

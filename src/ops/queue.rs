@@ -39,26 +39,6 @@ pub trait Executor {
     fn read(&mut self, to: &mut [u8], from: Address) -> Result<()>;
 
     fn write(&mut self, to: Address, from: &[u8]) -> Result<()>;
-
-    /// The library's own `cudaMalloc`, with which it loads its weights.
-    fn reserve(&mut self) -> Result<usize> {
-        fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model calls cudaMalloc while it runs")
-    }
-
-    /// The storage for a tensor that the library makes over memory it already has.
-    fn adopt(&mut self, storage: Arc<Storage>, _layout: &Layout) -> Result<Arc<Storage>> {
-        Ok(storage)
-    }
-
-    /// The library's file, in which it looks for weights that are too large to link in.
-    fn library_file(&self) -> &[u8] {
-        &[]
-    }
-
-    /// The library is about to read host memory, which may be weights in a file.
-    fn before_reading(&self, _bytes: &[u8]) -> Result<()> {
-        Ok(())
-    }
 }
 
 /// What the programs of one device share.

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use crate::driver::Event;
 use crate::error::{Error, Result, error};
 use crate::kernel::{Kernel, Module};
-use crate::model::Program;
+use crate::program::Program;
 use crate::sync::{Mutex, RwLock};
 
 const SERIAL_BITS: u32 = 48;

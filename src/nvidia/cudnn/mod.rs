@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char, c_void};
 
 pub use self::graph::{Element, Function, Graph, Reduction, Slide};
 pub use self::plan::{Note, Plan};
-use super::library::{EXPORT_FOR_TRITON, Handle, Library};
+use super::on_demand::{EXPORT_FOR_TRITON, Handle, OnDemand};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 
@@ -25,7 +25,7 @@ table! {
     cudnnBackendExecute(Handle, Handle, Handle);
 }
 
-static LIBRARY: Library<Table> = Library::new(
+static LIBRARY: OnDemand<Table> = OnDemand::new(
     "cuDNN 9",
     &[("libcudnn.so.9", 12000)],
     "nvidia-cudnn-cu13 and nvidia-cudnn-cu12",

@@ -7,7 +7,7 @@ use crate::device::Gpu;
 use crate::driver::{Owned, RawStream};
 use crate::error::Result;
 use crate::logging::log_line;
-use crate::nvidia::library::Descriptor;
+use crate::nvidia::on_demand::Descriptor;
 
 /// What cuDNN says of an engine's arithmetic.
 #[derive(Clone, Copy)]

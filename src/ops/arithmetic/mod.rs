@@ -4,7 +4,7 @@ mod promotion;
 
 use self::promotion::result_type;
 pub(super) use self::promotion::{complex_of, real_of};
-use super::numbers::{Category, Literal, Source, Type, Walk, category, is_float8};
+use super::numbers::{Category, Literal, Term, Type, Walk, category, is_float8};
 use super::shapes::{broadcast, common_shape, dense_like_all, row_major};
 use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
@@ -22,9 +22,9 @@ parameters! { "arithmetic.cu":
 #[derive(Clone, Copy)]
 pub enum Arithmetic<'t> {
     /// The first, and the second times a factor.
-    Add(Source<'t>, Source<'t>, f64),
-    Multiply(Source<'t>, Source<'t>),
-    Power(Source<'t>, Source<'t>),
+    Add(Term<'t>, Term<'t>, f64),
+    Multiply(Term<'t>, Term<'t>),
+    Power(Term<'t>, Term<'t>),
     Absolute(&'t Tensor),
     Angle(&'t Tensor),
     /// From a radius and an angle.
@@ -33,20 +33,20 @@ pub enum Arithmetic<'t> {
 
 impl<'t> Arithmetic<'t> {
     /// The kernel's number for it, and its operands.
-    fn parts(self) -> (u64, [Source<'t>; 2]) {
+    fn parts(self) -> (u64, [Term<'t>; 2]) {
         match self {
             Self::Add(first, second, _) => (0, [first, second]),
             Self::Multiply(first, second) => (1, [first, second]),
             Self::Power(base, exponent) => (2, [base, exponent]),
-            Self::Absolute(tensor) => (3, [Source::Tensor(tensor), Source::Integer(0)]),
-            Self::Angle(tensor) => (4, [Source::Tensor(tensor), Source::Integer(0)]),
-            Self::Polar(radius, angle) => (5, [radius, angle].map(Source::Tensor)),
+            Self::Absolute(tensor) => (3, [Term::Tensor(tensor), Term::Integer(0)]),
+            Self::Angle(tensor) => (4, [Term::Tensor(tensor), Term::Integer(0)]),
+            Self::Polar(radius, angle) => (5, [radius, angle].map(Term::Tensor)),
         }
     }
 
     fn dtype(self) -> Result<DType> {
         let operands = self.parts().1;
-        if let Some(dtype) = operands.map(Source::dtype).into_iter().find(|&dtype| is_float8(dtype)) {
+        if let Some(dtype) = operands.map(Term::dtype).into_iter().find(|&dtype| is_float8(dtype)) {
             fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model computes with {dtype} outside its own kernels");
         }
         match self {
@@ -65,7 +65,7 @@ impl Operator for Arithmetic<'_> {
     fn outputs(&self) -> Result<[Layout; 1]> {
         let (dtype, operands) = (self.dtype()?, self.parts().1);
         let given = operands.iter().filter_map(|operand| match operand {
-            Source::Tensor(tensor) => Some(&tensor.layout),
+            Term::Tensor(tensor) => Some(&tensor.layout),
             _ => None,
         });
         let plain = row_major(dtype, &common_shape(given.clone()))?;

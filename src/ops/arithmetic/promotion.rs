@@ -2,7 +2,7 @@
 
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::ops::numbers::{Category, Source, category};
+use crate::ops::numbers::{Category, Term, category};
 
 pub fn real_of(dtype: DType) -> DType {
     match dtype {
@@ -38,9 +38,9 @@ fn promote(a: DType, b: DType) -> Result<DType> {
 }
 
 /// A tensor with dimensions outranks one without, and that a Python number, unless the latter is of a higher category.
-pub fn result_type(operands: [Source; 2]) -> Result<DType> {
+pub fn result_type(operands: [Term; 2]) -> Result<DType> {
     let ranked = operands.map(|operand| match operand {
-        Source::Tensor(tensor) if !tensor.storage.is_number => {
+        Term::Tensor(tensor) if !tensor.storage.is_number => {
             (1 + u8::from(!tensor.layout.shape.is_empty()), tensor.layout.dtype)
         }
         number => match number.dtype() {

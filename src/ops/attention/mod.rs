@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 use self::job::Job;
-use super::numbers::{Source, is_float};
+use super::numbers::{Term, is_float};
 use super::shapes::{broadcast, dense_like, row_major};
 use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
@@ -159,7 +159,7 @@ impl Operator<2> for Attention<'_> {
     fn compute(&self, queue: &mut Queue, [out, log_sums]: &[Tensor; 2]) -> Result<()> {
         let (shape, log_sums) = (self.scores_shape(), Some(log_sums).filter(|_| self.wants_log_sums));
         if let Some(padded) = log_sums.filter(|log_sums| log_sums.layout.shape[2] > shape[2]) {
-            queue.fill(padded, Source::Real(f64::INFINITY))?;
+            queue.fill(padded, Term::Real(f64::INFINITY))?;
         }
         let bias = self.bias.map(|bias| bias.expand(&shape)).transpose()?;
         if cudnn::attend(queue, self, bias.as_ref(), out, log_sums)? {

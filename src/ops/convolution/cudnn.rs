@@ -7,7 +7,7 @@ use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::nvidia::cudnn::{Element, Note, Plan, Slide};
 use crate::ops::arithmetic::Arithmetic;
-use crate::ops::numbers::Source;
+use crate::ops::numbers::Term;
 use crate::ops::{Code, Float32Work, Place, Precision, Queue, Tensor};
 use crate::plan::Layout;
 use crate::plan::operators::{ConvolutionProblem as Problem, LibraryCall, Window};
@@ -61,7 +61,7 @@ fn try_format(queue: &mut Queue, convolution: &Convolution, output: &Tensor, pro
     queue.call_library(call, Code::Cudnn(plan), &[Some(result), Some(&input), Some(&weight)])?;
     if let Some(bias) = convolution.bias {
         let per_channel = (2..output.layout.shape.len()).try_fold(bias.at_least_1d()?, |bias, _| bias.unsqueeze(1))?;
-        queue.run_into(&Arithmetic::Add(Source::Tensor(result), Source::Tensor(&per_channel), 1.0), output)?;
+        queue.run_into(&Arithmetic::Add(Term::Tensor(result), Term::Tensor(&per_channel), 1.0), output)?;
     } else if let Some(spare) = &spare {
         queue.copy(output, spare)?;
     }

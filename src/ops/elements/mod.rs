@@ -1,6 +1,6 @@
 //! Element-by-element work, on which conversion, indexing and sorting are built.
 
-pub use super::numbers::Source;
+pub use super::numbers::Term;
 use super::numbers::{Category, Literal, Type, Walk, category, is_float8, is_index};
 use super::{Place, Queue, Tensor};
 use crate::error::{Result, fail};
@@ -64,22 +64,22 @@ impl Queue<'_, '_> {
 
     /// Copies between tensors of two types.
     pub(super) fn convert(&mut self, to: &Tensor, from: &Tensor) -> Result<()> {
-        self.through(to, to.layout.dtype, |queue, to| queue.fill(to, Source::Tensor(from)))
+        self.through(to, to.layout.dtype, |queue, to| queue.fill(to, Term::Tensor(from)))
     }
 
-    pub fn fill(&mut self, to: &Tensor, from: Source) -> Result<()> {
+    pub fn fill(&mut self, to: &Tensor, from: Term) -> Result<()> {
         self.apply(Operation::Assign, to, from, None)
     }
 
     /// Combines each element of `to`, which is on the device, with `from`. That and the guide are broadcast to it.
-    pub(super) fn apply(&mut self, operation: Operation, to: &Tensor, from: Source, guide: Guide) -> Result<()> {
+    pub(super) fn apply(&mut self, operation: Operation, to: &Tensor, from: Term, guide: Guide) -> Result<()> {
         let shape = &to.layout.shape;
         if operation != Operation::Assign {
             [to.layout.dtype, from.dtype()].into_iter().try_for_each(refuse_unordered)?;
         }
         let (source, literal) = match (from, guide) {
             // Offsets lead away from the one element that the view has.
-            (Source::Tensor(from), Some((Guiding::ShiftsSource, _))) => (Some(from.expand(shape)?), Literal::default()),
+            (Term::Tensor(from), Some((Guiding::ShiftsSource, _))) => (Some(from.expand(shape)?), Literal::default()),
             _ => from.resolve(self, shape)?,
         };
         let (guiding, guide) = guide.unzip();

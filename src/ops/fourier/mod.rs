@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 pub use self::direct::HannWindow;
 use super::arithmetic::{Arithmetic, complex_of, real_of};
-use super::numbers::Source;
+use super::numbers::Term;
 use super::shapes::{dense_like, dimension, row_major};
 use super::{Operator, Place, Queue, Tensor};
 use crate::error::{Result, fail};
@@ -116,7 +116,7 @@ impl Fourier<'_> {
         }
         if self.normalization != 0.0 {
             let factor = (lengths.iter().product::<i64>() as f64).powf(-self.normalization);
-            return queue.run_into(&Arithmetic::Multiply(Source::Tensor(&current), Source::Real(factor)), output);
+            return queue.run_into(&Arithmetic::Multiply(Term::Tensor(&current), Term::Real(factor)), output);
         }
         if current.pointer() == output.pointer() { Ok(()) } else { queue.copy(output, &current) }
     }

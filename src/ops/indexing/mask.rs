@@ -3,7 +3,7 @@
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
-use crate::ops::elements::Source;
+use crate::ops::elements::Term;
 use crate::ops::shapes::row_major;
 use crate::ops::{Operator, Queue, Tensor};
 use crate::plan::{Geometry, Layout};
@@ -80,7 +80,7 @@ impl Operator for Nonzero {
     fn compute(&self, queue: &mut Queue, [coordinates]: &[Tensor; 1]) -> Result<()> {
         let Census { mask, counts, stretches } = &self.census;
         if let Some(filler) = self.filler {
-            queue.fill(coordinates, Source::Integer(filler))?;
+            queue.fill(coordinates, Term::Integer(filler))?;
         }
         if mask.layout.is_empty() {
             return Ok(());

@@ -5,7 +5,7 @@ mod scatter;
 
 pub use self::mask::Census;
 pub use self::scatter::{Reduction, Scatter};
-use super::elements::{Guiding, Operation, Source, accumulator};
+use super::elements::{Guiding, Operation, Term, accumulator};
 use super::shapes::{about_tensor, broadcast, common_shape, dense_like};
 use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
@@ -110,7 +110,7 @@ impl Operator for Index {
 
     fn compute(&self, queue: &mut Queue, [result]: &[Tensor; 1]) -> Result<()> {
         let (view, offsets) = self.locate(queue)?;
-        queue.apply(Operation::Assign, result, Source::Tensor(&view), Some((Guiding::ShiftsSource, &offsets)))
+        queue.apply(Operation::Assign, result, Term::Tensor(&view), Some((Guiding::ShiftsSource, &offsets)))
     }
 }
 
@@ -168,11 +168,11 @@ impl Operator for IndexPut<'_> {
             if self.accumulates { (Operation::Add, accumulator(dtype)) } else { (Operation::Assign, dtype) };
         queue.through(output, dtype, |queue, target| {
             if let Some((values, mask)) = under_mask(&target.layout, self.indices, self.values)? {
-                return queue.apply(operation, target, Source::Tensor(&values), Some((Guiding::Masks, &mask)));
+                return queue.apply(operation, target, Term::Tensor(&values), Some((Guiding::Masks, &mask)));
             }
             let (view, offsets) = Index::new(queue, target, self.indices)?.locate(queue)?;
             let values = without_leading_ones(self.values, view.layout.shape.len());
-            queue.apply(operation, &view, Source::Tensor(&values), Some((Guiding::ShiftsTarget, &offsets)))
+            queue.apply(operation, &view, Term::Tensor(&values), Some((Guiding::ShiftsTarget, &offsets)))
         })
     }
 }

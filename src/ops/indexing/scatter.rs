@@ -3,7 +3,7 @@
 use super::begin_as;
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::ops::elements::{Guiding, Operation, Source, accumulator};
+use crate::ops::elements::{Guiding, Operation, Term, accumulator};
 use crate::ops::shapes::{dense_like, dimension};
 use crate::ops::{Operator, Queue, Tensor};
 use crate::plan::Layout;
@@ -22,7 +22,7 @@ pub struct Scatter<'t> {
     pub start: &'t Tensor,
     pub dim: i64,
     pub index: &'t Tensor,
-    pub source: Source<'t>,
+    pub source: Term<'t>,
     /// With whether the values of `start` take part in it.
     pub reduction: Option<(Reduction, bool)>,
 }
@@ -37,17 +37,17 @@ fn fits(index: &Layout, tensor: &Layout, free: Option<usize>) -> Result<()> {
 }
 
 /// The value that `operation` leaves every other as it is.
-fn identity(operation: Operation, accumulator: DType) -> Source<'static> {
+fn identity(operation: Operation, accumulator: DType) -> Term<'static> {
     let (least, most) = match accumulator {
-        DType::Int32 => (Source::Integer(i32::MIN.into()), Source::Integer(i32::MAX.into())),
-        DType::Int64 => (Source::Integer(i64::MIN), Source::Integer(i64::MAX)),
-        DType::Uint32 | DType::Uint64 => (Source::Integer(0), Source::Integer(-1)),
-        _ => (Source::Real(f64::NEG_INFINITY), Source::Real(f64::INFINITY)),
+        DType::Int32 => (Term::Integer(i32::MIN.into()), Term::Integer(i32::MAX.into())),
+        DType::Int64 => (Term::Integer(i64::MIN), Term::Integer(i64::MAX)),
+        DType::Uint32 | DType::Uint64 => (Term::Integer(0), Term::Integer(-1)),
+        _ => (Term::Real(f64::NEG_INFINITY), Term::Real(f64::INFINITY)),
     };
     match operation {
         Operation::Maximum => least,
         Operation::Minimum => most,
-        _ => Source::Integer((operation == Operation::Multiply).into()),
+        _ => Term::Integer((operation == Operation::Multiply).into()),
     }
 }
 
@@ -57,7 +57,7 @@ impl Scatter<'_> {
         &self,
         queue: &mut Queue,
         target: &Tensor,
-        passes: impl IntoIterator<Item = (Operation, Source<'s>)>,
+        passes: impl IntoIterator<Item = (Operation, Term<'s>)>,
     ) -> Result<()> {
         if self.index.layout.is_empty() {
             return Ok(());
@@ -68,10 +68,10 @@ impl Scatter<'_> {
         let (view, offsets) = queue.along(&target, dim, &index)?;
         let guide = Some((Guiding::ShiftsTarget, &offsets));
         passes.into_iter().try_for_each(|(operation, source)| {
-            let Source::Tensor(source) = source else { return queue.apply(operation, &view, source, guide) };
+            let Term::Tensor(source) = source else { return queue.apply(operation, &view, source, guide) };
             let source = source.at_least_1d()?;
             fits(&index.layout, &source.layout, None)?;
-            queue.apply(operation, &view, Source::Tensor(&source.cut_to(&index.layout.shape)?), guide)
+            queue.apply(operation, &view, Term::Tensor(&source.cut_to(&index.layout.shape)?), guide)
         })
     }
 }
@@ -101,9 +101,9 @@ impl Operator for Scatter<'_> {
             reduce(queue, target, self.source)?;
             if reduction == Reduction::Mean {
                 let counts = queue.scratch(DType::Int64, &target.layout.shape)?;
-                queue.fill(&counts, Source::Integer(1))?;
-                reduce(queue, &counts, Source::Integer(1))?;
-                queue.apply(Operation::Divide, target, Source::Tensor(&counts), None)?;
+                queue.fill(&counts, Term::Integer(1))?;
+                reduce(queue, &counts, Term::Integer(1))?;
+                queue.apply(Operation::Divide, target, Term::Tensor(&counts), None)?;
             }
             Ok(())
         })

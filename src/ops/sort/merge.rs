@@ -4,7 +4,7 @@ use super::Sort;
 use crate::error::Result;
 use crate::format::DType;
 use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
-use crate::ops::elements::{Guiding, Operation, Source};
+use crate::ops::elements::{Guiding, Operation, Term};
 use crate::ops::{Place, Queue, Tensor};
 use crate::plan::Layout;
 
@@ -32,7 +32,7 @@ impl Sort<'_> {
         let mut buffer = || queue.empty(rows.clone(), Place::Device);
         let (mut from, mut to) = ([buffer()?, buffer()?], [buffer()?, buffer()?]);
         let key = if self.descends { Operation::DescendingKey } else { Operation::AscendingKey };
-        queue.apply(key, &from[0], Source::Tensor(source), None)?;
+        queue.apply(key, &from[0], Term::Tensor(source), None)?;
         let (length, mut run) = (shape[dim] as u64, 1);
         // Even a row of one takes a pass, which is what writes the positions.
         while run < length.max(2) {
@@ -52,6 +52,6 @@ impl Sort<'_> {
         let ([values, positions], order) = (outputs, from[1].cut_to(&outputs[0].layout.shape)?);
         queue.copy(positions, &order)?;
         let (view, offsets) = queue.along(source, dim, &order)?;
-        queue.apply(Operation::Assign, values, Source::Tensor(&view), Some((Guiding::ShiftsSource, &offsets)))
+        queue.apply(Operation::Assign, values, Term::Tensor(&view), Some((Guiding::ShiftsSource, &offsets)))
     }
 }

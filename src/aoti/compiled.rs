@@ -1,0 +1,253 @@
+//! The part of a program that its clones share: the library, how a method is wired to it, and its signature.
+
+use std::ffi::CString;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use super::constants::SharedWeights;
+use super::container::{Caller, Container};
+use super::discovery;
+use super::file::Parts;
+use super::load::Options;
+use super::obstacles::is_for_cpu;
+use crate::device::{Gpu, Label};
+use crate::error::{Error, Result};
+use crate::format::DType;
+use crate::format::library::Library as Elf;
+use crate::format::pte::Source;
+use crate::logging::log_line;
+use crate::ops::{Executor, Place, Queue, Resources, Settings, Tensor};
+use crate::plan::{Access, Address, Argument, Base, Dims, Layout};
+use crate::replay::{Linked, Recorder};
+use crate::signature::{Input, Signature};
+use crate::sync::Mutex;
+
+pub struct Compiled {
+    pub name: String,
+    pub label: Label,
+    pub signature: Signature,
+    pub settings: Arc<Settings>,
+    /// Why the program cannot be replayed, once that is known.
+    pub obstacle: OnceLock<CString>,
+    pub has_host_constants: bool,
+    pub has_siblings: bool,
+    pub runs_on_cpu: bool,
+    /// The weights that a dry run at load was seen to write.
+    pub written_weights: Vec<(usize, Access)>,
+    /// That dry run, if the inputs can have no other shapes. The first plan is made of it.
+    pub(super) only_trial: Mutex<Option<Trial>>,
+    pub(super) shared_weights: Arc<Mutex<SharedWeights>>,
+    /// The library runs one call at a time.
+    container: Mutex<Container>,
+    wiring: Wiring,
+    weight_count: usize,
+    pub resources: Arc<Resources>,
+}
+
+/// A library that has its weights.
+pub struct Opened<'n> {
+    pub name: &'n str,
+    pub container: Container,
+    pub shared_weights: Arc<Mutex<SharedWeights>>,
+    pub weight_count: usize,
+    pub has_host_constants: bool,
+}
+
+/// How the program's tensors map to the library's, as in an ExecuTorch method.
+struct Wiring {
+    library_inputs: Vec<usize>,
+    outputs: Vec<Source>,
+    write_backs: Vec<(usize, usize)>,
+}
+
+/// What a dry run showed.
+pub struct Trial {
+    run: Recorder,
+    inputs: Vec<Tensor>,
+    /// `None` if the run cannot be recorded, or has failed.
+    pub outputs: Option<Vec<Tensor>>,
+    pub failure: Option<Error>,
+}
+
+impl Trial {
+    pub fn fingerprint(&self) -> u64 {
+        self.run.plan.fingerprint(self.inputs.len())
+    }
+
+    pub fn written_weights(&self) -> Vec<(usize, Access)> {
+        self.run.plan.written_weights()
+    }
+
+    /// Whether anything but the input check looked at the input's sizes.
+    pub fn reads_sizes_of(&self, input: usize) -> bool {
+        self.inputs[input].storage.size_reads.load(Relaxed) > 1
+    }
+}
+
+/// What to show the library's own check, if it would refuse a size below 2 that the signature admits.
+fn shape_for_check(input: &Input, shape: &[i64]) -> Option<Dims> {
+    let shown: Dims = shape.iter().zip(&input.spec.max).map(|(&size, &max)| size.max(max.min(2))).collect();
+    (*shown != *shape).then_some(shown)
+}
+
+fn buffer_of(tensor: &Tensor) -> Option<usize> {
+    match Address::of(tensor.pointer())? {
+        Address { base: Base::Buffer(index), offset: 0 } => Some(index),
+        _ => None,
+    }
+}
+
+impl Compiled {
+    pub(super) fn new(
+        gpu: &Gpu,
+        resources: &Arc<Resources>,
+        Opened { name, mut container, shared_weights, weight_count, has_host_constants }: Opened,
+        parts: &Parts,
+        elf: &Elf,
+        options: &Options,
+    ) -> Result<Self> {
+        let signature = discovery::outline(gpu, resources, &mut container, elf, parts.method)?;
+        let wiring = match parts.method {
+            None => Wiring {
+                library_inputs: (0..signature.inputs.len()).collect(),
+                outputs: (0..signature.outputs.len()).map(Source::DelegateOutput).collect(),
+                write_backs: Vec::new(),
+            },
+            Some(method) => Wiring {
+                library_inputs: method.delegate_inputs.clone(),
+                outputs: method.output_sources.clone(),
+                write_backs: method.write_backs.clone(),
+            },
+        };
+        let mut compiled = Self {
+            name: name.into(),
+            label: format!("program {name}").into(),
+            runs_on_cpu: is_for_cpu(elf),
+            signature,
+            settings: container.settings.clone(),
+            obstacle: OnceLock::new(),
+            has_host_constants,
+            has_siblings: parts.has_siblings,
+            written_weights: Vec::new(),
+            only_trial: Mutex::default(),
+            shared_weights,
+            container: Mutex::new(container),
+            wiring,
+            weight_count,
+            resources: resources.clone(),
+        };
+        if compiled.runs_on_cpu {
+            log_line!(
+                Warn,
+                "program {name} was compiled for the CPU, and computes there and not on GPU {}",
+                gpu.ordinal()
+            );
+            compiled.give_up_replay("it was compiled for the CPU, and computes there");
+        } else if compiled.needs_cpu() {
+            compiled.give_up_replay("it has inputs or weights on the CPU");
+        }
+        compiled.complete_signature(gpu, parts, options)?;
+        Ok(compiled)
+    }
+
+    /// Whether the method passes this input to the library at all.
+    pub(super) fn is_passed(&self, input: usize) -> bool {
+        self.wiring.library_inputs.contains(&input)
+    }
+
+    fn needs_cpu(&self) -> bool {
+        self.runs_on_cpu || self.has_host_constants || self.signature.inputs.iter().any(|input| input.on_host)
+    }
+
+    fn give_up_replay(&self, reason: &str) {
+        if self.obstacle.set(CString::new(reason).unwrap_or_default()).is_ok() {
+            log_line!(Info, "program {} is launched directly on every call, because {reason}", self.name);
+        }
+    }
+
+    /// Runs the library. Each output that comes back is row-major, on the device, and fills a buffer of its own.
+    pub fn run(&self, gpu: &Gpu, executor: &mut dyn Executor, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (mut container, resources) = (self.container.lock(), &*self.resources);
+        for (input, tensor) in self.signature.inputs.iter().zip(inputs) {
+            _ = shape_for_check(input, &tensor.layout.shape).map(|shape| tensor.storage.shape_for_check.set(shape));
+        }
+        let passed = self.wiring.library_inputs.iter().map(|&index| inputs[index].clone());
+        let mut caller = Caller { gpu, resources, executor, own_weights: None };
+        let results = container.run(&mut caller, passed)?;
+
+        let mut queue = caller.queue(&self.settings);
+        let mut taken: Vec<usize> = inputs.iter().filter_map(buffer_of).collect();
+        let mut own = |queue: &mut Queue, tensor: &Tensor| {
+            let layout = Layout::row_major(tensor.layout.dtype, &tensor.layout.shape);
+            let fills_storage = tensor.layout.is_like(&layout) && tensor.storage.bytes == layout.span_bytes();
+            match buffer_of(tensor).filter(|buffer| fills_storage && !taken.contains(buffer)) {
+                Some(buffer) => taken.push(buffer),
+                None => return queue.duplicate(tensor, layout, Place::Device),
+            }
+            Ok(Tensor::whole(tensor.storage.clone(), layout))
+        };
+        // A result may be a view of an input, so it is copied before that input is written back.
+        let mut outputs = Vec::with_capacity(self.wiring.outputs.len());
+        for (source, output) in self.wiring.outputs.iter().zip(&self.signature.outputs) {
+            outputs.push(match *source {
+                Source::DelegateOutput(index) => match &results[index] {
+                    Some(result) => own(&mut queue, result)?,
+                    None => {
+                        output.mark_as_none();
+                        queue.scratch(DType::Uint8, &[0])?
+                    }
+                },
+                Source::Input(index) => inputs[index].clone(),
+            });
+        }
+        for (result, input) in self.wiring.write_backs.iter().map(|&(result, input)| (&results[result], &inputs[input]))
+        {
+            if let Some(result) = result.as_ref().filter(|result| result.pointer() != input.pointer()) {
+                queue.copy(input, result)?;
+            }
+        }
+        for (output, source) in outputs.iter_mut().zip(&self.wiring.outputs) {
+            if let Source::Input(_) = source {
+                *output = own(&mut queue, output)?;
+            }
+        }
+        Ok(outputs)
+    }
+
+    /// `None` if even a dry run could change something, as steps on the CPU can.
+    pub(super) fn try_out(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Trial>> {
+        if self.needs_cpu() {
+            return Ok(None);
+        }
+        let (mut run, mut inputs) = (Recorder::new(self.weight_count), Vec::new());
+        for (index, (input, shape)) in self.signature.inputs.iter().zip(shapes).enumerate() {
+            let layout = input.layout(shape).map_err(|error| error.of(format_args!("input {index}")))?;
+            inputs.push(Tensor::whole(run.allocate(layout.span_bytes())?, layout));
+        }
+        let (outputs, failure) = match (self.run(gpu, &mut run, &inputs), &run.obstacle) {
+            (_, Some(reason)) => {
+                self.give_up_replay(reason);
+                (None, None)
+            }
+            (Ok(outputs), None) => (Some(outputs), None),
+            (Err(error), None) => (None, Some(error)),
+        };
+        Ok(Some(Trial { run, inputs, outputs, failure }))
+    }
+
+    /// The plan for inputs of these shapes, or `None` if the program cannot be replayed.
+    pub fn record(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Linked>> {
+        let kept = self.only_trial.lock().take();
+        let trial = if kept.is_some() { kept } else { self.try_out(gpu, shapes)? };
+        let Some(Trial { mut run, inputs, outputs: Some(outputs), .. }) = trial else {
+            return trial.and_then(|trial| trial.failure).map_or(Ok(None), Err);
+        };
+        let argument = |tensor: &Tensor| Argument {
+            buffer: buffer_of(tensor).expect("arguments fill their buffers"),
+            layout: tensor.layout.clone(),
+        };
+        (run.plan.arguments, run.plan.input_count) =
+            (inputs.iter().chain(&outputs).map(argument).collect(), inputs.len());
+        Linked::new(gpu, &self.resources, &self.name, run).map(Some)
+    }
+}

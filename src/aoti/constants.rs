@@ -1,0 +1,224 @@
+//! Gives a library its weights, in whichever form the file has them, sharing those that another method has loaded.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::CStr;
+use std::sync::{Arc, Weak};
+
+use super::container::{Constant, Container};
+use super::file::{Check, check_beside};
+use super::file::{Data, WeightSource};
+use super::obstacles::{lacks_weights, off_graph_cache};
+use super::own_weights::copy_on_host;
+use super::upload::Upload;
+use crate::error::{Result, error, fail};
+use crate::format::digest::Digest;
+use crate::format::payload;
+use crate::ops::{Storage, Tensor};
+use crate::plan::Layout;
+use crate::replay::Weight;
+use crate::sync::Mutex;
+
+/// The weights that the methods of one model have loaded, by key.
+#[derive(Default)]
+pub struct SharedWeights {
+    on_device: HashMap<String, Weak<Weight>>,
+    on_host: HashMap<String, Weak<Storage>>,
+}
+
+/// A library and the upload that its weights go through.
+pub struct Supplier<'l, 'd> {
+    pub container: Container,
+    pub constants: Vec<Constant>,
+    pub upload: Upload<'l, 'd>,
+    pub checks_weights: bool,
+}
+
+fn stored(constants: &[Constant]) -> impl Iterator<Item = &Constant> {
+    constants.iter().filter(|constant| !constant.is_folded)
+}
+
+impl Supplier<'_, '_> {
+    pub fn load_weights(
+        &mut self,
+        source: &WeightSource,
+        storages: &Storages,
+        shared_weights: &Mutex<SharedWeights>,
+    ) -> Result<()> {
+        match *source {
+            WeightSource::Keyed(payload::Weights::Named(weights), _) => return self.set_named(weights, storages),
+            _ if stored(&self.constants).next().is_none() => {}
+            WeightSource::Keyed(payload::Weights::Blob { key }, data) => {
+                let blob = data.get(key)?;
+                let check = check_of_blob(key, &blob).filter(|_| self.checks_weights);
+                check_beside(self.upload.own_weights.files, check.as_slice(), || self.load_blob(&blob))?
+            }
+            WeightSource::Blob(blob) => self.load_blob(blob)?,
+            WeightSource::InLibrary => {}
+        }
+        self.name_adopted(shared_weights)
+    }
+
+    fn load_blob(&mut self, blob: &[u8]) -> Result<()> {
+        const ALIGNMENT: usize = 64;
+        let sizes = || stored(&self.constants).map(|constant| constant.bytes);
+        let (least, most) = (sizes().sum(), sizes().map(|bytes| bytes.next_multiple_of(ALIGNMENT)).sum());
+        if !(least..=most).contains(&blob.len()) {
+            fail!(DEVBOUND_ERROR_INVALID_FILE, "the weights have {} bytes, but the model has {least}", blob.len());
+        }
+        self.upload.own_weights.set_source(blob);
+        self.upload.total_bytes = least;
+        // SAFETY: the length was just checked.
+        unsafe { self.container.load_blob(&mut self.upload.caller(), blob) }?;
+        self.upload.wait()
+    }
+
+    /// The library makes its constants in order, which tells us their names.
+    fn name_adopted(&mut self, shared_weights: &Mutex<SharedWeights>) -> Result<()> {
+        let adopted = self.upload.own_weights.adopted.take();
+        if adopted.len() != stored(&self.constants).count() {
+            return Err(lacks_weights());
+        }
+        self.upload.wait()?;
+        let mut shared_weights = shared_weights.lock();
+        for (constant, (index, layout)) in stored(&self.constants).zip(adopted) {
+            let Some(weight) = index.map(|index| &mut self.upload.weights[index]) else { continue };
+            if constant.is_parameter {
+                weight.mark_as_parameter();
+            }
+            // Literals are numbered anew in each method.
+            if !constant.original_name.starts_with("_tensor_constant") {
+                let known = shared_weights
+                    .on_device
+                    .entry(format!("{} {layout:?} {}", constant.original_name, weight.bytes))
+                    .or_default();
+                *weight = known.upgrade().unwrap_or_else(|| weight.clone());
+                *known = Arc::downgrade(weight);
+            }
+        }
+        Ok(())
+    }
+
+    fn set_named(&mut self, weights: &[payload::Weight], storages: &Storages) -> Result<()> {
+        let by_name: HashMap<&str, _> = weights.iter().map(|weight| (&*weight.name, weight)).collect();
+        let mut seen = HashSet::new();
+        let mut tensors: Vec<(&CStr, Tensor)> = Vec::new();
+        for constant in stored(&self.constants) {
+            let name = &constant.original_name;
+            let Some(&weight) = by_name.get(&**name) else {
+                off_graph_cache(name).map_or(Ok(()), Err)?;
+                fail!(DEVBOUND_ERROR_INVALID_FILE, "the model needs the weight {name:?}, which the file does not list");
+            };
+            let layout = Layout::new(weight.dtype, &weight.sizes, Some(&weight.strides));
+            let layout = layout.map_err(|cause| error!(DEVBOUND_ERROR_INVALID_FILE, "the weight {name:?} {cause}"))?;
+            if Some(weight.dtype) != constant.dtype {
+                fail!(
+                    DEVBOUND_ERROR_INVALID_FILE,
+                    "the weight {name:?} is {layout}, which is not the type that the model needs"
+                );
+            }
+            let (storage, index) = storages[&*weight.storage_key].clone();
+            self.upload.own_weights.has_host_constants.update(|has| has || index.is_none());
+            if let Some(index) = index.filter(|&index| seen.insert(index) && constant.is_parameter) {
+                self.upload.weights[index].mark_as_parameter();
+            }
+            let shift = weight.offset as isize * weight.dtype.size() as isize;
+            tensors.push((&constant.name, Tensor::whole(storage, layout.clone()).view(shift, layout)?));
+        }
+        self.container.set_constants(&mut self.upload.caller(), tensors)
+    }
+}
+
+/// A storage, and its index among the uploaded weights unless it is on the host.
+type Stored = (Arc<Storage>, Option<usize>);
+/// By key.
+type Storages<'a> = HashMap<&'a str, Stored>;
+
+fn check_by_key<'a>(key: &str, subject: String, bytes: &'a [u8]) -> Option<Check<'a>> {
+    Digest::in_key(key).map(|digest| Check { subject, bytes, digest })
+}
+
+pub fn check_of_blob<'a>(key: &str, bytes: &'a [u8]) -> Option<Check<'a>> {
+    check_by_key(key, "the blob of weights".into(), bytes)
+}
+
+pub fn check_of<'a>(weight: &payload::Weight, bytes: &'a [u8]) -> Option<Check<'a>> {
+    check_by_key(&weight.storage_key, format!("the weight {:?}", weight.name), bytes)
+}
+
+pub fn check_size(weight: &payload::Weight, bytes: usize) -> Result<()> {
+    if bytes != weight.storage_bytes {
+        let (name, needed) = (&weight.name, weight.storage_bytes);
+        fail!(DEVBOUND_ERROR_INVALID_FILE, "the weight {name:?} has {bytes} bytes, but the program needs {needed}");
+    }
+    Ok(())
+}
+
+/// Uploads the weights that the file lists by name, which needs none of the library's code.
+pub fn upload_named<'a>(
+    upload: &mut Upload,
+    source: &WeightSource<'a>,
+    shared_weights: &mut SharedWeights,
+    checks_weights: bool,
+) -> Result<Storages<'a>> {
+    let mut storages = Storages::new();
+    let WeightSource::Keyed(payload::Weights::Named(weights), data) = *source else { return Ok(storages) };
+    let mut keys = HashSet::new();
+    let distinct: Vec<_> = weights.iter().filter(|weight| keys.insert(&weight.storage_key)).collect();
+    upload.total_bytes = distinct.iter().fold(0, |total, weight| weight.storage_bytes.saturating_add(total));
+
+    let (mut batch, mut lent_bytes) = (Vec::new(), 0);
+    for (number, &weight) in (1..).zip(&distinct) {
+        if let Some(shared) = shared_weights.find(upload, weight)? {
+            storages.insert(&weight.storage_key, shared);
+        } else {
+            let bytes = data.get(&weight.storage_key)?;
+            check_size(weight, bytes.len())?;
+            lent_bytes += bytes.len();
+            batch.push((weight, bytes));
+        }
+        if lent_bytes >= data.most_lent() || number == distinct.len() {
+            for (weight, made) in upload_batch(upload, std::mem::take(&mut batch), checks_weights)? {
+                shared_weights.add(upload, weight, &made);
+                storages.insert(&weight.storage_key, made);
+            }
+            lent_bytes = 0;
+        }
+    }
+    Ok(storages)
+}
+
+fn upload_batch<'w>(
+    upload: &mut Upload,
+    batch: Vec<(&'w payload::Weight, Data)>,
+    checks_weights: bool,
+) -> Result<Vec<(&'w payload::Weight, Stored)>> {
+    let checks = Vec::from_iter(batch.iter().filter(|_| checks_weights).filter_map(|(it, bytes)| check_of(it, bytes)));
+    let files = upload.own_weights.files;
+    let mut store = |weight: &payload::Weight, bytes: &[u8]| match weight.on_host {
+        true => Ok((copy_on_host(files, bytes)?, None)),
+        false => upload.upload(bytes).and_then(|index| Ok((upload.storage(index)?, Some(index)))),
+    };
+    check_beside(files, &checks, || batch.iter().map(|(weight, bytes)| Ok((*weight, store(weight, bytes)?))).collect())
+}
+
+impl SharedWeights {
+    fn find(&self, upload: &mut Upload, weight: &payload::Weight) -> Result<Option<Stored>> {
+        if weight.on_host {
+            let Some(shared) = self.on_host.get(&weight.storage_key).and_then(Weak::upgrade) else { return Ok(None) };
+            return check_size(weight, shared.bytes).map(|()| Some((shared, None)));
+        }
+        let Some(shared) = self.on_device.get(&weight.storage_key).and_then(Weak::upgrade) else { return Ok(None) };
+        check_size(weight, shared.bytes)?;
+        upload.advance(shared.bytes);
+        let index = upload.add(shared);
+        Ok(Some((upload.storage(index)?, Some(index))))
+    }
+
+    fn add(&mut self, upload: &Upload, weight: &payload::Weight, (storage, index): &Stored) {
+        let key = weight.storage_key.clone();
+        match *index {
+            Some(index) => _ = self.on_device.insert(key, Arc::downgrade(&upload.weights[index])),
+            None => _ = self.on_host.insert(key, Arc::downgrade(storage)),
+        }
+    }
+}

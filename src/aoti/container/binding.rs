@@ -1,0 +1,109 @@
+//! Loads a private copy of a model's library, whose imports are bound to our functions.
+//!
+//! The copy's symbol table is edited, so nothing is exported and a libtorch in the same process is never involved.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use memmap2::MmapMut;
+
+use crate::aoti::container::cxx::ErrorStream;
+use crate::aoti::imports;
+use crate::error::{Result, cause_of, error, fail};
+use crate::format::library::{Edit, Library as Elf};
+use crate::host::{blame, blame_loading};
+
+/// The edited copy. It must stay open while the library loads its weights, as it may look itself up by name.
+pub struct Bound {
+    path: String,
+    _file: File,
+    /// What the copy has for `std::cerr`.
+    pub(super) errors: ErrorStream,
+}
+
+/// Runs none of the library's code.
+pub fn bind(elf: &Elf, bytes: &[u8]) -> Result<Bound> {
+    check_file_size_limit(bytes.len())?;
+    let errors = ErrorStream::new()?;
+    // The weights are read where they already are, so they stay out of the copy.
+    let weights = elf.constants_range().unwrap_or_default();
+    let maps_itself = elf.maps_itself();
+    let resolve = |name: &str| match name {
+        "_ZSt4cerr" => Some(errors.address()),
+        "_binary_constants_bin_start" => Some(bytes[weights.clone()].as_ptr() as usize),
+        "__cxa_throw" => Some(errors.throw_address()),
+        "mmap" | "munmap" if !maps_itself => None,
+        _ => imports::resolve(name),
+    };
+    let edits = elf.binding_edits(resolve, |needed| !imports::replaces(needed))?;
+    let parts = elf.code_ranges().map(|range| (range.start, &bytes[range]));
+    let (file, path) = copy(bytes.len(), parts, &edits).map_err(|cause| {
+        blame(error!(DEVBOUND_ERROR_DRIVER, "cannot make a copy of the model's library in memory: {cause}"), &cause)
+    })?;
+    if let Err(cause) = std::fs::metadata(&path) {
+        fail!(
+            DEVBOUND_ERROR_UNSUPPORTED,
+            "a model's library is opened through /proc/thread-self, which cannot be read ({cause}); mount /proc"
+        );
+    }
+    Ok(Bound { path, _file: file, errors })
+}
+
+impl Bound {
+    pub(super) fn open(&self) -> Result<Library> {
+        // SAFETY: none can be had. Loading a model is running it, and the documentation says so.
+        unsafe { Library::open(Some(&self.path), RTLD_NOW | RTLD_LOCAL) }.map_err(|cause| {
+            let cause = cause_of(&cause).replace(&self.path, "it");
+            blame_loading(error!(
+                DEVBOUND_ERROR_UNSUPPORTED,
+                "the model's library does not load on this machine: {cause}"
+            ))
+        })
+    }
+}
+
+/// The copy is a file, though in memory, and passing the limit would raise SIGXFSZ.
+fn check_file_size_limit(bytes: usize) -> Result<()> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if bytes as u64 > limit.rlim_cur {
+        fail!(
+            DEVBOUND_ERROR_OUT_OF_RESOURCES,
+            "the model's library is copied to a file of {bytes} bytes in memory, but the process may write files of only \
+             {}; raise its limit on file size (ulimit -f)",
+            limit.rlim_cur
+        );
+    }
+    Ok(())
+}
+
+fn copy<'a>(
+    length: usize,
+    parts: impl Iterator<Item = (usize, &'a [u8])>,
+    edits: &[Edit],
+) -> io::Result<(File, String)> {
+    // SAFETY: the name is NUL-terminated.
+    let descriptor = unsafe { libc::memfd_create(c"devbound-model".as_ptr(), libc::MFD_CLOEXEC) };
+    if descriptor < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is new, and ours alone.
+    let file = unsafe { File::from_raw_fd(descriptor) };
+    file.set_len(length as u64)?;
+    for (offset, bytes) in parts {
+        file.write_all_at(bytes, offset as u64)?;
+    }
+    // SAFETY: nothing else has the file. The edits are many and close together, so this saves a system call for each.
+    let mut mapped = unsafe { MmapMut::map_mut(&file) }?;
+    edits.iter().for_each(|edit| mapped[edit.offset..][..edit.bytes.len()].copy_from_slice(&edit.bytes));
+    // The loader takes a path that it has seen for the same library, and descriptor numbers recur. So the inode
+    // number is spelled into the path, in separators that lead nowhere.
+    let spelling = format!("{:b}", file.metadata()?.ino()).replace('0', "/").replace('1', "./");
+    // `/proc/self` would be the main thread, which may have exited.
+    let path = format!("/proc/thread-self/fd/{spelling}{}", file.as_raw_fd());
+    Ok((file, path))
+}

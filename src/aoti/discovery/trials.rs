@@ -1,0 +1,178 @@
+//! Completes a signature at load: how the inputs' sizes are related, how they lie in memory, and the outputs.
+//!
+//! A package's source says most of it. Dry runs find the rest.
+
+use std::ffi::CString;
+
+use super::bounds::{Bounds, Free, equalities_first, formulas_for};
+use super::wrapper::Wrapper;
+use crate::aoti::Options;
+use crate::aoti::compiled::{Compiled, Trial};
+use crate::aoti::file::Parts;
+use crate::device::Gpu;
+use crate::error::Result;
+use crate::logging::log_line;
+use crate::plan::Dims;
+use crate::signature::{Axis, Relation};
+use crate::signature::{Doubt, Spec};
+use crate::status::*;
+
+/// A bound above this is not worth trying.
+const LARGEST_TRIED: i64 = 1 << 20;
+
+fn high(spec: &Spec, dim: usize) -> i64 {
+    if spec.max[dim] <= LARGEST_TRIED {
+        spec.max[dim]
+    } else {
+        spec.least_usual(dim).saturating_mul(2).min(spec.max[dim])
+    }
+}
+
+impl Compiled {
+    pub(in crate::aoti) fn complete_signature(&mut self, gpu: &Gpu, parts: &Parts, options: &Options) -> Result<()> {
+        if !self.signature.is_fixed() {
+            let stated = parts.package.and_then(|package| package.source.zip(package.model.inputs.as_deref()));
+            match stated.and_then(|(text, inputs)| Wrapper::read(text, inputs, &self.signature)) {
+                Some(source) => source.complete(&mut self.signature),
+                None => {
+                    self.take_stated_orders(parts);
+                    self.relate_by_trial(gpu)?;
+                    self.prove_orders_by_trial(gpu)?;
+                }
+            }
+        }
+        options.declarations.apply(&mut self.signature)?;
+        self.signature.report_gaps(&self.name);
+
+        let smallest = self.try_guess(gpu, &self.shapes(Spec::least_usual))?;
+        let largest = if self.signature.is_fixed() { None } else { self.try_guess(gpu, &self.shapes(high))? };
+        self.written_weights = smallest.iter().chain(&largest).flat_map(Trial::written_weights).collect();
+        self.describe_outputs(smallest.as_ref(), largest.as_ref());
+        *self.only_trial.lock() = smallest.filter(|_| self.signature.is_fixed());
+        if options.allows_sizes_below_2 {
+            self.signature.allow_sizes_below_2();
+        }
+        Ok(())
+    }
+
+    fn shapes(&self, size: fn(&Spec, usize) -> i64) -> Vec<Dims> {
+        let mut shapes = self.signature.open_shapes();
+        self.signature.complete(&mut shapes, size);
+        shapes
+    }
+
+    /// Dynamic shapes that we made up may break a rule that we do not know, which says nothing against the model.
+    fn try_guess(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Trial>> {
+        const MAY_BE_OURS: [devbound_status; 3] =
+            [DEVBOUND_ERROR_MODEL, DEVBOUND_ERROR_INVALID_ARGUMENT, DEVBOUND_ERROR_OUT_OF_MEMORY];
+        let is_forgiven = |status| !self.signature.is_fixed() && MAY_BE_OURS.contains(&status);
+        match self.try_out(gpu, shapes) {
+            Ok(Some(Trial { failure: Some(error), .. })) | Err(error) if !is_forgiven(error.status()) => Err(error),
+            outcome => Ok(outcome.ok().flatten()),
+        }
+    }
+
+    fn describe_outputs(&mut self, smallest: Option<&Trial>, largest: Option<&Trial>) {
+        let largest = if self.signature.is_fixed() { smallest } else { largest };
+        let outputs = |trial: Option<&Trial>| trial?.outputs.clone();
+        let (Some(smallest), Some(largest)) = (outputs(smallest), outputs(largest)) else { return };
+        let tried_all = self.signature.inputs.iter().flat_map(|input| &input.spec.max).all(|&max| max <= LARGEST_TRIED);
+        let tried_all = tried_all || self.signature.is_fixed();
+        for (index, (small, large)) in smallest.iter().zip(&largest).enumerate() {
+            let is_none = self.signature.outputs[index].is_none();
+            let spec = &mut self.signature.outputs[index].spec;
+            let bounds =
+                |(dim, (&small, &large)): (usize, (&i64, &i64))| match spec.as_ref().and_then(|spec| spec.max.get(dim))
+                {
+                    _ if small == large => (small, small),
+                    Some(&stated) => (0, stated),
+                    None => (0, if tried_all { small.max(large) } else { i64::MAX }),
+                };
+            let (min, max) = small.layout.shape.iter().zip(&large.layout.shape).enumerate().map(bounds).unzip();
+            let name = CString::new(format!("output{index}")).unwrap_or_default();
+            *spec = Some(Spec { name, dtype: small.layout.dtype, min, max }).filter(|_| !is_none);
+        }
+    }
+
+    /// A method states its inputs' order. So do the tensors that ExecuTorch passes to a delegate, though only in a call.
+    fn take_stated_orders(&mut self, parts: &Parts) {
+        for (index, input) in self.signature.inputs.iter_mut().enumerate().filter(|(_, it)| it.open_dims().len() > 1) {
+            match parts.method.map(|method| input.order_like(&method.inputs[index].dim_order)) {
+                Some(Some(order)) => input.order = order,
+                Some(None) => input.doubt = Some(Doubt::Unknown("the method and its library disagree on it")),
+                None if parts.package.is_none() => input.doubt = Some(Doubt::UnlessGivenSo),
+                None => input.doubt = Some(Doubt::Unknown("the package lacks its wrapper's source")),
+            }
+        }
+    }
+
+    /// A library that asserts an input's strides fails on another order.
+    fn prove_orders_by_trial(&mut self, gpu: &Gpu) -> Result<()> {
+        const INPUT_ASSERTION: &str = "\nError in op: input\n";
+        let shapes = self.shapes(Spec::least_usual);
+        let doubtful = Vec::from_iter((0..shapes.len()).filter(|&index| self.signature.inputs[index].doubt.is_some()));
+        if doubtful.is_empty() || self.try_guess(gpu, &shapes)?.is_none_or(|trial| trial.failure.is_some()) {
+            return Ok(());
+        }
+        for index in doubtful {
+            let input = &self.signature.inputs[index];
+            let other = input.order_with(&Vec::from_iter(input.open_dims().into_iter().rev()));
+            let usual = std::mem::replace(&mut self.signature.inputs[index].order, other);
+            let failure = self.try_guess(gpu, &shapes)?.and_then(|trial| trial.failure);
+            let input = &mut self.signature.inputs[index];
+            input.order = usual;
+            input.doubt.take_if(|_| failure.is_some_and(|error| error.to_string().contains(INPUT_ASSERTION)));
+        }
+        Ok(())
+    }
+
+    /// A dynamic dimension that the code never looks at is one whose size it computes from those that it does.
+    fn relate_by_trial(&mut self, gpu: &Gpu) -> Result<()> {
+        let dynamic = Vec::from_iter(self.signature.dynamic_axes().filter(|axis| self.is_passed(axis.0)));
+        if dynamic.len() < 2 {
+            return Ok(());
+        }
+        // The code reads the sizes before it does anything else, so a run that fails later has still shown which.
+        let trial = self.try_guess(gpu, &self.shapes(Spec::least_usual))?;
+        let Some(trial) = trial.filter(|trial| dynamic.iter().any(|axis| trial.reads_sizes_of(axis.0))) else {
+            log_line!(
+                Warn,
+                "program {} cannot be tried out, so only declared relations of its sizes are checked",
+                self.name
+            );
+            return Ok(());
+        };
+        let (mut free, mut unread) = (Vec::new(), Vec::new());
+        for &axis in &dynamic {
+            let is_alone = dynamic.iter().all(|other| other.0 != axis.0 || *other == axis);
+            if trial.reads_sizes_of(axis.0) && (is_alone || self.has_effect(gpu, &trial, axis)?) {
+                free.push(Free { axis, bounds: Bounds::of(&self.signature, axis), step: None });
+            } else {
+                unread.push(axis);
+            }
+        }
+        for axis in unread {
+            let formulas = equalities_first(formulas_for(Bounds::of(&self.signature, axis), &free));
+            self.signature.relate(Relation { axis, formulas });
+        }
+        Ok(())
+    }
+
+    /// Where that cannot be told, it is taken to have one.
+    fn has_effect(&self, gpu: &Gpu, smallest: &Trial, axis @ Axis(input, dim): Axis) -> Result<bool> {
+        let mut shapes = self.shapes(Spec::least_usual);
+        let other_size = high(&self.signature.inputs[input].spec, dim);
+        if smallest.outputs.is_none() {
+            log_line!(
+                Warn,
+                "program {} cannot be tried out to its end, so {axis} is checked only as declared",
+                self.name
+            );
+        }
+        if smallest.outputs.is_none() || std::mem::replace(&mut shapes[input][dim], other_size) == other_size {
+            return Ok(true);
+        }
+        let changed = self.try_guess(gpu, &shapes)?;
+        Ok(changed.is_none_or(|changed| changed.outputs.is_none() || changed.fingerprint() != smallest.fingerprint()))
+    }
+}

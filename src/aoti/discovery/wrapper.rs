@@ -1,0 +1,138 @@
+//! Completes a signature from a package's generated source: how sizes are related, and the order of dynamic strides.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+use super::bounds::{Bounds, Free, equalities_first, formulas_for};
+use super::order;
+use crate::format::TensorSpec;
+use crate::format::wrapper_reads::{Read, reads};
+use crate::format::wrapper_sizes::{Asserted, StatedSizes, stated_sizes};
+use crate::plan::Dims;
+use crate::signature::{Axis, Formula, OPEN, Relation, size_in};
+use crate::signature::{Doubt, Signature};
+
+/// Above the fixed sizes that are common, so that a dynamic size is seldom a factor of one.
+const LEAST_LABEL: i64 = 211;
+/// Of the shapes that an input may have by its relations.
+const MOST_SHAPES: usize = 4096;
+
+pub struct Wrapper<'s> {
+    text: &'s str,
+    names: Vec<&'s str>,
+    sizes: StatedSizes,
+}
+
+fn is_prime(number: i64) -> bool {
+    (2..=number.isqrt().min(1 << 16)).all(|factor| number % factor != 0)
+}
+
+/// By how much a dimension grows when the symbol that is read from it grows by one.
+fn step_of(symbol: &Formula) -> Option<i64> {
+    let [first, second] = [0, 1].map(|size| symbol.exactly(&|_| Some(size)));
+    (*(second? - first?).denom()).try_into().ok()
+}
+
+impl<'s> Wrapper<'s> {
+    /// `None` if the source is of an unknown form, or is not that of a library with this signature.
+    pub fn read(text: &'s str, stated: &'s [TensorSpec], signature: &Signature) -> Option<Self> {
+        let names = Vec::from_iter(stated.iter().map(|spec| &*spec.name));
+        let (mut sizes, ranks) = (stated_sizes(text, &names)?, signature.inputs.iter().map(|input| input.order.len()));
+        for (asserted, spec) in sizes.asserted.iter_mut().zip(stated) {
+            asserted.take_if(|it| [it.sizes.len(), it.strides.len()] != [spec.dims.len(); 2]);
+        }
+        let fits = stated.iter().map(|spec| spec.dims.len()).eq(ranks)
+            && sizes.symbols.iter().flat_map(Formula::leaves).all(|&axis| signature.has(axis));
+        fits.then_some(Self { text, names, sizes })
+    }
+
+    pub fn complete(&self, signature: &mut Signature) {
+        let symbols = &self.sizes.symbols;
+        signature.relations.wholes = symbols.iter().filter(|it| step_of(it) > Some(1)).cloned().collect();
+        let free = Vec::from_iter(symbols.iter().flat_map(|symbol| {
+            let free = |&axis| Free { axis, bounds: Bounds::of(signature, axis), step: step_of(symbol) };
+            symbol.leaves().into_iter().map(free).collect_vec()
+        }));
+        let labels = self.labels(signature);
+        let reads = reads(self.text, &self.names, |axis| size_in(&labels)(&axis));
+        for input in 0..signature.inputs.len() {
+            let (reads, asserted) =
+                (reads.iter().filter(|it| it.input == input).collect_vec(), &self.sizes.asserted[input]);
+            let unread = (0..labels[input].len()).filter(|&dim| labels[input][dim] == OPEN).map(|dim| Axis(input, dim));
+            let formulas = |axis: Axis| match asserted {
+                Some(asserted) => vec![asserted.sizes[axis.1].clone()],
+                None => formulas_for(Bounds::of(signature, axis), &free),
+            };
+            let mut relations = unread.map(|axis| Relation { axis, formulas: formulas(axis) }).collect_vec();
+            narrow(&mut relations, &labels, input, &reads);
+
+            let shapes = shapes_by(&relations, &labels, input).into_iter().map(|(shape, _)| shape).collect_vec();
+            let input = &mut signature.inputs[input];
+            match asserted.as_ref().and_then(|asserted| asserted_order(asserted, &input.open_dims(), &labels)) {
+                Some(open) => input.order = input.order_with(&open),
+                None if input.open_dims().is_empty() => {}
+                None => match order::find(input, &shapes, &reads) {
+                    Ok(order) => input.order = order,
+                    Err(reason) => input.doubt = Some(Doubt::Unknown(reason)),
+                },
+            }
+            relations.into_iter().for_each(|relation| signature.relate(relation));
+        }
+    }
+
+    /// Shapes in which each free size is a prime of its own, and each size that the code does not read is open.
+    fn labels(&self, signature: &Signature) -> Vec<Dims> {
+        let (mut labels, mut last) = (signature.open_shapes(), LEAST_LABEL - 1);
+        for symbol in &self.sizes.symbols {
+            for &Axis(input, dim) in symbol.leaves() {
+                const TRIED: i64 = 1 << 16;
+                let value = |size: i64| symbol.value(&|_| Some(size));
+                let step = step_of(symbol).unwrap_or(1);
+                let least = signature.inputs[input].spec.min[dim].max(last.saturating_mul(step));
+                let is_label = |&size: &i64| value(size).is_some_and(|it| it > last && is_prime(it));
+                if labels[input][dim] == OPEN {
+                    labels[input][dim] = (least..least.saturating_add(TRIED)).find(is_label).unwrap_or(least);
+                    last = value(labels[input][dim]).unwrap_or(last);
+                }
+            }
+        }
+        labels
+    }
+}
+
+/// The shapes that the relations allow an input, each with the formula that it takes from each.
+fn shapes_by<'r>(relations: &'r [Relation], labels: &[Dims], input: usize) -> Vec<(Dims, Vec<&'r Formula>)> {
+    let shape = |formulas: Vec<&'r Formula>| {
+        let mut shape = labels[input].clone();
+        for (relation, formula) in relations.iter().zip(&formulas) {
+            shape[relation.axis.1] = formula.value(&size_in(labels)).filter(|&size| size > 0)?;
+        }
+        Some((shape, formulas))
+    };
+    let choices = relations.iter().map(|it| it.formulas.iter()).multi_cartesian_product();
+    choices.take(MOST_SHAPES).filter_map(shape).collect()
+}
+
+/// Drops the formulas by which the code would read past the input's end, and if it ends exactly there by some, all others.
+fn narrow(relations: &mut [Relation], labels: &[Dims], input: usize, reads: &[&Read]) {
+    let end = reads.iter().filter_map(|read| read.walk.end).max();
+    let elements = |shape: &Dims| shape.iter().try_fold(1i64, |all, &size| all.checked_mul(size));
+    let shapes = shapes_by(relations, labels, input);
+    let by = |keeps: fn(i64, i64) -> bool| {
+        let kept =
+            shapes.iter().filter(|(shape, _)| elements(shape).zip(end).is_some_and(|(all, end)| keeps(all, end)));
+        Some(kept.map(|(_, formulas)| formulas).collect_vec()).filter(|kept| !kept.is_empty())
+    };
+    let kept = by(|all, end| all == end).or_else(|| by(|all, end| all > end));
+    let narrowed = Vec::from_iter(relations.iter().enumerate().map(|(place, relation)| {
+        let is_kept = |formula: &&Formula| kept.as_ref().is_none_or(|kept| kept.iter().any(|it| it[place] == *formula));
+        equalities_first(relation.formulas.iter().filter(is_kept).cloned().collect())
+    }));
+    relations.iter_mut().zip(narrowed).for_each(|(relation, formulas)| relation.formulas = formulas);
+}
+
+fn asserted_order(asserted: &Asserted, open: &[usize], labels: &[Dims]) -> Option<Vec<usize>> {
+    let strides = open.iter().map(|&dim| Some((Reverse(asserted.strides[dim].value(&size_in(labels))?), dim)));
+    Some(strides.collect::<Option<Vec<_>>>()?.into_iter().sorted().map(|(_, dim)| dim).collect())
+}

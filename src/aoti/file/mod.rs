@@ -1,0 +1,203 @@
+//! Finds the parts of one method in a `.pte` with its `.ptd`, in a `.pt2`, or in an ExecuTorch delegate's payload.
+
+mod checks;
+mod mapping;
+pub mod package;
+mod program_data;
+
+use std::ops::Deref;
+use std::path::Path;
+
+pub use self::checks::{Check, check_all, check_beside};
+pub use self::mapping::{Files, with_whole_file};
+pub use self::package::Package;
+use self::package::with_package;
+use self::program_data::ProgramData;
+use crate::aoti::obstacles::refuse_contents;
+use crate::device::Gpu;
+use crate::error::{Result, fail};
+use crate::format::Architecture;
+use crate::format::digest::Digest;
+use crate::format::payload::{self, Payload, Variant, Weights};
+use crate::format::pt2::is_pt2;
+use crate::format::pte::{self, Method, Pte, is_pte};
+use crate::kernel::wrong_architecture;
+
+/// Bytes that are given back when dropped.
+pub type Data<'a> = Box<dyn Deref<Target = [u8]> + 'a>;
+
+/// A store of libraries and weights.
+pub trait NamedData {
+    /// The bytes may be part of a file, and not yet held.
+    fn get(&self, key: &str) -> Result<Data<'_>>;
+
+    /// How many bytes may be out at once before some should be given back.
+    fn most_lent(&self) -> usize {
+        usize::MAX
+    }
+}
+
+pub enum Origin<'a> {
+    File { path: &'a Path, weights: Option<&'a Path> },
+    Bytes { model: &'a [u8], weights: Option<&'a [u8]> },
+    Delegate { payload: &'a [u8], data: &'a dyn NamedData },
+}
+
+/// The digests of whole files, as the caller states them.
+#[derive(Clone, Copy, Default)]
+pub struct FileDigests {
+    pub model: Option<Digest>,
+    pub weights: Option<Digest>,
+}
+
+pub enum WeightSource<'a> {
+    InLibrary,
+    Blob(&'a [u8]),
+    Keyed(&'a Weights, &'a dyn NamedData),
+}
+
+pub struct Parts<'a> {
+    pub files: &'a Files,
+    pub library: &'a [u8],
+    /// What an ExecuTorch payload says of the library, which is yet to be verified against it.
+    pub variant: Option<&'a Variant>,
+    pub kernel_files: &'a [(String, &'a [u8])],
+    pub weights: WeightSource<'a>,
+    pub package: Option<&'a Package<'a>>,
+    /// What an ExecuTorch method puts around the library.
+    pub method: Option<&'a Method<'a>>,
+    /// Whether the model may have other methods, which could share this one's state.
+    pub has_siblings: bool,
+}
+
+/// One method as its file has it, before a GPU is known.
+pub enum Contents<'a> {
+    Package(&'a Package<'a>),
+    Delegate { payload: &'a Payload, data: &'a dyn NamedData, method: Option<&'a Method<'a>>, has_siblings: bool },
+}
+
+pub fn parse_program<'a>(files: &Files, bytes: &'a [u8]) -> Result<Pte<'a>> {
+    if !is_pte(bytes) {
+        fail!(
+            DEVBOUND_ERROR_INVALID_FILE,
+            "it is neither an ExecuTorch program (.pte) nor an AOTInductor package (.pt2)"
+        );
+    }
+    files.hold(pte::index(bytes))?;
+    Ok(Pte::parse(bytes)?)
+}
+
+impl Origin<'_> {
+    /// How reports and errors refer to the program.
+    pub fn name(&self, method: Option<&str>) -> String {
+        let origin = match self {
+            Self::File { path, .. } => path.display().to_string(),
+            Self::Bytes { .. } => "(from bytes)".into(),
+            Self::Delegate { .. } => "(ExecuTorch delegate)".into(),
+        };
+        method.map_or_else(|| origin.clone(), |method| format!("{origin}, method {method}"))
+    }
+
+    /// Hands the parts to `then`, since they borrow from files that end with this call.
+    pub fn with_parts<T>(
+        &self,
+        gpu: &Gpu,
+        method: Option<&str>,
+        stated: FileDigests,
+        then: impl FnOnce(Parts) -> Result<T>,
+    ) -> Result<T> {
+        Files::with(|files| {
+            self.with_contents(files, method, stated, |contents| {
+                refuse_contents(&contents)?;
+                match contents {
+                    Contents::Package(package) => then(package_parts(files, package)),
+                    Contents::Delegate { payload, data, method, has_siblings } => {
+                        let variant = variant_for(gpu, payload)?;
+                        let library = data.get(&variant.library_key)?;
+                        then(Parts {
+                            files,
+                            library: files.hold(&library)?,
+                            variant: Some(variant),
+                            kernel_files: &[],
+                            weights: WeightSource::Keyed(&payload.weights, data),
+                            package: None,
+                            method,
+                            has_siblings,
+                        })
+                    }
+                }
+            })
+        })
+    }
+
+    pub fn with_contents<T>(
+        &self,
+        files: &Files,
+        method: Option<&str>,
+        stated: FileDigests,
+        then: impl FnOnce(Contents) -> Result<T>,
+    ) -> Result<T> {
+        let bytes = match *self {
+            Self::File { path, .. } => files.open(path)?,
+            Self::Bytes { model, .. } => model,
+            Self::Delegate { payload, data } => {
+                let payload = &payload::parse(payload, method.unwrap_or("forward"))?;
+                return then(Contents::Delegate { payload, data, method: None, has_siblings: true });
+            }
+        };
+        stated.model.map_or(Ok(()), |digest| Check { subject: "the file".into(), bytes, digest }.run(files))?;
+        if is_pt2(files.hold_head(bytes)?) {
+            let names_weights =
+                matches!(self, Self::File { weights: Some(_), .. } | Self::Bytes { weights: Some(_), .. });
+            if names_weights || stated.weights.is_some() {
+                fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "a .pt2 holds its own weights, so the options must name none");
+            }
+            return with_package(files, bytes, method, |package| then(Contents::Package(package)));
+        }
+        let program = parse_program(files, bytes)?;
+        let names = program.method_names();
+        let name = choose(method, &names, "forward")?;
+        let method = program.method(name)?;
+        let payload = &payload::parse(files.hold(method.payload)?, name)?;
+        let data = &ProgramData::new(files, &program, self, stated.weights)?;
+        then(Contents::Delegate { payload, data, method: Some(&method), has_siblings: names.len() > 1 })
+    }
+}
+
+pub fn choose<'n>(wanted: Option<&'n str>, names: &[&'n str], usual: &'n str) -> Result<&'n str> {
+    match (wanted, names) {
+        (None, [only]) => Ok(only),
+        _ if names.contains(&wanted.unwrap_or(usual)) => Ok(wanted.unwrap_or(usual)),
+        _ => fail!(
+            DEVBOUND_ERROR_NOT_FOUND,
+            "it has no method {:?}; name one of these in the options: {}",
+            wanted.unwrap_or(usual),
+            names.join(", ")
+        ),
+    }
+}
+
+fn package_parts<'a>(files: &'a Files, package: &'a Package<'a>) -> Parts<'a> {
+    let weights = match (package.model.weights_blob, &package.pickled) {
+        (Some(blob), _) => WeightSource::Blob(blob),
+        (None, Some(pickled)) => WeightSource::Keyed(&pickled.weights, pickled),
+        (None, None) => WeightSource::InLibrary,
+    };
+    Parts {
+        files,
+        library: package.model.library,
+        variant: None,
+        kernel_files: &package.model.kernels,
+        weights,
+        package: Some(package),
+        method: None,
+        has_siblings: package.has_siblings,
+    }
+}
+
+fn variant_for<'p>(gpu: &Gpu, payload: &'p Payload) -> Result<&'p Variant> {
+    payload.variant_for(gpu.device.properties.architecture).ok_or_else(|| {
+        let exactly = |variant: &Variant| Architecture { sm: variant.target_sm, suffix: None, is_ptx: false };
+        wrong_architecture(gpu, &Vec::from_iter(payload.variants.iter().map(exactly)))
+    })
+}

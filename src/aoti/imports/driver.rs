@@ -1,0 +1,208 @@
+//! The driver calls with which a model loads and launches its kernels.
+#![allow(non_snake_case)]
+
+use std::ffi::c_char;
+
+use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+use cudarc::driver::sys::CUlaunchAttributeID::*;
+use cudarc::driver::sys::CUlaunchConfig;
+
+use super::{ERROR_TEXT, Out, list, succeed, text};
+use crate::aoti::container::{Session, in_session};
+use crate::aoti::tensor_maps::Placeholder;
+use crate::driver::Driver;
+use crate::error::{Result, error, fail};
+use crate::kernel::Packed;
+use crate::ops::Code;
+use crate::plan::{Address, Attribute, Base, Geometry, KernelCall, Step, Tiling};
+
+extern "C" fn cuModuleLoadData(out: Out<usize>, image: usize) -> i32 {
+    in_session(|session| session.kernels.load_linked(session.gpu, image).map(|module| _ = out.write(module)))
+}
+
+unsafe extern "C" fn cuModuleLoad(out: Out<usize>, path: *const c_char) -> i32 {
+    // SAFETY: the library passes a C string.
+    let path = unsafe { text(path) }.to_string_lossy();
+    in_session(|session| session.kernels.load_file(session.gpu, &path).map(|module| _ = out.write(module)))
+}
+
+unsafe extern "C" fn cuModuleGetFunction(out: Out<usize>, module: usize, name: *const c_char) -> i32 {
+    // SAFETY: the library passes a C string.
+    let name = unsafe { text(name) };
+    in_session(|session| session.kernels.find(session.gpu, module, name).map(|function| _ = out.write(function)))
+}
+
+/// The launcher opts in to large shared memory by itself.
+extern "C" fn cuFuncSetAttribute(_function: usize, attribute: u32, _value: i32) -> i32 {
+    in_session(|_| {
+        if attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as u32 {
+            fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model sets function attribute {attribute}");
+        }
+        Ok(())
+    })
+}
+
+extern "C" fn cuFuncGetAttribute(out: Out<i32>, attribute: u32, function: usize) -> i32 {
+    in_session(|session| {
+        let kernel = &session.kernels.function(function)?.kernel;
+        session.gpu.function_attribute(&kernel.function, attribute).map(|value| _ = out.write(value))
+    })
+}
+
+extern "C" fn cuFuncSetCacheConfig(function: usize, preference: u32) -> i32 {
+    in_session(|session| session.gpu.prefer_cache(&session.kernels.function(function)?.kernel.function, preference))
+}
+
+extern "C" fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, _device: i32) -> i32 {
+    in_session(|session| {
+        session.gpu.driver().device_attribute(session.gpu.ordinal(), attribute).map(|value| _ = out.write(value))
+    })
+}
+
+/// The real descriptor holds a real address, so it is made when a launch is queued.
+#[allow(clippy::too_many_arguments)]
+unsafe extern "C" fn cuTensorMapEncodeTiled(
+    out: Out<Placeholder>,
+    data_type: u32,
+    rank: u32,
+    address: usize,
+    sizes: *const u64,
+    strides: *const u64,
+    box_sizes: *const u32,
+    element_strides: *const u32,
+    interleave: u32,
+    swizzle: u32,
+    l2_promotion: u32,
+    out_of_bounds_fill: u32,
+) -> i32 {
+    in_session(|session| {
+        if !Address::of(address).is_some_and(|address| session.executor.knows(address.base)) {
+            fail!(DEVBOUND_ERROR_MODEL, "the model makes a tensor-memory descriptor of what is no tensor on the GPU");
+        }
+        let rank = i64::from(rank);
+        // SAFETY: the library passes what the driver would need.
+        let (sizes, strides, box_sizes, element_strides) = unsafe {
+            let (boxes, steps) = (list(box_sizes, rank), list(element_strides, rank));
+            (list(sizes, rank).into(), list(strides, rank - 1).into(), boxes.into(), steps.into())
+        };
+        let tiling = Tiling {
+            data_type,
+            sizes,
+            strides,
+            box_sizes,
+            element_strides,
+            interleave,
+            swizzle,
+            l2_promotion,
+            out_of_bounds_fill,
+        };
+        out.write(session.kernels.tensor_maps.add(address, tiling));
+        Ok(())
+    })
+}
+
+/// # Safety
+/// `values` must hold a pointer to each of the kernel's arguments.
+unsafe fn launch(
+    session: &mut Session,
+    function: usize,
+    geometry: Geometry,
+    attributes: Vec<Attribute>,
+    values: *const *const u8,
+) -> Result<()> {
+    let function = session.kernels.function(function)?;
+    let kernel = &function.kernel;
+    kernel.admit(session.gpu, geometry)?;
+    let mut arguments = Packed::new();
+    arguments.resize(kernel.function.argument_bytes(), 0);
+    for (index, range) in kernel.function.parameters.iter().enumerate() {
+        // SAFETY: passed on from the caller.
+        arguments[range.clone()].copy_from_slice(unsafe { list(*values.add(index), range.len() as i64) });
+    }
+    let access = |offset, address: Address| session.executor.knows(address.base).then(|| function.access(offset));
+    let tensor_maps = session.kernels.tensor_maps.found_in(&arguments)?;
+    let call = KernelCall { attributes, tensor_maps, ..KernelCall::new(kernel.name.clone(), geometry, &arguments) };
+    let (step, code) = (Step::kernel(call, access), Code::Kernel(kernel.clone()));
+    let scratch = session.kernels.tensor_maps.scratch_of(&arguments, geometry.grid);
+    if let Some((buffer, bytes)) = scratch.filter(|&(buffer, _)| session.executor.knows(Base::Buffer(buffer))) {
+        session.executor.enlarge(buffer, bytes)?;
+    }
+    session.executor.submit(step, code)
+}
+
+#[allow(clippy::too_many_arguments)]
+unsafe extern "C" fn cuLaunchKernel(
+    function: usize,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    block_x: u32,
+    block_y: u32,
+    block_z: u32,
+    shared_bytes: u32,
+    _stream: usize,
+    values: *const *const u8,
+) -> i32 {
+    let geometry = Geometry { grid: [grid_x, grid_y, grid_z], block: [block_x, block_y, block_z], shared_bytes };
+    // SAFETY: the library passes what the driver would need.
+    in_session(|session| unsafe { launch(session, function, geometry, Vec::new(), values) })
+}
+
+/// The attribute to launch with, if any.
+fn carried(attribute: &Attribute) -> Option<Result<Attribute>> {
+    // It lets a kernel start before the one before it ends. Waiting is always right, and is what a graph's edge does.
+    const OVERLAP: u32 = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION as u32;
+    const PLAIN_VALUES: [u32; 4] = [
+        CU_LAUNCH_ATTRIBUTE_COOPERATIVE as u32,
+        CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION as u32,
+        CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE as u32,
+        CU_LAUNCH_ATTRIBUTE_PRIORITY as u32,
+    ];
+    match attribute.id {
+        id if id == OVERLAP || id == CU_LAUNCH_ATTRIBUTE_IGNORE as u32 => None,
+        id if PLAIN_VALUES.contains(&id) => Some(Ok(*attribute)),
+        id => Some(Err(error!(DEVBOUND_ERROR_UNSUPPORTED, "the model launches with attribute {id}"))),
+    }
+}
+
+unsafe extern "C" fn cuLaunchKernelEx(config: &CUlaunchConfig, function: usize, values: *const *const u8) -> i32 {
+    let geometry = Geometry {
+        grid: [config.gridDimX, config.gridDimY, config.gridDimZ],
+        block: [config.blockDimX, config.blockDimY, config.blockDimZ],
+        shared_bytes: config.sharedMemBytes,
+    };
+    // SAFETY: the library passes what the driver would need.
+    in_session(|session| unsafe {
+        let attributes = list(config.attrs.cast::<Attribute>(), config.numAttrs.into()).iter().filter_map(carried);
+        launch(session, function, geometry, attributes.collect::<Result<_>>()?, values)
+    })
+}
+
+extern "C" fn cuDriverGetVersion(out: Out<i32>) -> i32 {
+    Driver::get().map(|driver| out.write(driver.version)).is_err().into()
+}
+
+extern "C" fn cuGetErrorString(_code: i32, out: Out<*const c_char>) -> i32 {
+    out.write(ERROR_TEXT.as_ptr());
+    0
+}
+
+imports! {
+    cuDeviceGetAttribute,
+    cuDriverGetVersion,
+    cuFuncGetAttribute,
+    cuFuncSetAttribute,
+    cuFuncSetCacheConfig,
+    cuGetErrorString,
+    cuLaunchKernel,
+    cuLaunchKernelEx,
+    cuModuleGetFunction,
+    cuModuleLoad,
+    cuModuleLoadData,
+    cuTensorMapEncodeTiled,
+    "cuCtxGetDevice" => super::runtime::cudaGetDevice,
+    // Every read by the host waits for the work before it.
+    "cuCtxSynchronize" => succeed,
+    // Modules go with the last plan that uses them.
+    "cuModuleUnload" => succeed,
+}

@@ -1,0 +1,101 @@
+//! Indexing, scattering and masks.
+
+use std::ffi::CStr;
+
+use super::arguments::{CBool, Handles, Out, give};
+use crate::error::fail;
+use crate::ops::elements::Term;
+use crate::ops::indexing::{Census, Index, IndexPut, Reduction, Scatter};
+use crate::ops::{Queue, Tensor};
+
+type Indices<'t> = Vec<Option<&'t Tensor>>;
+
+operators!(
+    fn aoti_torch_cuda_index_Tensor(queue: &mut Queue, source: &Tensor, (indices, count): Indices, out: Out) {
+        let index = Index::new(queue, source, &indices)?;
+        give([out], queue.run(&index)?)
+    }
+
+    fn aoti_torch_cuda_index_put(
+        queue: &mut Queue,
+        start: &Tensor,
+        (indices, count): Indices,
+        values: &Tensor,
+        accumulates: bool,
+        out: Out,
+    ) {
+        give([out], queue.run(&IndexPut { start, indices: &indices, values, accumulates })?)
+    }
+
+    fn aoti_torch_index_put_out(
+        queue: &mut Queue,
+        out: &Tensor,
+        start: &Tensor,
+        (indices, count): Handles,
+        values: &Tensor,
+        accumulates: CBool,
+    ) {
+        queue.run_into(&IndexPut { start, indices: indices.0, values, accumulates: accumulates.0 }, out)
+    }
+
+    fn aoti_torch_cuda_masked_select(queue: &mut Queue, source: &Tensor, mask: &Tensor, out: Out) {
+        let index = Index::masked(queue, source, mask)?;
+        give([out], queue.run(&index)?)
+    }
+
+    fn aoti_torch_cuda_nonzero(queue: &mut Queue, source: &Tensor, out: Out) {
+        let nonzero = Census::take(queue, source)?.all(queue)?;
+        give([out], queue.run(&nonzero)?)
+    }
+
+    fn aoti_torch_cuda_nonzero_static(queue: &mut Queue, source: &Tensor, rows: i64, filler: i64, out: Out) {
+        let nonzero = Census::take(queue, source)?.first(rows, filler)?;
+        give([out], queue.run(&nonzero)?)
+    }
+
+    #[also(aoti_torch_scatter_out)]
+    fn aoti_torch_cuda_scatter_src_out(
+        queue: &mut Queue,
+        out: &Tensor,
+        start: &Tensor,
+        dim: i64,
+        index: &Tensor,
+        source: &Tensor,
+    ) {
+        queue.run_into(&Scatter { start, dim, index, source: Term::Tensor(source), reduction: None }, out)
+    }
+
+    fn aoti_torch_cuda_scatter_value_out(
+        queue: &mut Queue,
+        out: &Tensor,
+        start: &Tensor,
+        dim: i64,
+        index: &Tensor,
+        value: f64,
+    ) {
+        queue.run_into(&Scatter { start, dim, index, source: Term::Real(value), reduction: None }, out)
+    }
+
+    #[also(aoti_torch_scatter_reduce_out)]
+    fn aoti_torch_cuda_scatter_reduce_two_out(
+        queue: &mut Queue,
+        out: &Tensor,
+        start: &Tensor,
+        dim: i64,
+        index: &Tensor,
+        source: &Tensor,
+        reduction: &CStr,
+        includes_start: bool,
+    ) {
+        let reduction = match reduction.to_bytes() {
+            b"sum" => Reduction::Sum,
+            b"mean" => Reduction::Mean,
+            b"prod" => Reduction::Product,
+            b"amin" | b"min" => Reduction::Minimum,
+            b"amax" | b"max" => Reduction::Maximum,
+            _ => fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model scatters with the reduction {reduction:?}"),
+        };
+        let (source, reduction) = (Term::Tensor(source), Some((reduction, includes_start)));
+        queue.run_into(&Scatter { start, dim, index, source, reduction }, out)
+    }
+);

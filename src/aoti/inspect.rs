@@ -1,0 +1,171 @@
+//! What a model file says about itself. It needs no GPU, and none of the file's code runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::constants::{check_of, check_of_blob, check_size};
+use super::file::Files;
+use super::file::check_all;
+use super::file::{Contents, FileDigests, NamedData, Origin, parse_program};
+use super::file::{Package, package};
+use super::imports::{self, libraries_for, may_do, missing_imports};
+use super::obstacles::{foresee, is_for_cpu, refuse_contents, refuse_library, require_input_checks};
+pub use crate::error::Error;
+use crate::error::Result;
+use crate::format::library::Library;
+use crate::format::payload::{Weight, Weights};
+use crate::format::pt2::is_pt2;
+use crate::format::{Architecture, TensorSpec, image};
+use crate::ops::Float32Work;
+use crate::status::{DEVBOUND_ERROR_NOT_FOUND, DEVBOUND_ERROR_UNSUPPORTED};
+
+pub struct Report {
+    pub format: &'static str,
+    pub methods: Vec<Method>,
+}
+
+/// `None` stands for what the file does not state.
+#[derive(Default)]
+pub struct Method {
+    pub name: String,
+    pub inputs: Option<Vec<TensorSpec>>,
+    pub outputs: Option<Vec<TensorSpec>>,
+    pub weights: Option<Vec<Weight>>,
+    pub weight_bytes: Option<usize>,
+    pub architectures: BTreeSet<Architecture>,
+    pub missing_imports: BTreeSet<String>,
+    /// Why a load would be refused. What lies behind the obstacle may not have been read.
+    pub obstacle: Option<String>,
+}
+
+/// What a method needs at run time, beside the driver.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Needs {
+    /// NVIDIA's libraries by name, and the system's by file name.
+    pub libraries: BTreeSet<String>,
+    /// Whether it leaves convolutions to cuDNN and has `float32` tensors at all. The precision setting matters if that work
+    /// is in `float32`, which only loading it tells.
+    pub convolutions: bool,
+    /// The same for products and cuBLASLt.
+    pub products: bool,
+    /// Whether it was compiled for the CPU, and so computes nothing on a GPU.
+    pub runs_on_cpu: bool,
+}
+
+/// Describes each method of a `.pte` or a `.pt2`. `weights` names the `.ptd`, as in a load. A damaged file is an error.
+pub fn describe(path: &Path, weights: Option<&Path>) -> Result<Report> {
+    describe_with_needs(path, weights).map(|(report, _)| report)
+}
+
+/// As [`describe`], with an entry for each of the report's methods.
+pub fn describe_with_needs(path: &Path, weights: Option<&Path>) -> Result<(Report, Vec<Needs>)> {
+    Files::with(|files| {
+        let bytes = files.open(path)?;
+        let describe_all = || {
+            let (format, names) = list_methods(files, bytes)?;
+            let methods = names.into_iter().map(|name| describe_method(&Origin::File { path, weights }, name));
+            let (methods, needs) = methods.collect::<Result<_>>()?;
+            Ok((Report { format, methods }, needs))
+        };
+        describe_all().map_err(|error: Error| error.about(path.display()))
+    })
+}
+
+fn list_methods(files: &Files, bytes: &[u8]) -> Result<(&'static str, Vec<String>)> {
+    let owned = |names: Vec<&str>| names.into_iter().map(String::from).collect();
+    if is_pt2(files.hold_head(bytes)?) {
+        Ok(("AOTInductor package", owned(package::parse(files, bytes)?.model_names())))
+    } else {
+        Ok(("ExecuTorch program", owned(parse_program(files, bytes)?.method_names())))
+    }
+}
+
+fn describe_method(source: &Origin, name: String) -> Result<(Method, Needs)> {
+    let (mut method, mut needs) = <(Method, Needs)>::default();
+    let outcome = Files::with(|files| {
+        source.with_contents(files, Some(&name), FileDigests::default(), |contents| {
+            method.read(files, &contents, &mut needs)
+        })
+    });
+    match outcome {
+        Err(error) if matches!(error.status(), DEVBOUND_ERROR_UNSUPPORTED | DEVBOUND_ERROR_NOT_FOUND) => {
+            method.obstacle = Some(error.to_string());
+        }
+        outcome => outcome?,
+    }
+    Ok((Method { name, ..method }, needs))
+}
+
+impl Method {
+    /// A sentence for each way around some of the missing imports.
+    pub fn advice(&self) -> Vec<String> {
+        imports::advice(self.missing_imports.iter().map(String::as_str))
+    }
+
+    fn read(&mut self, files: &Files, contents: &Contents, needs: &mut Needs) -> Result<()> {
+        match *contents {
+            Contents::Package(package @ Package { model, pickled, weight_checks, .. }) => {
+                self.inputs = model.inputs.clone();
+                let library = Library::parse(model.library)?;
+                self.add_code(&library, &model.kernels, needs)?;
+                check_all(files, weight_checks)?;
+                // A library whose weights are appended to it links in only a note of where they are.
+                let linked = Some(library.weight_bytes()).filter(|_| !library.maps_itself());
+                self.weight_bytes = model.weights_blob.map(<[u8]>::len).or(linked);
+                pickled.iter().try_for_each(|pickled| self.add_weights(files, &pickled.weights, pickled))?;
+                refuse_contents(contents).and(refuse_library(&library)).and(foresee(package, &library))
+            }
+            Contents::Delegate { payload, data, method, .. } => {
+                (self.inputs, self.outputs) = method.map(|it| (it.inputs.clone(), it.outputs.clone())).unzip();
+                let mut verdict = Ok(());
+                for variant in &payload.variants {
+                    let bytes = data.get(&variant.library_key)?;
+                    variant.verify(files.hold(&bytes)?)?;
+                    let library = Library::parse(&bytes)?;
+                    self.add_code(&library, &[], needs)?;
+                    verdict = verdict.and(refuse_library(&library));
+                    if method.is_some_and(|method| !method.delegate_inputs.is_empty()) {
+                        verdict = verdict.and(require_input_checks(&library));
+                    }
+                }
+                refuse_contents(contents)?;
+                self.add_weights(files, &payload.weights, data).and(verdict)
+            }
+        }
+    }
+
+    fn add_code(&mut self, library: &Library, kernel_files: &[(String, &[u8])], needs: &mut Needs) -> Result<()> {
+        if library.imports().iter().any(|import| import.name == "aoti_torch_dtype_float32") {
+            needs.convolutions |= may_do(library, Float32Work::Convolutions);
+            needs.products |= may_do(library, Float32Work::Products);
+        }
+        let system = library.needed().into_iter().filter(|name| !imports::replaces(name));
+        needs.libraries.extend(libraries_for(library).chain(system).map(String::from));
+        needs.runs_on_cpu |= is_for_cpu(library);
+        self.missing_imports.extend(missing_imports(library).into_iter().map(String::from));
+        for bytes in library.kernel_images(kernel_files) {
+            self.architectures.extend(image::parse(bytes)?.architectures);
+        }
+        Ok(())
+    }
+
+    fn add_weights(&mut self, files: &Files, weights: &Weights, data: &dyn NamedData) -> Result<()> {
+        match weights {
+            Weights::Blob { key } => {
+                let blob = data.get(key)?;
+                self.weight_bytes = Some(blob.len());
+                check_all(files, check_of_blob(key, &blob).as_slice())
+            }
+            Weights::Named(named) => {
+                let distinct: BTreeMap<_, _> = named.iter().map(|weight| (&weight.storage_key, weight)).collect();
+                self.weight_bytes = Some(distinct.values().fold(0, |total, it| it.storage_bytes.saturating_add(total)));
+                self.weights = Some(named.clone());
+                let stored = distinct.iter().map(|(key, &weight)| Ok((weight, data.get(key)?)));
+                let stored = stored.collect::<Result<Vec<_>>>()?;
+                stored.iter().try_for_each(|(weight, bytes)| check_size(weight, bytes.len()))?;
+                check_all(files, &Vec::from_iter(stored.iter().filter_map(|(weight, bytes)| check_of(weight, bytes))))
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! From a model's parts to its compiled code and its weights: checks, the library, the weights, the signature.
+
+use std::sync::{Arc, OnceLock, mpsc};
+
+use super::compiled::{Compiled, Opened};
+use super::constants::{SharedWeights, Supplier, upload_named};
+use super::container::{Container, bind};
+use super::file::{FileDigests, Origin, Parts, WeightSource};
+use super::file::{check_all, check_beside};
+use super::imports::open_libraries;
+use super::kernels::{Kernels, LinkedImage, load_ahead};
+use super::obstacles::refuse_library;
+use super::own_weights::OwnWeights;
+use super::upload::{Progress, Upload};
+use crate::device::Gpu;
+use crate::error::Result;
+use crate::format::image;
+use crate::format::library::Library as Elf;
+use crate::host;
+use crate::kernel::check_architecture;
+use crate::ops::{Resources, Settings};
+use crate::replay::{State, Weights};
+use crate::signature::Declarations;
+use crate::sync::{Mutex, with_help};
+
+pub struct Options<'a> {
+    pub method: Option<&'a str>,
+    pub allows_sizes_below_2: bool,
+    pub checks_weights: bool,
+    pub digests: FileDigests,
+    pub settings: Arc<Settings>,
+    pub declarations: &'a Declarations,
+    /// Another method of the same model, whose weights and state this one shares.
+    pub share_with: Option<(&'a Compiled, &'a Weights)>,
+    pub progress: Progress<'a>,
+}
+
+/// `name` is how reports refer to the program.
+pub fn load(
+    gpu: &Gpu,
+    resources: &Arc<Resources>,
+    name: &str,
+    origin: &Origin,
+    options: &Options,
+) -> Result<(Compiled, Weights)> {
+    host::check_room(0, "the load")?;
+    origin.with_parts(gpu, options.method, options.digests, |parts| from_parts(gpu, resources, name, &parts, options))
+}
+
+/// A second thread hashes the library while this one uploads the weights, and then loads the kernels while this one opens
+/// the library. In that order they seldom wait for each other inside the driver.
+fn from_parts(
+    gpu: &Gpu,
+    resources: &Arc<Resources>,
+    name: &str,
+    parts: &Parts,
+    options: &Options,
+) -> Result<(Compiled, Weights)> {
+    let (variant, library, verdict) = (parts.variant, parts.library, OnceLock::<Result<()>>::new());
+    let verify = || verdict.get_or_init(|| variant.map_or(Ok(()), |variant| Ok(variant.verify(library)?))).clone();
+    let (send_images, sent_images) = mpsc::channel::<Vec<LinkedImage>>();
+    // What fails there is done again here when it is needed, and reported then.
+    let help = move || {
+        if let (Ok(()), Ok(images)) = (verify(), sent_images.recv()) {
+            _ = resources.device.enter().and_then(|gpu| load_ahead(&gpu, &images));
+        }
+    };
+    let work = move || {
+        let elf = Elf::parse(library)?;
+        refuse_library(&elf)?;
+        // The library's code is loaded, and its kernels are copied and parsed.
+        let kernel_bytes: usize = parts.kernel_files.iter().map(|(_, bytes)| bytes.len()).sum();
+        host::check_room(2 * (kernel_bytes + elf.code_ranges().map(|range| range.len()).sum::<usize>()), "the load")?;
+        for bytes in elf.kernel_images(parts.kernel_files) {
+            check_architecture(gpu, &image::parse(bytes)?.architectures)?;
+        }
+        let images = LinkedImage::all_in(&elf);
+        _ = send_images.send(images.clone());
+        from_library(gpu, resources, name, parts, options, Unopened { elf, images, verify: &verify })
+    };
+    // Damage to the library explains any other failure.
+    with_help(help, work).map_err(|error| verify().err().unwrap_or(error))
+}
+
+struct Unopened<'a> {
+    elf: Elf<'a>,
+    images: Vec<LinkedImage<'a>>,
+    /// Must pass before any of the library's code runs.
+    verify: &'a dyn Fn() -> Result<()>,
+}
+
+fn from_library(
+    gpu: &Gpu,
+    resources: &Arc<Resources>,
+    name: &str,
+    parts: &Parts,
+    options: &Options,
+    Unopened { elf, images, verify }: Unopened,
+) -> Result<(Compiled, Weights)> {
+    open_libraries(gpu, &elf)?;
+    let (shared_weights, state) = match &options.share_with {
+        Some((compiled, weights)) => (compiled.shared_weights.clone(), weights.state.clone()),
+        None => (Arc::<Mutex<SharedWeights>>::default(), State::new(resources.clone())),
+    };
+    let own_weights = OwnWeights::new(parts.files, parts.library);
+    let mut upload = Upload::new(gpu, resources, state, &own_weights, options.progress);
+    if let WeightSource::InLibrary = parts.weights {
+        upload.total_bytes = elf.constants_range().unwrap_or_default().len().max(elf.appended_bytes());
+    }
+    let mut checks = parts.package.filter(|_| options.checks_weights).map_or(&[][..], |package| &package.weight_checks);
+    if options.share_with.is_some() {
+        // Another method may take a weight as soon as it is uploaded.
+        check_all(parts.files, std::mem::take(&mut checks))?;
+    }
+    let mut supplier = check_beside(parts.files, checks, || {
+        // Not held while the library opens: the dynamic loader's lock may be with a constructor that loads a sibling.
+        let mut members = shared_weights.lock();
+        let storages = upload_named(&mut upload, &parts.weights, &mut members, options.checks_weights);
+        if options.share_with.is_some() {
+            // Also after a failure, so that another method never sees half a weight.
+            upload.wait()?;
+        }
+        drop(members);
+        let (storages, bound) = (storages?, bind(&elf, parts.library)?);
+        verify()?;
+        parts.files.check_unchanged()?;
+
+        let mut kernels = Kernels::default();
+        kernels.files.extend(parts.kernel_files.iter().map(|(name, bytes)| (name.clone(), Arc::from(*bytes))));
+        let container = Container::open(&mut upload.caller(), &images, bound, kernels, options.settings.clone())?;
+        let (constants, checks_weights) = (container.constants()?, options.checks_weights);
+        let mut supplier = Supplier { constants, container, upload, checks_weights };
+        supplier.load_weights(&parts.weights, &storages, &shared_weights).map(|()| supplier)
+    })?;
+    // Folding runs kernels on the weights.
+    parts.files.check_unchanged()?;
+    supplier.container.fold(&mut supplier.upload.caller())?;
+
+    let has_host_constants = own_weights.has_host_constants.get();
+    let weights = supplier.upload.finish()?;
+    let opened = Opened {
+        name,
+        container: supplier.container,
+        shared_weights,
+        weight_count: weights.all.len(),
+        has_host_constants,
+    };
+    Ok((Compiled::new(gpu, resources, opened, parts, &elf, options)?, weights))
+}

@@ -1,0 +1,171 @@
+//! The executor for loading: it uploads each weight straight from its file, and runs constant folding.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use super::container::Caller;
+use super::own_weights::{BLOB, OwnWeights};
+use crate::device::Gpu;
+use crate::error::{Result, fail};
+use crate::ops::{Code, Executor, Place, Resources, Storage};
+use crate::plan::{Access, Address, Base, Step};
+use crate::replay::{Runnable, Seeds, State, Weight, Weights};
+
+/// Told the bytes done and the total.
+pub type Progress<'a> = &'a dyn Fn(usize, usize);
+
+pub struct Upload<'u, 'd> {
+    gpu: &'u Gpu<'d>,
+    resources: &'u Resources,
+    state: Arc<State>,
+    pub own_weights: &'u OwnWeights<'u>,
+    pub weights: Vec<Arc<Weight>>,
+    /// Folding's tensors. Those that the library lets go of were only temporaries.
+    folded: Vec<(usize, Weak<Storage>)>,
+    progress: Progress<'u>,
+    done_bytes: usize,
+    pub total_bytes: usize,
+}
+
+fn is_all_zero(bytes: &[u8]) -> bool {
+    const ZEROS: [u8; 4096] = [0; 4096];
+    bytes.chunks(ZEROS.len()).all(|chunk| *chunk == ZEROS[..chunk.len()])
+}
+
+impl<'u, 'd> Upload<'u, 'd> {
+    pub fn new(
+        gpu: &'u Gpu<'d>,
+        resources: &'u Resources,
+        state: Arc<State>,
+        own_weights: &'u OwnWeights<'u>,
+        progress: Progress<'u>,
+    ) -> Self {
+        let (weights, folded) = Default::default();
+        Self { gpu, resources, state, own_weights, weights, folded, progress, done_bytes: 0, total_bytes: 0 }
+    }
+
+    /// For a call into the library whose work is part of the load.
+    pub fn caller(&mut self) -> Caller<'_, 'd> {
+        Caller { gpu: self.gpu, resources: self.resources, own_weights: Some(self.own_weights), executor: self }
+    }
+
+    /// Returns the weight's index.
+    pub fn upload(&mut self, bytes: &[u8]) -> Result<usize> {
+        let (index, mut done) = (self.add(Arc::new(Weight::new(bytes.len(), None))), 0);
+        self.own_weights.files.stream(bytes, |chunk| {
+            // A weight of zeros gets no block, so that waits for the first other byte.
+            let start = match &self.weights[index].uploaded {
+                Some(block) => Some(block.address),
+                None if is_all_zero(chunk) => None,
+                None => Some(self.give_block(index, done)?),
+            };
+            start.map_or(Ok(()), |start| self.copy_in(start + done, chunk))?;
+            done += chunk.len();
+            self.advance(chunk.len());
+            Ok(())
+        })?;
+        Ok(index)
+    }
+
+    /// Returns the address of the weight's new block, whose first `zeros` bytes are cleared.
+    fn give_block(&mut self, index: usize, zeros: usize) -> Result<usize> {
+        let block = self.resources.memory.device.block(self.gpu, self.weights[index].bytes, None)?;
+        let address = block.address;
+        // Stored first, so that a failure leaves it for `Drop` to wait on.
+        self.weights[index] = Arc::new(Weight::new(block.bytes, Some(block)));
+        if zeros > 0 {
+            // SAFETY: the block is larger than that, and outlives the work.
+            unsafe { self.gpu.fill(address, 0, zeros, self.gpu.service_stream().raw) }?;
+        }
+        Ok(address)
+    }
+
+    pub fn add(&mut self, weight: Arc<Weight>) -> usize {
+        self.weights.push(weight);
+        self.weights.len() - 1
+    }
+
+    pub fn storage(&self, index: usize) -> Result<Arc<Storage>> {
+        let bytes = self.weights[index].bytes;
+        Ok(Storage::at(Base::Weight(index).pointer(bytes)?, bytes, Place::Device))
+    }
+
+    pub fn advance(&mut self, bytes: usize) {
+        self.done_bytes += bytes;
+        if self.done_bytes < self.total_bytes {
+            (self.progress)(self.done_bytes, self.total_bytes);
+        }
+    }
+
+    fn copy_in(&self, to: usize, from: &[u8]) -> Result<()> {
+        let from_address = from.as_ptr() as usize;
+        // SAFETY: the weight outlives the copy. The driver has read a pageable source when it returns, and any other is
+        // waited for, since its owner may take it back at once.
+        unsafe { self.gpu.copy(to, from_address, from.len(), self.gpu.service_stream().raw) }?;
+        if self.gpu.is_pageable(from_address).unwrap_or(false) { Ok(()) } else { self.wait() }
+    }
+
+    fn resolve(&self, address: Address) -> Result<usize> {
+        let Base::Weight(index) = address.base else { fail!(DEVBOUND_ERROR_MODEL, "the model uses a stray pointer") };
+        Ok(self.state.address(self.gpu, &self.weights[index], Access::Read)? + address.offset)
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.gpu.wait_for_stream(self.gpu.service_stream().raw)
+    }
+
+    pub fn finish(mut self) -> Result<Weights> {
+        self.wait()?;
+        let total = self.total_bytes.max(self.done_bytes);
+        (self.progress)(total, total);
+        for (index, _) in self.folded.iter().filter(|(_, storage)| storage.strong_count() == 0) {
+            self.weights[*index] = Arc::new(Weight::new(0, None));
+        }
+        Ok(Weights { all: std::mem::take(&mut self.weights), state: self.state.clone() })
+    }
+}
+
+impl Drop for Upload<'_, '_> {
+    /// After a failure, uploads may still be queued into the weights that go now.
+    fn drop(&mut self) {
+        if !self.weights.is_empty() {
+            _ = self.wait();
+        }
+    }
+}
+
+impl Executor for Upload<'_, '_> {
+    fn allocate(&mut self, bytes: usize) -> Result<Arc<Storage>> {
+        let block = self.resources.memory.device.block(self.gpu, bytes, None)?;
+        let index = self.add(Arc::new(Weight::new(bytes, Some(block))));
+        self.weights[index].mark_as_parameter();
+        let storage = self.storage(index)?;
+        self.folded.push((index, Arc::downgrade(&storage)));
+        Ok(storage)
+    }
+
+    fn knows(&self, base: Base) -> bool {
+        matches!(base, Base::Weight(index) if index < self.weights.len())
+    }
+
+    fn submit(&mut self, step: Step, code: Code) -> Result<()> {
+        let resolved = step.operands.iter().map(|operand| Ok((operand.address, self.resolve(operand.address)?)));
+        let resolved = resolved.collect::<Result<HashMap<_, _>>>()?;
+        let step = Runnable { step: &step, code: &code };
+        step.queue(self.gpu, |address| resolved[&address], Seeds::default(), self.gpu.service_stream())
+    }
+
+    fn read(&mut self, to: &mut [u8], from: Address) -> Result<()> {
+        self.gpu.download(to, self.resolve(from)?, self.gpu.service_stream().raw)
+    }
+
+    fn write(&mut self, to: Address, from: &[u8]) -> Result<()> {
+        if to.base != BLOB {
+            return self.copy_in(self.resolve(to)?, from);
+        }
+        self.own_weights.check_in_source(from.as_ptr() as usize, from.len())?;
+        let index = self.upload(from)?;
+        self.own_weights.note_part(to.offset, index, self.storage(index)?);
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! Finding one of NVIDIA's libraries, and keeping its handle for each context.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+
+use crate::device::Gpu;
+use crate::error::{Result, cause_of, error};
+use crate::host::blame_loading;
+use crate::logging::log_line;
+use crate::sync::Mutex;
+
+pub type Handle = usize;
+
+pub const EXPORT_FOR_TRITON: &str = "export with max_autotune and TRITON as the only gemm and conv backend";
+
+pub struct OnDemand<Table> {
+    name: &'static str,
+    /// Each file name, with the oldest driver that it can work with.
+    files: &'static [(&'static str, i32)],
+    /// The PyPI packages that hold it.
+    packages: &'static str,
+    /// How to do without it.
+    instead: &'static str,
+    find: fn(&Library) -> std::result::Result<Table, libloading::Error>,
+    table: OnceLock<Table>,
+    /// By context id. A handle is never destroyed: that waits on the whole context, which breaks a host's capture,
+    /// and is undefined after a reset. Its GPU memory goes with its context, and a later `init` there uses it again.
+    handles: Mutex<BTreeMap<u64, Arc<Mutex<Option<Handle>>>>>,
+}
+
+impl<Table> OnDemand<Table> {
+    pub const fn new(
+        name: &'static str,
+        files: &'static [(&'static str, i32)],
+        packages: &'static str,
+        instead: &'static str,
+        find: fn(&Library) -> std::result::Result<Table, libloading::Error>,
+    ) -> Self {
+        Self { name, files, packages, instead, find, table: OnceLock::new(), handles: Mutex::new(BTreeMap::new()) }
+    }
+
+    /// A failure is not remembered, so a retry can work.
+    fn table(&self, driver_version: i32) -> Result<&Table> {
+        if let Some(table) = self.table.get() {
+            return Ok(table);
+        }
+        let mut causes = Vec::new();
+        for already_loaded in [libc::RTLD_NOLOAD, 0] {
+            causes.clear();
+            for (file, _) in self.files.iter().filter(|(_, oldest)| driver_version >= *oldest) {
+                // SAFETY: NVIDIA's libraries do nothing unsound when they load.
+                let loaded = unsafe { Library::open(Some(*file), RTLD_NOW | RTLD_LOCAL | already_loaded) };
+                match loaded.and_then(|loaded| (self.find)(&loaded).inspect(|_| _ = loaded.into_raw())) {
+                    Ok(table) => {
+                        log_line!(Info, "{} is {file}", self.name);
+                        return Ok(self.table.get_or_init(|| table));
+                    }
+                    Err(cause) => causes.push(cause_of(&cause)),
+                }
+            }
+        }
+        Err(blame_loading(error!(
+            DEVBOUND_ERROR_UNSUPPORTED,
+            "the model needs {}, which does not load ({}). Install it (pip has {}) and add its folder to \
+             LD_LIBRARY_PATH, or {}",
+            self.name,
+            causes.join("; "),
+            self.packages,
+            self.instead
+        )))
+    }
+
+    /// Runs `work` with the GPU's context current and its handle to itself. `create` makes the handle the first time.
+    pub fn with<T>(
+        &self,
+        gpu: &Gpu,
+        create: impl FnOnce(&Table, &mut Handle) -> Result<()>,
+        work: impl FnOnce(&Table, Handle) -> Result<T>,
+    ) -> Result<T> {
+        gpu.bind_for_library()?;
+        let table = self.table(gpu.driver().version)?;
+        let slot = self.handles.lock().entry(gpu.context_id()).or_default().clone();
+        let (mut slot, mut handle) = (slot.lock(), 0);
+        match *slot {
+            Some(existing) => handle = existing,
+            None => create(table, &mut handle)?,
+        }
+        work(table, *slot.insert(handle))
+    }
+}
+
+/// A descriptor, which is only host memory.
+pub struct Descriptor {
+    pub raw: Handle,
+    destroy: unsafe extern "C" fn(Handle) -> u32,
+}
+
+impl Descriptor {
+    /// # Safety
+    /// `destroy` must be the function for what `create` makes.
+    pub unsafe fn new(
+        create: impl FnOnce(&mut Handle) -> Result<()>,
+        destroy: unsafe extern "C" fn(Handle) -> u32,
+    ) -> Result<Self> {
+        let mut raw = 0;
+        create(&mut raw).map(|()| Self { raw, destroy })
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: promised to `new`.
+        unsafe { (self.destroy)(self.raw) };
+    }
+}

@@ -1,0 +1,283 @@
+//! The executor that launches each step as the model asks for it, for runs that are not replayed.
+
+use std::sync::{Arc, Weak};
+
+use crate::device::{Gpu, Stream};
+use crate::error::{Result, fail};
+use crate::host;
+use crate::memory::{Block, StridedCopy, Tensor};
+use crate::ops::{self, Code, Executor, Place, Resources, Storage};
+use crate::plan::{Access, Address, Base, Layout, Step};
+use crate::replay::{Runnable, Weights, copy_on_device, is_aligned_on_device};
+use crate::signature::Input;
+
+struct Buffer {
+    storage: Weak<Storage>,
+    address: usize,
+    bytes: usize,
+    /// `None` for the caller's own memory.
+    block: Option<Block>,
+    access: Access,
+}
+
+pub struct Direct<'e, 'd> {
+    gpu: &'e Gpu<'d>,
+    resources: &'e Resources,
+    weights: &'e Weights,
+    stream: Stream,
+    weight_addresses: Vec<usize>,
+    buffers: Vec<Option<Buffer>>,
+    /// While the call may still be refused: what state and inputs held before they were first written.
+    backups: Option<Vec<(usize, Block)>>,
+}
+
+/// An input as the model sees it.
+pub struct Staged {
+    pub tensor: ops::Tensor,
+    /// For one on the host, its bytes before the run.
+    before: Vec<u8>,
+}
+
+fn bytes_of(tensor: &ops::Tensor) -> &[u8] {
+    // SAFETY: only called on host tensors of ours, while no model runs on them.
+    unsafe { std::slice::from_raw_parts(tensor.pointer() as *const u8, tensor.layout.span_bytes()) }
+}
+
+impl<'e, 'd> Direct<'e, 'd> {
+    pub fn new(
+        gpu: &'e Gpu<'d>,
+        resources: &'e Resources,
+        weights: &'e Weights,
+        stream: Stream,
+        backs_up: bool,
+    ) -> Result<Self> {
+        let (weight_addresses, _) = weights.addresses(gpu, &[])?;
+        Ok(Self {
+            gpu,
+            resources,
+            weights,
+            stream,
+            weight_addresses,
+            buffers: Vec::new(),
+            backups: backs_up.then(Vec::new),
+        })
+    }
+
+    /// Frees what the model has let go of, and returns a free place in the list.
+    fn sweep(&mut self) -> usize {
+        for slot in &mut self.buffers {
+            if let Some(block) =
+                slot.take_if(|buffer| buffer.storage.strong_count() == 0).and_then(|buffer| buffer.block)
+            {
+                block.free_on(self.gpu, self.stream);
+            }
+        }
+        self.buffers.iter().position(Option::is_none).unwrap_or_else(|| {
+            self.buffers.push(None);
+            self.buffers.len() - 1
+        })
+    }
+
+    /// A new buffer: the caller's memory at `borrowed`, or else a block.
+    fn add(&mut self, bytes: usize, borrowed: Option<usize>) -> Result<Arc<Storage>> {
+        let index = self.sweep();
+        let storage = Storage::at(Base::Buffer(index).pointer(bytes)?, bytes, Place::Device);
+        let (address, block) = match borrowed {
+            Some(address) => (address, None),
+            None => self.block(bytes).map(|block| (block.address, Some(block)))?,
+        };
+        self.buffers[index] =
+            Some(Buffer { storage: Arc::downgrade(&storage), address, bytes, block, access: Access::Read });
+        Ok(storage)
+    }
+
+    fn block(&self, bytes: usize) -> Result<Block> {
+        self.resources.memory.device.block(self.gpu, bytes, Some(self.stream))
+    }
+
+    fn buffer(&self, index: usize) -> &Buffer {
+        self.buffers[index].as_ref().expect("a buffer lasts as long as the model's tensors on it")
+    }
+
+    fn resolve(&self, address: Address) -> usize {
+        address.offset
+            + match address.base {
+                Base::Buffer(index) => self.buffer(index).address,
+                Base::Weight(index) => self.weight_addresses[index],
+            }
+    }
+
+    fn before_write(&mut self, base: Base, access: Access) -> Result<()> {
+        let outlives_call = match base {
+            Base::Weight(index) => {
+                let weight = &self.weights.all[index];
+                self.weight_addresses[index] = self.weights.state.address(self.gpu, weight, access)?;
+                weight.becomes_state(access).then_some((self.weight_addresses[index], weight.bytes))
+            }
+            Base::Buffer(index) => self.buffers[index].as_mut().and_then(|buffer| {
+                buffer.access = buffer.access.max(access);
+                buffer.block.is_none().then_some((buffer.address, buffer.bytes))
+            }),
+        };
+        let is_new = |(address, _): &(usize, usize)| {
+            self.backups.as_ref().is_some_and(|all| all.iter().all(|(saved, _)| saved != address))
+        };
+        if let Some((address, bytes)) = outlives_call.filter(is_new) {
+            let block = self.block(bytes)?;
+            // SAFETY: both hold `bytes`, and the block is freed in stream order.
+            unsafe { self.gpu.copy(block.address, address, bytes, self.stream.raw) }?;
+            self.backups.get_or_insert_default().push((address, block));
+        }
+        Ok(())
+    }
+
+    /// Takes back what the run did to the state and to the caller's inputs, as far as the device still allows.
+    pub fn undo(&mut self) {
+        for (address, block) in self.backups.iter().flatten() {
+            // SAFETY: the reverse of the copy that made the backup.
+            _ = unsafe { self.gpu.copy(*address, block.address, block.bytes, self.stream.raw) };
+        }
+    }
+
+    fn real(&self, tensor: &ops::Tensor) -> Tensor<'static> {
+        let address = Address::of(tensor.pointer()).map_or(tensor.pointer(), |address| self.resolve(address));
+        Tensor::with_layout(address, &tensor.layout, tensor.on_host())
+    }
+
+    /// Copies between tensors of one type and shape, wherever they are.
+    ///
+    /// # Safety
+    /// Their memory must be what they say.
+    unsafe fn transfer(&mut self, to: &Tensor, from: &Tensor) -> Result<()> {
+        let (gpu, stream, to_layout, from_layout) = (self.gpu, self.stream, to.layout(), from.layout());
+        // SAFETY: passed on from the caller. Temporaries on the device are freed in stream order.
+        unsafe {
+            match (to.on_host, from.on_host) {
+                _ if to_layout.is_empty() => {}
+                (true, true) => StridedCopy::new(&to_layout, &from_layout).changes_on_host(to.address, from.address),
+                (false, false) => {
+                    copy_on_device(gpu, self.resources, (to.address, &to_layout), (from.address, &from_layout), stream)?
+                }
+                // Only row-major bytes cross the bus.
+                (to_host, _) => {
+                    let layout = Layout::row_major(to.dtype, &to.shape);
+                    let (mut bytes, on_device) = (host::zeroed(layout.span_bytes())?, if to_host { from } else { to });
+                    let near = Tensor::with_layout(bytes.as_mut_ptr() as usize, &layout, true);
+                    let spare = (!on_device.is_row_major()).then(|| self.allocate(bytes.len())).transpose()?;
+                    let far = spare.as_ref().map(|spare| self.real(&ops::Tensor::whole(spare.clone(), layout)));
+                    let address = far.as_ref().map_or(on_device.address, |far| far.address);
+                    if to_host {
+                        far.map_or(Ok(()), |far| self.transfer(&far, from))?;
+                        gpu.download(&mut bytes, address, stream.raw)?;
+                        self.transfer(to, &near)?;
+                    } else {
+                        self.transfer(&near, from)?;
+                        gpu.copy(address, near.address, bytes.len(), stream.raw)?;
+                        far.map_or(Ok(()), |far| self.transfer(to, &far))?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The memory of `given` must be what it says.
+    pub unsafe fn stage(&mut self, input: &Input, given: &Tensor, is_shared: bool) -> Result<Staged> {
+        let layout = input.layout(&given.shape)?;
+        let in_place = !input.on_host && !is_shared && is_aligned_on_device(given) && given.layout().is_like(&layout);
+        let storage = match input.on_host {
+            true => Storage::on_host(layout.span_bytes())?,
+            false => self.add(layout.span_bytes(), in_place.then_some(given.address))?,
+        };
+        let tensor = ops::Tensor::whole(storage, layout);
+        if !in_place {
+            // SAFETY: passed on from the caller.
+            unsafe { self.transfer(&self.real(&tensor), given) }?;
+        }
+        let mut before = Vec::new();
+        if input.on_host {
+            before.try_reserve_exact(bytes_of(&tensor).len())?;
+            before.extend_from_slice(bytes_of(&tensor));
+        }
+        Ok(Staged { before, tensor })
+    }
+
+    /// Whether the run may have changed a copy of the caller's input.
+    pub fn access_to_copy(&self, staged: &Staged) -> Access {
+        match Address::of(staged.tensor.pointer()).map(|address| address.base) {
+            Some(Base::Buffer(index)) if self.buffer(index).block.is_some() => self.buffer(index).access,
+            None if bytes_of(&staged.tensor) != staged.before => Access::Write,
+            _ => Access::Read,
+        }
+    }
+
+    /// # Safety
+    /// The memory of `to` must be what it says.
+    pub unsafe fn deliver(&mut self, to: &Tensor, from: &ops::Tensor) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.transfer(to, &self.real(from)) }
+    }
+}
+
+impl Executor for Direct<'_, '_> {
+    fn allocate(&mut self, bytes: usize) -> Result<Arc<Storage>> {
+        self.add(bytes, None)
+    }
+
+    fn enlarge(&mut self, buffer: usize, bytes: usize) -> Result<()> {
+        let (gpu, stream, larger) = (self.gpu, self.stream, self.block(bytes)?);
+        let Some(Buffer { address, bytes: held, block: Some(block), .. }) =
+            self.buffers[buffer].as_mut().filter(|it| it.bytes < bytes)
+        else {
+            larger.free_on(gpu, stream);
+            return Ok(());
+        };
+        let old = std::mem::replace(block, larger);
+        *address = block.address;
+        // SAFETY: both hold that much, and the old block is freed in stream order.
+        let copied = unsafe { gpu.copy(block.address, old.address, *held, stream.raw) };
+        old.free_on(gpu, stream);
+        copied
+    }
+
+    fn knows(&self, base: Base) -> bool {
+        match base {
+            Base::Buffer(index) => self.buffers.get(index).is_some_and(Option::is_some),
+            Base::Weight(index) => index < self.weight_addresses.len(),
+        }
+    }
+
+    fn submit(&mut self, step: Step, code: Code) -> Result<()> {
+        for operand in step.operands.iter().filter(|operand| operand.may_write()) {
+            self.before_write(operand.address.base, operand.access)?;
+        }
+        let seeds = step.seed().map(|_| self.weights.state.take_seeds(1)).unwrap_or_default();
+        let step = Runnable { step: &step, code: &code };
+        let queued = step.queue(self.gpu, |address| self.resolve(address), seeds, self.stream);
+        step.note_queued(self.gpu, self.stream);
+        queued
+    }
+
+    fn read(&mut self, to: &mut [u8], from: Address) -> Result<()> {
+        if !self.knows(from.base) {
+            fail!(DEVBOUND_ERROR_MODEL, "the model reads a tensor that it has freed");
+        }
+        self.gpu.download(to, self.resolve(from), self.stream.raw)
+    }
+
+    fn write(&mut self, to: Address, from: &[u8]) -> Result<()> {
+        self.before_write(to.base, Access::Write)?;
+        // SAFETY: the target is the model's tensor, and the driver has read a pageable source when it returns.
+        unsafe { self.gpu.copy(self.resolve(to), from.as_ptr() as usize, from.len(), self.stream.raw) }
+    }
+}
+
+impl Drop for Direct<'_, '_> {
+    fn drop(&mut self) {
+        let backups = self.backups.take().into_iter().flatten().map(|(_, block)| block);
+        for block in self.buffers.drain(..).flatten().filter_map(|buffer| buffer.block).chain(backups) {
+            block.free_on(self.gpu, self.stream);
+        }
+    }
+}

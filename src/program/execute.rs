@@ -1,0 +1,279 @@
+//! One call of a program: its checks, and the choice between a replay, a host's capture and a direct run.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Program;
+use super::direct::Direct;
+use crate::device::{Fence, Gpu, Stream};
+use crate::error::{Error, Result, error, fail};
+use crate::memory::Tensor;
+use crate::plan::{Access, GRANULE, Layout};
+use crate::replay::{Entry, is_shared, refuse_shared_change};
+use crate::sync::Mutex;
+
+pub struct Call<'c, 't> {
+    /// As many inputs and then outputs as the program has, each checked against the memory that it is in.
+    pub tensors: &'c mut [Tensor<'t>],
+    pub input_count: usize,
+    /// The places in `tensors` of the outputs that are ours to allocate. Until then they are empty.
+    pub wanted: &'c [usize],
+    pub stream: Stream,
+}
+
+impl<'t> Call<'_, 't> {
+    #[inline]
+    fn given_outputs(&self) -> impl Iterator<Item = (usize, &Tensor<'t>)> {
+        let outputs = self.tensors[self.input_count..].iter().enumerate();
+        outputs.filter(|(index, _)| !self.wanted.contains(&(self.input_count + index)))
+    }
+
+    #[inline]
+    fn check_outputs_are_distinct(&self) -> Result<()> {
+        let is_dense = |tensor: &Tensor| tensor.range.len() == tensor.layout().elements() * tensor.dtype.size();
+        for (index, output) in self.given_outputs() {
+            if output.may_repeat() {
+                fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "output {index} has strides that put two elements in one place");
+            }
+            // Outputs with gaps may interleave, as the columns of one matrix do.
+            let collides = |other: &Tensor| {
+                output.overlaps(other) && (output.address == other.address || is_dense(output) && is_dense(other))
+            };
+            if let Some((other, _)) = self.given_outputs().find(|&(other, tensor)| other < index && collides(tensor)) {
+                fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "outputs {other} and {index} overlap");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refuse_capture(reason: &str) -> Error {
+    error!(DEVBOUND_ERROR_CAPTURE, "this program cannot be part of the stream's capture, because {reason}")
+}
+
+impl Program {
+    /// Counts a call, whether it got as far as `execute` or not.
+    #[inline]
+    pub fn count(&self, outcome: Result<()>) -> Result<()> {
+        self.calls.fetch_add(1, Relaxed);
+        outcome.inspect_err(|_| _ = self.failures.fetch_add(1, Relaxed))
+    }
+
+    /// # Safety
+    /// The tensors' memory must be what they say.
+    #[inline]
+    pub unsafe fn execute(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
+        let _range = crate::nvtx::range("execute", &self.compiled.name);
+        // SAFETY: passed on from the caller.
+        unsafe { self.check_and_run(gpu, call) }.inspect_err(|_| {
+            let memory = &self.compiled.resources.memory;
+            for &index in call.wanted {
+                _ = memory.free(gpu, &memory.device, call.tensors[index].address, Some(call.stream));
+            }
+        })
+    }
+
+    /// # Safety
+    /// As for [`Program::execute`].
+    #[inline]
+    unsafe fn check_and_run(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
+        let stream = call.stream;
+        let inputs = call.tensors[..call.input_count].iter();
+        // Only inputs that the signature admits ever get a plan, so finding one is the check.
+        let entry = match self.cache.find(inputs.clone().map(|input| (input.dtype, &*input.shape))) {
+            None => self.entry(gpu, &inputs.map(Tensor::layout).collect::<Vec<_>>())?,
+            found => found,
+        };
+        self.signature().check_given_orders(&call.tensors[..call.input_count])?;
+        call.check_outputs_are_distinct()?;
+        let stages = call.tensors.iter().any(|tensor| tensor.on_host);
+        if stages {
+            stream.refuse_capture("a call with host tensors", "pass device tensors")?;
+        }
+        let Some(entry) = entry else {
+            // SAFETY: passed on from the caller.
+            return unsafe { self.run_unplanned(gpu, call) };
+        };
+        entry.linked.check_changed_inputs(&call.tensors[..call.input_count])?;
+        self.accept_outputs(gpu, call, entry.linked.outputs())?;
+
+        // SAFETY: passed on from the caller, and the tensors were just checked against the plan.
+        unsafe {
+            if stream.is_capturing() {
+                return self.run_captured(gpu, call, &entry);
+            }
+            if !self.replay {
+                return self.run_directly(gpu, call, false);
+            }
+            let wants_graph = || entry.has_had(self.calls_before_graph()) && !gpu.device.debug;
+            if entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, wants_graph)? {
+                self.replays.fetch_add(1, Relaxed);
+            }
+        }
+        Ok(())
+    }
+
+    /// A graph costs several direct runs to build, which only a shape that keeps coming back repays.
+    #[inline]
+    fn calls_before_graph(&self) -> u64 {
+        match self.cache.evictions.load(Relaxed) {
+            0 if self.signature().is_fixed() => 0,
+            0 => 1,
+            _ => 8,
+        }
+    }
+
+    /// Checks the caller's outputs against the results, and allocates the others.
+    #[inline]
+    fn accept_outputs<'l>(
+        &self,
+        gpu: &Gpu,
+        call: &mut Call,
+        results: impl Iterator<Item = &'l Layout> + Clone,
+    ) -> Result<()> {
+        for (place, result) in (call.input_count..).zip(results.clone()) {
+            let given = &call.tensors[place];
+            let index = place - call.input_count;
+            if (!result.describes(given.dtype, &given.shape) || self.is_none(index)) && !call.wanted.contains(&place) {
+                let given = given.layout();
+                if self.is_none(index) {
+                    fail!(
+                        DEVBOUND_ERROR_TENSOR_MISMATCH,
+                        "output {index} is {given}, but the result is None; pass a zeroed descriptor"
+                    );
+                }
+                fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "output {index} is {given}, but the result is {result}");
+            }
+        }
+        if call.wanted.is_empty() { Ok(()) } else { self.allocate_outputs(gpu, call, results) }
+    }
+
+    #[inline(never)]
+    fn allocate_outputs<'l>(
+        &self,
+        gpu: &Gpu,
+        call: &mut Call,
+        results: impl Iterator<Item = &'l Layout>,
+    ) -> Result<()> {
+        for (place, result) in (call.input_count..).zip(results).filter(|(place, _)| call.wanted.contains(place)) {
+            // A direct run with a plan comes here twice.
+            let address = match call.tensors[place].address {
+                0 if !result.is_empty() => self.compiled.resources.memory.device.allocate(
+                    gpu,
+                    result.span_bytes(),
+                    GRANULE,
+                    Some(call.stream),
+                )?,
+                address => address,
+            };
+            call.tensors[place] = Tensor::with_layout(address, result, false);
+        }
+        Ok(())
+    }
+
+    /// The host's graph gets the kernels one by one, on scratch memory that lives as long as it does.
+    ///
+    /// # Safety
+    /// As for [`Program::execute`], and the tensors must have been checked against the entry's plan.
+    #[inline(never)]
+    unsafe fn run_captured(&self, gpu: &Gpu, call: &Call, entry: &Entry) -> Result<()> {
+        if entry.linked.draws_random_numbers() {
+            return Err(refuse_capture("it draws random numbers, which the host's graph would repeat"));
+        }
+        let used = call.tensors.iter().filter(|tensor| !tensor.range.is_empty()).map(|tensor| tensor.address);
+        self.compiled.resources.memory.hold_if_captured(gpu, call.stream, used)?;
+        if self.compiled.has_siblings {
+            self.weights.settle_buffers(gpu)?;
+        }
+        let instance = Arc::new(Mutex::new(entry.new_instance(gpu)?));
+        gpu.keep_for(call.stream, instance.clone())?;
+        // SAFETY: passed on from the caller.
+        unsafe { instance.lock().run(gpu, call.tensors, call.stream, || false) }.map(drop)
+    }
+
+    /// # Safety
+    /// As for [`Program::execute`].
+    #[inline(never)]
+    unsafe fn run_unplanned(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
+        if call.stream.is_capturing() {
+            return Err(refuse_capture(&self.why_not_replayed().unwrap_or_default().to_string_lossy()));
+        }
+        let mut outputs_are_right = true;
+        for (index, output) in call.given_outputs() {
+            match &self.signature().outputs[index].spec {
+                Some(spec) if !spec.admits(&output.layout()) => {
+                    fail!(
+                        DEVBOUND_ERROR_TENSOR_MISMATCH,
+                        "output {index} is {}, but the result is {spec}",
+                        output.layout()
+                    )
+                }
+                spec => outputs_are_right &= spec.as_ref().is_some_and(|spec| spec.is_fixed()),
+            }
+        }
+        // Only the run shows whether it changes an input that shares memory.
+        let inputs = &call.tensors[..call.input_count];
+        let has_shared_inputs = (0..inputs.len()).any(|index| is_shared(inputs, index));
+        // SAFETY: passed on from the caller.
+        unsafe { self.run_directly(gpu, call, !outputs_are_right || has_shared_inputs) }
+    }
+
+    /// # Safety
+    /// As for [`Program::execute`].
+    #[inline(never)]
+    unsafe fn run_directly(&self, gpu: &Gpu, call: &mut Call, may_be_refused: bool) -> Result<()> {
+        let (state, stream) = (&self.weights.state, call.stream);
+        let mut turn = state.take_turn(gpu, stream)?;
+        let mut direct = Direct::new(gpu, &self.compiled.resources, &self.weights, stream, may_be_refused)?;
+        // SAFETY: passed on from the caller.
+        let outcome = unsafe { self.stage_run_deliver(gpu, call, &mut direct) }.inspect_err(|_| direct.undo());
+        drop(direct);
+        gpu.note_queued(&self.compiled.label, stream);
+        // Also after a failure, since some of the work may be queued.
+        let passed_on = if state.is_written() { turn.place_or_wait(gpu, stream) } else { Ok(()) };
+        outcome.and(passed_on).and(self.fence_direct_work(gpu, stream))?;
+        drop(turn);
+        if call.tensors[call.input_count..].iter().any(|output| output.on_host) {
+            gpu.synchronize(stream, None)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// # Safety
+    /// As for [`Program::execute`].
+    unsafe fn stage_run_deliver(&self, gpu: &Gpu, call: &mut Call, direct: &mut Direct) -> Result<()> {
+        let given = &call.tensors[..call.input_count];
+        let mut staged = Vec::with_capacity(given.len());
+        for (index, (input, tensor)) in self.signature().inputs.iter().zip(given).enumerate() {
+            // SAFETY: passed on from the caller.
+            staged.push(unsafe { direct.stage(input, tensor, is_shared(given, index)) }?);
+        }
+        let inputs: Vec<_> = staged.iter().map(|staged| staged.tensor.clone()).collect();
+        let results = self.compiled.run(gpu, direct, &inputs)?;
+
+        let accesses: Vec<Access> = staged.iter().map(|staged| direct.access_to_copy(staged)).collect();
+        (0..given.len())
+            .filter(|&index| accesses[index] == Access::Write)
+            .try_for_each(|index| refuse_shared_change(given, index))?;
+        self.accept_outputs(gpu, call, results.iter().map(|result| &result.layout))?;
+        for (index, (to, from)) in call.tensors.iter().zip(inputs.iter().chain(&results)).enumerate() {
+            if accesses.get(index).is_none_or(|&access| access != Access::Read && !to.may_repeat()) {
+                // SAFETY: passed on from the caller.
+                unsafe { direct.deliver(to, from) }?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn fence_direct_work(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
+        let mut fences = self.direct_fences.lock();
+        let spare =
+            fences.iter_mut().position(|fence| fence.precedes(stream) || fence.has_passed(gpu).unwrap_or(false));
+        let index = spare.unwrap_or_else(|| {
+            fences.push(Fence::default());
+            fences.len() - 1
+        });
+        fences[index].place_or_wait(gpu, stream)
+    }
+}
