@@ -9,9 +9,11 @@ thread_local! {
     pub static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
+/// The result of a call of devbound.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Boxed, so that a `Result` on the fast path fits in registers.
+/// Why a call failed: a [kind](Error::kind) for programs, and a message for people.
+// Boxed, so that a `Result` on the fast path fits in registers.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}", .0.message)]
 pub struct Error(Box<Details>);
@@ -24,11 +26,13 @@ struct Details {
 
 impl Error {
     #[cold]
+    #[doc(hidden)]
     pub fn new(status: devbound_status, message: String) -> Self {
         Self(Box::new(Details { status, message }))
     }
 
     /// For a status that a callback returned, which must not pass for the death of the device.
+    #[doc(hidden)]
     pub fn from_host(status: devbound_status, message: String) -> Self {
         let mut error = Self::new(status, message);
         if error.is_terminal() {
@@ -37,23 +41,27 @@ impl Error {
         error
     }
 
+    #[doc(hidden)]
     pub fn from_panic(panic: Box<dyn std::any::Any + Send>) -> Self {
         let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
         Self::new(DEVBOUND_ERROR_INTERNAL, format!("a bug in devbound: {}", text.unwrap_or("a panic")))
     }
 
+    /// The status that the C interface would return.
     pub fn status(&self) -> devbound_status {
         self.0.status
     }
 
     /// Says which file or argument the message is about.
     #[cold]
+    #[doc(hidden)]
     pub fn about(self, subject: impl std::fmt::Display) -> Self {
         if self.is_terminal() { self } else { Self::new(self.status(), format!("{subject}: {self}")) }
     }
 
     /// Completes a message that is a predicate, such as "is NULL".
     #[cold]
+    #[doc(hidden)]
     pub fn of(self, subject: impl std::fmt::Display) -> Self {
         match self.status() {
             DEVBOUND_ERROR_FAULT | DEVBOUND_ERROR_DRIVER => self,
@@ -61,11 +69,13 @@ impl Error {
         }
     }
 
+    #[doc(hidden)]
     pub fn is_out_of_memory(&self) -> bool {
         self.status() == DEVBOUND_ERROR_OUT_OF_MEMORY
     }
 
     /// Whether the context is beyond use, so that nothing queued in it will touch memory again.
+    #[doc(hidden)]
     pub fn is_terminal(&self) -> bool {
         matches!(self.status(), DEVBOUND_ERROR_FAULT | DEVBOUND_ERROR_CONTEXT_RESET | DEVBOUND_ERROR_NO_DRIVER)
     }

@@ -1,9 +1,51 @@
-//! A CUDA allocator, kernel launcher and model runner that work on the GPU that the caller names.
+//! A CUDA allocator, kernel launcher and runner of compiled PyTorch models, which work on the GPU that the caller names,
+//! whichever one the thread has current.
 //!
-//! The interface is the C one in [`ffi`]; [`inspect`] describes a file without a GPU.
-//! Each module uses only those listed after it.
+//! ```
+//! use devbound::{Gpu, Program, Stream, TensorView};
+//!
+//! # let path = std::env::var("DEVBOUND_EXAMPLE_MODEL").expect("`make test-docs` runs this");
+//! let gpu = Gpu::open(devbound::device_count()? - 1)?;
+//! let stream = Stream::new(&gpu)?;
+//! let program = Program::load(&gpu, path)?; // a .pte or a .pt2
+//!
+//! let (features, mut scores) = ([0.5f32; 8], [f32::NAN; 4]);
+//! let input = TensorView::of_slice(&features, &[1, 8]);
+//! program.run_into(&[input], &[TensorView::of_mut_slice(&mut scores, &[1, 4])], &stream)?;
+//! assert!(scores.iter().all(|score| score.is_finite()));
+//!
+//! // Or have the outputs allocated on the GPU.
+//! let outputs = program.run(&[TensorView::of_slice(&features, &[1, 8])], &stream)?;
+//! assert_eq!(outputs[0].as_ref().expect("it is not None").to_vec::<f32>()?, scores);
+//! # Ok::<(), devbound::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Choose and open a GPU | [`device_info`], [`Gpu`] |
+//! | Order work | [`Stream`], [`Event`] |
+//! | Hold data on it | [`Buffer`], [`Tensor`] |
+//! | Run a model | [`Program`], [`LoadOptions`], [`TensorView`] |
+//! | Launch a kernel of your own | [`Module`], [`Kernel`] |
+//! | Describe a file without a GPU | [`inspect`] |
+//! | Call it from C | [`ffi`] |
+//!
+//! Only launching a kernel and passing a pointer or a stream that other code made need `unsafe`. Loading does not, but
+//! **a model file is trusted code**: it holds a native library, which runs in this process.
+//!
+//! No panic hook, signal handler or global logger is installed. `DEVBOUND_LOG=info` sends the log to stderr.
+
+// Each module uses only those listed after it.
 
 pub mod ffi;
+
+mod api;
+pub use api::*;
+pub use error::{Error, Result};
+pub use format::DType;
+pub use ops::Precision;
+pub use plan::Geometry;
+pub use program::ProgramInfo;
 
 mod runtime;
 

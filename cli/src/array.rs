@@ -1,8 +1,7 @@
 //! A tensor in host memory.
 
 use anyhow::{Context, Result};
-use devbound::ffi::{DEVBOUND_DEVICE_CPU, devbound_device, devbound_tensor};
-use devbound::format::DType;
+use devbound::{Buffer, DType, TensorView};
 use half::{bf16, f16};
 use serde_json::{Value, json};
 
@@ -17,6 +16,10 @@ pub struct Array {
 /// `None` if a size is negative or the product overflows.
 pub fn byte_count(dtype: DType, shape: &[i64]) -> Option<usize> {
     shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.try_into().ok()?))
+}
+
+fn strided<'a>(view: TensorView<'a>, strides: Option<&'a [i64]>) -> TensorView<'a> {
+    if let Some(strides) = strides { view.with_strides(strides) } else { view }
 }
 
 impl Array {
@@ -73,17 +76,14 @@ impl Array {
         }
     }
 
-    /// A descriptor that points into this array.
-    pub fn tensor(&mut self) -> devbound_tensor {
-        devbound_tensor {
-            data: self.bytes.as_mut_ptr().cast(),
-            device: devbound_device { device_type: DEVBOUND_DEVICE_CPU, device_id: 0 },
-            ndim: self.shape.len() as i32,
-            dtype: self.dtype.into(),
-            shape: self.shape.as_mut_ptr(),
-            strides: self.strides.as_mut().map_or(std::ptr::null_mut(), |strides| strides.as_mut_ptr()),
-            byte_offset: 0,
-        }
+    pub fn view(&mut self) -> TensorView<'_> {
+        let view = TensorView::of_mut_slice(&mut self.bytes, &self.shape).with_dtype(self.dtype);
+        strided(view, self.strides.as_deref())
+    }
+
+    /// The same tensor in a buffer that holds a copy of its bytes.
+    pub fn view_in<'a>(&'a self, buffer: &'a Buffer) -> TensorView<'a> {
+        strided(TensorView::of_buffer(buffer, self.dtype, &self.shape), self.strides.as_deref())
     }
 
     pub fn to_json(&self) -> Value {

@@ -4,10 +4,12 @@ use std::num::NonZeroU32;
 use std::time::Instant;
 
 use anyhow::Result;
+use devbound::{Buffer, TensorView};
 use serde_json::json;
 
-use crate::gpu::{self, Call, LoadArguments, Memory, Program};
+use crate::array::Array;
 use crate::inputs::InputArguments;
+use crate::model::{LoadArguments, Model};
 use crate::{Report, precision};
 
 #[derive(clap::Args)]
@@ -25,23 +27,23 @@ pub struct Arguments {
 }
 
 pub fn measure(arguments: &Arguments) -> Result<Report> {
-    let program = Program::load(&arguments.load)?;
-    let mut inputs = arguments.inputs.arrays(&program)?;
-    let mut outputs = program.run(&mut inputs)?;
+    let model = Model::load(&arguments.load)?;
+    let mut inputs = arguments.inputs.arrays(&model.program)?;
+    let mut outputs = model.run(&mut inputs)?;
 
-    let (gpu, why_not_replayed) = (gpu::device(program.device)?.name, program.why_not_replayed()?);
+    let (gpu, why_not_replayed) = (devbound::device_info(model.ordinal())?.name, model.program.why_not_replayed()?);
     let (mut lines, input_objects) = arguments.inputs.describe(&inputs);
     let manner = why_not_replayed.as_ref().map_or("replayed as a graph".into(), |why| format!("not replayed: {why}"));
-    let notice = program.cpu_notice()?;
+    let notice = model.cpu_notice()?;
     lines.push(match &notice {
         Some(notice) => format!("{} calls; {notice}", arguments.calls),
-        None => format!("{} calls on GPU {} ({gpu}), {manner}", arguments.calls, program.device),
+        None => format!("{} calls on GPU {} ({gpu}), {manner}", arguments.calls, model.ordinal()),
     });
-    let (precision_line, precision) = precision::describe(&program.info()?);
+    let (precision_line, precision) = precision::describe(&model.program.info()?);
     lines.extend(precision_line);
     lines.push(format!("{:<24}{:>11}{:>11}{:>11}{:>11}", "microseconds, with wait", "least", "median", "p99", "most"));
     let mut json = json!({
-        "device": program.device,
+        "device": model.ordinal(),
         "gpu": gpu,
         "inputs": input_objects,
         "calls": arguments.calls,
@@ -49,8 +51,8 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
         "precision": precision,
         "runs_on_cpu": notice.is_some(),
     });
-    for (name, memory) in [("host", Memory::Host), ("device", Memory::Device)] {
-        let times = sorted_microseconds(arguments, program.bind(&mut inputs, &mut outputs, memory)?)?;
+    let on_host = time_on_host(arguments, &model, &mut inputs, &mut outputs)?;
+    for (name, times) in [("host", on_host), ("device", time_on_device(arguments, &model, &inputs, &outputs)?)] {
         let [min, median, p99, max] = [0, 50, 99, 100].map(|percent| percentile(&times, percent));
         lines.push(format!("{:<24}{min:>11.1}{median:>11.1}{p99:>11.1}{max:>11.1}", format!("{name} tensors")));
         json["microseconds"][name] = json!({ "min": min, "median": median, "p99": p99, "max": max });
@@ -58,13 +60,49 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
     Ok(Report { lines, json })
 }
 
-fn sorted_microseconds(arguments: &Arguments, mut call: Call) -> Result<Vec<f64>> {
-    (0..arguments.warmup).try_for_each(|_| call.run())?;
+fn time_on_host(
+    arguments: &Arguments,
+    model: &Model,
+    inputs: &mut [Array],
+    outputs: &mut [Option<Array>],
+) -> Result<Vec<f64>> {
+    // A call with an output on the host has waited when it returns.
+    let waits = outputs.iter().all(Option::is_none);
+    let inputs = Vec::from_iter(inputs.iter_mut().map(Array::view));
+    let outputs =
+        Vec::from_iter(outputs.iter_mut().map(|it| it.as_mut().map_or_else(TensorView::discard, Array::view)));
+    sorted_microseconds(arguments, || {
+        model.program.run_into(&inputs, &outputs, &model.stream)?;
+        if waits { model.stream.synchronize() } else { Ok(()) }
+    })
+}
+
+fn time_on_device(
+    arguments: &Arguments,
+    model: &Model,
+    inputs: &[Array],
+    outputs: &[Option<Array>],
+) -> Result<Vec<f64>> {
+    let arrays = inputs.iter().map(Some).chain(outputs.iter().map(Option::as_ref));
+    let upload = |array: Option<&Array>| Buffer::from_slice(&model.stream, array.map_or(&[][..], |it| &it.bytes));
+    let buffers = arrays.clone().map(upload).collect::<devbound::Result<Vec<_>>>()?;
+    let views =
+        arrays.zip(&buffers).map(|(array, buffer)| array.map_or_else(TensorView::discard, |it| it.view_in(buffer)));
+    let views = Vec::from_iter(views);
+    let (inputs, outputs) = views.split_at(inputs.len());
+    sorted_microseconds(arguments, || {
+        model.program.run_into(inputs, outputs, &model.stream)?;
+        model.stream.synchronize()
+    })
+}
+
+fn sorted_microseconds(arguments: &Arguments, call: impl Fn() -> devbound::Result<()>) -> Result<Vec<f64>> {
+    (0..arguments.warmup).try_for_each(|_| call())?;
     let time = |_| {
         let start = Instant::now();
-        call.run().map(|()| start.elapsed().as_nanos() as f64 / 1e3)
+        call().map(|()| start.elapsed().as_nanos() as f64 / 1e3)
     };
-    let mut times = (0..arguments.calls.get()).map(time).collect::<Result<Vec<_>>>()?;
+    let mut times = (0..arguments.calls.get()).map(time).collect::<devbound::Result<Vec<_>>>()?;
     times.sort_by(f64::total_cmp);
     Ok(times)
 }

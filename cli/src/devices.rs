@@ -1,17 +1,18 @@
 //! `devbound devices`.
 
 use anyhow::Result;
+use devbound::DeviceInfo;
 use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::Report;
-use crate::gpu::{self, Device};
 
 pub fn list() -> Result<Report> {
     let (mut lines, mut objects) = (Vec::new(), Vec::new());
-    for ordinal in 0..gpu::device_count()? {
-        let Device { name, uuid, architecture, memory_bytes, multiprocessors } = gpu::device(ordinal)?;
-        lines.push(format!("GPU {ordinal}: {name}, sm_{architecture}, {}, {uuid}", HumanBytes(memory_bytes)));
+    for ordinal in 0..devbound::device_count()? {
+        let DeviceInfo { name, uuid, architecture, memory_bytes, multiprocessors, .. } =
+            devbound::device_info(ordinal)?;
+        lines.push(format!("GPU {ordinal}: {name}, sm_{architecture}, {}, {uuid}", HumanBytes(memory_bytes as u64)));
         objects.push(json!({
             "device": ordinal,
             "name": name,

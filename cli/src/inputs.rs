@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use devbound::Program;
 use serde_json::{Value, json};
 
 use crate::array::Array;
-use crate::gpu::Program;
 use crate::npy;
 
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ fn parse_shape(text: &str) -> Result<(usize, Vec<i64>)> {
 
 impl InputArguments {
     pub fn arrays(&self, program: &Program) -> Result<Vec<Array>> {
-        let inputs = program.input_types()?;
+        let inputs = Vec::from_iter(program.inputs()?.iter().map(|input| input.dtype));
         if let Some((index, _)) = self.shapes.iter().find(|(index, _)| *index >= inputs.len()) {
             bail!("--shape names input {index}, but the model has {}, counted from 0", inputs.len());
         }

@@ -1,4 +1,5 @@
 //! The `devbound` command, for trying a compiled model before writing C. Each module uses only those listed after it.
+#![forbid(unsafe_code)]
 
 mod bench;
 
@@ -12,7 +13,7 @@ mod inputs;
 
 mod npy;
 
-mod gpu;
+mod model;
 
 mod array;
 
@@ -55,7 +56,8 @@ struct Report {
 
 fn main() -> ExitCode {
     let Arguments { command, json } = Arguments::parse();
-    gpu::ignore_file_size_signal();
+    // A file that passes the limit on sizes is then an error like any other.
+    _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
     let report = match command {
         Command::Devices => devices::list(),
         Command::Inspect(arguments) => inspect::describe(&arguments),
@@ -65,13 +67,19 @@ fn main() -> ExitCode {
     let (text, status) = match report {
         Ok(report) if json => (format!("{:#}", report.json), ExitCode::SUCCESS),
         Ok(report) => (report.lines.join("\n"), ExitCode::SUCCESS),
-        Err(error) if json => (format!("{:#}", json!({ "error": format!("{error:#}") })), ExitCode::FAILURE),
-        Err(error) => return fail(format_args!("{error:#}")),
+        Err(error) if json => (format!("{:#}", json!({ "error": in_our_terms(&error) })), ExitCode::FAILURE),
+        Err(error) => return fail(format_args!("{}", in_our_terms(&error))),
     };
     match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => fail(format_args!("cannot print the result: {error}")),
         _ => status,
     }
+}
+
+/// The library's advice names its load options, which are flags here.
+fn in_our_terms(error: &anyhow::Error) -> String {
+    let message = format!("{error:#}").replace("DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2", "--allow-sizes-below-2");
+    message.replace("declare it in the load options", "give it with --declare")
 }
 
 fn fail(message: std::fmt::Arguments) -> ExitCode {

@@ -1,17 +1,26 @@
 //! The precision setting, and when it matters.
 
-use devbound::ffi::*;
+use devbound::ProgramInfo;
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-#[repr(u64)]
 pub enum Precision {
     /// Never TF32
-    Strict = DEVBOUND_PRECISION_STRICT,
+    Strict,
     /// TF32 in convolutions, as PyTorch does by default
-    Pytorch = DEVBOUND_PRECISION_PYTORCH,
+    Pytorch,
     /// TF32 in convolutions and products
-    Tf32 = DEVBOUND_PRECISION_TF32,
+    Tf32,
+}
+
+impl From<Precision> for devbound::Precision {
+    fn from(precision: Precision) -> Self {
+        match precision {
+            Precision::Strict => Self::Strict,
+            Precision::Pytorch => Self::Pytorch,
+            Precision::Tf32 => Self::Tf32,
+        }
+    }
 }
 
 pub fn kinds_of_work(convolutions: bool, products: bool) -> Option<&'static str> {
@@ -24,13 +33,13 @@ pub fn kinds_of_work(convolutions: bool, products: bool) -> Option<&'static str>
 }
 
 /// A line that says what another setting would change, if the setting matters to the program, and the same for programs.
-pub fn describe(info: &devbound_program_info) -> (Option<String>, Value) {
-    let (convolutions, products) = (info.has_float32_convolutions != 0, info.has_float32_products != 0);
+pub fn describe(info: &ProgramInfo) -> (Option<String>, Value) {
+    let (convolutions, products) = (info.has_float32_convolutions, info.has_float32_products);
     let (name, faster) = match info.precision {
-        DEVBOUND_PRECISION_STRICT if convolutions => ("strict", Some("pytorch")),
-        DEVBOUND_PRECISION_STRICT => ("strict", Some("tf32")),
-        DEVBOUND_PRECISION_PYTORCH => ("pytorch", products.then_some("tf32")),
-        _ => ("tf32", None),
+        devbound::Precision::Strict if convolutions => ("strict", Some("pytorch")),
+        devbound::Precision::Strict => ("strict", Some("tf32")),
+        devbound::Precision::Pytorch => ("pytorch", products.then_some("tf32")),
+        devbound::Precision::Tf32 => ("tf32", None),
     };
     let advice = faster.map_or("--precision strict keeps every digit".into(), |faster| {
         format!("--precision {faster} may be faster, and keeps fewer digits")

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::gpu::{LoadArguments, Program};
+use crate::array::Array;
 use crate::inputs::InputArguments;
+use crate::model::{LoadArguments, Model};
 use crate::{Report, npy};
 
 const VALUES_SHOWN: usize = 6;
@@ -20,18 +21,26 @@ pub struct Arguments {
     /// Write output0.npy, output1.npy and so on there. bfloat16 is written as float32, which loses nothing
     #[arg(long, short, value_name = "FOLDER")]
     output_dir: Option<PathBuf>,
+    /// Show the steps that a call replays, or write them to a file: for Graphviz if it ends in .dot or .gv
+    #[arg(long, value_name = "FILE", require_equals = true)]
+    plan: Option<Option<PathBuf>>,
 }
 
 pub fn once(arguments: &Arguments) -> Result<Report> {
-    let program = Program::load(&arguments.load)?;
-    let mut inputs = arguments.inputs.arrays(&program)?;
+    let model = Model::load(&arguments.load)?;
+    let mut inputs = arguments.inputs.arrays(&model.program)?;
     let files = match &arguments.output_dir {
-        Some(folder) => output_files(arguments, folder, program.output_count()?)?,
+        Some(folder) => output_files(arguments, folder, model.program.outputs()?.len())?,
         None => Vec::new(),
     };
     let (mut lines, input_objects) = arguments.inputs.describe(&inputs);
+    let plan = arguments
+        .plan
+        .as_ref()
+        .map(|file| plan(arguments, &model, &inputs, file.as_deref(), &mut lines))
+        .transpose()?;
     let (mut output_objects, mut written) = (Vec::new(), Vec::new());
-    for (index, output) in program.run(&mut inputs)?.iter().enumerate() {
+    for (index, output) in model.run(&mut inputs)?.iter().enumerate() {
         let Some(output) = output else {
             lines.push(format!("output {index}: None"));
             output_objects.push(Value::Null);
@@ -60,16 +69,43 @@ pub fn once(arguments: &Arguments) -> Result<Report> {
     if !stale.is_empty() {
         lines.push(format!("left from an earlier run, and not of this one: {}", stale.join(", ")));
     }
-    let notice = program.cpu_notice()?;
-    let json = json!({
-        "device": program.device,
+    let notice = model.cpu_notice()?;
+    let mut json = json!({
+        "device": model.ordinal(),
         "inputs": input_objects,
         "outputs": output_objects,
         "stale_files": stale,
         "runs_on_cpu": notice.is_some(),
     });
+    if let Some(plan) = plan {
+        json["plan"] = json!(plan);
+    }
     lines.extend(notice);
     Ok(Report { lines, json })
+}
+
+/// Returns the plan's text.
+fn plan(
+    arguments: &Arguments,
+    model: &Model,
+    inputs: &[Array],
+    file: Option<&Path>,
+    lines: &mut Vec<String>,
+) -> Result<String> {
+    let plan = model.program.plan(&Vec::from_iter(inputs.iter().map(|input| &input.shape[..])))?;
+    let text = plan.to_string();
+    let Some(file) = file else {
+        lines.extend(["plan:".into()].into_iter().chain(text.lines().map(|line| format!("  {line}"))));
+        return Ok(text);
+    };
+    refuse_overwriting(arguments, file, "--plan")?;
+    // The weights may have been found without being named.
+    ensure!(file.extension().is_none_or(|it| it != "ptd"), "a plan cannot be written to a .ptd; choose another --plan");
+    let is_graphviz = file.extension().is_some_and(|extension| extension == "dot" || extension == "gv");
+    std::fs::write(file, if is_graphviz { plan.graphviz().to_string() } else { text.clone() })
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    lines.push(format!("plan: written to {}", file.display()));
+    Ok(text)
 }
 
 /// The files in the folder that are named as outputs are, beside those just `written`.
@@ -84,15 +120,19 @@ fn other_outputs(folder: &Path, written: &[&PathBuf]) -> Result<Vec<String>> {
     Ok(others.into_iter().map(|(_, path)| path).collect())
 }
 
-/// Makes the folder. No file that the command reads may be among the outputs, under any name.
+/// Makes the folder.
 fn output_files(arguments: &Arguments, folder: &Path, count: usize) -> Result<Vec<PathBuf>> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
     let files: Vec<_> = (0..count).map(|index| folder.join(format!("output{index}.npy"))).collect();
+    files.iter().try_for_each(|file| refuse_overwriting(arguments, file, "--output-dir")).map(|()| files)
+}
+
+/// No file that the command reads may be written, under any name.
+fn refuse_overwriting(arguments: &Arguments, file: &Path, flag: &str) -> Result<()> {
     let sources = arguments.inputs.files.iter().chain([&arguments.load.model]).chain(&arguments.load.weights);
-    for source in sources.filter(|source| source.is_file()) {
-        if let Some(file) = files.iter().find(|file| same_file::is_same_file(file, source).unwrap_or(false)) {
-            bail!("{} would overwrite the input {}; choose another --output-dir", file.display(), source.display());
-        }
+    let is_same = |source: &&PathBuf| source.is_file() && same_file::is_same_file(file, source).unwrap_or(false);
+    if let Some(source) = sources.into_iter().find(is_same) {
+        bail!("{} would overwrite the input {}; choose another {flag}", file.display(), source.display());
     }
-    Ok(files)
+    Ok(())
 }

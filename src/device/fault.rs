@@ -48,7 +48,7 @@ impl Default for Journal {
 }
 
 impl Journal {
-    #[inline(always)]
+    #[inline]
     fn note(&self, label: &Label, stream: u64) {
         let key = Arc::as_ptr(label).addr() as u64 ^ stream.rotate_left(48);
         if self.latest.load(Ordering::Relaxed) != key {
@@ -129,7 +129,7 @@ impl Device {
 
 impl Gpu<'_> {
     /// Notes work, once it is queued, for a later report. Captured work is launched by the host, unseen.
-    #[inline(always)]
+    #[inline]
     pub fn note_queued(&self, label: &Label, stream: Stream) {
         if let Some(id) = stream.id {
             self.device.journal.note(label, id);

@@ -28,7 +28,7 @@ impl Fence {
     }
 
     /// Moves the fence to the end of `stream`, which must already be ordered after the old place.
-    #[inline(always)]
+    #[inline]
     pub fn place(&mut self, gpu: &Gpu, stream: Stream) -> Result<()> {
         let Some(id) = stream.id else { fail!(DEVBOUND_ERROR_INTERNAL, "a fence was placed in a capture") };
         if stream.is_ours {

@@ -66,7 +66,7 @@ impl Device {
         }))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn enter(self: &Arc<Self>) -> Result<Gpu<'_>> {
         Ok(Gpu { device: self, current: self.context.enter()? })
     }

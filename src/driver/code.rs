@@ -21,9 +21,27 @@ pub const CONTEXT_IS_DESTROYED: u32 = CUDA_ERROR_CONTEXT_IS_DESTROYED as u32;
 pub const CAPTURE_IMPLICIT: u32 = CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as u32;
 const NO_BINARY_FOR_GPU: u32 = CUDA_ERROR_NO_BINARY_FOR_GPU as u32;
 
-/// Errors after which the context is useless. Numbers, since the newest have no name in the oldest header.
+/// Errors after which the context is useless.
 pub fn is_fatal(code: u32) -> bool {
-    matches!(code, 214 | 220 | 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911)
+    // These two have no name in the oldest header.
+    const CONTAINED: u32 = 226;
+    const TENSOR_MEMORY_LEAK: u32 = 721;
+    let named = [
+        CUDA_ERROR_ECC_UNCORRECTABLE,
+        CUDA_ERROR_NVLINK_UNCORRECTABLE,
+        CUDA_ERROR_ILLEGAL_ADDRESS,
+        CUDA_ERROR_LAUNCH_TIMEOUT,
+        CUDA_ERROR_ASSERT,
+        CUDA_ERROR_HARDWARE_STACK_ERROR,
+        CUDA_ERROR_ILLEGAL_INSTRUCTION,
+        CUDA_ERROR_MISALIGNED_ADDRESS,
+        CUDA_ERROR_INVALID_ADDRESS_SPACE,
+        CUDA_ERROR_INVALID_PC,
+        CUDA_ERROR_LAUNCH_FAILED,
+        CUDA_ERROR_MPS_CLIENT_TERMINATED,
+        CUDA_ERROR_EXTERNAL_DEVICE,
+    ];
+    named.into_iter().map(|name| name as u32).chain([CONTAINED, TENSOR_MEMORY_LEAK]).any(|fatal| fatal == code)
 }
 
 fn status_of(code: u32) -> devbound_status {

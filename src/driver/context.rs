@@ -38,7 +38,7 @@ impl Context {
     }
 
     /// Fails if the host has reset the context, which killed every handle made in it.
-    #[inline(always)]
+    #[inline]
     pub fn enter(self: &Arc<Self>) -> Result<Current<'_>> {
         let mut id = 0;
         // SAFETY: a retained primary context's handle stays valid, even across a reset.
@@ -48,7 +48,6 @@ impl Context {
         }
         Ok(Current {
             context: self,
-            driver: self.driver,
             binding: Cell::new(Binding::None),
             host_mode: Cell::new(None),
             thread: PhantomData,
@@ -88,8 +87,6 @@ enum Binding {
 /// Guards nest, but an outer one must not be used while an inner one lives.
 pub struct Current<'c> {
     pub(super) context: &'c Arc<Context>,
-    /// The context's, two loads nearer.
-    driver: &'static Driver,
     binding: Cell<Binding>,
     host_mode: Cell<Option<u32>>,
     thread: PhantomData<*const ()>,
@@ -98,7 +95,7 @@ pub struct Current<'c> {
 impl Current<'_> {
     #[inline]
     pub fn driver(&self) -> &'static Driver {
-        self.driver
+        self.context.driver
     }
 
     /// No other context of this process ever has the same.
@@ -179,7 +176,7 @@ impl Current<'_> {
 }
 
 impl Drop for Current<'_> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         if self.host_mode.get().is_some() || self.binding.get() == Binding::Pushed {
             self.restore_thread();

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::time::Duration;
 
+use cudarc::driver::sys::CUDA_POINTER_ATTRIBUTE_ACCESS_FLAGS;
 use cudarc::driver::sys::CUpointer_attribute::{self, *};
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUmemorytype};
 
@@ -137,7 +138,8 @@ impl Current<'_> {
 
     /// Whether this context's GPU may read and write `address`.
     pub fn can_access(&self, address: usize) -> Result<bool> {
-        const READ_WRITE: usize = 3;
+        const READ_WRITE: usize =
+            CUDA_POINTER_ATTRIBUTE_ACCESS_FLAGS::CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE as usize;
         Ok(self.bound()?.attributes(address, [CU_POINTER_ATTRIBUTE_ACCESS_FLAGS])? == [READ_WRITE])
     }
 

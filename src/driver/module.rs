@@ -140,32 +140,17 @@ impl Current<'_> {
         unsafe { call!(driver, cuFuncSetAttribute(function.raw, attribute, bytes as c_int)) }
     }
 
-    /// # Safety
-    /// `pointers` must lead to one pointer per parameter, each to as many bytes as that parameter has.
-    #[inline(always)]
-    pub unsafe fn launch_unpacked(
-        &self,
-        function: &Function,
-        geometry: Geometry,
-        pointers: *const *const u8,
-        stream: RawStream,
-    ) -> Result<()> {
-        let (driver, function) = (self.bound()?, function.raw);
-        let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = geometry;
-        // SAFETY: the caller vouches for the pointers.
-        unsafe {
-            call!(driver, cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream.0, pointers, null()))
-        }
-    }
-
+    #[inline]
     pub fn launch(&self, launch: Launch, stream: RawStream) -> Result<()> {
-        let pointers = launch.argument_pointers();
-        if launch.attributes.is_empty() {
-            // SAFETY: they point into the packed arguments.
-            return unsafe { self.launch_unpacked(launch.function, launch.geometry, pointers.as_ptr(), stream) };
-        }
-        let driver = self.bound()?;
+        let (driver, function, pointers) = (self.bound()?, launch.function.raw, launch.argument_pointers());
         let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = launch.geometry;
+        if launch.attributes.is_empty() {
+            let (stream, pointers) = (stream.0, pointers.as_ptr());
+            // SAFETY: there is one pointer per parameter, each to as many bytes as that parameter has.
+            return unsafe {
+                call!(driver, cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers, null()))
+            };
+        }
         let config = CUlaunchConfig {
             gridDimX: gx,
             gridDimY: gy,
@@ -179,6 +164,6 @@ impl Current<'_> {
             numAttrs: launch.attributes.len() as u32,
         };
         // SAFETY: there is one pointer per parameter, each to as many bytes as that parameter has.
-        unsafe { call!(driver, cuLaunchKernelEx(&config, launch.function.raw, pointers.as_ptr(), null())) }
+        unsafe { call!(driver, cuLaunchKernelEx(&config, function, pointers.as_ptr(), null())) }
     }
 }

@@ -14,6 +14,10 @@ use crate::error::{Result, fail};
 pub struct RawStream(pub(super) Handle);
 
 impl RawStream {
+    /// `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`, which are macros that cudarc lacks.
+    pub const LEGACY: Self = Self(1);
+    const PER_THREAD: Self = Self(2);
+
     /// # Safety
     /// `handle` must be 0, 1, 2, or a stream that outlives every use of the result. No driver call can check that.
     pub unsafe fn new(handle: usize) -> Self {
@@ -27,7 +31,7 @@ impl RawStream {
     /// NULL, the legacy stream or the per-thread stream, all of which mean the current context's.
     #[inline]
     pub fn is_default(self) -> bool {
-        self.0 <= 2
+        self.0 <= Self::PER_THREAD.0
     }
 }
 
@@ -43,7 +47,7 @@ pub struct Event(Owned);
 
 impl Current<'_> {
     /// For a question about a stream. One that was created knows its context, so only the default ones need ours current.
-    #[inline(always)]
+    #[inline]
     fn for_stream(&self, stream: RawStream) -> Result<&'static Driver> {
         if stream.is_default() { self.bound() } else { Ok(self.driver()) }
     }
@@ -83,7 +87,7 @@ impl Current<'_> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_capturing(&self, stream: RawStream) -> Result<bool> {
         let (driver, mut status) = (self.for_stream(stream)?, 0);
         // SAFETY: the stream is alive.

@@ -2,11 +2,11 @@
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::mem::MaybeUninit;
+use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::device::{Gpu, Stream};
-use crate::driver::RawStream;
+use crate::api::{Gpu, Stream};
 use crate::error::{Error, Result, error, fail};
 
 #[cold]
@@ -20,8 +20,7 @@ pub fn is_null(name: &str) -> Error {
 /// `pointer` must be null or writable.
 #[inline]
 pub unsafe fn result<'a, T>(pointer: *mut T, name: &str, initial: T) -> Result<&'a mut T> {
-    // SAFETY: passed on from the caller.
-    Ok(unsafe { pointer.cast::<MaybeUninit<T>>().as_mut() }.ok_or_else(|| is_null(name))?.write(initial))
+    Ok(pointer.cast::<MaybeUninit<T>>().as_mut().ok_or_else(|| is_null(name))?.write(initial))
 }
 
 #[cold]
@@ -38,23 +37,20 @@ pub unsafe fn slice<'a, T>(pointer: *const T, count: usize, name: &str) -> Resul
         0 => Ok(&[]),
         _ if pointer.is_null() => Err(is_null(name)),
         _ if count > isize::MAX as usize / size_of::<T>() => Err(is_too_long(name, count)),
-        // SAFETY: passed on from the caller.
-        _ => Ok(unsafe { std::slice::from_raw_parts(pointer, count) }),
+        _ => Ok(std::slice::from_raw_parts(pointer, count)),
     }
 }
 
 /// # Safety
 /// `pointer` must be null or NUL-terminated.
 pub unsafe fn optional_text<'a>(pointer: *const c_char) -> Option<&'a CStr> {
-    // SAFETY: passed on from the caller.
-    (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })
+    (!pointer.is_null()).then(|| CStr::from_ptr(pointer))
 }
 
 /// # Safety
 /// As for [`optional_text`].
 pub unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a CStr> {
-    // SAFETY: passed on from the caller.
-    unsafe { optional_text(pointer) }.ok_or_else(|| is_null(name))
+    optional_text(pointer).ok_or_else(|| is_null(name))
 }
 
 pub fn path(text: &CStr) -> &Path {
@@ -63,10 +59,31 @@ pub fn path(text: &CStr) -> &Path {
 
 /// # Safety
 /// `stream` must be a default stream or a live one.
-#[inline(always)]
-pub unsafe fn stream(gpu: &Gpu, stream: *mut c_void) -> Result<Stream> {
-    // SAFETY: passed on from the caller.
-    gpu.stream(unsafe { RawStream::new(stream as usize) })
+#[inline]
+pub unsafe fn stream(device: i32, stream: *mut c_void) -> Stream {
+    Stream::from_raw(&Gpu::borrowed(device), stream)
+}
+
+/// A struct whose pointers the caller has promised to be as the header describes them.
+#[repr(transparent)]
+pub struct Promised<T>(T);
+
+impl<T> Promised<T> {
+    /// # Safety
+    /// As for [`slice`], and the pointers in each must be as the header describes them.
+    #[inline]
+    pub unsafe fn slice<'a>(pointer: *const T, count: usize, name: &str) -> Result<&'a [Self]> {
+        slice(pointer.cast(), count, name)
+    }
+}
+
+impl<T> Deref for Promised<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
 }
 
 /// A struct that starts with its own size, so that it can grow.
@@ -80,8 +97,7 @@ pub unsafe trait Growing: Sized {}
 #[inline]
 unsafe fn stated_size<T: Growing>(pointer: *const T, name: &str) -> Result<usize> {
     const LARGEST: usize = 4096;
-    // SAFETY: passed on from the caller.
-    let size = unsafe { pointer.cast::<usize>().as_ref() }.copied().ok_or_else(|| is_null(name))?;
+    let size = pointer.cast::<usize>().as_ref().copied().ok_or_else(|| is_null(name))?;
     if size == 0 || size > LARGEST || !size.is_multiple_of(size_of::<usize>()) {
         fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{name}->size is {size}; set it to sizeof *{name}");
     }
@@ -92,37 +108,18 @@ unsafe fn stated_size<T: Growing>(pointer: *const T, name: &str) -> Result<usize
 ///
 /// # Safety
 /// `pointer` must be null or point to as many bytes as it states.
-#[cold]
-#[inline(never)]
+#[inline]
 pub unsafe fn read_growing<T: Growing>(pointer: *const T, name: &str) -> Result<T> {
     let mut value = MaybeUninit::<T>::zeroed();
-    // SAFETY: passed on from the caller, and the trait allows zeros.
-    unsafe {
-        if !pointer.is_null() {
-            let bytes = std::slice::from_raw_parts(pointer.cast::<u8>(), stated_size(pointer, name)?);
-            let (known, newer) = bytes.split_at(bytes.len().min(size_of::<T>()));
-            if newer.iter().any(|&byte| byte != 0) {
-                fail!(DEVBOUND_ERROR_UNSUPPORTED, "{name} sets a field that only a newer devbound knows");
-            }
-            value.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(known.as_ptr(), known.len());
+    if !pointer.is_null() {
+        let bytes = std::slice::from_raw_parts(pointer.cast::<u8>(), stated_size(pointer, name)?);
+        let (known, newer) = bytes.split_at(bytes.len().min(size_of::<T>()));
+        if newer.iter().any(|&byte| byte != 0) {
+            fail!(DEVBOUND_ERROR_UNSUPPORTED, "{name} sets a field that only a newer devbound knows");
         }
-        Ok(value.assume_init())
+        value.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(known.as_ptr(), known.len());
     }
-}
-
-/// As [`read_growing`], without a copy if the caller's version is ours. Any other is read into `spare`.
-///
-/// # Safety
-/// As for [`read_growing`].
-#[inline(always)]
-pub unsafe fn borrow_growing<'a, T: Growing>(pointer: *const T, name: &str, spare: &'a mut Option<T>) -> Result<&'a T> {
-    // SAFETY: passed on from the caller.
-    unsafe {
-        if pointer.cast::<usize>().as_ref() == Some(&size_of::<T>()) {
-            return Ok(&*pointer);
-        }
-        Ok(spare.insert(read_growing(pointer, name)?))
-    }
+    Ok(value.assume_init())
 }
 
 /// Fills as much as the caller's version has. Its size stays, and fields that ours lacks become zero.
@@ -130,12 +127,9 @@ pub unsafe fn borrow_growing<'a, T: Growing>(pointer: *const T, name: &str, spar
 /// # Safety
 /// `pointer` must be null or point to as many writable bytes as it states.
 pub unsafe fn write_growing<T: Growing>(pointer: *mut T, name: &str, make: impl FnOnce() -> Result<T>) -> Result<()> {
-    // SAFETY: passed on from the caller.
-    unsafe {
-        let (size, value) = (stated_size(pointer, name)?, make()?);
-        pointer.cast::<u8>().write_bytes(0, size);
-        pointer.cast::<u8>().copy_from_nonoverlapping((&raw const value).cast(), size.min(size_of::<T>()));
-        pointer.cast::<usize>().write(size);
-    }
+    let (size, value) = (stated_size(pointer, name)?, make()?);
+    pointer.cast::<u8>().write_bytes(0, size);
+    pointer.cast::<u8>().copy_from_nonoverlapping((&raw const value).cast(), size.min(size_of::<T>()));
+    pointer.cast::<usize>().write(size);
     Ok(())
 }

@@ -4,9 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use super::arguments::{self, Growing, read_growing, result, text, write_growing};
 use super::barrier::{entry, silence_own_panics};
-use crate::driver::Driver;
-use crate::error::fail;
-use crate::runtime;
+use crate::api::{self, Gpu};
 use crate::status::devbound_status;
 
 #[repr(C)]
@@ -34,7 +32,7 @@ pub struct devbound_init_options {
     pub memory_limit: usize,
 }
 
-// SAFETY: as above.
+// SAFETY: it starts with its size, and is plain data without padding.
 unsafe impl Growing for devbound_init_options {}
 
 fn c_array<const N: usize>(text: &str) -> [c_char; N] {
@@ -46,16 +44,15 @@ fn c_array<const N: usize>(text: &str) -> [c_char; N] {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_device_count(count: *mut i32) -> devbound_status {
     entry("devbound_device_count", || {
-        // SAFETY: here and below, the header states what each pointer must be.
-        let count = unsafe { result(count, "count", 0) }?;
-        Driver::get().map(|driver| *count = driver.device_count)
+        let count = result(count, "count", 0)?;
+        api::device_count().map(|counted| *count = counted)
     })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_device_get_info(device: i32, info: *mut devbound_device_info) -> devbound_status {
     let describe = || {
-        let properties = Driver::get()?.properties(device)?;
+        let properties = api::device_info(device)?;
         Ok(devbound_device_info {
             size: 0,
             name: c_array(&properties.name),
@@ -65,17 +62,15 @@ pub unsafe extern "C" fn devbound_device_get_info(device: i32, info: *mut devbou
             multiprocessors: properties.multiprocessors as i32,
         })
     };
-    // SAFETY: as above.
-    entry("devbound_device_get_info", || unsafe { write_growing(info, "info", describe) })
+    entry("devbound_device_get_info", || write_growing(info, "info", describe))
 }
 
 /// The ordinal of the GPU with that UUID, in either case and with or without its "GPU-".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_device_find(uuid: *const c_char, device: *mut i32) -> devbound_status {
     entry("devbound_device_find", || {
-        // SAFETY: as above.
-        let (device, uuid) = unsafe { (result(device, "device", -1)?, text(uuid, "uuid")?) };
-        Driver::get()?.find(&uuid.to_string_lossy()).map(|ordinal| *device = ordinal)
+        let (device, uuid) = (result(device, "device", -1)?, text(uuid, "uuid")?);
+        api::find_device(&uuid.to_string_lossy()).map(|ordinal| *device = ordinal)
     })
 }
 
@@ -83,9 +78,8 @@ pub unsafe extern "C" fn devbound_device_find(uuid: *const c_char, device: *mut 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_device_current(device: *mut i32) -> devbound_status {
     entry("devbound_device_current", || {
-        // SAFETY: as above.
-        let device = unsafe { result(device, "device", -1) }?;
-        Driver::get()?.current_ordinal().map(|ordinal| *device = ordinal.unwrap_or(-1))
+        let device = result(device, "device", -1)?;
+        api::current_device().map(|ordinal| *device = ordinal.unwrap_or(-1))
     })
 }
 
@@ -96,9 +90,8 @@ pub unsafe extern "C" fn devbound_device_current(device: *mut i32) -> devbound_s
 pub unsafe extern "C" fn devbound_init(device: i32, options: *const devbound_init_options) -> devbound_status {
     entry("devbound_init", || {
         silence_own_panics();
-        // SAFETY: as above.
-        let options = unsafe { read_growing(options, "options") }?;
-        runtime::init(device, Some(options.memory_limit).filter(|&limit| limit > 0))
+        let options = read_growing(options, "options")?;
+        Gpu::borrowed(device).init(Some(options.memory_limit).filter(|&limit| limit > 0)).map(drop)
     })
 }
 
@@ -106,54 +99,41 @@ pub unsafe extern "C" fn devbound_init(device: i32, options: *const devbound_ini
 /// that were never freed. What a host's graph can still replay stays.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_shutdown(device: i32) -> devbound_status {
-    entry("devbound_shutdown", || runtime::shutdown(device))
+    entry("devbound_shutdown", || Gpu::borrowed(device).shut_down())
 }
 
 /// `DEVBOUND_OK`, or the status of a fault or reset that has happened so far. It does not wait for the GPU.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_health(device: i32) -> devbound_status {
-    entry("devbound_health", || runtime::with(device, |_, gpu| gpu.is_idle(gpu.service_stream().raw).map(drop)))
+    entry("devbound_health", || Gpu::borrowed(device).health())
 }
 
 /// Lets kernels on `device` take pointers into the memory of `peer`. Both must be initialized. Copies do not need it.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_enable_peer_access(device: i32, peer: i32) -> devbound_status {
-    entry("devbound_enable_peer_access", || {
-        if device == peer {
-            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "GPU {device} cannot be its own peer");
-        }
-        let peer = runtime::with(peer, |_, gpu| Ok(gpu.device.clone()))?;
-        runtime::with(device, |_, gpu| gpu.enable_peer(&peer))
-    })
+    entry("devbound_enable_peer_access", || Gpu::borrowed(device).enable_peer_access(&Gpu::borrowed(peer)))
 }
 
 /// Makes the GPU current on this thread, for the host's own CUDA calls, until `devbound_scope_leave`. Scopes nest.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_scope_enter(device: i32) -> devbound_status {
-    entry("devbound_scope_enter", || runtime::enter_scope(device))
+    entry("devbound_scope_enter", || Gpu::borrowed(device).enter_scope())
 }
 
 /// Ends this thread's innermost scope, and restores the context, or the lack of one, from before it.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_scope_leave(device: i32) -> devbound_status {
-    entry("devbound_scope_leave", || runtime::leave_scope(device))
+    entry("devbound_scope_leave", || Gpu::borrowed(device).leave_scope())
 }
 
 /// Whether a kernel on the GPU may touch `bytes` from `pointer` on, by the rules of `devbound_launch`.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_check_pointer(device: i32, pointer: *const c_void, bytes: usize) -> devbound_status {
-    entry("devbound_check_pointer", || {
-        runtime::with(device, |runtime, gpu| {
-            runtime.memory().check_reachable(gpu, pointer as usize, bytes).map_err(|error| error.of("the pointer"))
-        })
-    })
+    entry("devbound_check_pointer", || Gpu::borrowed(device).check_pointer(pointer as usize, bytes))
 }
 
 /// Whether a live stream belongs to the GPU's primary context.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_check_stream(device: i32, stream: *mut c_void) -> devbound_status {
-    entry("devbound_check_stream", || {
-        // SAFETY: as above.
-        runtime::with(device, |_, gpu| unsafe { arguments::stream(gpu, stream) }.map(drop))
-    })
+    entry("devbound_check_stream", || arguments::stream(device, stream).with(|_, _| Ok(())))
 }

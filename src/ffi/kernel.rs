@@ -1,24 +1,17 @@
 //! The launcher.
 
-use std::collections::hash_map::Entry;
 use std::ffi::{c_char, c_void};
-use std::ptr::NonNull;
-use std::sync::Arc;
 
-use super::arguments::{Growing, borrow_growing, is_null, path, result, slice, text};
+use super::arguments::{self, Growing, Promised, is_null, path, read_growing, result, slice, text};
 use super::barrier::entry;
 use super::devbound_tensor;
-use crate::aoti::with_whole_file;
-use crate::device::Gpu;
-use crate::driver::RawStream;
-use crate::error::{Result, error, fail};
-use crate::host;
-use crate::kernel::{Argument, Given, Kernel, Module, Plain};
+use crate::api::{Descriptor, Gpu, Kernel, Module};
+use crate::device;
+use crate::error::{Result, fail};
+use crate::kernel::{Argument, Given};
 use crate::memory::Memory;
 use crate::plan::Geometry;
-use crate::runtime::{self, LoadedModule};
 use crate::status::devbound_status;
-use crate::sync::Mutex;
 
 /// 0 is never valid; a stale or foreign value is detected.
 pub type devbound_module = u64;
@@ -58,19 +51,10 @@ pub struct devbound_launch_config {
 unsafe impl Growing for devbound_launch_config {}
 
 impl devbound_launch_config {
-    #[inline(always)]
+    #[inline]
     fn geometry(&self) -> Geometry {
         Geometry { grid: self.grid, block: self.block, shared_bytes: self.shared_bytes.try_into().unwrap_or(u32::MAX) }
     }
-}
-
-fn load(device: i32, image: &[u8]) -> Result<devbound_module> {
-    runtime::with(device, |runtime, gpu| {
-        // PTX is copied, and read as text.
-        host::check_room(image.len().saturating_mul(4), "the module")?;
-        let module = LoadedModule { module: Module::load(gpu, image)?, kernels: Mutex::new(Some(Default::default())) };
-        runtime.handles.insert(Arc::new(module))
-    })
 }
 
 /// Loads PTX, a cubin or a fatbin from a file. A compile error's message has the driver's log.
@@ -81,11 +65,8 @@ pub unsafe extern "C" fn devbound_module_load(
     module: *mut devbound_module,
 ) -> devbound_status {
     entry("devbound_module_load", || {
-        // SAFETY: here and below, the header states what each pointer must be.
-        let (module, path) = unsafe { (result(module, "module", 0)?, self::path(text(path, "path")?)) };
-        runtime::with(device, |_, _| Ok(()))?;
-        let load = |image: &[u8]| load(device, image).map_err(|error| error.about(path.display()));
-        with_whole_file(path, load).map(|loaded| *module = loaded)
+        let (module, path) = (result(module, "module", 0)?, self::path(text(path, "path")?));
+        Module::load(&Gpu::borrowed(device), path).map(|loaded| *module = loaded.handle())
     })
 }
 
@@ -98,9 +79,8 @@ pub unsafe extern "C" fn devbound_module_load_bytes(
     module: *mut devbound_module,
 ) -> devbound_status {
     entry("devbound_module_load_bytes", || {
-        // SAFETY: as above.
-        let (module, image) = unsafe { (result(module, "module", 0)?, slice(image.cast::<u8>(), bytes, "image")?) };
-        load(device, image).map(|loaded| *module = loaded)
+        let (module, image) = (result(module, "module", 0)?, slice(image.cast::<u8>(), bytes, "image")?);
+        Module::from_bytes(&Gpu::borrowed(device), image).map(|loaded| *module = loaded.handle())
     })
 }
 
@@ -108,16 +88,7 @@ pub unsafe extern "C" fn devbound_module_load_bytes(
 /// has captured a launch.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_module_unload(device: i32, module: devbound_module) -> devbound_status {
-    entry("devbound_module_unload", || {
-        runtime::clean_up(device, |runtime, gpu| {
-            let module = runtime.handles.remove::<LoadedModule>(module)?;
-            let kernels = module.kernels.lock().take().unwrap_or_default();
-            kernels.into_values().for_each(|kernel| _ = runtime.handles.remove::<Kernel>(kernel));
-            // The driver does not promise that unloading waits for the module's launches.
-            _ = gpu.map(|gpu| gpu.drain());
-            Ok(())
-        })
-    })
+    entry("devbound_module_unload", || Gpu::borrowed(device).unload_module(module))
 }
 
 /// Finds a kernel by its name in the image, which for C++ is the mangled one. An unknown name's message lists those
@@ -130,42 +101,15 @@ pub unsafe extern "C" fn devbound_module_get_kernel(
     kernel: *mut devbound_kernel,
 ) -> devbound_status {
     entry("devbound_module_get_kernel", || {
-        // SAFETY: as above.
-        let (kernel, name) = unsafe { (result(kernel, "kernel", 0)?, text(name, "name")?) };
-        runtime::with(device, |runtime, gpu| {
-            let module = runtime.handles.get::<LoadedModule>(module)?;
-            let (found, mut kernels) = (module.module.kernel(gpu, name)?, module.kernels.lock());
-            let kernels = kernels
-                .as_mut()
-                .ok_or_else(|| error!(DEVBOUND_ERROR_INVALID_HANDLE, "the module was just unloaded"))?;
-            *kernel = match kernels.entry(found.name.to_string()) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(place) => *place.insert(runtime.handles.insert(found)?),
-            };
-            Ok(())
-        })
+        let (kernel, name) = (result(kernel, "kernel", 0)?, text(name, "name")?);
+        Module::with_handle(Gpu::borrowed(device), module).kernel_named(name).map(|found| *kernel = found.handle)
     })
 }
 
-/// An argument whose `value` the caller has promised to be as its `kind` says.
-#[repr(transparent)]
-struct Promised(devbound_arg);
-
-impl Given for Promised {
-    #[inline(always)]
-    fn plain(&self) -> Option<Plain<'_>> {
-        let devbound_arg { kind, value, size } = &self.0;
-        match *kind {
-            DEVBOUND_ARG_POINTER => Some(Plain::Pointer { address: value, bytes: *size }),
-            DEVBOUND_ARG_VALUE => {
-                NonNull::new(value.cast_mut().cast()).map(|start| Plain::Value { start, bytes: *size })
-            }
-            _ => None,
-        }
-    }
-
-    fn read(&self, gpu: &Gpu, memory: &Memory) -> Result<Argument<'_>> {
-        let devbound_arg { kind, value, size } = self.0;
+impl Given for Promised<devbound_arg> {
+    #[inline]
+    fn read(&self, gpu: &device::Gpu, memory: &Memory) -> Result<Argument<'_>> {
+        let devbound_arg { kind, value, size } = **self;
         match kind {
             DEVBOUND_ARG_POINTER => {
                 Ok(Argument::Pointer { address: value as usize, start: value as usize, bytes: size })
@@ -173,11 +117,11 @@ impl Given for Promised {
             DEVBOUND_ARG_VALUE | DEVBOUND_ARG_TENSOR if value.is_null() => {
                 fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has a NULL value")
             }
-            // SAFETY: the caller has promised.
+            // SAFETY: with this kind, `value` points to `size` bytes.
             DEVBOUND_ARG_VALUE => unsafe { slice(value.cast(), size, "value") }.map(Argument::Value),
             DEVBOUND_ARG_TENSOR => {
-                // SAFETY: the caller has promised.
-                let (tensor, claim) = unsafe { (*value.cast::<devbound_tensor>()).parse() }?;
+                // SAFETY: with this kind, `value` points to a descriptor.
+                let (tensor, claim) = unsafe { &*value.cast::<Promised<devbound_tensor>>() }.read()?;
                 Argument::of_tensor(gpu, memory, &tensor, claim)
             }
             other => fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has kind {other}, which is no DEVBOUND_ARG_* value"),
@@ -200,18 +144,11 @@ pub unsafe extern "C" fn devbound_launch(
         if config.is_null() {
             return Err(is_null("config"));
         }
-        let spare = &mut None;
-        // SAFETY: the header states what each pointer must be.
-        let (config, args) =
-            unsafe { (borrow_growing(config, "config", spare)?, slice(args.cast::<Promised>(), arg_count, "args")?) };
-        runtime::with(
-            device,
-            #[inline(always)]
-            |runtime, gpu| {
-                // SAFETY: as above.
-                let stream = unsafe { RawStream::new(stream as usize) };
-                runtime.handles.get::<Kernel>(kernel)?.launch(gpu, runtime.memory(), || config.geometry(), args, stream)
-            },
+        let (config, args) = (read_growing(config, "config")?, Promised::slice(args, arg_count, "args")?);
+        Kernel::with_handle(Gpu::borrowed(device), kernel).launch_given(
+            config.geometry(),
+            args,
+            &arguments::stream(device, stream),
         )
     })
 }

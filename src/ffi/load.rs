@@ -2,18 +2,15 @@
 
 use std::ffi::{c_char, c_void};
 use std::ops::Deref;
-use std::sync::Arc;
 
 use super::arguments::{Growing, is_null, optional_text, path, read_growing, result, slice, text};
 use super::barrier::{c_string, entry};
-use crate::aoti::{Data, FileDigests, NamedData, Options, Origin};
-use crate::error::{Error, Result, error, fail};
-use crate::format::digest::Digest;
-use crate::ops::{Precision, Settings};
-use crate::program::Program;
-use crate::replay::Limits;
-use crate::runtime;
-use crate::signature::{Axis, Declarations, Formula, Relation};
+use super::program::borrowed;
+use crate::aoti::{Data, NamedData, Origin};
+use crate::api::{Gpu, LoadOptions};
+use crate::error::{Error, Result, fail};
+use crate::ops::Precision;
+use crate::signature::{Axis, Formula, Relation};
 use crate::status::{DEVBOUND_OK, devbound_status};
 
 /// 0 is never valid; a stale or foreign value is detected.
@@ -120,7 +117,7 @@ pub struct devbound_named_data {
     pub release: Option<unsafe extern "C" fn(user: *mut c_void, data: *const c_void)>,
 }
 
-// SAFETY: as above.
+// SAFETY: it starts with its size, and is plain data without padding.
 unsafe impl Growing for devbound_named_data {}
 
 struct Lent<'a> {
@@ -171,50 +168,20 @@ impl NamedData for devbound_named_data {
     }
 }
 
+impl devbound_shared_dim {
+    fn relation(&self) -> Relation {
+        let other = Axis(self.other_input as usize, self.other_dim as usize);
+        Relation { axis: Axis(self.input as usize, self.dim as usize), formulas: vec![Formula::Leaf(other)] }
+    }
+}
+
 /// # Safety
 /// The pointers in `options` must be as the header states.
-unsafe fn declarations(options: &devbound_load_options) -> Result<Declarations> {
-    // SAFETY: passed on from the caller.
-    let (text, shared_dims) = unsafe {
-        let shared_dims = slice(options.shared_dims, options.shared_dim_count, "options->shared_dims")?;
-        (optional_text(options.declarations).unwrap_or_default(), shared_dims)
-    };
-    let equality = |shared: &devbound_shared_dim| Relation {
-        axis: Axis(shared.input as usize, shared.dim as usize),
-        formulas: vec![Formula::Leaf(Axis(shared.other_input as usize, shared.other_dim as usize))],
-    };
-    let mut declarations = Declarations::parse(&text.to_string_lossy())?;
-    declarations.shared = shared_dims.iter().map(equality).collect();
-    Ok(declarations)
-}
-
-/// # Safety
-/// As above.
-unsafe fn stated_digests(source: &Origin, options: &devbound_load_options) -> Result<FileDigests> {
-    let digest = |name: &str, text: *const c_char| {
-        // SAFETY: passed on from the caller.
-        let Some(text) = unsafe { optional_text(text) }.map(|text| text.to_string_lossy()) else { return Ok(None) };
-        if matches!(source, Origin::Delegate { .. }) {
-            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->{name} is of a file, and a delegate comes without one");
-        }
-        Digest::sha256_from_hex(text.trim()).map(Some).ok_or_else(|| {
-            error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->{name} is {text:?}, but must be 64 hexadecimal digits")
-        })
-    };
-    let model = digest("model_sha256", options.model_sha256)?;
-    Ok(FileDigests { model, weights: digest("weights_sha256", options.weights_sha256)? })
-}
-
-/// # Safety
-/// As above.
-unsafe fn load(device: i32, source: &Origin, options: &devbound_load_options) -> Result<devbound_program> {
+unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options) -> Result<devbound_program> {
     const KNOWN_FLAGS: u64 =
         DEVBOUND_LOAD_NO_REPLAY | DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 | DEVBOUND_LOAD_SKIP_WEIGHT_CHECK;
     if options.flags & !KNOWN_FLAGS != 0 {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "options->flags has the unknown bits {:#x}", options.flags & !KNOWN_FLAGS);
-    }
-    if !options.weights_path.is_null() && !matches!(source, Origin::File { .. }) {
-        fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->weights_path is only for devbound_load");
     }
     let precision = PRECISIONS.iter().find(|(number, _)| *number == options.precision).map(|&(_, it)| it);
     if precision.is_none() && options.precision != DEVBOUND_PRECISION_DEFAULT {
@@ -224,38 +191,36 @@ unsafe fn load(device: i32, source: &Origin, options: &devbound_load_options) ->
             options.precision
         );
     }
-    let settings = Arc::new(Settings::new(precision)?);
-    // SAFETY: passed on from the caller.
-    let (method, declarations, stated) =
-        unsafe { (optional_text(options.method), declarations(options)?, stated_digests(source, options)?) };
-    let method = method.map(|method| method.to_string_lossy());
-    let or = |value: usize, default: usize| if value == 0 { default } else { value };
+    let [method, declarations, model_sha256, weights_sha256] =
+        [options.method, options.declarations, options.model_sha256, options.weights_sha256]
+            .map(|text| optional_text(text).map(|text| text.to_string_lossy()));
+    let shared_dims = slice(options.shared_dims, options.shared_dim_count, "options->shared_dims")?;
+    let sibling = borrowed(device, options.share_with);
     let progress = |done: usize, total: usize| {
-        // SAFETY: the host vouches for its callback.
-        options.progress.inspect(|progress| unsafe { progress(options.progress_user, done as u64, total as u64) });
+        options.progress.inspect(|progress| progress(options.progress_user, done as u64, total as u64));
     };
-    runtime::with(device, |runtime, gpu| {
-        let share_with =
-            Some(options.share_with).filter(|&other| other != 0).map(|other| runtime.handles.get::<Program>(other));
-        let share_with = share_with.transpose().map_err(|error| error.about("options->share_with"))?;
-        let limits = Limits {
-            plans: or(options.max_plans, 64),
-            scratch_bytes: or(options.max_scratch_bytes, 1 << 30),
-            instances: or(options.max_concurrency, 8),
-        };
-        let replay = options.flags & DEVBOUND_LOAD_NO_REPLAY == 0;
-        let options = Options {
-            method: method.as_deref(),
-            allows_sizes_below_2: options.flags & DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 != 0,
-            checks_weights: options.flags & DEVBOUND_LOAD_SKIP_WEIGHT_CHECK == 0,
-            digests: stated,
-            settings,
-            declarations: &declarations,
-            share_with: share_with.as_deref().map(Program::to_share),
-            progress: &progress,
-        };
-        runtime.handles.insert(Arc::new(Program::load(gpu, &runtime.resources, source, &options, replay, limits)?))
-    })
+    let mut converted = LoadOptions::new()
+        .method(method.as_deref())
+        .weights(optional_text(options.weights_path).map(path))
+        .replay(options.flags & DEVBOUND_LOAD_NO_REPLAY == 0)
+        .allow_sizes_below_2(options.flags & DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 != 0)
+        .check_weights(options.flags & DEVBOUND_LOAD_SKIP_WEIGHT_CHECK == 0)
+        .precision(precision)
+        .declare(declarations.as_deref().unwrap_or_default())
+        .model_sha256(model_sha256.as_deref())
+        .weights_sha256(weights_sha256.as_deref())
+        .progress(&progress);
+    converted.share_with = (options.share_with != 0).then_some(&sibling);
+    converted.shared_dims = shared_dims.iter().map(devbound_shared_dim::relation).collect();
+    let limits = &mut converted.limits;
+    for (limit, given) in [
+        (&mut limits.plans, options.max_plans),
+        (&mut limits.scratch_bytes, options.max_scratch_bytes),
+        (&mut limits.instances, options.max_concurrency),
+    ] {
+        *limit = if given == 0 { *limit } else { given };
+    }
+    converted.load_from(&Gpu::borrowed(device), origin).map(|program| program.handle)
 }
 
 /// Loads an ExecuTorch .pte or an AOTInductor .pt2 onto the GPU. The files are not needed afterwards. A model holds
@@ -267,14 +232,13 @@ pub unsafe extern "C" fn devbound_load(
     options: *const devbound_load_options,
     program: *mut devbound_program,
 ) -> devbound_status {
-    // SAFETY: here and below, the header states what each pointer must be.
-    entry("devbound_load", || unsafe {
+    entry("devbound_load", || {
         let (program, options) = (result(program, "program", 0)?, read_growing(options, "options")?);
-        let source = Origin::File {
+        let origin = Origin::File {
             path: self::path(text(path, "path")?),
             weights: optional_text(options.weights_path).map(self::path),
         };
-        load(device, &source, &options).map(|loaded| *program = loaded)
+        load(device, &origin, &options).map(|loaded| *program = loaded)
     })
 }
 
@@ -289,12 +253,11 @@ pub unsafe extern "C" fn devbound_load_bytes(
     options: *const devbound_load_options,
     program: *mut devbound_program,
 ) -> devbound_status {
-    // SAFETY: as above.
-    entry("devbound_load_bytes", || unsafe {
+    entry("devbound_load_bytes", || {
         let (program, options) = (result(program, "program", 0)?, read_growing(options, "options")?);
         let weights = Some(slice(weights.cast(), weights_bytes, "weights")?).filter(|_| !weights.is_null());
-        let source = Origin::Bytes { model: slice(model.cast(), model_bytes, "model")?, weights };
-        load(device, &source, &options).map(|loaded| *program = loaded)
+        let origin = Origin::Bytes { model: slice(model.cast(), model_bytes, "model")?, weights };
+        load(device, &origin, &options).map(|loaded| *program = loaded)
     })
 }
 
@@ -309,13 +272,12 @@ pub unsafe extern "C" fn devbound_load_delegate(
     options: *const devbound_load_options,
     program: *mut devbound_program,
 ) -> devbound_status {
-    // SAFETY: as above.
-    entry("devbound_load_delegate", || unsafe {
+    entry("devbound_load_delegate", || {
         let (program, options) = (result(program, "program", 0)?, read_growing(options, "options")?);
-        let source = Origin::Delegate {
+        let origin = Origin::Delegate {
             payload: slice(payload.cast(), payload_bytes, "payload")?,
             data: &read_growing(data, "data")?,
         };
-        load(device, &source, &options).map(|loaded| *program = loaded)
+        load(device, &origin, &options).map(|loaded| *program = loaded)
     })
 }

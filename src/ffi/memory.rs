@@ -2,14 +2,13 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::Arc;
 
 use super::arguments::{self, Growing, result, write_growing};
 use super::barrier::entry;
+use crate::api::PoolKind::{self, Device, Pinned};
+use crate::api::{Gpu, Stream};
 use crate::error::Result;
-use crate::memory::{Memory, Pool};
 use crate::plan::GRANULE;
-use crate::runtime;
 use crate::status::devbound_status;
 
 /// Device memory only, with that of programs. A block counts as its size rounded up to 256 bytes.
@@ -34,52 +33,20 @@ pub struct devbound_memory_stats {
 // SAFETY: it starts with its size, and is plain data without padding.
 unsafe impl Growing for devbound_memory_stats {}
 
-type Which = fn(&Memory) -> &Arc<Pool>;
-const DEVICE: Which = |memory| &memory.device;
-const PINNED: Which = |memory| &memory.pinned;
-
 /// # Safety
-/// `stream`, if any, must be a default stream or a live one, and `pointer` null or writable.
-#[inline(always)]
+/// `pointer` must be null or writable.
+#[inline]
 unsafe fn allocate(
     device: i32,
-    which: Which,
+    pool: PoolKind,
     bytes: usize,
     alignment: usize,
-    stream: Option<*mut c_void>,
+    stream: Option<&Stream>,
     pointer: *mut *mut c_void,
 ) -> Result<()> {
-    // SAFETY: passed on from the caller.
-    let pointer = unsafe { result(pointer, "pointer", null_mut()) }?;
-    runtime::with(
-        device,
-        #[inline(always)]
-        |runtime, gpu| {
-            // SAFETY: passed on from the caller.
-            let stream = stream.map(|stream| unsafe { arguments::stream(gpu, stream) }).transpose()?;
-            if bytes > 0 {
-                let alignment = if alignment == 0 { GRANULE } else { alignment };
-                *pointer = which(runtime.memory()).allocate(gpu, bytes, alignment, stream)? as *mut c_void;
-            }
-            Ok(())
-        },
-    )
-}
-
-/// # Safety
-/// `stream`, if any, must be a default stream or a live one.
-#[inline(always)]
-unsafe fn free(device: i32, which: Which, address: usize, stream: Option<*mut c_void>) -> Result<()> {
-    runtime::clean_up(
-        device,
-        #[inline(always)]
-        |runtime, gpu| {
-            let (memory, Some(gpu)) = (runtime.memory(), gpu) else { return Ok(()) };
-            // SAFETY: passed on from the caller.
-            let stream = stream.map(|stream| unsafe { arguments::stream(gpu, stream) }).transpose()?;
-            memory.free(gpu, which(memory), address, stream)
-        },
-    )
+    let (pointer, alignment) =
+        (result(pointer, "pointer", null_mut())?, if alignment == 0 { GRANULE } else { alignment });
+    Gpu::borrowed(device).allocate(pool, bytes, alignment, stream).map(|address| *pointer = address as *mut c_void)
 }
 
 /// Device memory, aligned to 256 bytes, for work that is queued on `stream` or ordered after it. 0 bytes give NULL.
@@ -90,8 +57,9 @@ pub unsafe extern "C" fn devbound_alloc(
     stream: *mut c_void,
     pointer: *mut *mut c_void,
 ) -> devbound_status {
-    // SAFETY: here and below, the header states what each pointer must be.
-    entry("devbound_alloc", || unsafe { allocate(device, DEVICE, bytes, GRANULE, Some(stream), pointer) })
+    entry("devbound_alloc", || {
+        allocate(device, Device, bytes, GRANULE, Some(&arguments::stream(device, stream)), pointer)
+    })
 }
 
 /// As `devbound_alloc`, aligned to a power of two. 0 means 256.
@@ -103,16 +71,18 @@ pub unsafe extern "C" fn devbound_alloc_aligned(
     stream: *mut c_void,
     pointer: *mut *mut c_void,
 ) -> devbound_status {
-    // SAFETY: as above.
-    entry("devbound_alloc_aligned", || unsafe { allocate(device, DEVICE, bytes, alignment, Some(stream), pointer) })
+    entry("devbound_alloc_aligned", || {
+        allocate(device, Device, bytes, alignment, Some(&arguments::stream(device, stream)), pointer)
+    })
 }
 
 /// Frees a block after the work queued on `stream` so far. Any other stream that used the block, the one that it was
 /// allocated on included, must be ordered before that or named to `devbound_record_use`. NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_free(device: i32, pointer: *mut c_void, stream: *mut c_void) -> devbound_status {
-    // SAFETY: as above.
-    entry("devbound_free", || unsafe { free(device, DEVICE, pointer as usize, Some(stream)) })
+    entry("devbound_free", || {
+        Gpu::borrowed(device).free(Device, pointer as usize, Some(&arguments::stream(device, stream)))
+    })
 }
 
 /// Says that the work already queued on `stream` uses the block around `pointer`, which is then not handed out again
@@ -123,12 +93,7 @@ pub unsafe extern "C" fn devbound_record_use(
     pointer: *const c_void,
     stream: *mut c_void,
 ) -> devbound_status {
-    entry("devbound_record_use", || {
-        runtime::with(device, |runtime, gpu| {
-            // SAFETY: as above.
-            runtime.memory().record_use(gpu, pointer as usize, unsafe { arguments::stream(gpu, stream) }?)
-        })
-    })
+    entry("devbound_record_use", || arguments::stream(device, stream).record_use(pointer as usize))
 }
 
 /// Device memory that any stream may use at once, as from `cudaMalloc`. `alignment` is a power of two; 0 means 256.
@@ -139,30 +104,26 @@ pub unsafe extern "C" fn devbound_alloc_unordered(
     alignment: usize,
     pointer: *mut *mut c_void,
 ) -> devbound_status {
-    // SAFETY: as above.
-    entry("devbound_alloc_unordered", || unsafe { allocate(device, DEVICE, bytes, alignment, None, pointer) })
+    entry("devbound_alloc_unordered", || allocate(device, Device, bytes, alignment, None, pointer))
 }
 
 /// Frees any block after all the work queued on its GPU so far. It does not wait, but the later allocation that reuses
 /// such blocks waits once for the whole GPU. NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_free_unordered(device: i32, pointer: *mut c_void) -> devbound_status {
-    // SAFETY: there is no stream, and the pointer is only looked up.
-    entry("devbound_free_unordered", || unsafe { free(device, DEVICE, pointer as usize, None) })
+    entry("devbound_free_unordered", || Gpu::borrowed(device).free(Device, pointer as usize, None))
 }
 
 /// Pinned host memory, aligned to 256 bytes, which every GPU can reach. It ends with the shutdown of `device`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_host_alloc(device: i32, bytes: usize, pointer: *mut *mut c_void) -> devbound_status {
-    // SAFETY: the header states what the pointer must be.
-    entry("devbound_host_alloc", || unsafe { allocate(device, PINNED, bytes, GRANULE, None, pointer) })
+    entry("devbound_host_alloc", || allocate(device, Pinned, bytes, GRANULE, None, pointer))
 }
 
 /// Frees pinned memory after all the work queued on `device` so far. NULL is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_host_free(device: i32, pointer: *mut c_void) -> devbound_status {
-    // SAFETY: there is no stream, and the pointer is only looked up.
-    entry("devbound_host_free", || unsafe { free(device, PINNED, pointer as usize, None) })
+    entry("devbound_host_free", || Gpu::borrowed(device).free(Pinned, pointer as usize, None))
 }
 
 /// Copies in any direction, on `stream`. Between two GPUs, `device` is either of them. Pageable memory is read or
@@ -175,12 +136,7 @@ pub unsafe extern "C" fn devbound_copy(
     bytes: usize,
     stream: *mut c_void,
 ) -> devbound_status {
-    entry("devbound_copy", || {
-        // SAFETY: here and below, the header states what each pointer must be.
-        runtime::with(device, |runtime, gpu| unsafe {
-            runtime.memory().copy(gpu, to as usize, from as usize, bytes, arguments::stream(gpu, stream)?)
-        })
-    })
+    entry("devbound_copy", || arguments::stream(device, stream).copy(to as usize, from as usize, bytes))
 }
 
 /// Sets `bytes` of device, pinned or managed memory to `value`, on `stream`.
@@ -192,53 +148,41 @@ pub unsafe extern "C" fn devbound_memset(
     bytes: usize,
     stream: *mut c_void,
 ) -> devbound_status {
-    entry("devbound_memset", || {
-        runtime::with(device, |runtime, gpu| {
-            // SAFETY: as above.
-            runtime.memory().fill(gpu, to as usize, value, bytes, unsafe { arguments::stream(gpu, stream) }?)
-        })
-    })
+    entry("devbound_memset", || arguments::stream(device, stream).fill(to as usize, value, bytes))
 }
 
 /// Gives the driver back all cached memory, and that of replay plans which are idle and not prepared. It may wait for
 /// the GPU.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_trim(device: i32) -> devbound_status {
-    entry("devbound_trim", || {
-        runtime::reap_orphans(device)?;
-        runtime::with(device, |runtime, gpu| runtime.memory().trim(gpu))
-    })
+    entry("devbound_trim", || Gpu::borrowed(device).trim())
 }
 
 /// Limits the device memory that devbound reserves; 0 lifts the limit. Blocks in use stay, even above it.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_set_memory_limit(device: i32, bytes: usize) -> devbound_status {
     entry("devbound_set_memory_limit", || {
-        runtime::with(device, |runtime, gpu| {
-            runtime.memory().device.set_limit(gpu, Some(bytes).filter(|&bytes| bytes > 0))
-        })
+        Gpu::borrowed(device).set_memory_limit(Some(bytes).filter(|&bytes| bytes > 0))
     })
 }
 
 /// Does not wait for the GPU.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_memory_get_stats(device: i32, stats: *mut devbound_memory_stats) -> devbound_status {
-    let read = |runtime: &runtime::Runtime, _: &crate::device::Gpu| {
-        let pool = &runtime.memory().device;
-        let statistics = pool.statistics();
+    let read = || {
+        let stats = Gpu::borrowed(device).memory_stats()?;
         Ok(devbound_memory_stats {
             size: 0,
-            in_use_bytes: statistics.in_use,
-            peak_in_use_bytes: statistics.peak_in_use,
-            reserved_bytes: statistics.reserved,
-            peak_reserved_bytes: statistics.peak_reserved,
-            largest_free_block_bytes: pool.largest_free_block(),
-            limit_bytes: statistics.limit.unwrap_or(0),
-            blocks_in_use: statistics.blocks_in_use,
-            driver_allocations: statistics.driver_allocations,
-            driver_frees: statistics.driver_frees,
+            in_use_bytes: stats.in_use_bytes,
+            peak_in_use_bytes: stats.peak_in_use_bytes,
+            reserved_bytes: stats.reserved_bytes,
+            peak_reserved_bytes: stats.peak_reserved_bytes,
+            largest_free_block_bytes: stats.largest_free_block_bytes,
+            limit_bytes: stats.limit_bytes.unwrap_or(0),
+            blocks_in_use: stats.blocks_in_use,
+            driver_allocations: stats.driver_allocations,
+            driver_frees: stats.driver_frees,
         })
     };
-    // SAFETY: as above.
-    entry("devbound_memory_get_stats", || unsafe { write_growing(stats, "stats", || runtime::with(device, read)) })
+    entry("devbound_memory_get_stats", || write_growing(stats, "stats", read))
 }

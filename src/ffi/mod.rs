@@ -1,7 +1,9 @@
-//! The C surface: argument checks, status codes and the panic barrier. The comments here become the header's.
+//! The C interface. Each function converts its arguments, calls the Rust interface behind a panic barrier, and converts
+//! the result. The comments here become the header's.
 //!
 //! Every function is safe to call if its pointers are NULL or as its comment describes.
-#![allow(non_camel_case_types, clippy::missing_safety_doc)]
+// That one condition is all that any unsafe operation in these functions relies on, so they have no blocks to repeat it.
+#![allow(non_camel_case_types, unsafe_op_in_unsafe_fn, clippy::missing_safety_doc)]
 
 mod api;
 mod arguments;

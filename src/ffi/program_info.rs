@@ -6,16 +6,13 @@ use std::ptr::null;
 use super::arguments::{Growing, result, slice, write_growing};
 use super::barrier::entry;
 use super::load::PRECISIONS;
-use super::program::{layouts, with_program};
+use super::program::{borrowed, layouts};
 use super::{DEVBOUND_MAX_RANK, devbound_dtype, devbound_precision, devbound_program, devbound_tensor};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::ops::Float32Work;
-use crate::plan::Dims;
 use crate::program::Program;
-use crate::runtime::Runtime;
-use crate::signature::{OPEN, Signature, Spec};
+use crate::signature::{Signature, Spec};
 use crate::status::devbound_status;
 
 #[repr(C)]
@@ -69,7 +66,7 @@ pub struct devbound_tensor_info {
     pub is_none: u64,
 }
 
-// SAFETY: as above.
+// SAFETY: it starts with its size, and is plain data without padding.
 unsafe impl Growing for devbound_tensor_info {}
 
 #[repr(C)]
@@ -94,31 +91,28 @@ pub unsafe extern "C" fn devbound_program_get_info(
     program: devbound_program,
     info: *mut devbound_program_info,
 ) -> devbound_status {
-    let read = |_: &Runtime, _: &Gpu, program: &Program| {
-        let (statistics, settings) = (program.statistics(), program.settings());
+    let read = |_: &Gpu, program: &Program| {
+        let info = program.info();
         Ok(devbound_program_info {
             size: 0,
             input_count: program.signature().inputs.len(),
             output_count: program.signature().outputs.len(),
             why_not_replayed: program.why_not_replayed().map_or(null(), |reason| reason.as_ptr()),
-            weight_bytes: statistics.weight_bytes,
-            state_bytes: statistics.state_bytes,
-            scratch_bytes: statistics.scratch_bytes,
-            plans: statistics.plans,
-            calls: statistics.calls,
-            replays: statistics.replays,
-            evictions: statistics.evictions,
-            failures: statistics.failures,
-            precision: PRECISIONS.iter().find(|(_, it)| *it == settings.precision).map_or(0, |&(number, _)| number),
-            has_float32_convolutions: settings.has_seen(Float32Work::Convolutions).into(),
-            has_float32_products: settings.has_seen(Float32Work::Products).into(),
-            runs_on_cpu: program.runs_on_cpu().into(),
+            weight_bytes: info.weight_bytes,
+            state_bytes: info.state_bytes,
+            scratch_bytes: info.scratch_bytes,
+            plans: info.plans,
+            calls: info.calls,
+            replays: info.replays,
+            evictions: info.evictions,
+            failures: info.failures,
+            precision: PRECISIONS.iter().find(|(_, it)| *it == info.precision).map_or(0, |&(number, _)| number),
+            has_float32_convolutions: info.has_float32_convolutions.into(),
+            has_float32_products: info.has_float32_products.into(),
+            runs_on_cpu: info.runs_on_cpu.into(),
         })
     };
-    // SAFETY: here and below, the header states what each pointer must be.
-    entry("devbound_program_get_info", || unsafe {
-        write_growing(info, "info", || with_program(device, program, read))
-    })
+    entry("devbound_program_get_info", || write_growing(info, "info", || borrowed(device, program).with(read)))
 }
 
 fn describe<'s>(
@@ -149,13 +143,10 @@ pub unsafe extern "C" fn devbound_program_get_input(
     index: usize,
     info: *mut devbound_tensor_info,
 ) -> devbound_status {
-    let read = |_: &Runtime, _: &Gpu, program: &Program| {
+    let read = |_: &Gpu, program: &Program| {
         describe("input", index, program.signature().inputs.iter().map(|input| Some(&input.spec)))
     };
-    // SAFETY: as above.
-    entry("devbound_program_get_input", || unsafe {
-        write_growing(info, "info", || with_program(device, program, read))
-    })
+    entry("devbound_program_get_input", || write_growing(info, "info", || borrowed(device, program).with(read)))
 }
 
 /// For dynamic shapes the ranges are a guide; `devbound_program_output_shapes` is exact.
@@ -166,14 +157,11 @@ pub unsafe extern "C" fn devbound_program_get_output(
     index: usize,
     info: *mut devbound_tensor_info,
 ) -> devbound_status {
-    let read = |_: &Runtime, _: &Gpu, program: &Program| {
+    let read = |_: &Gpu, program: &Program| {
         let info = describe("output", index, program.signature().outputs.iter().map(|output| output.spec.as_ref()))?;
-        Ok(devbound_tensor_info { is_none: program.is_none(index).into(), ..info })
+        Ok(devbound_tensor_info { is_none: program.signature().outputs[index].is_none().into(), ..info })
     };
-    // SAFETY: as above.
-    entry("devbound_program_get_output", || unsafe {
-        write_growing(info, "info", || with_program(device, program, read))
-    })
+    entry("devbound_program_get_output", || write_growing(info, "info", || borrowed(device, program).with(read)))
 }
 
 /// What the outputs would be for such inputs, whose `data` and `device` are not looked at. It launches nothing. It is
@@ -188,17 +176,13 @@ pub unsafe extern "C" fn devbound_program_output_shapes(
     output_count: usize,
 ) -> devbound_status {
     entry("devbound_program_output_shapes", || {
-        with_program(device, program, |_, gpu, program| {
+        borrowed(device, program).with(|gpu, program| {
             Signature::check_count("outputs", output_count, program.signature().outputs.len())?;
-            // SAFETY: here and below, the header states what each pointer must be.
-            let outputs = program.output_layouts(gpu, &unsafe { layouts(program, inputs, input_count) }?)?;
+            let outputs = program.output_layouts(gpu, &layouts(program.signature(), inputs, input_count)?)?;
             for (index, layout) in outputs.iter().enumerate() {
-                let described = match program.is_none(index) {
-                    true => devbound_shape { ndim: -1, ..Default::default() },
-                    false => devbound_shape::new(layout.dtype, &layout.shape),
-                };
-                // SAFETY: as above.
-                unsafe { result(shapes.wrapping_add(index), "shapes", described) }?;
+                let none = devbound_shape { ndim: -1, ..Default::default() };
+                let described = layout.as_ref().map_or(none, |layout| devbound_shape::new(layout.dtype, &layout.shape));
+                result(shapes.wrapping_add(index), "shapes", described)?;
             }
             Ok(())
         })
@@ -215,28 +199,17 @@ pub unsafe extern "C" fn devbound_program_input_shapes(
     shapes: *mut devbound_shape,
     input_count: usize,
 ) -> devbound_status {
-    let complete = |_: &Runtime, _: &Gpu, program: &Program| {
-        let (inputs, mut sizes) = (&program.signature().inputs, program.signature().open_shapes());
-        Signature::check_count("inputs", input_count, inputs.len())?;
-        // SAFETY: here and below, the header states what each pointer must be.
-        let given = unsafe { slice(shapes, input_count, "shapes") }?.iter().zip(&mut sizes).enumerate();
-        for (index, (&devbound_shape { ndim, shape, .. }, sizes)) in given.filter(|(_, (given, _))| given.ndim != -1) {
-            if ndim as usize != sizes.len() {
-                let spec = &inputs[index].spec;
-                fail!(
-                    DEVBOUND_ERROR_TENSOR_MISMATCH,
-                    "input {index} has {ndim} dimensions, but the program expects {spec}"
-                );
+    entry("devbound_program_input_shapes", || {
+        borrowed(device, program).with(|_, program| {
+            let signature = program.signature();
+            Signature::check_count("inputs", input_count, signature.inputs.len())?;
+            let given = slice(shapes, input_count, "shapes")?.iter();
+            let sizes =
+                signature.complete_given(given.map(|it| (it.ndim != -1).then_some((it.ndim.into(), &it.shape[..]))))?;
+            for (index, (input, sizes)) in signature.inputs.iter().zip(&sizes).enumerate() {
+                shapes.add(index).write(devbound_shape::new(input.spec.dtype, sizes));
             }
-            *sizes =
-                Dims::from_iter(shape.iter().zip(&*sizes).map(|(&it, &known)| if it == OPEN { known } else { it }));
-        }
-        program.complete_shapes(&mut sizes)?;
-        for (index, (input, sizes)) in inputs.iter().zip(&sizes).enumerate() {
-            // SAFETY: as above.
-            unsafe { shapes.add(index).write(devbound_shape::new(input.spec.dtype, sizes)) };
-        }
-        Ok(())
-    };
-    entry("devbound_program_input_shapes", || with_program(device, program, complete))
+            Ok(())
+        })
+    })
 }

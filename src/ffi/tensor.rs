@@ -2,13 +2,14 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{self, is_null};
+use super::arguments::{self, Promised, is_null};
 use super::barrier::entry;
+use crate::api::{Descriptor, Gpu};
 use crate::error::{Result, error, fail};
 use crate::format::DType;
-use crate::memory::{Claim, Tensor};
+use crate::memory::{Claim, RealTensor};
 use crate::plan::{Layout, MAX_RANK};
-use crate::runtime::{self, Runtime};
+use crate::runtime::Runtime;
 use crate::status::devbound_status;
 
 pub const DEVBOUND_MAX_RANK: usize = 16;
@@ -73,13 +74,10 @@ impl From<DType> for devbound_dtype {
     }
 }
 
-impl devbound_tensor {
+impl Promised<devbound_tensor> {
     /// Errors are predicates.
-    ///
-    /// # Safety
-    /// The sizes and strides must be readable for `'a`.
     #[inline]
-    unsafe fn at<'a>(&self, address: usize, on_host: bool) -> Result<Tensor<'a>> {
+    fn type_and_shape(&self) -> Result<(DType, &[i64])> {
         let (devbound_dtype { code, bits, lanes }, rank) = (self.dtype, self.ndim as usize);
         let Some(dtype) = DType::from_dlpack(code, bits).filter(|_| lanes == 1) else {
             fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "has an unknown type: code {code}, {bits} bits, {lanes} lanes");
@@ -88,27 +86,24 @@ impl devbound_tensor {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has {} dimensions, but must have 0 to {MAX_RANK}", self.ndim);
         }
         let no_shape = |_| error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has {rank} dimensions, but its shape is NULL");
-        // SAFETY: passed on from the caller.
-        let (shape, strides) = unsafe {
-            let strides = (!self.strides.is_null()).then(|| std::slice::from_raw_parts(self.strides, rank));
-            (arguments::slice(self.shape, rank, "shape").map_err(no_shape)?, strides)
-        };
-        Tensor::new(address, dtype, shape, strides, on_host)
+        // SAFETY: a descriptor's shape has `ndim` sizes.
+        Ok((dtype, unsafe { arguments::slice(self.shape, rank, "shape") }.map_err(no_shape)?))
     }
 
     /// Its type and shape, whatever its memory.
-    ///
-    /// # Safety
-    /// As for `at`.
-    pub(super) unsafe fn layout(&self) -> Result<Layout> {
-        // SAFETY: passed on from the caller.
-        unsafe { Self { strides: std::ptr::null_mut(), ..*self }.at(0, true) }.map(|tensor| tensor.layout())
+    pub(super) fn layout(&self) -> Result<Layout> {
+        self.type_and_shape().and_then(|(dtype, shape)| Layout::new(dtype, shape, None))
+    }
+}
+
+impl Descriptor for Promised<devbound_tensor> {
+    #[inline]
+    fn asks_for_allocation(&self) -> bool {
+        self.is_zeroed()
     }
 
-    /// # Safety
-    /// As for `at`.
     #[inline]
-    pub(super) unsafe fn parse<'a>(&self) -> Result<(Tensor<'a>, Claim)> {
+    fn read(&self) -> Result<(RealTensor<'_>, Claim)> {
         let claim = match self.device.device_type {
             DEVBOUND_DEVICE_CPU => Claim::Host,
             DEVBOUND_DEVICE_CUDA => Claim::Device(self.device.device_id),
@@ -118,22 +113,28 @@ impl devbound_tensor {
                 fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has device type {other}, which is no DEVBOUND_DEVICE_* value")
             }
         };
-        let address = (self.data as usize).wrapping_add(self.byte_offset as usize);
-        // SAFETY: passed on from the caller.
-        let tensor = unsafe { self.at(address, matches!(claim, Claim::Host | Claim::Pinned)) }?;
+        let (address, (dtype, shape)) =
+            ((self.data as usize).wrapping_add(self.byte_offset as usize), self.type_and_shape()?);
+        // SAFETY: a descriptor has a stride for each size or none, and its data is where it says.
+        let tensor = unsafe {
+            let strides = (!self.strides.is_null()).then(|| std::slice::from_raw_parts(self.strides, shape.len()));
+            RealTensor::new(address, dtype, shape, strides, claim.is_host())?
+        };
         if self.data.is_null() && !tensor.range.is_empty() {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has NULL data");
         }
         Ok((tensor, claim))
     }
+}
 
+impl devbound_tensor {
     #[inline]
-    pub(super) fn asks_for_allocation(&self) -> bool {
+    fn is_zeroed(&self) -> bool {
         self.data.is_null() && self.shape.is_null()
     }
 
     /// Describes an output that we allocated.
-    pub(super) fn allocated(runtime: &Runtime, device: i32, tensor: &Tensor) -> Self {
+    pub(super) fn allocated(runtime: &Runtime, device: i32, tensor: &RealTensor) -> Self {
         let (shape, rank) = (runtime.outputs.adopt(tensor), tensor.shape.len());
         Self {
             data: tensor.address as *mut c_void,
@@ -156,16 +157,14 @@ pub unsafe extern "C" fn devbound_tensor_release(
     stream: *mut c_void,
 ) -> devbound_status {
     entry("devbound_tensor_release", || {
-        // SAFETY: the header states what the pointers must be.
-        let tensor = unsafe { tensor.as_mut() }.ok_or_else(|| is_null("tensor"))?;
-        runtime::clean_up(device, |runtime, gpu| {
+        let tensor = tensor.as_mut().ok_or_else(|| is_null("tensor"))?;
+        Gpu::borrowed(device).clean_up(|runtime, gpu| {
             let (memory, owner, data) = (runtime.memory(), tensor.device.device_id, tensor.data as usize);
-            let Some(gpu) = gpu.filter(|_| !tensor.asks_for_allocation()) else { return Ok(()) };
+            let Some(gpu) = gpu.filter(|_| !tensor.is_zeroed()) else { return Ok(()) };
             if tensor.device.device_type == DEVBOUND_DEVICE_CUDA && owner != device {
                 fail!(DEVBOUND_ERROR_WRONG_DEVICE, "the tensor is on GPU {owner}, but the call names GPU {device}");
             }
-            // SAFETY: as above.
-            let stream = unsafe { arguments::stream(gpu, stream) }?;
+            let stream = arguments::stream(device, stream).on(gpu)?;
             runtime
                 .outputs
                 .release(device, tensor.shape as usize, data, || memory.free(gpu, &memory.device, data, Some(stream)))

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use smallvec::SmallVec;
 
-pub use self::arguments::{Argument, Given, Plain};
+pub use self::arguments::{Argument, Given};
 #[cfg(test)]
 pub use self::builtin::declared_fields;
 pub use self::builtin::{Arguments, Builtin, Builtins, Parameter, Reads, Ready, Seed, Writes, spread_over};
@@ -33,7 +33,7 @@ pub struct Kernel {
     opting_in: Mutex<()>,
 }
 
-#[inline(always)]
+#[inline]
 fn is_within([x, y, z]: [u32; 3], most: [u32; 3]) -> bool {
     x.wrapping_sub(1) < most[0] && y.wrapping_sub(1) < most[1] && z.wrapping_sub(1) < most[2]
 }
@@ -45,7 +45,7 @@ impl Kernel {
     }
 
     /// Whether the geometry is within every limit, and needs no opt-in.
-    #[inline(always)]
+    #[inline]
     fn is_admitted(&self, gpu: &Gpu, Geometry { grid, block, shared_bytes }: Geometry) -> bool {
         let limits = &gpu.device.properties;
         is_within(grid, limits.max_grid)

@@ -37,12 +37,12 @@ fn room(gpu: &Gpu, facts: &PointerFacts, address: usize, wanted: usize) -> Resul
 impl Memory {
     /// What `address` is, once `bytes` from it on are known to lie in one allocation. Errors are predicates, such
     /// as "is NULL", for the caller to put after the argument's name.
-    #[inline(always)]
+    #[inline]
     pub fn locate(&self, gpu: &Gpu, address: usize, bytes: usize) -> Result<MemoryKind> {
         if address == 0 {
             fail!(DEVBOUND_ERROR_INVALID_POINTER, "is NULL");
         }
-        if self.recent.has(address, bytes) {
+        if self.device.recent.has(address, bytes) {
             return Ok(MemoryKind::Device(gpu.ordinal()));
         }
         self.search(gpu, address, bytes)
@@ -83,7 +83,7 @@ impl Memory {
     }
 
     /// Refuses memory that a kernel on this GPU could not touch. Errors are predicates, as for [`Memory::locate`].
-    #[inline(always)]
+    #[inline]
     pub fn check_reachable(&self, gpu: &Gpu, address: usize, bytes: usize) -> Result<()> {
         match self.locate(gpu, address, bytes)? {
             MemoryKind::Device(owner) if owner == gpu.ordinal() => Ok(()),

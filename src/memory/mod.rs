@@ -9,10 +9,10 @@ mod tensor;
 
 use std::sync::{Arc, Weak};
 
-use self::pool::{Backing, Pin, Recent};
+use self::pool::{Backing, Pin};
 pub use self::pool::{Block, Pool, Reclaim};
 pub use self::strided::StridedCopy;
-pub use self::tensor::{Claim, Tensor};
+pub use self::tensor::{Claim, RealTensor};
 use crate::device::{Gpu, MAX_DEVICES, Stream};
 use crate::driver::MemoryKind;
 use crate::error::{Error, Result, error, fail};
@@ -24,14 +24,11 @@ static ALL: [Mutex<Weak<Memory>>; MAX_DEVICES] = [const { Mutex::new(Weak::new()
 pub struct Memory {
     pub device: Arc<Pool>,
     pub pinned: Arc<Pool>,
-    /// The device pool's. It gives a quick yes for some blocks, and after a no the pool must be asked.
-    pub recent: Arc<Recent>,
 }
 
 impl Memory {
     pub fn new(ordinal: i32) -> Arc<Self> {
-        let device = Pool::new(Backing::Device);
-        let memory = Arc::new(Self { recent: device.recent.clone(), device, pinned: Pool::new(Backing::Pinned) });
+        let memory = Arc::new(Self { device: Pool::new(Backing::Device), pinned: Pool::new(Backing::Pinned) });
         *ALL[ordinal as usize].lock() = Arc::downgrade(&memory);
         memory
     }
@@ -41,7 +38,7 @@ impl Memory {
     }
 
     /// Frees from `pool`, which is one of these two. NULL is ignored.
-    #[inline(always)]
+    #[inline]
     pub fn free(&self, gpu: &Gpu, pool: &Arc<Pool>, address: usize, stream: Option<Stream>) -> Result<()> {
         if address == 0 || pool.free(gpu, address, stream)? { Ok(()) } else { Err(self.not_ours(gpu, pool, address)?) }
     }

@@ -1,7 +1,7 @@
 //! A caller's tensor, checked against the memory that it is really in.
 
 use std::borrow::Cow;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 use super::Memory;
 use super::locate::describe;
@@ -20,9 +20,30 @@ pub enum Claim {
     Managed,
 }
 
+impl Claim {
+    #[inline]
+    pub fn is_host(self) -> bool {
+        matches!(self, Self::Host | Self::Pinned)
+    }
+}
+
+/// A tensor at a real address, whose memory is there for as long as the call that it is given to needs it. Only making
+/// one is unsafe, since nothing can change it afterwards.
+#[derive(Clone)]
+pub struct RealTensor<'a>(Placement<'a>);
+
+impl<'a> Deref for RealTensor<'a> {
+    type Target = Placement<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Placement<'a> {
+        &self.0
+    }
+}
+
 /// It borrows the caller's sizes, so that a call on row-major tensors copies nothing.
 #[derive(Clone)]
-pub struct Tensor<'a> {
+pub struct Placement<'a> {
     /// Of the first element.
     pub address: usize,
     pub dtype: DType,
@@ -33,22 +54,29 @@ pub struct Tensor<'a> {
     pub range: Range<usize>,
     /// The CPU reads and writes it during the call; otherwise it is ordered on the stream.
     pub on_host: bool,
+    /// Only one on the host can be.
+    pub is_read_only: bool,
 }
 
-impl<'a> Tensor<'a> {
+impl<'a> RealTensor<'a> {
     /// Stands for an output that is yet to be allocated.
-    pub const ABSENT: Self = Self {
+    pub const ABSENT: Self = Self(Placement {
         address: 0,
         dtype: DType::Uint8,
         shape: Cow::Borrowed(&[0]),
         strides: None,
         range: 0..0,
         on_host: false,
-    };
+        is_read_only: false,
+    });
 
     /// Errors are predicates.
+    ///
+    /// # Safety
+    /// Pageable memory must hold the elements while the result is used. Any other is checked before its first use, and
+    /// must then stay allocated until the work on it has run.
     #[inline]
-    pub fn new(
+    pub unsafe fn new(
         address: usize,
         dtype: DType,
         shape: &'a [i64],
@@ -60,14 +88,27 @@ impl<'a> Tensor<'a> {
         else {
             fail!(DEVBOUND_ERROR_INVALID_POINTER, "has strides that lead outside the address space");
         };
-        let strides = strides.filter(|_| !is_row_major).map(Cow::Borrowed);
-        Ok(Self { address, dtype, shape: Cow::Borrowed(shape), strides, range: start..end, on_host })
+        let (shape, strides) = (Cow::Borrowed(shape), strides.filter(|_| !is_row_major).map(Cow::Borrowed));
+        Ok(Self(Placement { address, dtype, shape, strides, range: start..end, on_host, is_read_only: false }))
     }
 
-    pub fn with_layout(address: usize, layout: &Layout, on_host: bool) -> Self {
+    /// # Safety
+    /// The memory must hold the elements until the work on them has run.
+    pub unsafe fn with_layout(address: usize, layout: &Layout, on_host: bool) -> Self {
         let (span, strides) = (layout.span(), (!layout.is_row_major()).then(|| layout.strides.to_vec().into()));
         let range = address.wrapping_add_signed(span.start)..address.wrapping_add_signed(span.end);
-        Self { address, dtype: layout.dtype, shape: layout.shape.to_vec().into(), strides, range, on_host }
+        let (dtype, shape) = (layout.dtype, layout.shape.to_vec().into());
+        Self(Placement { address, dtype, shape, strides, range, on_host, is_read_only: false })
+    }
+
+    pub fn read_only(self) -> Self {
+        Self(Placement { is_read_only: true, ..self.0 })
+    }
+
+    /// Whether a change to it can be stored.
+    #[inline]
+    pub fn can_change(&self) -> bool {
+        !self.is_read_only && !self.may_repeat()
     }
 
     pub fn layout(&self) -> Layout {
@@ -86,7 +127,7 @@ impl<'a> Tensor<'a> {
     }
 
     #[inline]
-    pub fn overlaps(&self, other: &Tensor) -> bool {
+    pub fn overlaps(&self, other: &RealTensor) -> bool {
         self.range.start.max(other.range.start) < self.range.end.min(other.range.end)
     }
 }
@@ -95,7 +136,7 @@ impl Memory {
     /// Refuses a tensor whose label is untrue, or that overruns its allocation. Returns its memory if a GPU
     /// can reach it. Errors are predicates.
     #[inline]
-    pub fn check_label(&self, gpu: &Gpu, tensor: &Tensor, claim: Claim) -> Result<Option<MemoryKind>> {
+    pub fn check_label(&self, gpu: &Gpu, tensor: &RealTensor, claim: Claim) -> Result<Option<MemoryKind>> {
         let (start, bytes) = (tensor.range.start, tensor.range.len());
         if bytes == 0 || (matches!(claim, Claim::Host) && gpu.is_pageable(start)?) {
             return Ok(None);
@@ -114,7 +155,7 @@ impl Memory {
 
     /// Also refuses a tensor on another GPU.
     #[inline]
-    pub fn check_program_argument(&self, gpu: &Gpu, tensor: &Tensor, claim: Claim) -> Result<()> {
+    pub fn check_program_argument(&self, gpu: &Gpu, tensor: &RealTensor, claim: Claim) -> Result<()> {
         match self.check_label(gpu, tensor, claim)? {
             Some(kind @ MemoryKind::Device(other)) if other != gpu.ordinal() => fail!(
                 DEVBOUND_ERROR_WRONG_DEVICE,

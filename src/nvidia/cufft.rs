@@ -48,8 +48,7 @@ impl Table {
     }
 
     fn plan(&self, gpu: &Gpu, problem: &Problem) -> Result<Plan> {
-        // SAFETY: 1 is the legacy stream.
-        if let Err(error) = gpu.is_capturing(unsafe { RawStream::new(1) }) {
+        if let Err(error) = gpu.is_capturing(RawStream::LEGACY) {
             if error.status() != DEVBOUND_ERROR_CAPTURE {
                 return Err(error);
             }

@@ -8,9 +8,11 @@ use crate::error::{Result, fail};
 /// let the libraries round partial sums to a 16-bit result's type, as PyTorch does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Precision {
+    /// Nowhere.
     Strict,
-    /// In convolutions only.
+    /// In convolutions only, as PyTorch does by default.
     Pytorch,
+    /// In convolutions and products.
     Tf32,
 }
 

@@ -29,10 +29,14 @@ pub struct SeedSlot {
     pub draw: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+/// The size of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Geometry {
+    /// In blocks, each at least 1.
     pub grid: [u32; 3],
+    /// In threads, each at least 1.
     pub block: [u32; 3],
+    /// Dynamic shared memory. The opt-in above 48 KiB happens by itself.
     pub shared_bytes: u32,
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::host;
-use crate::memory::{Block, StridedCopy, Tensor};
+use crate::memory::{Block, RealTensor, StridedCopy};
 use crate::ops::{self, Code, Executor, Place, Resources, Storage};
 use crate::plan::{Access, Address, Base, Layout, Step};
 use crate::replay::{Runnable, Weights, copy_on_device, is_aligned_on_device};
@@ -139,18 +139,17 @@ impl<'e, 'd> Direct<'e, 'd> {
         }
     }
 
-    fn real(&self, tensor: &ops::Tensor) -> Tensor<'static> {
+    fn real(&self, tensor: &ops::Tensor) -> RealTensor<'static> {
         let address = Address::of(tensor.pointer()).map_or(tensor.pointer(), |address| self.resolve(address));
-        Tensor::with_layout(address, &tensor.layout, tensor.on_host())
+        // SAFETY: a tensor lies in its storage, which is freed in stream order.
+        unsafe { RealTensor::with_layout(address, &tensor.layout, tensor.on_host()) }
     }
 
     /// Copies between tensors of one type and shape, wherever they are.
-    ///
-    /// # Safety
-    /// Their memory must be what they say.
-    unsafe fn transfer(&mut self, to: &Tensor, from: &Tensor) -> Result<()> {
+    fn transfer(&mut self, to: &RealTensor, from: &RealTensor) -> Result<()> {
         let (gpu, stream, to_layout, from_layout) = (self.gpu, self.stream, to.layout(), from.layout());
-        // SAFETY: passed on from the caller. Temporaries on the device are freed in stream order.
+        assert!(to_layout.describes(from.dtype, &from.shape), "a copy is between like tensors");
+        // SAFETY: the two have one shape. Temporaries on the device are freed in stream order.
         unsafe {
             match (to.on_host, from.on_host) {
                 _ if to_layout.is_empty() => {}
@@ -162,7 +161,7 @@ impl<'e, 'd> Direct<'e, 'd> {
                 (to_host, _) => {
                     let layout = Layout::row_major(to.dtype, &to.shape);
                     let (mut bytes, on_device) = (host::zeroed(layout.span_bytes())?, if to_host { from } else { to });
-                    let near = Tensor::with_layout(bytes.as_mut_ptr() as usize, &layout, true);
+                    let near = RealTensor::with_layout(bytes.as_mut_ptr() as usize, &layout, true);
                     let spare = (!on_device.is_row_major()).then(|| self.allocate(bytes.len())).transpose()?;
                     let far = spare.as_ref().map(|spare| self.real(&ops::Tensor::whole(spare.clone(), layout)));
                     let address = far.as_ref().map_or(on_device.address, |far| far.address);
@@ -181,19 +180,16 @@ impl<'e, 'd> Direct<'e, 'd> {
         Ok(())
     }
 
-    /// # Safety
-    /// The memory of `given` must be what it says.
-    pub unsafe fn stage(&mut self, input: &Input, given: &Tensor, is_shared: bool) -> Result<Staged> {
+    pub fn stage(&mut self, input: &Input, given: &RealTensor, needs_copy: bool) -> Result<Staged> {
         let layout = input.layout(&given.shape)?;
-        let in_place = !input.on_host && !is_shared && is_aligned_on_device(given) && given.layout().is_like(&layout);
+        let in_place = !input.on_host && !needs_copy && is_aligned_on_device(given) && given.layout().is_like(&layout);
         let storage = match input.on_host {
             true => Storage::on_host(layout.span_bytes())?,
             false => self.add(layout.span_bytes(), in_place.then_some(given.address))?,
         };
         let tensor = ops::Tensor::whole(storage, layout);
         if !in_place {
-            // SAFETY: passed on from the caller.
-            unsafe { self.transfer(&self.real(&tensor), given) }?;
+            self.transfer(&self.real(&tensor), given)?;
         }
         let mut before = Vec::new();
         if input.on_host {
@@ -212,11 +208,8 @@ impl<'e, 'd> Direct<'e, 'd> {
         }
     }
 
-    /// # Safety
-    /// The memory of `to` must be what it says.
-    pub unsafe fn deliver(&mut self, to: &Tensor, from: &ops::Tensor) -> Result<()> {
-        // SAFETY: passed on from the caller.
-        unsafe { self.transfer(to, &self.real(from)) }
+    pub fn deliver(&mut self, to: &RealTensor, from: &ops::Tensor) -> Result<()> {
+        self.transfer(to, &self.real(from))
     }
 }
 

@@ -7,14 +7,14 @@ use super::Program;
 use super::direct::Direct;
 use crate::device::{Fence, Gpu, Stream};
 use crate::error::{Error, Result, error, fail};
-use crate::memory::Tensor;
+use crate::memory::RealTensor;
 use crate::plan::{Access, GRANULE, Layout};
-use crate::replay::{Entry, is_shared, refuse_shared_change};
+use crate::replay::{Entry, cannot_keep_change, refuse_lost_change};
 use crate::sync::Mutex;
 
 pub struct Call<'c, 't> {
     /// As many inputs and then outputs as the program has, each checked against the memory that it is in.
-    pub tensors: &'c mut [Tensor<'t>],
+    pub tensors: &'c mut [RealTensor<'t>],
     pub input_count: usize,
     /// The places in `tensors` of the outputs that are ours to allocate. Until then they are empty.
     pub wanted: &'c [usize],
@@ -23,20 +23,23 @@ pub struct Call<'c, 't> {
 
 impl<'t> Call<'_, 't> {
     #[inline]
-    fn given_outputs(&self) -> impl Iterator<Item = (usize, &Tensor<'t>)> {
+    fn given_outputs(&self) -> impl Iterator<Item = (usize, &RealTensor<'t>)> {
         let outputs = self.tensors[self.input_count..].iter().enumerate();
         outputs.filter(|(index, _)| !self.wanted.contains(&(self.input_count + index)))
     }
 
     #[inline]
     fn check_outputs_are_distinct(&self) -> Result<()> {
-        let is_dense = |tensor: &Tensor| tensor.range.len() == tensor.layout().elements() * tensor.dtype.size();
+        let is_dense = |tensor: &RealTensor| tensor.range.len() == tensor.layout().elements() * tensor.dtype.size();
         for (index, output) in self.given_outputs() {
+            if output.is_read_only {
+                fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "output {index} is read-only; pass a mutable slice");
+            }
             if output.may_repeat() {
                 fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "output {index} has strides that put two elements in one place");
             }
             // Outputs with gaps may interleave, as the columns of one matrix do.
-            let collides = |other: &Tensor| {
+            let collides = |other: &RealTensor| {
                 output.overlaps(other) && (output.address == other.address || is_dense(output) && is_dense(other))
             };
             if let Some((other, _)) = self.given_outputs().find(|&(other, tensor)| other < index && collides(tensor)) {
@@ -59,13 +62,10 @@ impl Program {
         outcome.inspect_err(|_| _ = self.failures.fetch_add(1, Relaxed))
     }
 
-    /// # Safety
-    /// The tensors' memory must be what they say.
     #[inline]
-    pub unsafe fn execute(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
+    pub fn execute(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
         let _range = crate::nvtx::range("execute", &self.compiled.name);
-        // SAFETY: passed on from the caller.
-        unsafe { self.check_and_run(gpu, call) }.inspect_err(|_| {
+        self.check_and_run(gpu, call).inspect_err(|_| {
             let memory = &self.compiled.resources.memory;
             for &index in call.wanted {
                 _ = memory.free(gpu, &memory.device, call.tensors[index].address, Some(call.stream));
@@ -73,15 +73,13 @@ impl Program {
         })
     }
 
-    /// # Safety
-    /// As for [`Program::execute`].
     #[inline]
-    unsafe fn check_and_run(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
+    fn check_and_run(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
         let stream = call.stream;
         let inputs = call.tensors[..call.input_count].iter();
         // Only inputs that the signature admits ever get a plan, so finding one is the check.
         let entry = match self.cache.find(inputs.clone().map(|input| (input.dtype, &*input.shape))) {
-            None => self.entry(gpu, &inputs.map(Tensor::layout).collect::<Vec<_>>())?,
+            None => self.entry(gpu, &inputs.map(RealTensor::layout).collect::<Vec<_>>())?,
             found => found,
         };
         self.signature().check_given_orders(&call.tensors[..call.input_count])?;
@@ -91,24 +89,20 @@ impl Program {
             stream.refuse_capture("a call with host tensors", "pass device tensors")?;
         }
         let Some(entry) = entry else {
-            // SAFETY: passed on from the caller.
-            return unsafe { self.run_unplanned(gpu, call) };
+            return self.run_unplanned(gpu, call);
         };
         entry.linked.check_changed_inputs(&call.tensors[..call.input_count])?;
         self.accept_outputs(gpu, call, entry.linked.outputs())?;
 
-        // SAFETY: passed on from the caller, and the tensors were just checked against the plan.
-        unsafe {
-            if stream.is_capturing() {
-                return self.run_captured(gpu, call, &entry);
-            }
-            if !self.replay {
-                return self.run_directly(gpu, call, false);
-            }
-            let wants_graph = || entry.has_had(self.calls_before_graph()) && !gpu.device.debug;
-            if entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, wants_graph)? {
-                self.replays.fetch_add(1, Relaxed);
-            }
+        if stream.is_capturing() {
+            return self.run_captured(gpu, call, &entry);
+        }
+        if !self.replay {
+            return self.run_directly(gpu, call, false);
+        }
+        let wants_graph = || entry.has_had(self.calls_before_graph()) && !gpu.device.debug;
+        if entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, wants_graph)? {
+            self.replays.fetch_add(1, Relaxed);
         }
         Ok(())
     }
@@ -134,9 +128,11 @@ impl Program {
         for (place, result) in (call.input_count..).zip(results.clone()) {
             let given = &call.tensors[place];
             let index = place - call.input_count;
-            if (!result.describes(given.dtype, &given.shape) || self.is_none(index)) && !call.wanted.contains(&place) {
+            if (!result.describes(given.dtype, &given.shape) || self.signature().outputs[index].is_none())
+                && !call.wanted.contains(&place)
+            {
                 let given = given.layout();
-                if self.is_none(index) {
+                if self.signature().outputs[index].is_none() {
                     fail!(
                         DEVBOUND_ERROR_TENSOR_MISMATCH,
                         "output {index} is {given}, but the result is None; pass a zeroed descriptor"
@@ -166,17 +162,15 @@ impl Program {
                 )?,
                 address => address,
             };
-            call.tensors[place] = Tensor::with_layout(address, result, false);
+            // SAFETY: the block was made for this result, and the caller frees it in stream order.
+            call.tensors[place] = unsafe { RealTensor::with_layout(address, result, false) };
         }
         Ok(())
     }
 
     /// The host's graph gets the kernels one by one, on scratch memory that lives as long as it does.
-    ///
-    /// # Safety
-    /// As for [`Program::execute`], and the tensors must have been checked against the entry's plan.
     #[inline(never)]
-    unsafe fn run_captured(&self, gpu: &Gpu, call: &Call, entry: &Entry) -> Result<()> {
+    fn run_captured(&self, gpu: &Gpu, call: &Call, entry: &Entry) -> Result<()> {
         if entry.linked.draws_random_numbers() {
             return Err(refuse_capture("it draws random numbers, which the host's graph would repeat"));
         }
@@ -187,14 +181,11 @@ impl Program {
         }
         let instance = Arc::new(Mutex::new(entry.new_instance(gpu)?));
         gpu.keep_for(call.stream, instance.clone())?;
-        // SAFETY: passed on from the caller.
-        unsafe { instance.lock().run(gpu, call.tensors, call.stream, || false) }.map(drop)
+        instance.lock().run(gpu, call.tensors, call.stream, || false).map(drop)
     }
 
-    /// # Safety
-    /// As for [`Program::execute`].
     #[inline(never)]
-    unsafe fn run_unplanned(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
+    fn run_unplanned(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
         if call.stream.is_capturing() {
             return Err(refuse_capture(&self.why_not_replayed().unwrap_or_default().to_string_lossy()));
         }
@@ -213,20 +204,16 @@ impl Program {
         }
         // Only the run shows whether it changes an input that shares memory.
         let inputs = &call.tensors[..call.input_count];
-        let has_shared_inputs = (0..inputs.len()).any(|index| is_shared(inputs, index));
-        // SAFETY: passed on from the caller.
-        unsafe { self.run_directly(gpu, call, !outputs_are_right || has_shared_inputs) }
+        let may_lose_a_change = (0..inputs.len()).any(|index| cannot_keep_change(inputs, index));
+        self.run_directly(gpu, call, !outputs_are_right || may_lose_a_change)
     }
 
-    /// # Safety
-    /// As for [`Program::execute`].
     #[inline(never)]
-    unsafe fn run_directly(&self, gpu: &Gpu, call: &mut Call, may_be_refused: bool) -> Result<()> {
+    fn run_directly(&self, gpu: &Gpu, call: &mut Call, may_be_refused: bool) -> Result<()> {
         let (state, stream) = (&self.weights.state, call.stream);
         let mut turn = state.take_turn(gpu, stream)?;
         let mut direct = Direct::new(gpu, &self.compiled.resources, &self.weights, stream, may_be_refused)?;
-        // SAFETY: passed on from the caller.
-        let outcome = unsafe { self.stage_run_deliver(gpu, call, &mut direct) }.inspect_err(|_| direct.undo());
+        let outcome = self.stage_run_deliver(gpu, call, &mut direct).inspect_err(|_| direct.undo());
         drop(direct);
         gpu.note_queued(&self.compiled.label, stream);
         // Also after a failure, since some of the work may be queued.
@@ -240,14 +227,11 @@ impl Program {
         }
     }
 
-    /// # Safety
-    /// As for [`Program::execute`].
-    unsafe fn stage_run_deliver(&self, gpu: &Gpu, call: &mut Call, direct: &mut Direct) -> Result<()> {
+    fn stage_run_deliver(&self, gpu: &Gpu, call: &mut Call, direct: &mut Direct) -> Result<()> {
         let given = &call.tensors[..call.input_count];
         let mut staged = Vec::with_capacity(given.len());
         for (index, (input, tensor)) in self.signature().inputs.iter().zip(given).enumerate() {
-            // SAFETY: passed on from the caller.
-            staged.push(unsafe { direct.stage(input, tensor, is_shared(given, index)) }?);
+            staged.push(direct.stage(input, tensor, cannot_keep_change(given, index))?);
         }
         let inputs: Vec<_> = staged.iter().map(|staged| staged.tensor.clone()).collect();
         let results = self.compiled.run(gpu, direct, &inputs)?;
@@ -255,12 +239,11 @@ impl Program {
         let accesses: Vec<Access> = staged.iter().map(|staged| direct.access_to_copy(staged)).collect();
         (0..given.len())
             .filter(|&index| accesses[index] == Access::Write)
-            .try_for_each(|index| refuse_shared_change(given, index))?;
+            .try_for_each(|index| refuse_lost_change(given, index))?;
         self.accept_outputs(gpu, call, results.iter().map(|result| &result.layout))?;
         for (index, (to, from)) in call.tensors.iter().zip(inputs.iter().chain(&results)).enumerate() {
-            if accesses.get(index).is_none_or(|&access| access != Access::Read && !to.may_repeat()) {
-                // SAFETY: passed on from the caller.
-                unsafe { direct.deliver(to, from) }?;
+            if accesses.get(index).is_none_or(|&access| access != Access::Read && to.can_change()) {
+                direct.deliver(to, from)?;
             }
         }
         Ok(())

@@ -12,10 +12,10 @@ use crate::aoti::{self, Compiled, Options, Origin};
 use crate::device::{Fence, Gpu, Stream, Urgency};
 use crate::error::{Result, fail};
 use crate::host;
-use crate::ops::{Resources, Settings};
-use crate::plan::{Dims, Layout};
+use crate::ops::{Float32Work, Precision, Resources};
+use crate::plan::{Dims, Layout, Plan};
 use crate::replay::{Cache, Entry, Limits, State, Weights};
-use crate::signature::{Input, Output, Signature, Spec};
+use crate::signature::{Output, Signature};
 use crate::sync::Mutex;
 
 pub struct Program {
@@ -30,15 +30,34 @@ pub struct Program {
     failures: AtomicU64,
 }
 
-pub struct Statistics {
+/// A program's memory and counters, and what it has been seen to do.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ProgramInfo {
+    /// With those that it shares with clones and other methods.
     pub weight_bytes: usize,
+    /// The buffers that calls have been seen to update.
     pub state_bytes: usize,
+    /// What its plans hold for their intermediate results.
     pub scratch_bytes: usize,
+    /// How many sets of input shapes have a plan now.
     pub plans: usize,
+    /// With those that failed.
     pub calls: u64,
+    /// The calls that ran as a graph.
     pub replays: u64,
+    /// The plans that made way for others.
     pub evictions: u64,
+    /// The calls that failed.
     pub failures: u64,
+    /// The one in force.
+    pub precision: Precision,
+    /// Whether it has been seen to leave such work to cuDNN, so that the precision matters.
+    pub has_float32_convolutions: bool,
+    /// The same for cuBLASLt.
+    pub has_float32_products: bool,
+    /// Whether it was compiled for the CPU, and so computes there.
+    pub runs_on_cpu: bool,
 }
 
 impl Program {
@@ -116,10 +135,6 @@ impl Program {
         &self.compiled.signature
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.compiled.settings
-    }
-
     /// `None` if calls are replayed as a graph.
     pub fn why_not_replayed(&self) -> Option<&CStr> {
         match self.compiled.obstacle.get() {
@@ -144,31 +159,24 @@ impl Program {
         self.compiled.record(gpu, &shapes)?.map(|plan| self.cache.insert(Arc::new(plan))).transpose()
     }
 
-    /// Chooses the open sizes of some inputs, each as small as the others allow.
-    pub fn complete_shapes(&self, shapes: &mut [Dims]) -> Result<()> {
-        let signature = self.signature();
-        signature.complete(shapes, Spec::least_usual);
-        let layout = |(input, shape): (&Input, &Dims)| Layout::new(input.spec.dtype, shape, None);
-        let layouts = signature.inputs.iter().zip(&*shapes).map(layout).collect::<Result<Vec<_>>>();
-        signature.check_inputs(&layouts.map_err(|error| error.of("an input"))?)
+    pub fn plan(&self, gpu: &Gpu, inputs: &[Layout]) -> Result<Plan> {
+        let Some(entry) = self.entry(gpu, inputs)? else {
+            let reason = self.why_not_replayed().unwrap_or_default().to_string_lossy();
+            fail!(DEVBOUND_ERROR_UNSUPPORTED, "the program has no plan, because {reason}");
+        };
+        Ok(entry.linked.plan.clone())
     }
 
-    #[inline]
-    pub fn is_none(&self, output: usize) -> bool {
-        self.signature().outputs[output].is_none()
-    }
-
-    pub fn runs_on_cpu(&self) -> bool {
-        self.compiled.runs_on_cpu
-    }
-
-    /// Launches nothing.
-    pub fn output_layouts(&self, gpu: &Gpu, inputs: &[Layout]) -> Result<Vec<Layout>> {
+    /// Launches nothing. An output that is Python's `None` has no layout.
+    pub fn output_layouts(&self, gpu: &Gpu, inputs: &[Layout]) -> Result<Vec<Option<Layout>>> {
         if let Some(entry) = self.entry(gpu, inputs)? {
-            return Ok(entry.linked.outputs().cloned().collect());
+            let outputs = entry.linked.outputs().zip(&self.signature().outputs);
+            return Ok(outputs.map(|(layout, output)| (!output.is_none()).then(|| layout.clone())).collect());
         }
-        let fixed = |Output { spec, .. }: &Output| {
-            spec.as_ref().filter(|spec| spec.is_fixed()).map(|spec| Layout::row_major(spec.dtype, &spec.max))
+        let fixed = |output @ Output { spec, .. }: &Output| {
+            spec.as_ref()
+                .filter(|spec| spec.is_fixed())
+                .map(|spec| (!output.is_none()).then(|| Layout::row_major(spec.dtype, &spec.max)))
         };
         let Some(layouts) = self.signature().outputs.iter().map(fixed).collect() else {
             fail!(
@@ -195,9 +203,9 @@ impl Program {
         prepared
     }
 
-    pub fn statistics(&self) -> Statistics {
-        let entries = self.cache.entries();
-        Statistics {
+    pub fn info(&self) -> ProgramInfo {
+        let (entries, settings) = (self.cache.entries(), &self.compiled.settings);
+        ProgramInfo {
             weight_bytes: self.weights.all.iter().map(|weight| weight.bytes).sum(),
             state_bytes: self.weights.state.written_bytes(),
             scratch_bytes: entries.iter().map(|entry| entry.scratch_bytes()).sum(),
@@ -206,6 +214,10 @@ impl Program {
             replays: self.replays.load(Relaxed),
             evictions: self.cache.evictions.load(Relaxed),
             failures: self.failures.load(Relaxed),
+            precision: settings.precision,
+            has_float32_convolutions: settings.has_seen(Float32Work::Convolutions),
+            has_float32_products: settings.has_seen(Float32Work::Products),
+            runs_on_cpu: self.compiled.runs_on_cpu,
         }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use itertools::izip;
+use itertools::{Itertools, izip};
 
 use super::route::{Route, host_copy};
 use super::{Linked, Seeds, Weights, copy_on_device};
 use crate::device::{Fence, Gpu, Stream};
 use crate::driver::{Executable, Nodes};
 use crate::error::Result;
-use crate::memory::{Block, Tensor};
+use crate::memory::{Block, RealTensor};
 use crate::ops::Resources;
 use crate::plan::{Address, Base};
 
@@ -129,31 +129,31 @@ impl Instance {
     }
 
     /// Runs the plan on `tensors`, the inputs and then the outputs, and says whether it did so as a graph.
-    ///
-    /// # Safety
-    /// The tensors must have been checked against the plan, and their memory must be what they say.
     #[inline]
-    pub unsafe fn run(
+    pub fn run(
         &mut self,
         gpu: &Gpu,
-        tensors: &[Tensor],
+        tensors: &[RealTensor],
         stream: Stream,
         wants_graph: impl FnOnce() -> bool,
     ) -> Result<bool> {
+        let mut pairs = tensors.iter().zip_eq(&self.linked.plan.arguments);
+        assert!(
+            pairs.all(|(it, argument)| argument.layout.describes(it.dtype, &it.shape)),
+            "the tensors are the plan's"
+        );
         let staging = if tensors.iter().any(|tensor| tensor.on_host) { self.staging(gpu)? } else { 0 };
         self.bind(gpu, tensors, staging)?;
         if self.graph.is_none() && wants_graph() {
             self.graph = Some(self.build_graph(gpu)?);
         }
         if stream.is_capturing() {
-            // SAFETY: passed on from the caller.
-            return unsafe { self.queue(gpu, tensors, staging, stream) }.map(|_| false);
+            return self.queue(gpu, tensors, staging, stream).map(|_| false);
         }
 
         let state = self.weights.state.is_written().then(|| self.weights.state.clone());
         let mut turn = state.as_ref().map(|state| state.take_turn(gpu, stream)).transpose()?;
-        // SAFETY: passed on from the caller.
-        let mut outcome = unsafe { self.queue(gpu, tensors, staging, stream) };
+        let mut outcome = self.queue(gpu, tensors, staging, stream);
         // From here on the GPU is at work, so the time is free.
         gpu.note_queued(&self.linked.label, stream);
         if let Ok(true) = outcome {
@@ -164,8 +164,7 @@ impl Instance {
             turn.iter_mut().for_each(|fence| fence.clear());
             self.fence.clear();
             self.fence_guards_staging = false;
-            // SAFETY: passed on from the caller, and the GPU is done.
-            unsafe { self.deliver(tensors, staging) };
+            self.deliver(tensors, staging);
         } else {
             // Also after a failure, since some of the work may be queued.
             self.fence_guards_staging |= staging != 0;
@@ -178,7 +177,7 @@ impl Instance {
 
     /// Chooses each tensor's route, and patches the addresses that follow from it, and new seeds, into the graph.
     #[inline]
-    fn bind(&mut self, gpu: &Gpu, tensors: &[Tensor], staging: usize) -> Result<()> {
+    fn bind(&mut self, gpu: &Gpu, tensors: &[RealTensor], staging: usize) -> Result<()> {
         let linked = &*self.linked;
         for (index, (argument, usage)) in linked.plan.arguments.iter().zip(&linked.usages).enumerate() {
             self.routes[index] = linked.route(index, tensors);
@@ -207,16 +206,13 @@ impl Instance {
     }
 
     /// Queues the copies in, the steps and the copies out. Says whether anything comes back to the host.
-    ///
-    /// # Safety
-    /// As for [`Instance::run`], and `bind` must have been given the same tensors and staging memory.
     #[inline]
-    unsafe fn queue(&mut self, gpu: &Gpu, tensors: &[Tensor], staging: usize, stream: Stream) -> Result<bool> {
+    fn queue(&mut self, gpu: &Gpu, tensors: &[RealTensor], staging: usize, stream: Stream) -> Result<bool> {
         let (linked, plan, resources) = (&*self.linked, &self.linked.plan, &*self.resources);
         let each = || izip!(&plan.arguments, &linked.usages, tensors, &self.routes);
         for (argument, usage, tensor, route) in each().take(plan.input_count) {
             let (used, staged) = (self.addresses.buffers[argument.buffer], staging + usage.staging_offset);
-            // SAFETY: the caller vouches for the tensor, and our side holds the argument's layout.
+            // SAFETY: the tensor has the argument's shape, and our side holds the argument's layout.
             unsafe {
                 if tensor.on_host {
                     host_copy(tensor, &argument.layout, true).on_host(staged, tensor.address);
@@ -248,7 +244,7 @@ impl Instance {
             }
             let (used, staged) = (self.addresses.buffers[argument.buffer], staging + usage.staging_offset);
             returns_to_host |= tensor.on_host;
-            // SAFETY: as above.
+            // SAFETY: these are the copies above, the other way.
             unsafe {
                 match route {
                     Route::Transferred => gpu.copy(staged, used, argument.layout.span_bytes(), stream.raw)?,
@@ -267,17 +263,14 @@ impl Instance {
     }
 
     /// Copies finished results from the staging memory to the caller's host tensors.
-    ///
-    /// # Safety
-    /// As for `queue`, whose work must be done.
     #[inline]
-    unsafe fn deliver(&self, tensors: &[Tensor], staging: usize) {
+    fn deliver(&self, tensors: &[RealTensor], staging: usize) {
         let Linked { plan, usages, .. } = &*self.linked;
         for (index, (argument, usage, tensor)) in izip!(&plan.arguments, usages, tensors).enumerate() {
             let is_output = index >= plan.input_count;
             if tensor.on_host && (is_output || usage.is_returned(tensor)) {
                 let (copy, staged) = (host_copy(tensor, &argument.layout, false), staging + usage.staging_offset);
-                // SAFETY: the caller vouches for the tensor, and our side holds the argument's layout.
+                // SAFETY: the tensor has the argument's shape, and our side holds the argument's layout.
                 unsafe {
                     if is_output {
                         copy.on_host(tensor.address, staged)

@@ -14,6 +14,6 @@ pub use self::entry::Entry;
 pub use self::instance::Instance;
 pub use self::linked::Linked;
 pub use self::recorder::Recorder;
-pub use self::route::{copy_on_device, is_aligned_on_device, is_shared, refuse_shared_change};
+pub use self::route::{cannot_keep_change, copy_on_device, is_aligned_on_device, refuse_lost_change};
 pub use self::step::{Runnable, Seeds};
 pub use self::weights::{State, Weight, Weights};

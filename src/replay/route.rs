@@ -4,7 +4,7 @@ use super::Linked;
 use super::linked::Usage;
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
-use crate::memory::{StridedCopy, Tensor};
+use crate::memory::{RealTensor, StridedCopy};
 use crate::ops::Resources;
 use crate::plan::{Access, Layout};
 
@@ -29,7 +29,7 @@ pub enum Route {
 
 /// Whether the kernels could use the tensor where it is, if its strides suit them.
 #[inline]
-pub fn is_aligned_on_device(tensor: &Tensor) -> bool {
+pub fn is_aligned_on_device(tensor: &RealTensor) -> bool {
     !tensor.on_host && tensor.address.is_multiple_of(ALIGNMENT)
 }
 
@@ -55,13 +55,13 @@ pub unsafe fn copy_on_device(
 
 /// Whether the tensor's elements are where the kernels expect them.
 #[inline]
-fn lies_like(tensor: &Tensor, layout: &Layout) -> bool {
+fn lies_like(tensor: &RealTensor, layout: &Layout) -> bool {
     if layout.is_row_major() { tensor.is_row_major() } else { tensor.layout().is_like(layout) }
 }
 
 /// The copy from a host tensor to its staging memory, which has `layout`, or back.
 #[inline]
-pub(super) fn host_copy(tensor: &Tensor, layout: &Layout, is_inward: bool) -> StridedCopy {
+pub(super) fn host_copy(tensor: &RealTensor, layout: &Layout, is_inward: bool) -> StridedCopy {
     match is_inward {
         _ if tensor.is_row_major() && layout.is_row_major() => StridedCopy::contiguous(tensor.range.len()),
         true => StridedCopy::new(layout, &tensor.layout()),
@@ -72,21 +72,27 @@ pub(super) fn host_copy(tensor: &Tensor, layout: &Layout, is_inward: bool) -> St
 impl Usage {
     /// Whether an input's staged copy goes back to the caller afterwards.
     #[inline]
-    pub(super) fn is_returned(&self, tensor: &Tensor) -> bool {
-        self.access != Access::Read && !tensor.may_repeat()
+    pub(super) fn is_returned(&self, tensor: &RealTensor) -> bool {
+        self.access != Access::Read && tensor.can_change()
     }
 }
 
-/// Whether two elements of an input, or one of it and one of another, may be in one place.
+/// Whether an input is read-only, or two of its elements, or one of it and one of another, may be in one place.
 #[inline]
-pub fn is_shared(inputs: &[Tensor], index: usize) -> bool {
-    let shares = |(other, tensor): (usize, &Tensor)| other != index && tensor.overlaps(&inputs[index]);
-    inputs[index].may_repeat() || inputs.iter().enumerate().any(shares)
+pub fn cannot_keep_change(inputs: &[RealTensor], index: usize) -> bool {
+    let shares = |(other, tensor): (usize, &RealTensor)| other != index && tensor.overlaps(&inputs[index]);
+    !inputs[index].can_change() || inputs.iter().enumerate().any(shares)
 }
 
 /// For an input that the model changes in place: refuses it if the change could not be stored.
-pub fn refuse_shared_change(inputs: &[Tensor], index: usize) -> Result<()> {
-    if is_shared(inputs, index) {
+pub fn refuse_lost_change(inputs: &[RealTensor], index: usize) -> Result<()> {
+    if inputs[index].is_read_only {
+        fail!(
+            DEVBOUND_ERROR_INVALID_ARGUMENT,
+            "the model changes input {index} in place, but it is read-only; pass a mutable slice"
+        );
+    }
+    if cannot_keep_change(inputs, index) {
         fail!(
             DEVBOUND_ERROR_INVALID_ARGUMENT,
             "the model changes input {index} in place, but it shares memory with itself or another input; pass a copy"
@@ -97,14 +103,14 @@ pub fn refuse_shared_change(inputs: &[Tensor], index: usize) -> Result<()> {
 
 impl Linked {
     #[inline]
-    pub fn check_changed_inputs(&self, inputs: &[Tensor]) -> Result<()> {
+    pub fn check_changed_inputs(&self, inputs: &[RealTensor]) -> Result<()> {
         let mut changed = (0..inputs.len()).filter(|&index| self.usages[index].access == Access::Write);
-        changed.try_for_each(|index| refuse_shared_change(inputs, index))
+        changed.try_for_each(|index| refuse_lost_change(inputs, index))
     }
 
     /// `tensors` are the inputs and then the outputs.
     #[inline]
-    pub(super) fn route(&self, index: usize, tensors: &[Tensor]) -> Route {
+    pub(super) fn route(&self, index: usize, tensors: &[RealTensor]) -> Route {
         let (layout, tensor) = (&self.plan.arguments[index].layout, &tensors[index]);
         if tensor.on_host {
             let traffic = layout.span_bytes() * self.usages[index].steps.len();

@@ -1,6 +1,6 @@
 //! Counted `init` and `shutdown`.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::{Handles, Runtime, not_initialized, slot};
 use crate::device::{Device, Gpu, first_report};
@@ -36,7 +36,7 @@ pub fn reap_orphans(ordinal: i32) -> Result<()> {
     slot(ordinal).map(|slot| slot.lifecycle.lock().reap_orphans())
 }
 
-pub fn init(ordinal: i32, memory_limit: Option<usize>) -> Result<()> {
+pub fn init(ordinal: i32, memory_limit: Option<usize>) -> Result<Weak<Device>> {
     Driver::get()?.check_ordinal(ordinal)?;
     let slot = slot(ordinal)?;
     let mut lifecycle = slot.lifecycle.lock();
@@ -55,14 +55,13 @@ pub fn init(ordinal: i32, memory_limit: Option<usize>) -> Result<()> {
         let mut runtime = slot.runtime.write();
         let handles = Handles::new(ordinal, runtime.as_ref().map(|lost| &lost.handles));
         let outputs = runtime.as_ref().map(|lost| lost.outputs.after_reset()).unwrap_or_default();
-        let (device, memory) = (resources.device.clone(), resources.memory.clone());
-        if let Some(lost) = runtime.replace(Runtime { handles, outputs, resources, device, memory }) {
+        if let Some(lost) = runtime.replace(Runtime { handles, outputs, resources }) {
             close(lost, None);
         }
     }
     lifecycle.count += 1;
     lifecycle.reap_orphans();
-    Ok(())
+    Ok(slot.runtime.read().as_ref().map(|runtime| Arc::downgrade(&runtime.resources.device)).unwrap_or_default())
 }
 
 fn join(runtime: &Runtime, memory_limit: Option<usize>) -> Result<()> {

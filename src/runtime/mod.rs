@@ -11,7 +11,7 @@ pub use self::handles::{Handles, LoadedModule, ordinal_of};
 pub use self::lifecycle::{init, reap_orphans, shutdown};
 use self::outputs::Outputs;
 pub use self::scope::{enter_scope, leave_scope};
-use crate::device::{Device, Gpu, MAX_DEVICES, first_report};
+use crate::device::{Gpu, MAX_DEVICES, first_report};
 use crate::driver::Driver;
 use crate::error::{Error, Result, error};
 use crate::memory::Memory;
@@ -22,9 +22,6 @@ pub struct Runtime {
     pub handles: Handles,
     pub outputs: Outputs,
     pub resources: Arc<Resources>,
-    /// Those of `resources`, one load nearer.
-    device: Arc<Device>,
-    memory: Arc<Memory>,
 }
 
 /// Aligned so that two GPUs do not even share a cache line.
@@ -58,31 +55,30 @@ fn not_initialized(ordinal: i32) -> Error {
 impl Runtime {
     #[inline]
     pub fn memory(&self) -> &Memory {
-        &self.memory
+        &self.resources.memory
     }
 }
 
 /// Runs `work` on an initialized, healthy device.
-#[inline(always)]
+#[inline]
 pub fn with<T>(ordinal: i32, work: impl FnOnce(&Runtime, &Gpu) -> Result<T>) -> Result<T> {
     if let Some(report) = first_report(ordinal) {
-        std::hint::cold_path();
         return Err(report.clone());
     }
     let guard = slot(ordinal)?.runtime.read();
     let runtime = guard.as_ref().ok_or_else(|| not_initialized(ordinal))?;
-    let device = &runtime.device;
+    let device = &runtime.resources.device;
     let outcome = device.enter().and_then(|gpu| work(runtime, &gpu));
     outcome.map_err(|error| device.explain(error))
 }
 
 /// Runs `work`, which gives something back. After a fault or a reset it gets no [`Gpu`], and what it cannot do is
 /// left for `shutdown`.
-#[inline(always)]
+#[inline]
 pub fn clean_up(ordinal: i32, work: impl FnOnce(&Runtime, Option<&Gpu>) -> Result<()>) -> Result<()> {
     let guard = slot(ordinal)?.runtime.read();
     let runtime = guard.as_ref().ok_or_else(|| not_initialized(ordinal))?;
-    let device = &runtime.device;
+    let device = &runtime.resources.device;
     let forgive = |error| Some(device.explain(error)).filter(|error| !error.is_terminal()).map_or(Ok(()), Err);
     let gpu = match first_report(ordinal) {
         Some(_) => None,

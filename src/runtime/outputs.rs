@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::error::{Result, fail};
-use crate::memory::Tensor;
+use crate::memory::RealTensor;
 use crate::sync::Mutex;
 
 /// By the address of their sizes.
@@ -19,7 +19,7 @@ struct Output {
 
 impl Outputs {
     /// Returns the sizes, with the strides after them. They last until the tensor is released.
-    pub fn adopt(&self, tensor: &Tensor) -> *mut i64 {
+    pub fn adopt(&self, tensor: &RealTensor) -> *mut i64 {
         // One more, so that a scalar's has an address of its own too.
         let mut dims = [&tensor.shape[..], &tensor.layout().strides, &[0]].concat();
         let pointer = dims.as_mut_ptr();

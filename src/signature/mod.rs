@@ -13,7 +13,7 @@ use self::relations::{Relations, axes_of};
 use crate::error::{Error, Result, error, fail};
 use crate::format::{DType, TensorSpec};
 use crate::logging::log_line;
-use crate::memory::Tensor;
+use crate::memory::RealTensor;
 use crate::plan::{Dims, Layout};
 
 #[derive(Clone)]
@@ -172,6 +172,27 @@ impl Signature {
         self.relations.complete(shapes, |Axis(input, dim)| usual(&self.inputs[input].spec, dim));
     }
 
+    /// Chooses the sizes that a caller leaves [`OPEN`], each as small as the others allow. `given` has, for each input,
+    /// nothing or its rank and at least that many sizes.
+    pub fn complete_given<'s>(&self, given: impl Iterator<Item = Option<(i64, &'s [i64])>>) -> Result<Vec<Dims>> {
+        let mut shapes = self.open_shapes();
+        for (index, (given, shape)) in given.zip(&mut shapes).enumerate() {
+            let Some((rank, sizes)) = given else { continue };
+            if rank != shape.len() as i64 {
+                let spec = &self.inputs[index].spec;
+                fail!(
+                    DEVBOUND_ERROR_TENSOR_MISMATCH,
+                    "input {index} has {rank} dimensions, but the program expects {spec}"
+                );
+            }
+            shape.iter_mut().zip(sizes).filter(|(_, size)| **size != OPEN).for_each(|(known, size)| *known = *size);
+        }
+        self.complete(&mut shapes, Spec::least_usual);
+        let layout = |(input, shape): (&Input, &Dims)| Layout::new(input.spec.dtype, shape, None);
+        let layouts = self.inputs.iter().zip(&shapes).map(layout).collect::<Result<Vec<_>>>();
+        self.check_inputs(&layouts.map_err(|error| error.of("an input"))?).map(|()| shapes)
+    }
+
     /// Adds what was found out about a dimension that the code does not read.
     pub fn relate(&mut self, relation: Relation) {
         if relation.formulas.len() != 1 {
@@ -204,7 +225,7 @@ impl Signature {
 
     /// Refuses a tensor whose strides say that the order which is assumed is wrong.
     #[inline]
-    pub fn check_given_orders(&self, tensors: &[Tensor]) -> Result<()> {
+    pub fn check_given_orders(&self, tensors: &[RealTensor]) -> Result<()> {
         for (index, (input, tensor)) in self.inputs.iter().zip(tensors).enumerate() {
             if let Some(Doubt::UnlessGivenSo) = input.doubt
                 && !tensor.is_row_major()

@@ -144,7 +144,7 @@ impl<U: Copy + Default, B> Arena<U, B> {
     }
 
     /// The block of this size class that joined `list` last, if it has exactly `bytes`.
-    #[inline(always)]
+    #[inline]
     pub fn exact_fit(&self, list: ListId, bytes: usize) -> Option<BlockId> {
         Some(self.lists[list.0 as usize].heads.get(class_of(bytes))).filter(|&id| id != NONE && self[id].bytes == bytes)
     }
@@ -186,7 +186,7 @@ impl<U: Copy + Default, B> Arena<U, B> {
     }
 
     /// Takes `bytes` at a multiple of `alignment` out of a free block that has room. The rest stays on its list.
-    #[inline(always)]
+    #[inline]
     pub fn take(&mut self, id: BlockId, bytes: usize, alignment: usize) -> BlockId {
         let padding = self[id].address.wrapping_neg() & (alignment - 1);
         let list = self.unlink(id);
@@ -206,7 +206,7 @@ impl<U: Copy + Default, B> Arena<U, B> {
         id
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn give(&mut self, mut id: BlockId, list: ListId) {
         let Block { below, above, .. } = self[id];
         if self.is_on(above, list) {
@@ -219,13 +219,13 @@ impl<U: Copy + Default, B> Arena<U, B> {
         self.link(id, list);
     }
 
-    #[inline(always)]
+    #[inline]
     fn is_on(&self, id: BlockId, list: ListId) -> bool {
         self.blocks.get(id as usize).is_some_and(|block| block.list == Some(list))
     }
 
     /// The block, free or taken, that holds `address`.
-    #[inline(always)]
+    #[inline]
     pub fn find(&self, address: usize) -> Option<BlockId> {
         self.by_address.get(&address).copied().or_else(|| self.around(address))
     }
@@ -313,7 +313,7 @@ impl<U: Copy + Default, B> Arena<U, B> {
         self.destroy(absorbed);
     }
 
-    #[inline(always)]
+    #[inline]
     fn link(&mut self, id: BlockId, list: ListId) {
         let (block, owner) = (&mut self.blocks[id as usize], &mut self.lists[list.0 as usize]);
         let class = class_of(block.bytes);
@@ -326,7 +326,7 @@ impl<U: Copy + Default, B> Arena<U, B> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn unlink(&mut self, id: BlockId) -> ListId {
         let Block { bytes, previous, next, .. } = self[id];
         let list = self[id].list.take().expect("only a free block is unlinked");

@@ -39,7 +39,7 @@ pub struct Lanes {
 
 impl Lanes {
     /// The list for a block that `stream` frees now.
-    #[inline(always)]
+    #[inline]
     pub fn list_for_free(&mut self, gpu: &Gpu, blocks: &mut Blocks, stream: Stream, id: u64) -> Result<ListId> {
         let batch = match self.lanes.get_mut(&id).and_then(|lane| lane.open.as_mut()) {
             Some(batch) => batch,
@@ -60,7 +60,7 @@ impl Lanes {
     }
 
     /// The tightest block that work on stream `id` may use at once.
-    #[inline(always)]
+    #[inline]
     pub fn fit(&self, blocks: &Blocks, id: Option<u64>, bytes: usize) -> Option<BlockId> {
         let lane = id.and_then(|id| self.lanes.get(&id));
         let latest = lane.and_then(|lane| blocks.exact_fit(lane.open.as_ref()?.list, bytes));

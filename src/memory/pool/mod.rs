@@ -11,7 +11,7 @@ mod state;
 
 use std::sync::{Arc, Weak};
 
-pub use self::recent::Recent;
+use self::recent::Recent;
 use self::state::{Blocks, Holder, Request, Served, State, StateLock, Statistics};
 use super::arena::{BlockId, CLEAN};
 use crate::device::{Gpu, Stream};
@@ -40,6 +40,7 @@ pub trait Reclaim: Send + Sync {
 pub struct Pool {
     backing: Backing,
     state: StateLock,
+    /// It gives a quick yes for some blocks, and after a no the pool must be asked.
     pub(super) recent: Arc<Recent>,
     reclaimers: Mutex<Vec<Weak<dyn Reclaim>>>,
     /// Read while free memory is out of other threads' sight, being waited for or made. Written to find there is none.
@@ -82,7 +83,7 @@ impl Pool {
     }
 
     /// A block for the caller: usable on `stream` or, without one, anywhere at once.
-    #[inline(always)]
+    #[inline]
     pub fn allocate(
         self: &Arc<Self>,
         gpu: &Gpu,
@@ -113,7 +114,7 @@ impl Pool {
         Ok(Block { pool: self.clone(), id: Some(id), address, bytes })
     }
 
-    #[inline(always)]
+    #[inline]
     fn serve(&self, gpu: &Gpu, request: Request) -> Result<Served> {
         if request.bytes > LARGEST_REQUEST {
             return Err(self.out_of_memory(gpu, request));
@@ -134,7 +135,7 @@ impl Pool {
 
     /// Frees a caller's block after the work queued on `stream` or, without one, after all work queued anywhere.
     /// False if the address is not in this pool.
-    #[inline(always)]
+    #[inline]
     pub fn free(self: &Arc<Self>, gpu: &Gpu, address: usize, stream: Option<Stream>) -> Result<bool> {
         let mut guard = self.state.lock();
         let state = &mut *guard;

@@ -46,7 +46,7 @@ pub struct Statistics {
 
 impl Statistics {
     /// Counts one more block in use, unless that would pass the limit.
-    #[inline(always)]
+    #[inline]
     fn count(&mut self, request: Request) -> Option<()> {
         let in_use = self.in_use + request.rounded();
         self.limit.is_none_or(|limit| in_use <= limit).then(|| {
@@ -107,7 +107,7 @@ impl StateLock {
     }
 
     /// The state, with every free block on its list.
-    #[inline(always)]
+    #[inline]
     pub fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.0.lock();
         state.list_set_aside();
@@ -115,7 +115,7 @@ impl StateLock {
     }
 
     /// The block that was set aside if it suits `request`, and otherwise what [`StateLock::lock`] gives.
-    #[inline(always)]
+    #[inline]
     pub fn reuse_or_lock(&self, request: Request) -> std::result::Result<Served, MutexGuard<'_, State>> {
         let mut state = self.0.lock();
         state.reuse(request).ok_or_else(|| {
@@ -126,14 +126,14 @@ impl StateLock {
 }
 
 impl State {
-    #[inline(always)]
+    #[inline]
     fn list_set_aside(&mut self) {
         if let Some(SetAside { id, list, .. }) = self.set_aside.take() {
             self.blocks.give(id, list);
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn reuse(&mut self, request: Request) -> Option<Served> {
         let SetAside { id, stream, .. } = self.set_aside?;
         let block = &self.blocks[id];
@@ -146,28 +146,28 @@ impl State {
         Some(self.assign(id, request))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn try_allocate(&mut self, request: Request) -> Option<Served> {
         let id = self.lanes.fit(&self.blocks, request.stream.and_then(|stream| stream.id), request.padded())?;
         self.inexact_fits += usize::from(self.blocks[id].bytes != request.rounded());
         self.hand_out(id, request)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn hand_out(&mut self, id: BlockId, request: Request) -> Option<Served> {
         self.statistics.count(request)?;
         let id = self.blocks.take(id, request.rounded(), request.alignment);
         Some(self.assign(id, request))
     }
 
-    #[inline(always)]
+    #[inline]
     fn assign(&mut self, id: BlockId, request: Request) -> Served {
         let block = &mut self.blocks[id];
         block.user = User { holder: request.holder, requested: request.bytes, pins: 0 };
         (id, block.address)
     }
 
-    #[inline(always)]
+    #[inline]
     fn end_use(&mut self, id: BlockId, list: ListId) {
         let block = &mut self.blocks[id];
         block.user.holder = Holder::Nobody { needs_quarantine: list == self.quarantine };
@@ -185,7 +185,7 @@ impl State {
     }
 
     /// As [`State::release`], for an unpinned block and a list of `stream`'s. The lock must be let go next.
-    #[inline(always)]
+    #[inline]
     pub fn set_aside(&mut self, id: BlockId, list: ListId, stream: u64) {
         self.end_use(id, list);
         self.set_aside = Some(SetAside { id, list, stream });
@@ -197,7 +197,7 @@ impl State {
     }
 
     /// The caller's block that starts at `address`, or `None` outside the pool.
-    #[inline(always)]
+    #[inline]
     pub fn block_to_free(&self, address: usize) -> Result<Option<BlockId>> {
         let Some(id) = self.blocks.find(address) else { return Ok(None) };
         let start = self.blocks[id].address;

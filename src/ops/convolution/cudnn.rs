@@ -57,7 +57,7 @@ fn try_format(queue: &mut Queue, convolution: &Convolution, output: &Tensor, pro
     let (input, weight) = (padded(queue, convolution.input, input)?, queue.arranged(convolution.weight, weight)?);
     let spare = (!output.layout.is_like(&wanted)).then(|| queue.empty(wanted, Place::Device)).transpose()?;
     let result = spare.as_ref().unwrap_or(output);
-    let call = LibraryCall::Convolution(problem.clone());
+    let call = LibraryCall::Convolution(problem.clone().into());
     queue.call_library(call, Code::Cudnn(plan), &[Some(result), Some(&input), Some(&weight)])?;
     if let Some(bias) = convolution.bias {
         let per_channel = (2..output.layout.shape.len()).try_fold(bias.at_least_1d()?, |bias, _| bias.unsqueeze(1))?;

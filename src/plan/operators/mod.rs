@@ -20,7 +20,7 @@ pub enum LibraryCall {
         problem: ProductProblem,
         alpha_and_beta: [u64; 2],
     },
-    Convolution(ConvolutionProblem),
+    Convolution(Box<ConvolutionProblem>),
     Attention(Box<AttentionProblem>),
     Fourier {
         problem: FourierProblem,
@@ -54,7 +54,8 @@ impl fmt::Display for LibraryCall {
                 let shape = [(*batch).into(), result.lines, result.line];
                 write!(out, "cuBLAS product of {} into {} {shape:?}", left.dtype, result.dtype)
             }
-            Self::Convolution(ConvolutionProblem { dtype, shapes: [_, input, weight], .. }) => {
+            Self::Convolution(problem) => {
+                let ConvolutionProblem { dtype, shapes: [_, input, weight], .. } = &**problem;
                 write!(out, "cuDNN convolution of {dtype} {input:?} with {weight:?}")
             }
             Self::Attention(problem) => write!(out, "cuDNN attention of {}", problem.query),

@@ -1,0 +1,102 @@
+//! The model that the arguments name, loaded on their GPU.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use devbound::{Gpu, LoadOptions, Program, Stream, Tensor};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::array::Array;
+use crate::precision::Precision;
+
+#[derive(clap::Args)]
+pub struct LoadArguments {
+    /// A .pte or a .pt2. It holds native code, so use only files that you trust
+    pub model: PathBuf,
+    /// The GPU's ordinal, as in 1 or cuda:1, or its UUID
+    #[arg(long, short, value_name = "N")]
+    device: String,
+    /// The method of a .pte or the model of a .pt2 [default: the only one, or else forward or model]
+    #[arg(long, value_name = "NAME")]
+    method: Option<String>,
+    /// The .ptd of a .pte [default: the one in its folder]
+    #[arg(long, value_name = "FILE")]
+    pub weights: Option<PathBuf>,
+    /// Let a dynamic size be 0 or 1, if the model was exported for that; its file says 2 either way
+    #[arg(long = "allow-sizes-below-2")]
+    allow_sizes_below_2: bool,
+    /// Run the model's own host code on every call, instead of replaying a CUDA graph
+    #[arg(long)]
+    no_replay: bool,
+    /// Where float32 may be rounded to TF32 [default: DEVBOUND_PRECISION, or else strict]
+    #[arg(long, value_name = "NAME")]
+    precision: Option<Precision>,
+    /// What the file does not show, as in 'input1[0] = 2 * input0[0]' or 'input0.order = 2, 1, 0'
+    #[arg(long = "declare", value_name = "STATEMENT")]
+    declarations: Vec<String>,
+    /// Do not check the digests that the file has of its weights
+    #[arg(long)]
+    skip_weight_check: bool,
+    /// The SHA-256 that the model's file must have
+    #[arg(long, value_name = "DIGEST")]
+    sha256: Option<String>,
+    /// The SHA-256 that the .ptd must have
+    #[arg(long, value_name = "DIGEST")]
+    weights_sha256: Option<String>,
+}
+
+pub struct Model {
+    pub program: Program,
+    pub stream: Stream,
+}
+
+impl Model {
+    pub fn load(arguments: &LoadArguments) -> Result<Self> {
+        let name = &arguments.device;
+        let gpu =
+            Gpu::open(name.strip_prefix("cuda:").unwrap_or(name).parse().or_else(|_| devbound::find_device(name))?)?;
+        // It draws only on a terminal.
+        let style = ProgressStyle::with_template("loading weights {wide_bar} {bytes} of {total_bytes}")?;
+        let bar = ProgressBar::no_length().with_style(style);
+        let show_progress = |done: usize, total: usize| {
+            bar.set_length(total as u64);
+            bar.set_position(done as u64);
+        };
+        let declarations = arguments.declarations.join(";");
+        let program = LoadOptions::new()
+            .method(arguments.method.as_deref())
+            .weights(arguments.weights.as_deref())
+            .replay(!arguments.no_replay)
+            .allow_sizes_below_2(arguments.allow_sizes_below_2)
+            .check_weights(!arguments.skip_weight_check)
+            .precision(arguments.precision.map(Into::into))
+            .declare(&declarations)
+            .model_sha256(arguments.sha256.as_deref())
+            .weights_sha256(arguments.weights_sha256.as_deref())
+            .progress(&show_progress)
+            .load(&gpu, &arguments.model)?;
+        bar.finish_and_clear();
+        Ok(Self { program, stream: Stream::new(&gpu)? })
+    }
+
+    pub fn ordinal(&self) -> i32 {
+        self.program.gpu().ordinal()
+    }
+
+    /// A line that says so, if the model computes nothing on the GPU.
+    pub fn cpu_notice(&self) -> Result<Option<String>> {
+        let notice =
+            format!("the model was compiled for the CPU, and computes there and not on GPU {}", self.ordinal());
+        Ok(self.program.info()?.runs_on_cpu.then_some(notice))
+    }
+
+    /// Runs once. The library allocates the outputs, since for some models only running tells their shapes. An output is
+    /// `None` where the model returns Python's.
+    pub fn run(&self, inputs: &mut [Array]) -> Result<Vec<Option<Array>>> {
+        let outputs = self.program.run(&Vec::from_iter(inputs.iter_mut().map(Array::view)), &self.stream)?;
+        let fetch = |it: &Tensor| {
+            Ok(Array { dtype: it.dtype(), shape: it.shape().into(), strides: None, bytes: it.to_bytes()? })
+        };
+        outputs.iter().map(|output| output.as_ref().map(fetch).transpose()).collect()
+    }
+}

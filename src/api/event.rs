@@ -1,0 +1,60 @@
+//! Events.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Gpu, Stream};
+use crate::device::{self, poll};
+use crate::driver;
+use crate::error::Result;
+
+/// A point in a stream's work. One that was never recorded counts as passed. It cannot be used in a capture.
+#[derive(Debug)]
+pub struct Event {
+    pub(crate) gpu: Gpu,
+    pub(crate) handle: u64,
+}
+
+impl Event {
+    /// Makes one for the streams of that GPU.
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        let handle = gpu.with(|runtime, gpu| runtime.handles.insert(Arc::new(gpu.create_event()?)))?;
+        Ok(Self { gpu: gpu.clone(), handle })
+    }
+
+    /// Moves it to the end of the work queued on `stream`.
+    pub fn record(&self, stream: &Stream) -> Result<()> {
+        self.gpu.with(|runtime, gpu| {
+            let (event, stream) = (runtime.handles.get::<driver::Event>(self.handle)?, stream.on(gpu)?);
+            Self::refuse_capture(stream).and_then(|()| gpu.record(&event, stream.raw))
+        })
+    }
+
+    /// Waits until it has passed, or gives [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) after `limit`.
+    pub fn wait(&self, limit: Option<Duration>) -> Result<()> {
+        self.gpu.with(|runtime, gpu| {
+            let event = runtime.handles.get::<driver::Event>(self.handle)?;
+            limit.map_or_else(|| gpu.wait_for_event(&event), |limit| poll(limit, || gpu.has_passed(&event)))
+        })
+    }
+
+    pub(super) fn inner(&self) -> Result<Arc<driver::Event>> {
+        self.gpu.with(|runtime, _| runtime.handles.get(self.handle))
+    }
+
+    pub(super) fn refuse_capture(stream: device::Stream) -> Result<()> {
+        stream.refuse_capture("an event of devbound's", "use one of CUDA's")
+    }
+
+    pub(crate) fn destroy(&self) -> Result<()> {
+        self.gpu.clean_up(|runtime, _| runtime.handles.remove::<driver::Event>(self.handle).map(drop))
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if self.gpu.is_owned() {
+            _ = self.destroy();
+        }
+    }
+}

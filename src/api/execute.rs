@@ -1,0 +1,115 @@
+//! One call of a program, on tensors that Rust or C describes.
+
+use smallvec::SmallVec;
+
+use super::{Buffer, Program, Stream, Tensor, TensorView};
+use crate::device;
+use crate::error::{Error, Result};
+use crate::memory::{Claim, RealTensor};
+use crate::program::{self, Call};
+use crate::runtime::Runtime;
+use crate::signature::Signature;
+
+/// A caller's description of a tensor.
+pub(crate) trait Descriptor {
+    /// For an output.
+    fn asks_for_allocation(&self) -> bool;
+
+    /// Errors are predicates.
+    fn read(&self) -> Result<(RealTensor<'_>, Claim)>;
+}
+
+/// Up to this many tensors, a call allocates nothing.
+type Tensors<'a> = SmallVec<[RealTensor<'a>; 32]>;
+
+impl Program {
+    /// Queues the model on `stream`, and returns outputs that it allocates there. One is `None` where the model returns
+    /// Python's. Inputs on the host are read during the call, and one that the model changes in place is changed.
+    ///
+    /// A refused call changes nothing. Calls of a program with state run one at a time, in order across streams.
+    pub fn run(&self, inputs: &[TensorView], stream: &Stream) -> Result<Vec<Option<Tensor>>> {
+        let count = self.with(|_, program| Ok(program.signature().outputs.len()))?;
+        let mut results = Vec::from_iter((0..count).map(|_| None));
+        let outputs = Vec::from_iter((0..count).map(|_| TensorView::discard()));
+        self.run_views(inputs, &outputs, stream, |index, tensor| results[index] = Some(tensor)).map(|()| results)
+    }
+
+    /// As [`Program::run`], into outputs that have the results' types and shapes. Those on the host are complete when it
+    /// returns. Once warm, it allocates nothing.
+    pub fn run_into(&self, inputs: &[TensorView], outputs: &[TensorView], stream: &Stream) -> Result<()> {
+        // They can be freed only after the call.
+        let mut discarded = Vec::new();
+        self.run_views(inputs, outputs, stream, |_, tensor| discarded.push(tensor))
+    }
+
+    fn run_views(
+        &self,
+        inputs: &[TensorView],
+        outputs: &[TensorView],
+        stream: &Stream,
+        mut take: impl FnMut(usize, Tensor),
+    ) -> Result<()> {
+        let adopt = |_: &Runtime, index, made: &RealTensor| {
+            let buffer = Buffer { stream: stream.clone(), address: made.address, bytes: made.range.len() };
+            take(index, Tensor { buffer, dtype: made.dtype, shape: made.shape.to_vec() });
+        };
+        let execute = || self.execute([inputs.len(), outputs.len()], || Ok([inputs, outputs]), stream, adopt);
+        let streams = inputs.iter().filter_map(TensorView::stream).chain(outputs.iter().filter_map(TensorView::stream));
+        stream.in_order_with(streams, execute)
+    }
+
+    /// `given` is asked for the inputs and the outputs once their `counts` are known to be right. `adopt` is given each
+    /// output that was allocated, with its index.
+    #[inline]
+    pub(crate) fn execute<'t, D: Descriptor + 't>(
+        &self,
+        [input_count, output_count]: [usize; 2],
+        given: impl FnOnce() -> Result<[&'t [D]; 2]>,
+        stream: &Stream,
+        mut adopt: impl FnMut(&Runtime, usize, &RealTensor),
+    ) -> Result<()> {
+        let run = |runtime: &Runtime, gpu: &device::Gpu, program: &program::Program| {
+            let (mut tensors, mut wanted, signature) = (Tensors::new(), Vec::new(), program.signature());
+            Signature::check_count("inputs", input_count, signature.inputs.len())?;
+            Signature::check_count("outputs", output_count, signature.outputs.len())?;
+            gather(runtime, gpu, given()?, &mut tensors, &mut wanted)?;
+            let stream = stream.on(gpu)?;
+            program.execute(gpu, &mut Call { tensors: &mut tensors, input_count, wanted: &wanted, stream })?;
+            for place in wanted.into_iter().filter(|place| !signature.outputs[place - input_count].is_none()) {
+                adopt(runtime, place - input_count, &tensors[place]);
+            }
+            Ok(())
+        };
+        self.gpu.with(|runtime, gpu| {
+            let program = runtime.handles.get::<program::Program>(self.handle);
+            let outcome = program.and_then(|program| program.count(run(runtime, gpu, &program)));
+            gpu.reap_if_due();
+            outcome
+        })
+    }
+}
+
+/// Adds the checked inputs and outputs to `tensors`, and the places of those to allocate to `wanted`.
+#[inline]
+fn gather<'t>(
+    runtime: &Runtime,
+    gpu: &device::Gpu,
+    [inputs, outputs]: [&'t [impl Descriptor]; 2],
+    tensors: &mut Tensors<'t>,
+    wanted: &mut Vec<usize>,
+) -> Result<()> {
+    for (role, given) in [("input", inputs), ("output", outputs)] {
+        for (index, given) in given.iter().enumerate() {
+            if tensors.len() >= inputs.len() && given.asks_for_allocation() {
+                wanted.push(tensors.len());
+                tensors.push(RealTensor::ABSENT);
+                continue;
+            }
+            let name = |error: Error| error.of(format_args!("{role} {index}"));
+            let (tensor, claim) = given.read().map_err(name)?;
+            runtime.memory().check_program_argument(gpu, &tensor, claim).map_err(name)?;
+            tensors.push(tensor);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! The safe Rust interface, which the C one in `ffi` is a layer over.
+//!
+//! Each type is a handle that ends its object when dropped. C ends objects by name, so `ffi` works on *borrowed*
+//! handles: those that stem from [`Gpu::borrowed`], and end nothing.
+#![warn(missing_docs)]
+
+mod buffer;
+mod devices;
+mod error_kind;
+mod event;
+mod execute;
+mod gpu;
+mod kernel;
+mod load;
+mod memory;
+mod program;
+mod stream;
+mod tensor;
+
+pub use self::buffer::Buffer;
+pub use self::devices::{DeviceInfo, current_device, device_count, device_info, find_device};
+pub use self::error_kind::ErrorKind;
+pub use self::event::Event;
+pub(crate) use self::execute::Descriptor;
+pub use self::gpu::Gpu;
+pub use self::kernel::{Kernel, KernelArgument, Module};
+pub use self::load::LoadOptions;
+pub use self::memory::MemoryStats;
+pub(crate) use self::memory::PoolKind;
+pub use self::program::{OutputInfo, OutputShape, PlanListing, Program, TensorInfo};
+pub use self::stream::Stream;
+pub use self::tensor::{Element, Tensor, TensorView};

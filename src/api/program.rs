@@ -1,0 +1,208 @@
+//! A loaded model: its life, and what can be asked of it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Gpu, Stream};
+use crate::device;
+use crate::error::{Result, fail};
+use crate::format::DType;
+use crate::plan::{Graphviz, Layout, Plan};
+use crate::program::{self, ProgramInfo};
+use crate::signature::{Input, Output, Signature, Spec};
+
+/// One method of a compiled model on one GPU, with its weights and its state. Threads may call it at once.
+///
+/// Dropping it does not wait: its memory is released when queued work is done with it.
+#[derive(Debug)]
+pub struct Program {
+    pub(crate) gpu: Gpu,
+    pub(crate) handle: u64,
+}
+
+/// An input or an output of a program.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TensorInfo {
+    /// As the compiled code has it.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The least of each size.
+    pub min_shape: Vec<i64>,
+    /// The most, which is the same where the size is fixed. `i64::MAX` means no bound.
+    pub max_shape: Vec<i64>,
+}
+
+/// What is known of an output before a call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OutputInfo {
+    /// For dynamic shapes its ranges are a guide; [`Program::output_shapes`] is exact.
+    Tensor(TensorInfo),
+    /// It is Python's `None`.
+    None,
+    /// Only running the model tells.
+    Unknown,
+}
+
+/// An output of one call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OutputShape {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its sizes.
+    pub shape: Vec<i64>,
+}
+
+/// The steps that a call replays, which `Display` gives as text. The form is for people, and may change.
+pub struct PlanListing(Plan);
+
+impl PlanListing {
+    /// The same in Graphviz's DOT language.
+    pub fn graphviz(&self) -> impl fmt::Display {
+        Graphviz(&self.0)
+    }
+}
+
+impl fmt::Display for PlanListing {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+impl TensorInfo {
+    fn of(Spec { name, dtype, min, max }: &Spec) -> Self {
+        Self { name: name.to_string_lossy().into(), dtype: *dtype, min_shape: min.to_vec(), max_shape: max.to_vec() }
+    }
+}
+
+fn layouts_of(signature: &Signature, shapes: &[&[i64]]) -> Result<Vec<Layout>> {
+    Signature::check_count("inputs", shapes.len(), signature.inputs.len())?;
+    let layout = |(index, (input, shape)): (usize, (&Input, &&[i64]))| {
+        Layout::new(input.spec.dtype, shape, None).map_err(|error| error.of(format_args!("input {index}")))
+    };
+    signature.inputs.iter().zip(shapes).enumerate().map(layout).collect()
+}
+
+impl Program {
+    /// The GPU that it is on.
+    pub fn gpu(&self) -> &Gpu {
+        &self.gpu
+    }
+
+    /// What it takes.
+    pub fn inputs(&self) -> Result<Vec<TensorInfo>> {
+        self.with(|_, program| Ok(program.signature().inputs.iter().map(|input| TensorInfo::of(&input.spec)).collect()))
+    }
+
+    /// What it gives.
+    pub fn outputs(&self) -> Result<Vec<OutputInfo>> {
+        let describe = |output: &Output| match &output.spec {
+            _ if output.is_none() => OutputInfo::None,
+            Some(spec) => OutputInfo::Tensor(TensorInfo::of(spec)),
+            None => OutputInfo::Unknown,
+        };
+        self.with(|_, program| Ok(program.signature().outputs.iter().map(describe).collect()))
+    }
+
+    /// Its memory and its counters. It does not wait for the GPU.
+    pub fn info(&self) -> Result<ProgramInfo> {
+        self.with(|_, program| Ok(program.info()))
+    }
+
+    /// `None` if calls are replayed as a CUDA graph.
+    pub fn why_not_replayed(&self) -> Result<Option<String>> {
+        self.with(|_, program| Ok(program.why_not_replayed().map(|reason| reason.to_string_lossy().into())))
+    }
+
+    /// Completes the shapes of a call's inputs. A size of -1, or every size of a shape that is `None`, is chosen: as the
+    /// given sizes demand, or else as its least, from 2.
+    pub fn input_shapes(&self, given: &[Option<&[i64]>]) -> Result<Vec<Vec<i64>>> {
+        self.with(|_, program| {
+            Signature::check_count("inputs", given.len(), program.signature().inputs.len())?;
+            let ranked = given.iter().map(|shape| shape.map(|shape| (shape.len() as i64, shape)));
+            Ok(program.signature().complete_given(ranked)?.iter().map(|shape| shape.to_vec()).collect())
+        })
+    }
+
+    /// The type and shape of each output for such inputs, or `None` for Python's. It launches nothing, and is refused
+    /// where only running the model tells.
+    pub fn output_shapes(&self, inputs: &[&[i64]]) -> Result<Vec<Option<OutputShape>>> {
+        let layouts =
+            self.with(|gpu, program| program.output_layouts(gpu, &layouts_of(program.signature(), inputs)?))?;
+        Ok(layouts
+            .into_iter()
+            .map(|layout| layout.map(|layout| OutputShape { dtype: layout.dtype, shape: layout.shape.to_vec() }))
+            .collect())
+    }
+
+    /// The plan for inputs of these shapes. It launches nothing, and is refused for a program that cannot be recorded.
+    pub fn plan(&self, inputs: &[&[i64]]) -> Result<PlanListing> {
+        self.with(|gpu, program| program.plan(gpu, &layouts_of(program.signature(), inputs)?).map(PlanListing))
+    }
+
+    /// Allocates now all that `concurrency` calls at once will need for inputs of these shapes. That memory is never
+    /// evicted or trimmed, and further calls at once wait their turn. It is only for programs that replay.
+    pub fn prepare(&self, inputs: &[&[i64]], concurrency: usize) -> Result<()> {
+        self.prepare_for(|signature| layouts_of(signature, inputs), concurrency)
+    }
+
+    /// Another program over the same weights, with its state as it was at load.
+    pub fn try_clone(&self) -> Result<Self> {
+        let handle = self.gpu.with(|runtime, gpu| {
+            runtime.handles.insert(Arc::new(runtime.handles.get::<program::Program>(self.handle)?.duplicate(gpu)?))
+        })?;
+        Ok(Self { gpu: self.gpu.clone(), handle })
+    }
+
+    /// Puts the state, with that of methods which share it, back as it was at load. It is ordered with the calls before
+    /// and after it on any stream.
+    pub fn reset(&self, stream: &Stream) -> Result<()> {
+        self.with(|gpu, program| program.reset(gpu, stream.on(gpu)?))
+    }
+
+    /// Makes the random numbers of later calls repeatable, here and in methods that share the state. They are not the
+    /// ones that PyTorch draws from the same seed.
+    pub fn seed(&self, seed: u64) -> Result<()> {
+        self.with(|_, program| {
+            program.seed(seed);
+            Ok(())
+        })
+    }
+}
+
+impl Program {
+    #[inline]
+    pub(crate) fn with<T>(&self, work: impl FnOnce(&device::Gpu, &program::Program) -> Result<T>) -> Result<T> {
+        self.gpu.with(|runtime, gpu| work(gpu, &*runtime.handles.get(self.handle)?))
+    }
+
+    pub(crate) fn prepare_for(
+        &self,
+        inputs: impl FnOnce(&Signature) -> Result<Vec<Layout>>,
+        concurrency: usize,
+    ) -> Result<()> {
+        const MOST: usize = 1024;
+        if !(1..=MOST).contains(&concurrency) {
+            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "concurrency is {concurrency}, but must be 1 to {MOST}");
+        }
+        self.with(|gpu, program| program.prepare(gpu, &inputs(program.signature())?, concurrency))
+    }
+
+    pub(crate) fn destroy(&self) -> Result<()> {
+        self.gpu.clean_up(|runtime, gpu| {
+            drop(runtime.handles.remove::<program::Program>(self.handle)?);
+            gpu.inspect(|gpu| gpu.reap());
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Program {
+    #[inline]
+    fn drop(&mut self) {
+        if self.gpu.is_owned() {
+            _ = self.destroy();
+        }
+    }
+}
