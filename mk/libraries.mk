@@ -11,3 +11,10 @@ $(STAGE)/lib/model_%.so: tests/libraries/%.cpp $(LIBRARY_HEADERS)
 $(STAGE)/lib/model_bridge_libraries.so: tests/libraries/bridge.cpp $(LIBRARY_HEADERS)
 	@mkdir -p $(@D)
 	$(COMPILE_CXX) -O0 -g1 -DWITH_LIBRARIES -shared -fPIC $< -o $@
+
+# Under a name that no search finds. A test opens it, and devbound then finds it by its soname.
+STAGED += $(STAGE)/lib/cublaslt_stand_in.so
+
+$(STAGE)/lib/cublaslt_stand_in.so: tests/libraries/cublaslt.cpp
+	@mkdir -p $(@D)
+	$(COMPILE_CXX) -g1 -shared -fPIC $< -o $@ -Wl,-soname,libcublasLt.so.12 -ldl

@@ -359,4 +359,24 @@ cases!(
         assert_eq!(may_matter("models/pt2default-mlp/model.pt2"), json!({ "convolutions": false, "products": true }));
         assert!(printed("inspect models/pt2default-convnet/model.pt2").contains("precision: matters if its conv"));
     }
+
+    #[needs(Sm90)]
+    fn run_shows_its_plan_or_writes_it_for_graphviz() {
+        let _scratch = enter_scratch();
+        let run = "run models/et16-mlp/model.pte --device 0";
+        let shown = printed(&format!("{run} --plan"));
+        assert!(
+            shown.contains("\n  step 1: triton_") && shown.contains("; needs 0") && shown.contains("\noutput 0: "),
+            "{shown}"
+        );
+        let text = report(&format!("{run} --plan=plan.txt"))["plan"].clone();
+        assert_eq!(text, std::fs::read_to_string("plan.txt").unwrap());
+        assert!(printed(&format!("{run} --plan=plan.dot")).contains("plan: written to plan.dot"));
+        let drawing = std::fs::read_to_string("plan.dot").unwrap();
+        assert!(drawing.starts_with("digraph plan {") && drawing.contains("s0 -> s1"), "{drawing}");
+
+        std::fs::copy("models/pt2-views/model.pt2", "model.pt2").unwrap();
+        refused("run model.pt2 --device 0 --plan=model.pt2", "would overwrite the input model.pt2");
+        refused("run models/pt2-branch/model.pt2 --device 0 --plan", "the program has no plan, because");
+    }
 );

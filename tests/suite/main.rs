@@ -1,4 +1,4 @@
-//! The library's tests, through its C interface. Each case runs in its own process, on a real or a simulated driver.
+//! The library's tests, through its interfaces. Each case runs in its own process, on a real or a simulated driver.
 // Nearly every line calls C with pointers to locals, which a comment apiece would not make clearer.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
@@ -24,11 +24,13 @@ mod nvidia_libraries;
 mod operators;
 mod orders;
 mod ownership;
+mod plans;
 mod precision;
 mod processes;
 mod pytorch215;
 mod relations;
 mod repacked;
+mod rust_interface;
 mod serving;
 mod shapes;
 mod shortages;
