@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use crate::device::{self, Device};
 use crate::driver::refuse_if_forked;
 use crate::error::{Result, fail};
-use crate::runtime::{self, Runtime};
+use crate::runtime::{self, Opened, Runtime};
 
 /// An open GPU. All that is made from it works there, whichever context the thread has current.
 ///
@@ -21,7 +21,6 @@ pub struct Gpu {
 /// One count of `init`.
 struct Opening {
     ordinal: i32,
-    /// After a reset of the context, the same ordinal has another.
     device: Weak<Device>,
 }
 
@@ -99,7 +98,8 @@ impl Gpu {
         refuse_if_forked().and_then(|()| runtime::leave_scope(self.ordinal))
     }
 
-    fn device(&self) -> Option<*const Device> {
+    #[inline]
+    fn device(&self) -> Opened {
         self.opening.as_ref().map(|opening| opening.device.as_ptr())
     }
 
@@ -111,36 +111,24 @@ impl Gpu {
     #[inline]
     pub(super) fn check_is(&self, device: &Arc<Device>, what: &str) -> Result<()> {
         let (own, named) = (self.ordinal, device.ordinal);
-        match self.device().filter(|&opened| opened != Arc::as_ptr(device)) {
-            None => Ok(()),
-            Some(_) if own != named => {
-                fail!(DEVBOUND_ERROR_WRONG_DEVICE, "{what} belongs to GPU {own}, but the call is on GPU {named}")
-            }
-            Some(_) => fail!(
-                DEVBOUND_ERROR_CONTEXT_RESET,
-                "{what} was lost when the host reset the context of GPU {own}; open the GPU and make it again"
-            ),
+        if self.is_owned() && own != named {
+            fail!(DEVBOUND_ERROR_WRONG_DEVICE, "{what} belongs to GPU {own}, but the call is on GPU {named}");
         }
+        runtime::check_opened(device, self.device())
     }
 
     /// As [`runtime::with`]. Nothing may be dropped in `work` that calls this or `clean_up` again.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with<T>(&self, work: impl FnOnce(&Runtime, &device::Gpu) -> Result<T>) -> Result<T> {
         refuse_if_forked()?;
-        runtime::with(self.ordinal, |runtime, gpu| {
-            self.check_is(gpu.device, "the object")?;
-            work(runtime, gpu)
-        })
+        runtime::with(self.ordinal, self.device(), work)
     }
 
     /// As [`runtime::clean_up`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn clean_up(&self, work: impl FnOnce(&Runtime, Option<&device::Gpu>) -> Result<()>) -> Result<()> {
         refuse_if_forked()?;
-        runtime::clean_up(self.ordinal, |runtime, gpu| {
-            self.check_is(&runtime.resources.device, "the object")?;
-            work(runtime, gpu)
-        })
+        runtime::clean_up(self.ordinal, self.device(), work)
     }
 }
 

@@ -87,7 +87,7 @@ impl Stream {
 
 impl Stream {
     /// Refuses it if it is not of that GPU.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn on(&self, gpu: &device::Gpu) -> Result<device::Stream> {
         self.gpu.check_is(gpu.device, "the stream")?;
         gpu.stream(self.raw)

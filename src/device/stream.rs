@@ -85,7 +85,7 @@ impl OwnStreams {
 
 impl Gpu<'_> {
     /// Refuses a stream of another GPU or context.
-    #[inline]
+    #[inline(always)]
     pub fn stream(&self, raw: RawStream) -> Result<Stream> {
         let own = if raw.is_default() { None } else { self.device.streams.fast_slot(raw.handle()) };
         let id = match own {

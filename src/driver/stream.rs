@@ -87,7 +87,7 @@ impl Current<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_capturing(&self, stream: RawStream) -> Result<bool> {
         let (driver, mut status) = (self.for_stream(stream)?, 0);
         // SAFETY: the stream is alive.

@@ -38,7 +38,7 @@ impl Memory {
     }
 
     /// Frees from `pool`, which is one of these two. NULL is ignored.
-    #[inline]
+    #[inline(always)]
     pub fn free(&self, gpu: &Gpu, pool: &Arc<Pool>, address: usize, stream: Option<Stream>) -> Result<()> {
         if address == 0 || pool.free(gpu, address, stream)? { Ok(()) } else { Err(self.not_ours(gpu, pool, address)?) }
     }

@@ -45,7 +45,7 @@ pub fn init(ordinal: i32, memory_limit: Option<usize>) -> Result<Weak<Device>> {
     }
     let joined = match lifecycle.count {
         0 => false,
-        _ => match super::with(ordinal, |runtime, _| join(runtime, memory_limit)) {
+        _ => match super::with(ordinal, None, |runtime, _| join(runtime, memory_limit)) {
             Err(error) if error.status() == DEVBOUND_ERROR_CONTEXT_RESET => false,
             outcome => outcome.map(|()| true)?,
         },
@@ -91,7 +91,7 @@ pub fn shutdown(ordinal: i32) -> Result<()> {
     let mut lifecycle = slot.lifecycle.lock();
     if lifecycle.count == 1 {
         // The only part that can fail comes first, so that a retry finds everything in place.
-        super::clean_up(ordinal, |_, gpu| gpu.map_or(Ok(()), finish_work))?;
+        super::clean_up(ordinal, None, |_, gpu| gpu.map_or(Ok(()), finish_work))?;
         let taken = slot.runtime.write().take();
         let runtime = taken.ok_or_else(|| not_initialized(ordinal))?;
         let device = runtime.resources.device.clone();

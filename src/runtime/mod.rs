@@ -11,9 +11,9 @@ pub use self::handles::{Handles, LoadedModule, ordinal_of};
 pub use self::lifecycle::{init, reap_orphans, shutdown};
 use self::outputs::Outputs;
 pub use self::scope::{enter_scope, leave_scope};
-use crate::device::{Gpu, MAX_DEVICES, first_report};
+use crate::device::{Device, Gpu, MAX_DEVICES, first_report};
 use crate::driver::Driver;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, error, fail};
 use crate::memory::Memory;
 use crate::ops::Resources;
 use crate::sync::{Mutex, RwLock};
@@ -59,26 +59,45 @@ impl Runtime {
     }
 }
 
-/// Runs `work` on an initialized, healthy device.
+/// The device that a caller's `init` gave, if it kept that. After a context reset the same ordinal has another.
+pub type Opened = Option<*const Device>;
+
 #[inline]
-pub fn with<T>(ordinal: i32, work: impl FnOnce(&Runtime, &Gpu) -> Result<T>) -> Result<T> {
+pub fn check_opened(device: &Arc<Device>, opened: Opened) -> Result<()> {
+    if opened.is_some_and(|opened| opened != Arc::as_ptr(device)) {
+        fail!(
+            DEVBOUND_ERROR_CONTEXT_RESET,
+            "it was lost when the host reset the context of GPU {}; open the GPU and make it again",
+            device.ordinal
+        );
+    }
+    Ok(())
+}
+
+/// Runs `work` on an initialized, healthy device.
+#[inline(always)]
+pub fn with<T>(ordinal: i32, opened: Opened, work: impl FnOnce(&Runtime, &Gpu) -> Result<T>) -> Result<T> {
     if let Some(report) = first_report(ordinal) {
         return Err(report.clone());
     }
     let guard = slot(ordinal)?.runtime.read();
     let runtime = guard.as_ref().ok_or_else(|| not_initialized(ordinal))?;
     let device = &runtime.resources.device;
-    let outcome = device.enter().and_then(|gpu| work(runtime, &gpu));
+    check_opened(device, opened)?;
+    let gpu = device.enter().map_err(|error| device.explain(error))?;
+    let outcome = work(runtime, &gpu);
+    drop(gpu);
     outcome.map_err(|error| device.explain(error))
 }
 
 /// Runs `work`, which gives something back. After a fault or a reset it gets no [`Gpu`], and what it cannot do is
 /// left for `shutdown`.
-#[inline]
-pub fn clean_up(ordinal: i32, work: impl FnOnce(&Runtime, Option<&Gpu>) -> Result<()>) -> Result<()> {
+#[inline(always)]
+pub fn clean_up(ordinal: i32, opened: Opened, work: impl FnOnce(&Runtime, Option<&Gpu>) -> Result<()>) -> Result<()> {
     let guard = slot(ordinal)?.runtime.read();
     let runtime = guard.as_ref().ok_or_else(|| not_initialized(ordinal))?;
     let device = &runtime.resources.device;
+    check_opened(device, opened)?;
     let forgive = |error| Some(device.explain(error)).filter(|error| !error.is_terminal()).map_or(Ok(()), Err);
     let gpu = match first_report(ordinal) {
         Some(_) => None,

@@ -15,7 +15,9 @@ fn with_scopes<T>(work: impl FnOnce(&mut Vec<(i32, Pushed)>) -> Result<T>) -> Re
 }
 
 pub fn enter_scope(ordinal: i32) -> Result<()> {
-    with_scopes(|scopes| super::with(ordinal, |_, gpu| gpu.device.push()).map(|pushed| scopes.push((ordinal, pushed))))
+    with_scopes(|scopes| {
+        super::with(ordinal, None, |_, gpu| gpu.device.push()).map(|pushed| scopes.push((ordinal, pushed)))
+    })
 }
 
 /// Works whatever has become of the device.

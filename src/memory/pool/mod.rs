@@ -83,7 +83,7 @@ impl Pool {
     }
 
     /// A block for the caller: usable on `stream` or, without one, anywhere at once.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(
         self: &Arc<Self>,
         gpu: &Gpu,
@@ -114,7 +114,7 @@ impl Pool {
         Ok(Block { pool: self.clone(), id: Some(id), address, bytes })
     }
 
-    #[inline]
+    #[inline(always)]
     fn serve(&self, gpu: &Gpu, request: Request) -> Result<Served> {
         if request.bytes > LARGEST_REQUEST {
             return Err(self.out_of_memory(gpu, request));
@@ -135,7 +135,7 @@ impl Pool {
 
     /// Frees a caller's block after the work queued on `stream` or, without one, after all work queued anywhere.
     /// False if the address is not in this pool.
-    #[inline]
+    #[inline(always)]
     pub fn free(self: &Arc<Self>, gpu: &Gpu, address: usize, stream: Option<Stream>) -> Result<bool> {
         let mut guard = self.state.lock();
         let state = &mut *guard;

@@ -115,7 +115,7 @@ impl StateLock {
     }
 
     /// The block that was set aside if it suits `request`, and otherwise what [`StateLock::lock`] gives.
-    #[inline]
+    #[inline(always)]
     pub fn reuse_or_lock(&self, request: Request) -> std::result::Result<Served, MutexGuard<'_, State>> {
         let mut state = self.0.lock();
         state.reuse(request).ok_or_else(|| {
@@ -133,7 +133,7 @@ impl State {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn reuse(&mut self, request: Request) -> Option<Served> {
         let SetAside { id, stream, .. } = self.set_aside?;
         let block = &self.blocks[id];
@@ -197,7 +197,7 @@ impl State {
     }
 
     /// The caller's block that starts at `address`, or `None` outside the pool.
-    #[inline]
+    #[inline(always)]
     pub fn block_to_free(&self, address: usize) -> Result<Option<BlockId>> {
         let Some(id) = self.blocks.find(address) else { return Ok(None) };
         let start = self.blocks[id].address;
