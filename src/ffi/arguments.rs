@@ -110,6 +110,9 @@ unsafe fn stated_size<T: Growing>(pointer: *const T, name: &str) -> Result<usize
 /// `pointer` must be null or point to as many bytes as it states.
 #[inline]
 pub unsafe fn read_growing<T: Growing>(pointer: *const T, name: &str) -> Result<T> {
+    if pointer.cast::<usize>().as_ref() == Some(&size_of::<T>()) {
+        return Ok(pointer.read());
+    }
     let mut value = MaybeUninit::<T>::zeroed();
     if !pointer.is_null() {
         let bytes = std::slice::from_raw_parts(pointer.cast::<u8>(), stated_size(pointer, name)?);

@@ -33,6 +33,7 @@ impl Argument<'_> {
     }
 
     /// Fills `slot`, and returns the address if the argument is one. Errors are predicates.
+    #[inline]
     fn pack(self, gpu: &Gpu, memory: &Memory, slot: &mut [u8]) -> Result<Option<usize>> {
         match self {
             Self::Value(bytes) => fill(slot, bytes).map(|()| None),
@@ -45,6 +46,7 @@ impl Argument<'_> {
     }
 }
 
+#[inline]
 fn fill(slot: &mut [u8], bytes: &[u8]) -> Result<()> {
     if bytes.len() != slot.len() {
         let (given, wanted) = (bytes.len(), slot.len());
@@ -75,7 +77,9 @@ impl Kernel {
             let packing =
                 argument.read(gpu, memory).and_then(|read| read.pack(gpu, memory, &mut packed[range.clone()]));
             let address = packing.map_err(|error| error.of(format_args!("argument {index} of kernel {name}")))?;
-            captured.extend(address.filter(|_| stream.is_capturing()));
+            if stream.is_capturing() {
+                captured.extend(address);
+            }
         }
         if stream.is_capturing() {
             memory.hold_if_captured(gpu, stream, captured)?;

@@ -55,10 +55,13 @@ impl Kernel {
     }
 
     /// Refuses a geometry beyond the limits of the device or the kernel, and opts in to large shared memory.
+    #[inline]
     pub fn admit(&self, gpu: &Gpu, geometry: Geometry) -> Result<()> {
-        if self.is_admitted(gpu, geometry) {
-            return Ok(());
-        }
+        if self.is_admitted(gpu, geometry) { Ok(()) } else { self.refuse_or_opt_in(gpu, geometry) }
+    }
+
+    #[cold]
+    fn refuse_or_opt_in(&self, gpu: &Gpu, geometry: Geometry) -> Result<()> {
         let (limits, name, Geometry { grid, block, shared_bytes }) = (&gpu.device.properties, &self.name, geometry);
         let parts = [("grid", grid, limits.max_grid), ("block", block, limits.max_block)];
         if let Some((what, sizes, most)) = parts.into_iter().find(|&(_, sizes, most)| !is_within(sizes, most)) {
@@ -95,6 +98,7 @@ impl Kernel {
     }
 
     /// Queues a launch of this kernel that [`Kernel::admit`] has passed.
+    #[inline]
     pub fn queue(&self, gpu: &Gpu, launch: Launch, stream: Stream) -> Result<()> {
         if gpu.device.debug && !stream.is_capturing() {
             return gpu.isolate(stream, || gpu.launch(launch, stream.raw), || self.describe(launch));
