@@ -33,7 +33,7 @@
 //! Only launching a kernel and passing a pointer or a stream that other code made need `unsafe`. Loading does not, but
 //! **a model file is trusted code**: it holds a native library, which runs in this process.
 //!
-//! No panic hook, signal handler or global logger is installed. `DEVBOUND_LOG=info` sends the log to stderr.
+//! This interface installs no panic hook, signal handler or global logger. `DEVBOUND_LOG=info` sends the log to stderr.
 
 // Each module uses only those listed after it.
 

@@ -39,7 +39,7 @@ impl GraphLifetime {
     }
 }
 
-fn node_parameters(launch: &Launch, arguments: &[*const u8]) -> CUDA_KERNEL_NODE_PARAMS {
+fn node_parameters(launch: &Launch) -> CUDA_KERNEL_NODE_PARAMS {
     let geometry = launch.geometry;
     CUDA_KERNEL_NODE_PARAMS {
         func: launch.function.raw as _,
@@ -50,7 +50,7 @@ fn node_parameters(launch: &Launch, arguments: &[*const u8]) -> CUDA_KERNEL_NODE
         blockDimY: geometry.block[1],
         blockDimZ: geometry.block[2],
         sharedMemBytes: geometry.shared_bytes,
-        kernelParams: arguments.as_ptr() as _,
+        kernelParams: launch.pointers() as _,
         extra: null_mut(),
         kern: null_mut(),
         ctx: null_mut(),
@@ -65,9 +65,8 @@ impl Current<'_> {
         Ok(Graph(self.own(raw, driver.table.cuGraphDestroy)))
     }
 
-    pub fn add_kernel(&self, graph: &mut Graph, after: &[Node], launch: Launch) -> Result<Node> {
-        let (driver, mut node, pointers) = (self.relaxed()?, 0, launch.argument_pointers());
-        let parameters = node_parameters(&launch, &pointers);
+    pub fn add_kernel(&self, graph: &mut Graph, after: &[Node], launch: &Launch) -> Result<Node> {
+        let (driver, mut node, parameters) = (self.relaxed()?, 0, node_parameters(launch));
         // SAFETY: the graph is ours alone, and the driver copies the arguments.
         unsafe {
             call!(
@@ -130,9 +129,8 @@ impl Current<'_> {
 
     /// Affects later launches only.
     #[inline]
-    pub fn update_kernel(&self, executable: &mut Executable, node: Node, launch: Launch) -> Result<()> {
-        let (driver, pointers) = (self.bound()?, launch.argument_pointers());
-        let parameters = node_parameters(&launch, &pointers);
+    pub fn update_kernel(&self, executable: &mut Executable, node: Node, launch: &Launch) -> Result<()> {
+        let (driver, parameters) = (self.bound()?, node_parameters(launch));
         // SAFETY: the executable is ours alone, and the driver copies the arguments.
         unsafe { call!(driver, cuGraphExecKernelNodeSetParams_v2(executable.executable.raw, node.0, &parameters)) }
     }

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::context::Owned;
 use super::table::Handle;
 use super::{Current, RawStream, code};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, fail};
 use crate::format::image::Image;
 use crate::plan::{Attribute, Geometry};
 
@@ -36,19 +36,48 @@ impl Function {
     }
 }
 
-#[derive(Clone, Copy)]
 pub struct Launch<'a> {
-    pub function: &'a Function,
+    pub(super) function: &'a Function,
     pub geometry: Geometry,
-    pub attributes: &'a [Attribute],
-    /// Packed as `function.parameters` says.
-    pub arguments: &'a [u8],
+    pub(super) attributes: &'a [Attribute],
+    /// To the bytes of each parameter so far.
+    pointers: SmallVec<[*const u8; 32]>,
 }
 
-impl Launch<'_> {
+impl<'a> Launch<'a> {
+    /// It has no arguments yet.
     #[inline]
-    pub(super) fn argument_pointers(&self) -> SmallVec<[*const u8; 32]> {
-        self.function.parameters.iter().map(|range| self.arguments[range.clone()].as_ptr()).collect()
+    pub fn new(function: &'a Function, geometry: Geometry, attributes: &'a [Attribute]) -> Self {
+        Self { function, geometry, attributes, pointers: SmallVec::new() }
+    }
+
+    /// Adds the next argument. Errors are predicates.
+    #[inline]
+    pub fn add(&mut self, value: &'a [u8]) -> Result<()> {
+        let (given, wanted) = (value.len(), self.function.parameters[self.pointers.len()].len());
+        if given != wanted {
+            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has {given} bytes, but the kernel's parameter has {wanted}");
+        }
+        self.pointers.push(value.as_ptr());
+        Ok(())
+    }
+
+    /// Adds all of them, laid out as the function's parameters are.
+    #[inline]
+    pub fn add_packed(&mut self, packed: &'a [u8]) {
+        self.pointers.extend(self.function.parameters.iter().map(|range| packed[range.clone()].as_ptr()));
+    }
+
+    pub fn arguments(&self) -> impl Iterator<Item = &'a [u8]> {
+        // SAFETY: each pointer was taken from a slice of its parameter's size that lives that long.
+        let bytes = |(&start, range): (_, &Range<usize>)| unsafe { std::slice::from_raw_parts(start, range.len()) };
+        self.pointers.iter().zip(&self.function.parameters).map(bytes)
+    }
+
+    #[inline]
+    pub(super) fn pointers(&self) -> *const *const u8 {
+        assert_eq!(self.pointers.len(), self.function.parameters.len(), "a launch has all its arguments");
+        self.pointers.as_ptr()
     }
 }
 
@@ -141,11 +170,11 @@ impl Current<'_> {
     }
 
     #[inline]
-    pub fn launch(&self, launch: Launch, stream: RawStream) -> Result<()> {
-        let (driver, function, pointers) = (self.bound()?, launch.function.raw, launch.argument_pointers());
+    pub fn launch(&self, launch: &Launch, stream: RawStream) -> Result<()> {
+        let (driver, function, pointers) = (self.bound()?, launch.function.raw, launch.pointers());
         let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = launch.geometry;
         if launch.attributes.is_empty() {
-            let (stream, pointers) = (stream.0, pointers.as_ptr());
+            let stream = stream.0;
             // SAFETY: there is one pointer per parameter, each to as many bytes as that parameter has.
             return unsafe {
                 call!(driver, cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers, null()))
@@ -164,6 +193,6 @@ impl Current<'_> {
             numAttrs: launch.attributes.len() as u32,
         };
         // SAFETY: there is one pointer per parameter, each to as many bytes as that parameter has.
-        unsafe { call!(driver, cuLaunchKernelEx(&config, function, pointers.as_ptr(), null())) }
+        unsafe { call!(driver, cuLaunchKernelEx(&config, function, pointers, null())) }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Kernel, Packed};
+use smallvec::SmallVec;
+
+use super::Kernel;
 use crate::device::{Gpu, Stream};
 use crate::driver::Launch;
 use crate::error::{Result, fail};
@@ -31,32 +33,11 @@ impl Argument<'_> {
         memory.check_label(gpu, tensor, claim)?;
         Ok(Self::Pointer { address: tensor.address, start: tensor.range.start, bytes: tensor.range.len() })
     }
-
-    /// Fills `slot`, and returns the address if the argument is one. Errors are predicates.
-    #[inline]
-    fn pack(self, gpu: &Gpu, memory: &Memory, slot: &mut [u8]) -> Result<Option<usize>> {
-        match self {
-            Self::Value(bytes) => fill(slot, bytes).map(|()| None),
-            Self::Pointer { address: 0, bytes: 0, .. } => fill(slot, &0usize.to_ne_bytes()).map(|()| None),
-            Self::Pointer { address, start, bytes } => {
-                fill(slot, &address.to_ne_bytes())?;
-                memory.check_reachable(gpu, start, bytes).map(|()| Some(start))
-            }
-        }
-    }
-}
-
-#[inline]
-fn fill(slot: &mut [u8], bytes: &[u8]) -> Result<()> {
-    if bytes.len() != slot.len() {
-        let (given, wanted) = (bytes.len(), slot.len());
-        fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has {given} bytes, but the kernel's parameter has {wanted}");
-    }
-    slot.copy_from_slice(bytes);
-    Ok(())
 }
 
 impl Kernel {
+    /// `stream` is asked for last: the loads of the checks miss the cache, and can overlap only while no driver call
+    /// comes between them.
     #[inline]
     pub fn launch(
         self: &Arc<Self>,
@@ -64,29 +45,37 @@ impl Kernel {
         memory: &Memory,
         geometry: Geometry,
         arguments: &[impl Given],
-        stream: Stream,
+        stream: impl FnOnce() -> Result<Stream>,
     ) -> Result<()> {
-        let (name, parameters) = (&self.name, &self.function.parameters);
-        if arguments.len() != parameters.len() {
-            let (wanted, given) = (parameters.len(), arguments.len());
+        let (name, wanted, given) = (&self.name, self.function.parameters.len(), arguments.len());
+        if given != wanted {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "kernel {name} takes {wanted} arguments, but {given} were given");
         }
         self.admit(gpu, geometry)?;
-        let (mut packed, mut captured) = (Packed::from_elem(0, self.function.argument_bytes()), Vec::new());
-        for (index, (argument, range)) in arguments.iter().zip(parameters).enumerate() {
-            let packing =
-                argument.read(gpu, memory).and_then(|read| read.pack(gpu, memory, &mut packed[range.clone()]));
-            let address = packing.map_err(|error| error.of(format_args!("argument {index} of kernel {name}")))?;
-            if stream.is_capturing() {
-                captured.extend(address);
-            }
+        let (mut addresses, mut starts) = (SmallVec::<[_; 32]>::new(), SmallVec::<[usize; 32]>::new());
+        addresses.extend(std::iter::repeat_n([0; size_of::<usize>()], given));
+        let mut launch = Launch::new(&self.function, geometry, &[]);
+        for (index, (argument, slot)) in arguments.iter().zip(&mut addresses).enumerate() {
+            let added = argument.read(gpu, memory).and_then(|argument| match argument {
+                Argument::Value(bytes) => launch.add(bytes),
+                Argument::Pointer { address, start, bytes } => {
+                    *slot = address.to_ne_bytes();
+                    launch.add(slot)?;
+                    if (address, bytes) == (0, 0) {
+                        return Ok(());
+                    }
+                    starts.push(start);
+                    memory.check_reachable(gpu, start, bytes)
+                }
+            });
+            added.map_err(|error| error.of(format_args!("argument {index} of kernel {name}")))?;
         }
+        let stream = stream()?;
         if stream.is_capturing() {
-            memory.hold_if_captured(gpu, stream, captured)?;
+            memory.hold_if_captured(gpu, stream, starts.iter().copied())?;
             gpu.keep_for(stream, self.clone())?;
         }
-        let launch = Launch { function: &self.function, geometry, attributes: &[], arguments: &packed };
-        let queued = self.queue(gpu, launch, stream);
+        let queued = self.queue(gpu, &launch, stream);
         gpu.note_queued(&self.label, stream);
         queued
     }

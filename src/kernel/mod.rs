@@ -99,18 +99,16 @@ impl Kernel {
 
     /// Queues a launch of this kernel that [`Kernel::admit`] has passed.
     #[inline]
-    pub fn queue(&self, gpu: &Gpu, launch: Launch, stream: Stream) -> Result<()> {
+    pub fn queue(&self, gpu: &Gpu, launch: &Launch, stream: Stream) -> Result<()> {
         if gpu.device.debug && !stream.is_capturing() {
             return gpu.isolate(stream, || gpu.launch(launch, stream.raw), || self.describe(launch));
         }
         gpu.launch(launch, stream.raw)
     }
 
-    fn describe(&self, launch: Launch) -> String {
+    fn describe(&self, launch: &Launch) -> String {
         let hex = |bytes: &[u8]| bytes.iter().rev().map(|byte| format!("{byte:02x}")).collect::<String>();
-        let parameters = self.function.parameters.iter();
-        let arguments: Vec<_> =
-            parameters.map(|range| format!("0x{}", hex(&launch.arguments[range.clone()]))).collect();
+        let arguments = Vec::from_iter(launch.arguments().map(|bytes| format!("0x{}", hex(bytes))));
         let Geometry { grid, block, shared_bytes } = launch.geometry;
         format!(
             "kernel {}, with grid {grid:?}, block {block:?}, {shared_bytes} bytes of shared memory and arguments ({})",

@@ -59,7 +59,7 @@ impl<'s> Runnable<'s> {
         gpu: &Gpu,
         resolve: impl Fn(Address) -> usize,
         seeds: Seeds,
-        then: impl FnOnce(Launch) -> Result<T>,
+        then: impl FnOnce(&Launch) -> Result<T>,
     ) -> Result<T> {
         let Kind::Kernel(call, kernel) = self.kind() else { unreachable!("only a kernel is launched") };
         let mut arguments = Packed::from_slice(&call.arguments);
@@ -76,8 +76,9 @@ impl<'s> Runnable<'s> {
             map.0[WORD..].iter_mut().zip(mask).for_each(|(byte, kept)| *byte &= kept);
             place[..map.0.len()].copy_from_slice(&map.0);
         }
-        let KernelCall { geometry, attributes, .. } = call;
-        then(Launch { function: &kernel.function, geometry: *geometry, attributes, arguments: &arguments })
+        let mut launch = Launch::new(&kernel.function, call.geometry, &call.attributes);
+        launch.add_packed(&arguments);
+        then(&launch)
     }
 
     fn slots(self, resolve: impl Fn(Address) -> usize) -> Slots {

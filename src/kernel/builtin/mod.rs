@@ -92,11 +92,8 @@ impl Ready {
     }
 
     pub fn queue(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
-        let Self { kernel, geometry, arguments: Arguments { bytes: arguments, .. } } = self;
-        kernel.queue(
-            gpu,
-            Launch { function: &kernel.function, geometry: *geometry, attributes: &[], arguments },
-            stream,
-        )
+        let mut launch = Launch::new(&self.kernel.function, self.geometry, &[]);
+        launch.add_packed(&self.arguments.bytes);
+        self.kernel.queue(gpu, &launch, stream)
     }
 }
