@@ -83,6 +83,11 @@
 #define DEVBOUND_LOAD_SKIP_WEIGHT_CHECK 4
 
 /*
+ Replay the model's own kernels and library calls, one after another.
+ */
+#define DEVBOUND_LOAD_NO_OPTIMIZER 8
+
+/*
  As a time limit: none.
  */
 #define DEVBOUND_FOREVER 18446744073709551615ull

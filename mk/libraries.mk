@@ -1,6 +1,6 @@
 # Model libraries that are written by hand, to reach what no exported fixture does.
 
-STAGED += $(patsubst %,$(STAGE)/lib/model_%.so,operators products attention lacking bridge bridge_libraries)
+STAGED += $(patsubst %,$(STAGE)/lib/model_%.so,operators products attention lacking layers bridge bridge_libraries)
 
 LIBRARY_HEADERS := $(wildcard tests/libraries/*.hpp)
 

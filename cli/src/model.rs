@@ -28,6 +28,9 @@ pub struct LoadArguments {
     /// Run the model's own host code on every call, instead of replaying a CUDA graph
     #[arg(long)]
     no_replay: bool,
+    /// Replay the model's own kernels and library calls, one after another
+    #[arg(long)]
+    no_optimizer: bool,
     /// Where float32 may be rounded to TF32 [default: DEVBOUND_PRECISION, or else strict]
     #[arg(long, value_name = "NAME")]
     precision: Option<Precision>,
@@ -67,6 +70,7 @@ impl Model {
             .method(arguments.method.as_deref())
             .weights(arguments.weights.as_deref())
             .replay(!arguments.no_replay)
+            .optimize(!arguments.no_optimizer)
             .allow_sizes_below_2(arguments.allow_sizes_below_2)
             .check_weights(!arguments.skip_weight_check)
             .precision(arguments.precision.map(Into::into))

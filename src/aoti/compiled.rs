@@ -17,8 +17,9 @@ use crate::format::library::Library as Elf;
 use crate::format::pte::Source;
 use crate::logging::log_line;
 use crate::ops::{Executor, Place, Queue, Resources, Settings, Tensor};
+use crate::plan::passes::weights_to_join;
 use crate::plan::{Access, Address, Argument, Base, Dims, Layout};
-use crate::replay::{Linked, Recorder};
+use crate::replay::{Destination, Linked, Recorder, Weights};
 use crate::signature::{Input, Signature};
 use crate::sync::Mutex;
 
@@ -34,6 +35,8 @@ pub struct Compiled {
     pub runs_on_cpu: bool,
     /// The weights that a dry run at load was seen to write.
     pub written_weights: Vec<(usize, Access)>,
+    /// The lists of weights that plans would like to find in one block each.
+    pub weights_to_join: Vec<Vec<usize>>,
     /// That dry run, if the inputs can have no other shapes. The first plan is made of it.
     pub(super) only_trial: Mutex<Option<Trial>>,
     pub(super) shared_weights: Arc<Mutex<SharedWeights>>,
@@ -76,6 +79,10 @@ impl Trial {
 
     pub fn written_weights(&self) -> Vec<(usize, Access)> {
         self.run.plan.written_weights()
+    }
+
+    pub fn weights_to_join(&self) -> Vec<Vec<usize>> {
+        weights_to_join(&self.run.plan)
     }
 
     /// Whether anything but the input check looked at the input's sizes.
@@ -129,6 +136,7 @@ impl Compiled {
             has_host_constants,
             has_siblings: parts.has_siblings,
             written_weights: Vec::new(),
+            weights_to_join: Vec::new(),
             only_trial: Mutex::default(),
             shared_weights,
             container: Mutex::new(container),
@@ -236,7 +244,7 @@ impl Compiled {
     }
 
     /// The plan for inputs of these shapes, or `None` if the program cannot be replayed.
-    pub fn record(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Linked>> {
+    pub fn record(&self, gpu: &Gpu, weights: &Weights, shapes: &[Dims]) -> Result<Option<Linked>> {
         let kept = self.only_trial.lock().take();
         let trial = if kept.is_some() { kept } else { self.try_out(gpu, shapes)? };
         let Some(Trial { mut run, inputs, outputs: Some(outputs), .. }) = trial else {
@@ -248,6 +256,15 @@ impl Compiled {
         };
         (run.plan.arguments, run.plan.input_count) =
             (inputs.iter().chain(&outputs).map(argument).collect(), inputs.len());
-        Linked::new(gpu, &self.resources, &self.name, run).map(Some)
+        let destination = Destination {
+            gpu,
+            resources: &self.resources,
+            weights,
+            program: &self.name,
+            skipped_passes: &self.settings.skipped_passes,
+            has_siblings: self.has_siblings,
+            is_fixed: self.signature.is_fixed(),
+        };
+        Linked::new(&destination, run).map(Some)
     }
 }

@@ -54,8 +54,8 @@ impl<'u, 'd> Upload<'u, 'd> {
         let (index, mut done) = (self.add(Arc::new(Weight::new(bytes.len(), None))), 0);
         self.own_weights.files.stream(bytes, |chunk| {
             // A weight of zeros gets no block, so that waits for the first other byte.
-            let start = match &self.weights[index].uploaded {
-                Some(block) => Some(block.address),
+            let start = match self.weights[index].uploaded() {
+                Some(address) => Some(address),
                 None if is_all_zero(chunk) => None,
                 None => Some(self.give_block(index, done)?),
             };

@@ -26,6 +26,7 @@ pub struct LoadOptions<'a> {
     weights: Option<&'a Path>,
     pub(crate) share_with: Option<&'a Program>,
     replay: bool,
+    optimizes: bool,
     allows_sizes_below_2: bool,
     checks_weights: bool,
     precision: Option<Precision>,
@@ -44,6 +45,7 @@ impl Default for LoadOptions<'_> {
             weights: None,
             share_with: None,
             replay: true,
+            optimizes: true,
             allows_sizes_below_2: false,
             checks_weights: true,
             precision: None,
@@ -92,6 +94,11 @@ impl<'a> LoadOptions<'a> {
     /// `false` runs the model's own host code on every call, instead of replaying a CUDA graph.
     pub fn replay(self, replay: bool) -> Self {
         Self { replay, ..self }
+    }
+
+    /// `false` replays the model's own kernels and library calls, one after another.
+    pub fn optimize(self, optimizes: bool) -> Self {
+        Self { optimizes, ..self }
     }
 
     /// Lets a dynamic size whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
@@ -161,7 +168,7 @@ impl<'a> LoadOptions<'a> {
         if self.weights.is_some() && !matches!(origin, Origin::File { .. }) {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->weights_path is only for devbound_load");
         }
-        let settings = Arc::new(Settings::new(self.precision)?);
+        let settings = Arc::new(Settings::new(self.precision, self.optimizes)?);
         let mut declarations = Declarations::parse(&self.declarations.join(";"))?;
         declarations.shared.clone_from(&self.shared_dims);
         let model = digest(origin, "model_sha256", self.model_sha256)?;

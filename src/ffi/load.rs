@@ -23,6 +23,8 @@ pub const DEVBOUND_LOAD_NO_REPLAY: u64 = 1;
 pub const DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2: u64 = 2;
 /// Do not check the digests that the file has of its weights. Code is always checked, and so are weights inside it.
 pub const DEVBOUND_LOAD_SKIP_WEIGHT_CHECK: u64 = 4;
+/// Replay the model's own kernels and library calls, one after another.
+pub const DEVBOUND_LOAD_NO_OPTIMIZER: u64 = 8;
 
 /// Where `float32` operands may be rounded to TF32, which is several times faster and keeps 11 of their 24 binary digits.
 /// It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN. Unless it is strict, those
@@ -178,8 +180,10 @@ impl devbound_shared_dim {
 /// # Safety
 /// The pointers in `options` must be as the header states.
 unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options) -> Result<devbound_program> {
-    const KNOWN_FLAGS: u64 =
-        DEVBOUND_LOAD_NO_REPLAY | DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 | DEVBOUND_LOAD_SKIP_WEIGHT_CHECK;
+    const KNOWN_FLAGS: u64 = DEVBOUND_LOAD_NO_REPLAY
+        | DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2
+        | DEVBOUND_LOAD_SKIP_WEIGHT_CHECK
+        | DEVBOUND_LOAD_NO_OPTIMIZER;
     if options.flags & !KNOWN_FLAGS != 0 {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "options->flags has the unknown bits {:#x}", options.flags & !KNOWN_FLAGS);
     }
@@ -203,6 +207,7 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options) ->
         .method(method.as_deref())
         .weights(optional_text(options.weights_path).map(path))
         .replay(options.flags & DEVBOUND_LOAD_NO_REPLAY == 0)
+        .optimize(options.flags & DEVBOUND_LOAD_NO_OPTIMIZER == 0)
         .allow_sizes_below_2(options.flags & DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 != 0)
         .check_weights(options.flags & DEVBOUND_LOAD_SKIP_WEIGHT_CHECK == 0)
         .precision(precision)

@@ -52,6 +52,7 @@ const DESC_TRANSA: u32 = 3;
 const DESC_TRANSB: u32 = 4;
 const DESC_EPILOGUE: u32 = 7;
 const DESC_BIAS_POINTER: u32 = 8;
+const DESC_BIAS_BATCH_STRIDE: u32 = 10;
 const DESC_SCALE_POINTERS: [u32; 2] = [17, 18];
 const DESC_FAST_ACCUM: u32 = 25;
 const DESC_BIAS_DATA_TYPE: u32 = 26;
@@ -161,6 +162,9 @@ impl Table {
             if let Some(dtype) = product.bias {
                 set!(self, cublasLtMatmulDescSetAttribute(operation, DESC_EPILOGUE, EPILOGUE_BIAS))?;
                 set!(self, cublasLtMatmulDescSetAttribute(operation, DESC_BIAS_POINTER, at.bias))?;
+                if product.bias_stride != 0 {
+                    set!(self, cublasLtMatmulDescSetAttribute(operation, DESC_BIAS_BATCH_STRIDE, product.bias_stride))?;
+                }
                 if product.scaling.is_some() {
                     set!(self, cublasLtMatmulDescSetAttribute(operation, DESC_BIAS_DATA_TYPE, type_number(dtype)))?;
                 }

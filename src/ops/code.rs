@@ -14,9 +14,6 @@ use crate::nvidia::{cublas, cudnn, cufft};
 use crate::plan::operators::LibraryCall;
 use crate::plan::{Access, Address, Operand, Step, Work};
 
-/// cuBLASLt asks for this much.
-const WORKSPACE_ALIGNMENT: usize = 256;
-
 pub enum Code {
     Kernel(Arc<Kernel>),
     Cublas(cublas::Algorithm),
@@ -25,10 +22,10 @@ pub enum Code {
 }
 
 /// The address for each of a library call's slots, and 0 where it has no operand.
-pub type Slots = [usize; LibraryCall::WORKSPACE + 1];
+pub type Slots = [usize; LibraryCall::REACHED + 1];
 
 impl Code {
-    fn workspace_bytes(&self) -> usize {
+    pub fn workspace_bytes(&self) -> usize {
         match self {
             Self::Kernel(_) => 0,
             Self::Cublas(algorithm) => algorithm.workspace_bytes,
@@ -42,8 +39,8 @@ impl Code {
     /// # Safety
     /// This code must have been chosen for `call`, and the addresses must be of device memory that is as that says.
     pub unsafe fn queue_library(&self, gpu: &Gpu, call: &LibraryCall, slots: Slots, stream: RawStream) -> Result<()> {
-        let [tensors @ .., workspace] = slots;
-        let workspace = workspace.next_multiple_of(WORKSPACE_ALIGNMENT);
+        let [tensors @ .., workspace, _] = slots;
+        let workspace = workspace.next_multiple_of(LibraryCall::WORKSPACE_ALIGNMENT);
         // SAFETY: each library is given the tensors in the order of the call's roles.
         let queued = unsafe {
             match (self, call) {
@@ -68,7 +65,9 @@ impl Code {
 impl Queue<'_, '_> {
     /// `tensors` has an entry for each of the call's roles.
     pub(super) fn call_library(&mut self, call: LibraryCall, code: Code, tensors: &[Option<&Tensor>]) -> Result<()> {
-        let padded = Some(code.workspace_bytes()).filter(|&bytes| bytes > 0).map(|bytes| bytes + WORKSPACE_ALIGNMENT);
+        let padded = Some(code.workspace_bytes())
+            .filter(|&bytes| bytes > 0)
+            .map(|bytes| bytes + LibraryCall::WORKSPACE_ALIGNMENT);
         let workspace = padded.map(|bytes| self.scratch(DType::Uint8, &[bytes as i64])).transpose()?;
         let mut operands = SmallVec::new();
         for (slot, tensor) in tensors.iter().copied().enumerate().chain([(LibraryCall::WORKSPACE, workspace.as_ref())])

@@ -2,7 +2,10 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use crate::error::{Result, fail};
+use itertools::Itertools;
+
+use crate::error::{Result, error, fail};
+use crate::plan::passes::optional_names;
 
 /// Where `float32` operands may be rounded to TF32, which keeps 11 of their 24 binary digits. All but `Strict` also
 /// let the libraries round partial sums to a 16-bit result's type, as PyTorch does.
@@ -34,6 +37,7 @@ pub enum Float32Work {
 pub struct Settings {
     pub precision: Precision,
     pub preference: Preference,
+    pub skipped_passes: Vec<&'static str>,
     seen: AtomicU32,
 }
 
@@ -47,9 +51,21 @@ fn from_environment<T: Copy>(variable: &str, choices: &[(&str, T)]) -> Result<Op
     Ok(Some(choice))
 }
 
+fn skipped_passes() -> Result<Vec<&'static str>> {
+    const VARIABLE: &str = "DEVBOUND_SKIP_PASSES";
+    let value = std::env::var_os(VARIABLE).unwrap_or_default();
+    let known = |given: &str| {
+        optional_names().find(|name| *name == given).ok_or_else(|| {
+            let names = optional_names().sorted().dedup().join(", ");
+            error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{VARIABLE} has {given:?}; list some of {names}")
+        })
+    };
+    value.to_string_lossy().split(',').map(str::trim).filter(|name| !name.is_empty()).map(known).collect()
+}
+
 impl Settings {
     /// The environment supplies what the caller leaves open.
-    pub fn new(precision: Option<Precision>) -> Result<Self> {
+    pub fn new(precision: Option<Precision>, optimizes: bool) -> Result<Self> {
         let precisions = [("strict", Precision::Strict), ("pytorch", Precision::Pytorch), ("tf32", Precision::Tf32)];
         let preferences = [("own", Preference::Own), ("library", Preference::Library)];
         let precision = match precision {
@@ -57,7 +73,8 @@ impl Settings {
             Some(given) => given,
         };
         let preference = from_environment("DEVBOUND_PREFER", &preferences)?.unwrap_or(Preference::Faster);
-        Ok(Self { precision, preference, seen: AtomicU32::new(0) })
+        let skipped_passes = if optimizes { skipped_passes()? } else { optional_names().collect() };
+        Ok(Self { precision, preference, skipped_passes, seen: AtomicU32::new(0) })
     }
 
     /// Asking also notes that the program has such work.

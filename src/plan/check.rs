@@ -1,6 +1,6 @@
 //! What must hold of a plan after any pass. It is worked out pair by pair, and shares no logic with the passes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::order::Order;
 use super::{Access, Base, GRANULE, Operand, Plan};
@@ -13,15 +13,17 @@ type Uses<'p> = Vec<(usize, &'p Operand)>;
 impl Plan {
     /// All that can be checked before there are edges.
     pub fn check_operands(&self) -> Verdict {
+        let constants = self.constant_buffers();
         for (step, operand) in self.operands() {
             let Base::Buffer(buffer) = operand.address.base else { continue };
             let holds = |&bytes: &usize| operand.bytes == Operand::WHOLE || operand.bytes.end <= bytes;
             if !self.buffers.get(buffer).is_some_and(holds) {
                 return Err(format!("step {step} uses {operand}, which does not exist"));
             }
-            let is_argument = self.arguments.iter().any(|it| it.buffer == buffer && !it.layout.is_empty());
-            if is_argument && !self.steps[step].can_be_patched() {
-                return Err(format!("step {step} cannot follow the argument in {operand} to another address"));
+            if (step < self.constant_steps && self.is_argument(buffer))
+                || (step >= self.constant_steps && operand.may_write() && constants.contains(&buffer))
+            {
+                return Err(format!("step {step} uses {operand}, which is taken to be constant and is not"));
             }
         }
         Ok(())
@@ -29,6 +31,10 @@ impl Plan {
 
     pub fn check(&self) -> Verdict {
         self.check_operands()?;
+        let mut uses = self.arguments.iter().filter(|it| !it.layout.is_empty()).flat_map(|it| self.uses_of(it.buffer));
+        if let Some((step, operand)) = uses.find(|&(step, _)| !self.steps[step].can_be_patched()) {
+            return Err(format!("step {step} cannot follow the argument in {operand} to another address"));
+        }
         if !self.edges.is_sorted() || self.edges.iter().any(|edge| edge.from >= edge.to || edge.to >= self.steps.len())
         {
             return Err("the edges are not sorted, or one does not lead to a later step".into());
@@ -48,9 +54,13 @@ impl Plan {
         if self.offsets.is_empty() { Ok(()) } else { self.check_packing(&order, &uses) }
     }
 
+    fn constant_buffers(&self) -> BTreeSet<usize> {
+        self.operands().filter(|&(step, _)| step < self.constant_steps).filter_map(|(_, it)| it.buffer()).collect()
+    }
+
     fn check_packing(&self, order: &Order, uses: &BTreeMap<Base, Uses>) -> Verdict {
         let steps_of = |buffer| uses.get(&Base::Buffer(buffer)).into_iter().flatten().map(|&(step, _)| step);
-        let inputs = Vec::from_iter(self.inputs().iter().map(|input| input.buffer));
+        let inputs = Vec::from_iter(self.inputs().iter().map(|input| input.buffer).chain(self.constant_buffers()));
         let changed = inputs.iter().copied().filter(|&input| self.access_to(input) != Access::Read);
         let results = Vec::from_iter(self.outputs().iter().map(|output| output.buffer).chain(changed));
         let ends_before = |early: usize, late: usize| {

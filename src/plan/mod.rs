@@ -36,6 +36,8 @@ pub struct Plan {
     pub input_count: usize,
     /// In an order in which they can run.
     pub steps: Vec<Step>,
+    /// How many of the first steps give the same on every call. Their buffers keep that, so they need to run only once.
+    pub constant_steps: usize,
     /// Sorted. Steps that no path of edges joins may run side by side.
     pub edges: Vec<Edge>,
     /// Where each buffer lies in the scratch memory. Empty until the plan is packed.
@@ -73,6 +75,10 @@ impl Plan {
 
     pub fn outputs(&self) -> &[Argument] {
         &self.arguments[self.input_count..]
+    }
+
+    pub fn is_argument(&self, buffer: usize) -> bool {
+        self.arguments.iter().any(|argument| argument.buffer == buffer)
     }
 
     /// Returns the new buffer's index.

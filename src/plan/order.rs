@@ -26,6 +26,20 @@ impl Order {
 }
 
 impl Plan {
+    /// Of two edges between the same steps, the one that memory demands stays.
+    pub fn add_edges(&mut self, edges: impl IntoIterator<Item = Edge>) {
+        self.edges.extend(edges);
+        self.edges.sort_unstable();
+        self.edges.dedup_by_key(|edge| (edge.to, edge.from));
+    }
+
+    /// For each step, how many run one after another before it can.
+    pub fn depths(&self) -> Vec<usize> {
+        let mut depths = vec![0; self.steps.len()];
+        self.edges.iter().for_each(|edge| depths[edge.to] = depths[edge.to].max(depths[edge.from] + 1));
+        depths
+    }
+
     pub fn edges_into(&self, step: usize) -> &[Edge] {
         let from_here = &self.edges[self.edges.partition_point(|edge| edge.to < step)..];
         &from_here[..from_here.partition_point(|edge| edge.to == step)]

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::operators::LibraryCall;
-use super::{Address, KernelCall, Layout, SeedSlot};
+use super::operators::{LibraryCall, LineProducts};
+use super::{Address, Base, KernelCall, Layout, SeedSlot};
 
 #[derive(Clone)]
 pub struct Step {
@@ -20,6 +20,7 @@ pub enum Work {
     Kernel(KernelCall),
     /// Of the elements that the layout places, from the second operand to the first.
     Copy(Box<Layout>),
+    Lines(Box<LineProducts>),
     Library(Box<LibraryCall>),
 }
 
@@ -49,6 +50,10 @@ impl Operand {
     pub fn of_tensor(address: Address, layout: &Layout, access: Access, slot: usize) -> Self {
         let (span, at) = (layout.span(), |shift| address.offset.saturating_add_signed(shift));
         Self { address, access, bytes: at(span.start)..at(span.end), slot }
+    }
+
+    pub fn buffer(&self) -> Option<usize> {
+        if let Base::Buffer(buffer) = self.address.base { Some(buffer) } else { None }
     }
 
     pub fn may_write(&self) -> bool {
@@ -81,6 +86,14 @@ impl Step {
     /// The addresses in a library's kernels cannot be changed once they are in a graph.
     pub fn can_be_patched(&self) -> bool {
         !matches!(self.work, Work::Library(_))
+    }
+
+    pub fn operand(&self, slot: usize) -> Option<&Operand> {
+        self.operands.iter().find(|operand| operand.slot == slot)
+    }
+
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        self.operands.iter().any(|ours| other.operands.iter().any(|theirs| ours.conflicts_with(theirs)))
     }
 
     pub fn seed(&self) -> Option<SeedSlot> {

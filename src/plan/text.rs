@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use itertools::Itertools;
 
+use super::operators::LibraryCall;
 use super::{Access, Base, Operand, Plan, Reason, Step, Work};
 
 impl Display for Base {
@@ -31,6 +32,10 @@ impl Display for Work {
         match self {
             Self::Kernel(call) => out.write_str(&call.name),
             Self::Copy(layout) => write!(out, "copy of {layout}"),
+            Self::Lines(products) => {
+                let columns = products.parts.iter().map(|part| part.columns).join(" + ");
+                write!(out, "product of {} into {} rows of {columns}", products.dtype, products.rows)
+            }
             Self::Library(call) => call.fmt(out),
         }
     }
@@ -46,7 +51,8 @@ impl Step {
             work => work.to_string(),
         }];
         let named = |operand: &Operand| match &self.work {
-            Work::Library(call) => format!("{}={operand}", call.roles().get(operand.slot).unwrap_or(&"workspace")),
+            Work::Library(_) if operand.slot == LibraryCall::WORKSPACE => format!("workspace={operand}"),
+            Work::Library(call) if let Some(role) = call.roles().get(operand.slot) => format!("{role}={operand}"),
             _ => operand.to_string(),
         };
         for (access, verb) in [(Access::Read, "reads"), (Access::Unknown, "may write"), (Access::Write, "writes")] {
@@ -77,6 +83,7 @@ impl Display for Plan {
                     self.edges_into(index).iter().filter(|it| it.reason == reason).map(|it| it.from).join(" ");
                 phrases.extend((!earlier.is_empty()).then(|| format!("{verb} {earlier}")));
             }
+            phrases.extend((index < self.constant_steps).then(|| "runs once".into()));
             writeln!(out, "step {index}: {}", phrases.join("; "))?;
         }
         if !self.offsets.is_empty() {

@@ -73,6 +73,10 @@ impl Program {
         let name = origin.name(options.method);
         let _range = crate::nvtx::range("load", &name);
         let loaded = aoti::load(gpu, resources, &name, origin, options).and_then(|(compiled, weights)| {
+            let merges = replay && !compiled.settings.skipped_passes.contains(&"merge");
+            if merges && options.share_with.is_none() && !compiled.has_siblings {
+                weights.join(gpu, &compiled.weights_to_join)?;
+            }
             let others_took_no_turns = options.share_with.is_some() && !weights.state.is_written();
             let program = Self::assemble(gpu, Arc::new(compiled), Arc::new(weights), limits, replay)?;
             // Their queued calls may read what this method will write, and left no fence for it.
@@ -156,7 +160,7 @@ impl Program {
         }
         let shapes: Vec<Dims> = inputs.iter().map(|input| input.shape.clone()).collect();
         host::check_room(0, "another plan")?;
-        self.compiled.record(gpu, &shapes)?.map(|plan| self.cache.insert(Arc::new(plan))).transpose()
+        self.compiled.record(gpu, &self.weights, &shapes)?.map(|plan| self.cache.insert(Arc::new(plan))).transpose()
     }
 
     pub fn plan(&self, gpu: &Gpu, inputs: &[Layout]) -> Result<Plan> {

@@ -1,5 +1,6 @@
 //! The memory and the graph with which one call at a time replays a plan.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::{Itertools, izip};
@@ -8,7 +9,7 @@ use super::route::{Route, host_copy};
 use super::{Linked, Seeds, Weights, copy_on_device};
 use crate::device::{Fence, Gpu, Stream};
 use crate::driver::{Executable, Nodes};
-use crate::error::Result;
+use crate::error::{Result, fail};
 use crate::memory::{Block, RealTensor};
 use crate::ops::Resources;
 use crate::plan::{Address, Base};
@@ -18,6 +19,9 @@ pub struct Instance {
     addresses: Addresses,
     seeds: Seeds,
     routes: Vec<Route>,
+    /// The first step that a call runs. Those before it are constant, unless their weights have become state.
+    first_step: usize,
+    has_constants: bool,
     scratch: Block,
     /// A flag to wait on, and then pinned copies of host tensors.
     staging: Option<Block>,
@@ -69,12 +73,22 @@ impl Addresses {
 impl Instance {
     pub fn new(gpu: &Gpu, linked: &Arc<Linked>, weights: &Arc<Weights>, resources: &Arc<Resources>) -> Result<Self> {
         let (plan, (weight_addresses, epoch)) = (&linked.plan, weights.addresses(gpu, &linked.written_weights)?);
+        let has_moved = |weight: usize| weights.all[weight].uploaded() != Some(weight_addresses[weight]);
+        if linked.batched_weights().any(has_moved) {
+            fail!(
+                DEVBOUND_ERROR_UNSUPPORTED,
+                "the model writes a parameter for some shapes only; load it without the optimizer"
+            );
+        }
+        let first_step = if linked.sources_of_constants().any(has_moved) { 0 } else { plan.constant_steps };
         let scratch = resources.memory.device.block(gpu, plan.scratch_bytes, None)?;
         let buffers = plan.offsets.iter().map(|offset| scratch.address + offset).collect();
         Ok(Self {
             graph: None,
             addresses: Addresses { buffers, weights: weight_addresses },
             seeds: Seeds::default(),
+            first_step,
+            has_constants: first_step == 0,
             routes: vec![Route::InPlace; plan.arguments.len()],
             scratch,
             staging: None,
@@ -92,8 +106,9 @@ impl Instance {
         self.staging(gpu)?;
         if with_graph && self.graph.is_none() {
             let (stream, mut graph) = (gpu.service_stream(), self.build_graph(gpu)?);
-            gpu.upload_graph(&mut graph.executable, stream.raw)?;
-            gpu.wait_for_stream(stream.raw)?;
+            let queued =
+                gpu.upload_graph(&mut graph.executable, stream.raw).and_then(|()| self.make_constants(gpu, stream));
+            queued.and(gpu.wait_for_stream(stream.raw))?;
             self.graph = Some(graph);
         }
         Ok(())
@@ -108,11 +123,25 @@ impl Instance {
         Ok(self.staging.insert(staging).address)
     }
 
+    fn queue_steps(&self, gpu: &Gpu, mut steps: Range<usize>, stream: Stream) -> Result<()> {
+        steps.try_for_each(|step| self.linked.step(step).queue(gpu, self.addresses.resolver(), self.seeds, stream))
+    }
+
+    /// A host's graph has them as its first nodes, since nothing runs while it is captured.
+    #[inline]
+    fn make_constants(&mut self, gpu: &Gpu, stream: Stream) -> Result<()> {
+        if !self.has_constants {
+            self.queue_steps(gpu, 0..self.first_step, stream)?;
+            self.has_constants = true;
+        }
+        Ok(())
+    }
+
     fn build_graph(&self, gpu: &Gpu) -> Result<Replay> {
         let mut graph = gpu.create_graph()?;
-        let (plan, mut nodes) = (&self.linked.plan, Vec::<Nodes>::new());
-        let mut edges = plan.essential_edges().into_iter().peekable();
-        for step in 0..plan.steps.len() {
+        let (plan, mut nodes) = (&self.linked.plan, vec![Nodes::new(); self.first_step]);
+        let mut edges = plan.essential_edges().into_iter().filter(|edge| edge.from >= self.first_step).peekable();
+        for step in self.first_step..plan.steps.len() {
             let mut after = Nodes::new();
             while let Some(edge) = edges.next_if(|edge| edge.to == step) {
                 after.extend_from_slice(&nodes[edge.from]);
@@ -208,6 +237,7 @@ impl Instance {
     /// Queues the copies in, the steps and the copies out. Says whether anything comes back to the host.
     #[inline]
     fn queue(&mut self, gpu: &Gpu, tensors: &[RealTensor], staging: usize, stream: Stream) -> Result<bool> {
+        self.make_constants(gpu, stream)?;
         let (linked, plan, resources) = (&*self.linked, &self.linked.plan, &*self.resources);
         let each = || izip!(&plan.arguments, &linked.usages, tensors, &self.routes);
         for (argument, usage, tensor, route) in each().take(plan.input_count) {
@@ -233,8 +263,7 @@ impl Instance {
 
         match &mut self.graph {
             Some(graph) => gpu.launch_graph(&mut graph.executable, stream.raw)?,
-            None => (0..plan.steps.len())
-                .try_for_each(|step| linked.step(step).queue(gpu, self.addresses.resolver(), self.seeds, stream))?,
+            None => self.queue_steps(gpu, self.first_step..plan.steps.len(), stream)?,
         }
 
         let mut returns_to_host = false;

@@ -5,14 +5,16 @@ use std::borrow::Cow;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::{Recorder, Runnable};
+use super::{Destination, Recorder, Runnable};
 use crate::device::{Gpu, Label};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::logging::log_line;
 use crate::memory::StridedCopy;
+use crate::nvidia::cublas;
 use crate::ops::{Code, Resources};
+use crate::plan::operators::LibraryCall;
 use crate::plan::passes::{self, Peak};
-use crate::plan::{Access, Argument, GRANULE, Layout, Plan, Step, Work};
+use crate::plan::{Access, Argument, Base, GRANULE, Layout, Operand, Plan, Step, Work};
 
 pub struct Linked {
     pub plan: Plan,
@@ -32,18 +34,17 @@ pub(super) struct Usage {
     pub access: Access,
     /// The steps to patch when its address changes.
     pub steps: SmallVec<[usize; 4]>,
+    /// How many times over they may go through its bytes.
+    pub visits: usize,
     pub staging_offset: usize,
 }
 
 impl Linked {
     /// The recorder's plan must have been given its arguments.
-    pub fn new(
-        gpu: &Gpu,
-        resources: &Resources,
-        program: &str,
-        Recorder { plan, mut code, .. }: Recorder,
-    ) -> Result<Self> {
-        let mut plan = passes::run_all(plan, cfg!(debug_assertions) || gpu.device.debug)?;
+    pub fn new(destination: &Destination, Recorder { plan, mut code, .. }: Recorder) -> Result<Self> {
+        let &Destination { gpu, resources, program, skipped_passes, .. } = destination;
+        let mut plan = passes::run_all(plan, destination, skipped_passes, cfg!(debug_assertions) || gpu.device.debug)?;
+        let rereading = Vec::from_iter(plan.steps.iter().positions(|step| matches!(step.work, Work::Lines(_))));
         for step in plan.steps.iter_mut().filter(|step| step.code.is_none()) {
             code.push(find_code(gpu, resources, step)?);
             step.code = Some(code.len() - 1);
@@ -60,7 +61,14 @@ impl Linked {
             let staging_offset = staging_bytes;
             staging_bytes += layout.span_bytes().next_multiple_of(GRANULE);
             let steps = plan.uses_of(*buffer).map(|(step, _)| step).dedup().collect();
-            Usage { access: plan.access_to(*buffer), steps, staging_offset }
+            let visits = |(step, operand): (usize, &Operand)| match &plan.steps[step].work {
+                Work::Kernel(call) if rereading.contains(&step) && !operand.may_write() => {
+                    call.geometry.grid[0] as usize
+                }
+                _ => 1,
+            };
+            let visits = plan.uses_of(*buffer).dedup_by(|one, other| one.0 == other.0).map(visits).sum();
+            Usage { access: plan.access_to(*buffer), steps, visits, staging_offset }
         };
         Ok(Self {
             usages: plan.arguments.iter().map(usage).collect(),
@@ -84,20 +92,52 @@ impl Linked {
         self.plan.outputs().iter().map(|argument| &argument.layout)
     }
 
+    /// The weights that the constant steps read.
+    pub(super) fn sources_of_constants(&self) -> impl Iterator<Item = usize> {
+        weights_of(&self.plan.steps[..self.plan.constant_steps])
+    }
+
+    /// Those that a batch of products finds by a stride.
+    pub(super) fn batched_weights(&self) -> impl Iterator<Item = usize> {
+        weights_of(
+            self.plan
+                .steps
+                .iter()
+                .filter(|step| !step.can_be_patched() && step.operand(LibraryCall::REACHED).is_some()),
+        )
+    }
+
     pub fn draws_random_numbers(&self) -> bool {
         !self.seeded.is_empty()
     }
 }
 
-/// For a step that a pass made. A copy becomes a launch of our kernel.
+fn weights_of<'s>(steps: impl IntoIterator<Item = &'s Step>) -> impl Iterator<Item = usize> {
+    let bases = steps.into_iter().flat_map(|step| &step.operands).map(|operand| operand.address.base);
+    bases.filter_map(|base| if let Base::Weight(weight) = base { Some(weight) } else { None })
+}
+
+/// For a step that a pass made. One that is not a library's becomes a launch of our kernel.
 fn find_code(gpu: &Gpu, resources: &Resources, step: &mut Step) -> Result<Code> {
-    let (Work::Copy(layout), [to, from]) = (&step.work, &*step.operands) else {
-        unreachable!("the passes make only copies");
+    let pointer = |slot| step.operand(slot).and_then(|operand| operand.address.pointer().ok()).unwrap_or(0);
+    step.operands.iter().try_for_each(|operand| operand.address.pointer().map(drop))?;
+    let ready = match &step.work {
+        Work::Copy(layout) => {
+            resources.builtins.strided_copy(gpu, pointer(0), pointer(1), &StridedCopy::new(layout, layout))?
+        }
+        Work::Lines(products) => resources.builtins.line_products(gpu, products, pointer)?,
+        Work::Library(call) if let LibraryCall::Product { problem, .. } = &**call => {
+            let room =
+                step.operand(LibraryCall::WORKSPACE).map_or(0, |it| it.bytes.len() - LibraryCall::WORKSPACE_ALIGNMENT);
+            let algorithm = cublas::choose(gpu, &resources.choices, problem)?.filter(|it| it.workspace_bytes <= room);
+            let changed = || error!(DEVBOUND_ERROR_DRIVER, "cuBLASLt no longer offers its algorithm for {problem:?}");
+            return algorithm.map(Code::Cublas).ok_or_else(changed);
+        }
+        work => unreachable!("no pass makes a {work}"),
     };
-    let (to, from, copy) = (to.address.pointer()?, from.address.pointer()?, StridedCopy::new(layout, layout));
-    let (launch, kernel) = resources.builtins.strided_copy(gpu, to, from, &copy)?.into_step();
+    let (launch, kernel) = ready.into_step();
     step.work = launch.work;
-    step.operands.iter_mut().zip(launch.operands).for_each(|(operand, parameter)| operand.slot = parameter.slot);
+    step.operands.iter_mut().zip_eq(launch.operands).for_each(|(operand, parameter)| operand.slot = parameter.slot);
     Ok(Code::Kernel(kernel))
 }
 

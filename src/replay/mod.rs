@@ -7,6 +7,7 @@ mod linked;
 mod recorder;
 mod route;
 mod step;
+mod target;
 mod weights;
 
 pub use self::cache::{Cache, Limits};
@@ -16,4 +17,5 @@ pub use self::linked::Linked;
 pub use self::recorder::Recorder;
 pub use self::route::{cannot_keep_change, copy_on_device, is_aligned_on_device, refuse_lost_change};
 pub use self::step::{Runnable, Seeds};
+pub use self::target::Destination;
 pub use self::weights::{State, Weight, Weights};

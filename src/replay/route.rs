@@ -113,7 +113,7 @@ impl Linked {
     pub(super) fn route(&self, index: usize, tensors: &[RealTensor]) -> Route {
         let (layout, tensor) = (&self.plan.arguments[index].layout, &tensors[index]);
         if tensor.on_host {
-            let traffic = layout.span_bytes() * self.usages[index].steps.len();
+            let traffic = layout.span_bytes().saturating_mul(self.usages[index].visits);
             return if traffic <= MAPPED_TRAFFIC { Route::Mapped } else { Route::Transferred };
         }
         // Generated code assumes that nothing it writes overlaps another argument. Moving the input aside settles

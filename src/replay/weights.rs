@@ -4,7 +4,7 @@
 //! rest and a reset has something to go back to. A weight of zeros, such as an empty cache, is not uploaded at all
 //! and exists only as that copy.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, MutexGuard};
@@ -14,19 +14,48 @@ use crate::device::{Fence, Gpu, Stream, Urgency};
 use crate::error::Result;
 use crate::memory::Block;
 use crate::ops::Resources;
-use crate::plan::Access;
+use crate::plan::{Access, GRANULE};
 use crate::sync::Mutex;
 
 pub struct Weight {
     pub bytes: usize,
-    /// `None` for zeros.
-    pub uploaded: Option<Block>,
+    /// Its block and where in that it starts; `None` for zeros. It moves only while the first program is loaded.
+    uploaded: Mutex<Option<(Arc<Block>, usize)>>,
     is_parameter: AtomicBool,
 }
 
 impl Weight {
     pub fn new(bytes: usize, uploaded: Option<Block>) -> Self {
-        Self { bytes, uploaded, is_parameter: AtomicBool::new(false) }
+        Self { bytes, uploaded: Mutex::new(uploaded.map(|block| (block.into(), 0))), is_parameter: false.into() }
+    }
+
+    /// Where it is as it was loaded, unless it is zeros.
+    pub fn uploaded(&self) -> Option<usize> {
+        self.uploaded.lock().as_ref().map(|(block, offset)| block.address + offset)
+    }
+
+    /// The address of its block, and where in that it starts.
+    pub(super) fn place(&self) -> Option<(usize, usize)> {
+        self.uploaded.lock().as_ref().map(|(block, offset)| (block.address, *offset))
+    }
+
+    pub(super) fn is_parameter(&self) -> bool {
+        self.is_parameter.load(Ordering::Relaxed)
+    }
+
+    /// Queues a copy of it as it was loaded.
+    ///
+    /// # Safety
+    /// `to` must have room for it, and both must outlive the work.
+    unsafe fn copy_to(&self, gpu: &Gpu, to: usize, stream: Stream) -> Result<()> {
+        // SAFETY: its own block holds that many bytes too.
+        unsafe {
+            match self.uploaded() {
+                _ if self.bytes == 0 => Ok(()),
+                Some(from) => gpu.copy(to, from, self.bytes, stream.raw),
+                None => gpu.fill(to, 0, self.bytes, stream.raw),
+            }
+        }
     }
 
     pub fn mark_as_parameter(&self) {
@@ -35,7 +64,7 @@ impl Weight {
 
     /// A kernel whose code cannot be read is taken to write buffers, and to leave parameters alone.
     pub fn becomes_state(&self, access: Access) -> bool {
-        access == Access::Write || (access == Access::Unknown && !self.is_parameter.load(Ordering::Relaxed))
+        access == Access::Write || (access == Access::Unknown && !self.is_parameter())
     }
 }
 
@@ -65,15 +94,8 @@ pub struct Weights {
 
 impl Private {
     fn restore(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
-        let (to, bytes) = (self.block.address, self.weight.bytes);
-        // SAFETY: both blocks hold `bytes`, and the state outlives its work.
-        unsafe {
-            match &self.weight.uploaded {
-                _ if bytes == 0 => Ok(()),
-                Some(uploaded) => gpu.copy(to, uploaded.address, bytes, stream.raw),
-                None => gpu.fill(to, 0, bytes, stream.raw),
-            }
-        }
+        // SAFETY: the block was made for the weight, and the state outlives its work.
+        unsafe { self.weight.copy_to(gpu, self.block.address, stream) }
     }
 }
 
@@ -115,9 +137,9 @@ impl State {
 
     fn place(&self, gpu: &Gpu, weight: &Arc<Weight>, needs_copy: bool, writes: bool) -> Result<usize> {
         let (mut copies, key) = (self.copies.lock(), Arc::as_ptr(weight).addr());
-        let copy = match (copies.get_mut(&key), &weight.uploaded) {
+        let copy = match (copies.get_mut(&key), weight.uploaded()) {
             (Some(copy), _) => copy,
-            (None, Some(uploaded)) if !needs_copy => return Ok(uploaded.address),
+            (None, Some(uploaded)) if !needs_copy => return Ok(uploaded),
             (None, _) => {
                 let block = self.resources.memory.device.block(gpu, weight.bytes, None)?;
                 let (copy, stream) =
@@ -126,7 +148,7 @@ impl State {
                     copy.block.free_on(gpu, stream);
                     return Err(error);
                 }
-                self.epoch.fetch_add(u64::from(weight.uploaded.is_some()), Ordering::AcqRel);
+                self.epoch.fetch_add(u64::from(weight.uploaded().is_some()), Ordering::AcqRel);
                 copies.entry(key).or_insert(copy)
             }
         };
@@ -146,6 +168,10 @@ impl State {
         restored.and(turn.place_or_wait(gpu, stream))
     }
 
+    pub(super) fn has_copy_of(&self, weight: &Arc<Weight>) -> bool {
+        self.copies.lock().contains_key(&Arc::as_ptr(weight).addr())
+    }
+
     pub fn written_bytes(&self) -> usize {
         self.copies.lock().values().filter(|copy| copy.is_written).map(|copy| copy.weight.bytes).sum()
     }
@@ -161,6 +187,36 @@ impl Drop for State {
 }
 
 impl Weights {
+    /// Moves each list of parameters into one block, evenly spaced, and frees where they were. Nothing may have their
+    /// addresses yet. A list that cannot be moved, for want of memory too, stays as it is.
+    pub fn join(&self, gpu: &Gpu, lists: &[Vec<usize>]) -> Result<()> {
+        /// The pool cannot make a larger block of the freed ones, and would hold both.
+        const MOST_BYTES: usize = 32 << 20;
+        let (stream, mut moved) = (gpu.service_stream(), HashSet::new());
+        for list in lists {
+            let weights = Vec::from_iter(list.iter().map(|&index| &self.all[index]));
+            let stride = weights[0].bytes.next_multiple_of(GRANULE);
+            let can_move =
+                |it: &&Arc<Weight>| it.is_parameter() && it.bytes == weights[0].bytes && !self.state.has_copy_of(it);
+            if !weights.iter().all(can_move)
+                || stride * list.len() > MOST_BYTES
+                || !list.iter().all(|&it| moved.insert(it))
+            {
+                continue;
+            }
+            let block = match self.state.resources.memory.device.block(gpu, stride * list.len(), None) {
+                Err(error) if error.is_out_of_memory() => continue,
+                block => Arc::new(block?),
+            };
+            let places = weights.iter().zip((0..).step_by(stride.max(1)));
+            // SAFETY: each has its own part of the block, and the copies are waited for.
+            let queued = places.clone().try_for_each(|(it, at)| unsafe { it.copy_to(gpu, block.address + at, stream) });
+            queued.and(gpu.wait_for_stream(stream.raw))?;
+            places.for_each(|(weight, offset)| *weight.uploaded.lock() = Some((block.clone(), offset)));
+        }
+        Ok(())
+    }
+
     /// Gives every buffer its private copy. A host's graph keeps its addresses, so it could not follow a buffer that
     /// moves when another method first writes it.
     pub fn settle_buffers(&self, gpu: &Gpu) -> Result<()> {

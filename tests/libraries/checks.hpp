@@ -89,6 +89,7 @@ inline void expect(Tensor tensor, const Sizes &shape, const Values &expected, in
     }
 }
 
+#ifndef HAS_OUTPUTS
 inline std::map<std::string, void (*)()> checks;
 
 #define CHECK(name)                                  \
@@ -102,3 +103,4 @@ extern "C" int AOTInductorModelContainerRunSingleThreaded() try {
 } catch (const std::exception &failure) {
     return std::cerr << failure.what(), 1;
 }
+#endif

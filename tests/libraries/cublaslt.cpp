@@ -17,7 +17,7 @@ const char *const PTX = R"(
 .version 7.0
 .target sm_70
 .address_size 64
-.visible .entry product(.param .align 8 .b8 job[112]) {
+.visible .entry product(.param .align 8 .b8 job[120]) {
     .reg .b64 %a, %b, %d, %bias, %left, %a_step, %b_step, %stride, %row, %column, %batch;
     .reg .b32 %block, %width, %thread;
     .reg .f32 %sum, %x, %y;
@@ -45,6 +45,7 @@ next:
     ld.param.f32 %x, [job+108]; setp.ne.f32 %is, %x, 0f00000000;
     @%is ld.global.f32 %y, [%d]; @%is fma.rn.f32 %sum, %x, %y, %sum;
     setp.ne.u64 %is, %bias, 0; mad.lo.u64 %bias, %row, 4, %bias;
+    ld.param.u64 %stride, [job+112]; mad.lo.u64 %bias, %batch, %stride, %bias;
     @%is ld.global.f32 %y, [%bias]; @%is add.f32 %sum, %sum, %y;
     st.global.f32 [%d], %sum;
     ret;
@@ -58,10 +59,11 @@ struct Job {
     Factor a, b;
     uint64_t out, column_step, batch_step, bias, inner;
     float alpha, beta;
+    uint64_t bias_step;
 };
 
 // Each descriptor is its attributes, by their numbers in cublasLt.h. A layout's own values follow those.
-enum Attribute { TRANSA = 3, TRANSB = 4, BATCH_COUNT = 5, BATCH_OFFSET = 6, BIAS = 8, TYPE = 40, ROWS, COLUMNS, LEADING, COUNT };
+enum Attribute { TRANSA = 3, TRANSB = 4, BATCH_COUNT = 5, BATCH_OFFSET = 6, BIAS = 8, BIAS_OFFSET = 10, TYPE = 40, ROWS, COLUMNS, LEADING, COUNT };
 struct Descriptor {
     uint64_t at[COUNT] = {};
 };
@@ -124,19 +126,21 @@ int cublasLtMatrixLayoutCreate(Descriptor **it, uint32_t type, uint64_t rows, ui
 }
 
 // A result is an algorithm of 8 words, and then the size of its workspace.
-int cublasLtMatmulAlgoGetHeuristic(Handle *, Descriptor *, Descriptor *a, Descriptor *, Descriptor *, Descriptor *, Descriptor *,
+int cublasLtMatmulAlgoGetHeuristic(Handle *, Descriptor *, Descriptor *, Descriptor *, Descriptor *, Descriptor *, Descriptor *,
                                    int, uint64_t *result, int *count) {
     result[8] = WORKSPACE_BYTES;
     *count = 1;
-    return a->at[TYPE] == 0 ? 0 : NOT_SUPPORTED;
+    return 0;
 }
 
 int cublasLtMatmul(Handle *handle, Descriptor *operation, const float *alpha, uint64_t a, Descriptor *a_layout, uint64_t b,
                    Descriptor *b_layout, const float *beta, uint64_t, Descriptor *, uint64_t out, Descriptor *out_layout, const void *,
                    uint64_t workspace, size_t workspace_bytes, void *stream) {
+    if (a_layout->at[TYPE] != 0) return NOT_SUPPORTED;
     const uint64_t *options = operation->at, *result = out_layout->at;
     Job job{factor(a, *a_layout, options[TRANSA]), factor(b, *b_layout, !options[TRANSB]), out, result[LEADING] * sizeof(float),
-            result[BATCH_OFFSET] * sizeof(float), options[BIAS], a_layout->at[options[TRANSA] ? ROWS : COLUMNS], *alpha, *beta};
+            result[BATCH_OFFSET] * sizeof(float), options[BIAS], a_layout->at[options[TRANSA] ? ROWS : COLUMNS], *alpha, *beta,
+            options[BIAS_OFFSET] * sizeof(float)};
     const unsigned rows = result[ROWS], columns = result[COLUMNS], batch = result[BATCH_COUNT], width = std::gcd(rows, 32u);
     void *arguments[] = {&job};
     return driver("cuMemsetD8Async", workspace, uint8_t{0xff}, workspace_bytes, stream) ||

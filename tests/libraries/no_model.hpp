@@ -15,5 +15,7 @@ SUCCEEDS(GetConstantType)
 SUCCEEDS(GetInputName)
 SUCCEEDS(GetNumConstants)
 SUCCEEDS(GetNumInputs)
+#ifndef HAS_OUTPUTS
 SUCCEEDS(GetNumOutputs)
+#endif
 SUCCEEDS(RunConstantFolding)

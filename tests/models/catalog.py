@@ -132,6 +132,7 @@ SMALL = {
     "pt2default-torch216-scrambled": Fixture(layouts.scrambled_examples, default_package),
     "pt2default-torch216-tma": Fixture(features.affine, default_with(TMA_POINTWISE)),
     "pt2default-torch216-derived": Fixture(layouts.derived_sizes, default_with(UNCHECKED)),
+    "pt2default-projections": Fixture(features.projections, default_package),
     "pt2default-ops": Fixture(features.library_calls, default_package),
 }
 

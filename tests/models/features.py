@@ -246,3 +246,22 @@ def library_calls() -> Model:
         narrow=nn.Conv2d(8, 8, 3, bias=False, dtype=torch.bfloat16),
     )
     return Model(module, calls((torch.randn(2, 16, 32).bfloat16(), torch.randn(2, 8, 9, 10)) for _ in range(2)))
+
+
+class Projections(nn.Module):
+    """Three layers on one input, as attention has them, and two without a bias, as a gated network has."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.query, self.key, self.value = (nn.Linear(32, 24) for _ in range(3))
+        self.gate, self.up = (nn.Linear(24, 40, bias=False) for _ in range(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = self.query(x), self.key(x), self.value(x)
+        mixed = query * key.sigmoid() + value
+        result: Tensor = self.gate(mixed).relu() * self.up(mixed)
+        return result
+
+
+def projections() -> Model:
+    return Model(Projections(), calls(torch.randn(12, 32) for _ in range(2)))

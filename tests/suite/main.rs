@@ -22,6 +22,7 @@ mod loading;
 mod models;
 mod nvidia_libraries;
 mod operators;
+mod optimizer;
 mod orders;
 mod ownership;
 mod plans;

@@ -1,11 +1,12 @@
 //! The plans of exported models. A debug build verifies each after every pass.
 
-use devbound::{ErrorKind, Gpu, Program};
+use devbound::{ErrorKind, Gpu, LoadOptions};
 
 use crate::models::check_every_way;
 use crate::support::*;
 
-fn use_the_stand_in_for_cublas() {
+/// On the simulator only.
+pub fn use_the_stand_in_for_cublas() {
     let path = c_path(&testkit::stage::lib("cublaslt_stand_in.so"));
     assert!(!unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) }.is_null());
 }
@@ -13,7 +14,7 @@ fn use_the_stand_in_for_cublas() {
 fn plan_of(name: &str) -> devbound::Result<String> {
     let (gpu, fixture) = (Gpu::open(0)?, Fixture::load(name));
     let shapes = Vec::from_iter(fixture.calls[0].inputs.iter().map(|input| &input.shape[..]));
-    Ok(Program::load(&gpu, &fixture.model)?.plan(&shapes)?.to_string())
+    Ok(LoadOptions::new().optimize(false).load(&gpu, &fixture.model)?.plan(&shapes)?.to_string())
 }
 
 cases!(

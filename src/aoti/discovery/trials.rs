@@ -47,6 +47,7 @@ impl Compiled {
         let smallest = self.try_guess(gpu, &self.shapes(Spec::least_usual))?;
         let largest = if self.signature.is_fixed() { None } else { self.try_guess(gpu, &self.shapes(high))? };
         self.written_weights = smallest.iter().chain(&largest).flat_map(Trial::written_weights).collect();
+        self.weights_to_join = largest.iter().chain(&smallest).flat_map(Trial::weights_to_join).collect();
         self.describe_outputs(smallest.as_ref(), largest.as_ref());
         *self.only_trial.lock() = smallest.filter(|_| self.signature.is_fixed());
         if options.allows_sizes_below_2 {

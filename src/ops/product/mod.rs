@@ -1,6 +1,7 @@
 //! Products of matrices of real numbers.
 
 pub(super) mod cublas;
+mod lines;
 
 use super::numbers::is_float;
 use super::shapes::row_major;

@@ -74,6 +74,7 @@ pub fn multiply(
             right: right_matrix,
             out: result,
             bias: bias_type,
+            bias_stride: 0,
             scaling,
             is_coarse,
         };

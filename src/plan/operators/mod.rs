@@ -1,10 +1,12 @@
-//! The work that NVIDIA's libraries do, described by its operands' layouts and its options.
+//! The work that NVIDIA's libraries do, or that a pass can ask of our kernels, described by its operands' layouts and its options.
 
+mod lines;
 mod matrix;
 mod window;
 
 use std::fmt;
 
+pub use self::lines::{LinePart, LineProducts};
 pub use self::matrix::Matrix;
 pub use self::window::{Window, order_of};
 use super::{Dims, Layout};
@@ -31,6 +33,11 @@ pub enum LibraryCall {
 impl LibraryCall {
     /// The slot of the scratch memory that any call may have, after those of its tensors.
     pub const WORKSPACE: usize = 6;
+
+    /// The slot of an operand that the library reaches by a stride from another.
+    pub const REACHED: usize = 7;
+    /// cuBLASLt asks for this much, and a workspace's buffer is larger by as much.
+    pub const WORKSPACE_ALIGNMENT: usize = 256;
 
     /// The tensor that each slot is for. The first [`LibraryCall::result_count`] are written.
     pub fn roles(&self) -> &'static [&'static str] {
@@ -86,6 +93,8 @@ pub struct ProductProblem {
     pub out: Matrix,
     /// The type of a contiguous, aligned vector that is added to each row of the result.
     pub bias: Option<DType>,
+    /// In elements, from one matrix's bias to the next one's.
+    pub bias_stride: i64,
     /// Of the left and the right factor.
     pub scaling: Option<[Scaling; 2]>,
     /// TF32 for `float32`, partial sums in the result's type for 16 bits, and sums of fewer digits for `float8`.

@@ -1,4 +1,4 @@
-//! Orders the steps.
+//! Orders the steps that use the same memory.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -31,19 +31,6 @@ pub fn connect(mut plan: Plan) -> Plan {
         pending.push((to, operand));
     }
     drop((buffers, weights));
-    plan.edges = edges;
-    tidied(plan)
-}
-
-/// Puts each step after the one before, as on the one stream that the model was compiled for. Buffers share the most
-/// memory so.
-pub fn in_a_row(mut plan: Plan) -> Plan {
-    plan.edges.extend((1..plan.steps.len()).map(|to| Edge { to, from: to - 1, reason: Reason::Schedule }));
-    tidied(plan)
-}
-
-fn tidied(mut plan: Plan) -> Plan {
-    plan.edges.sort_unstable();
-    plan.edges.dedup_by_key(|edge| (edge.to, edge.from));
+    plan.add_edges(edges);
     plan
 }

@@ -14,7 +14,7 @@ struct Life {
     /// Its uses that follow no other, and those that no other follows.
     firsts: SmallVec<[usize; 2]>,
     lasts: SmallVec<[usize; 2]>,
-    /// An input is there before the first step, and a result is taken after the last.
+    /// An input is there before the first step, and a result is taken after the last. A constant is both.
     is_input: bool,
     is_result: bool,
 }
@@ -29,6 +29,7 @@ impl Life {
         for (step, operand) in plan.operands() {
             let Base::Buffer(buffer) = operand.address.base else { continue };
             let life = &mut lives[buffer];
+            life.is_input |= step < plan.constant_steps;
             life.is_result |= life.is_input && operand.may_write();
             if !life.firsts.iter().any(|&first| first == step || order.precedes(first, step)) {
                 life.firsts.push(step);
@@ -49,14 +50,19 @@ impl Life {
     }
 }
 
-/// The largest go first, each into the lowest gap.
 pub fn pack(mut plan: Plan) -> Plan {
-    let order = Order::of(&plan);
-    let lives = Life::all_in(&plan, &order);
+    (plan.offsets, plan.scratch_bytes) = place(&plan);
+    plan
+}
+
+/// Returns each buffer's offset and the size of the block. The largest go first, each into the lowest gap.
+pub(super) fn place(plan: &Plan) -> (Vec<usize>, usize) {
+    let order = Order::of(plan);
+    let lives = Life::all_in(plan, &order);
     let mut used = Vec::from_iter((0..lives.len()).filter(|&buffer| lives[buffer].is_used()));
     used.sort_by_key(|&buffer| Reverse(plan.buffers[buffer]));
 
-    plan.offsets = vec![0; lives.len()];
+    let mut offsets = vec![0; lives.len()];
     // In order of their start.
     let mut placed: Vec<(usize, usize, &Life)> = Vec::with_capacity(used.len());
     for buffer in used {
@@ -68,24 +74,23 @@ pub fn pack(mut plan: Plan) -> Plan {
             }
             offset = offset.max(end);
         }
-        plan.offsets[buffer] = offset;
+        offsets[buffer] = offset;
         placed.insert(placed.partition_point(|&(start, ..)| start <= offset), (offset, offset + bytes, life));
     }
-    plan.scratch_bytes = placed.iter().map(|&(_, end, _)| end).max().unwrap_or(0);
-    plan
+    (offsets, placed.iter().map(|&(_, end, _)| end).max().unwrap_or(0))
 }
 
-/// The most bytes that are live at once when the steps run in a row, which no packing can beat. It is worked out only
-/// if the log wants it.
+/// The most bytes that are live at once when each step runs as early as it can, which no packing can beat. It is worked
+/// out only if the log wants it.
 pub struct Peak<'p>(pub &'p Plan);
 
 impl fmt::Display for Peak<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (plan, end) = (self.0, self.0.steps.len() + 1);
-        // Step `n` runs at time `n + 1`.
+        let (plan, depths, end) = (self.0, self.0.depths(), self.0.steps.len() + 1);
         let times = |life: &Life| {
-            let first = if life.is_input { 0 } else { life.firsts.first().map_or(end, |step| step + 1) };
-            first..=if life.is_result { end } else { life.lasts.last().map_or(0, |step| step + 1) }
+            let time = |&step: &usize| depths[step] + 1;
+            let first = if life.is_input { 0 } else { life.firsts.iter().map(time).min().unwrap_or(end) };
+            first..=if life.is_result { end } else { life.lasts.iter().map(time).max().unwrap_or(0) }
         };
         let lives = Vec::from_iter(Life::all_in(plan, &Order::of(plan)).iter().map(times).zip(&plan.buffers));
         let live_at = |time| lives.iter().filter(move |(times, _)| times.contains(&time));

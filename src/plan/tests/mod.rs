@@ -1,4 +1,5 @@
 mod checks;
+mod optimizer;
 mod passes;
 mod properties;
 
@@ -7,6 +8,38 @@ use std::ops::Range;
 use super::operators::{FourierProblem, LibraryCall, Matrix, ProductProblem};
 use super::*;
 use crate::format::DType;
+use crate::plan::passes::Target;
+
+/// Its weights are constant, and each has 256 bytes of one block.
+struct Imagined {
+    bytes_for_constants: usize,
+}
+
+const TARGET: Imagined = Imagined { bytes_for_constants: 1024 };
+
+impl Target for Imagined {
+    fn is_constant(&self, _weight: usize) -> bool {
+        true
+    }
+
+    fn place_of(&self, weight: usize) -> Option<(usize, usize)> {
+        Some((0, 256 * weight))
+    }
+
+    fn workspace_for(&self, _problem: &ProductProblem) -> Option<usize> {
+        Some(0)
+    }
+
+    fn bytes_for_constants(&self) -> usize {
+        self.bytes_for_constants
+    }
+}
+
+/// The lines of the steps, without their geometry.
+fn steps(plan: &Plan) -> Vec<String> {
+    let text = plan.to_string().replace(" grid [1, 1, 1] block [32, 1, 1]", "");
+    text.lines().filter(|line| line.starts_with("step")).map(String::from).collect()
+}
 
 fn operand(base: Base, access: Access, bytes: Range<usize>) -> Operand {
     Operand { address: Address { base, offset: bytes.start }, access, bytes, slot: 0 }
@@ -45,8 +78,9 @@ fn product(out: usize, left: usize, weight: usize) -> Step {
         right: matrix,
         out: matrix,
         bias: None,
+        bias_stride: 0,
         scaling: None,
-        is_coarse: false,
+        is_coarse: true,
     };
     let tensor = |base, access| Operand::of_tensor(Address { base, offset: 0 }, &layout, access, 0);
     let operands = [
@@ -55,6 +89,17 @@ fn product(out: usize, left: usize, weight: usize) -> Step {
         tensor(Base::Weight(weight), Access::Read),
     ];
     library(LibraryCall::Product { problem, alpha_and_beta: [1.0, 0.0].map(f64::to_bits) }, operands)
+}
+
+/// As [`product`], with a right factor that lies as a linear layer's does, which suits our kernel.
+fn layer(out: usize, left: usize, weight: usize) -> Step {
+    let mut step = product(out, left, weight);
+    if let Work::Library(call) = &mut step.work
+        && let LibraryCall::Product { problem, .. } = &mut **call
+    {
+        problem.right.transposed = true;
+    }
+    step
 }
 
 /// Its first buffer is the input and its last the output.

@@ -1,13 +1,7 @@
-//! What each pass does, seen in the plan's text.
+//! What each pass that always runs does, seen in the plan's text.
 
 use super::*;
 use crate::plan::passes::{Peak, connect, in_a_row, pack, run_all, shield};
-
-/// The lines of the steps, without their geometry.
-fn steps(plan: &Plan) -> Vec<String> {
-    let text = plan.to_string().replace(" grid [1, 1, 1] block [32, 1, 1]", "");
-    text.lines().filter(|line| line.starts_with("step")).map(String::from).collect()
-}
 
 #[test]
 fn a_plan_with_products_goes_through_every_pass() {
@@ -27,7 +21,7 @@ b2: 256 bytes at 0
 b3: 256 bytes at 256
 b4: 256 bytes at 256
 ";
-    assert_eq!(run_all(recorded, true).unwrap().to_string(), expected);
+    assert_eq!(run_all(recorded, &TARGET, &[], true).unwrap().to_string(), expected);
 }
 
 #[test]

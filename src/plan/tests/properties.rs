@@ -7,18 +7,21 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::plan::passes::{connect, in_a_row, pack, run_all, shield};
+use crate::plan::operators::LineProducts;
+use crate::plan::passes::{connect, in_a_row, optional_names, pack, run_all, shield};
 
 /// The interpreter keeps one number for this many bytes.
 const CELL: usize = 64;
 const WEIGHT_BYTES: usize = 4 * CELL;
-const WEIGHTS: usize = 2;
+/// Kernels use the first two, and may write them. Products use the others.
+const WEIGHTS: usize = 6;
+const KERNELS_WEIGHTS: usize = 2;
 /// The one step that does not read what it writes.
 const FILL: &str = "fill";
 
 prop_compose! {
     fn any_operand(buffers: Vec<usize>)(
-        index in 0..buffers.len() + WEIGHTS,
+        index in 0..buffers.len() + KERNELS_WEIGHTS,
         access in prop_oneof![3 => Just(Access::Read), 2 => Just(Access::Write), 1 => Just(Access::Unknown)],
         part in proptest::option::of((0..8usize, 1..8usize)),
     ) -> Operand {
@@ -33,25 +36,68 @@ prop_compose! {
 
 fn any_plan() -> impl Strategy<Value = Plan> {
     let with_steps = |buffers: Vec<usize>| {
-        let step = (proptest::bool::weighted(0.2), vec(any_operand(buffers.clone()), 1..4));
-        (Just(buffers), vec(step, 0..14))
+        let step = prop_oneof![
+        5 => vec(any_operand(buffers.clone()), 1..4).prop_map(|operands| kernel("mix", operands)),
+        1 => vec(any_operand(buffers.clone()), 1..4).prop_map(transform),
+        3 => (any::<bool>(), 2..buffers.len(), 0..2usize, KERNELS_WEIGHTS..WEIGHTS).prop_map(|(is_layer, out, left, weight)| if is_layer { layer(out, left, weight) } else { product(out, left, weight) }),
+        ];
+        (Just(buffers), vec(step, 0..20))
     };
-    vec((1..9usize).prop_map(|cells| cells * CELL), 2..9).prop_flat_map(with_steps).prop_map(|(buffers, drawn)| {
-        // No step sees what a buffer held before, which packing is free to change.
-        let (mut steps, mut is_filled) = (Vec::new(), Vec::from_iter((0..buffers.len()).map(|buffer| buffer == 0)));
-        for (is_library, operands) in drawn.into_iter().chain([(false, vec![writes(buffers.len() - 1)])]) {
-            for operand in &operands {
-                if let Base::Buffer(buffer) = operand.address.base
-                    && !std::mem::replace(&mut is_filled[buffer], true)
-                {
-                    steps.push(kernel(FILL, [writes(buffer)]));
+    vec(prop_oneof![3 => Just(WEIGHT_BYTES), 1 => (4..9usize).prop_map(|cells| cells * CELL)], 3..12)
+        .prop_flat_map(with_steps)
+        .prop_map(|(buffers, drawn)| {
+            // No step sees what a buffer held before, which packing is free to change.
+            let (mut steps, mut is_filled) = (Vec::new(), Vec::from_iter((0..buffers.len()).map(|buffer| buffer == 0)));
+            for step in drawn.into_iter().chain([kernel("mix", [writes(buffers.len() - 1)])]) {
+                for operand in step.operands.iter().rev() {
+                    let is_replaced = products_of(&step).is_some() && operand.may_write();
+                    if let Some(buffer) = operand.buffer()
+                        && !std::mem::replace(&mut is_filled[buffer], true)
+                        && !(is_replaced && buffers[buffer] == operand.bytes.len())
+                    {
+                        steps.push(kernel(FILL, [writes(buffer)]));
+                    }
                 }
+                steps.push(step);
             }
-            steps.push(if is_library { transform(operands) } else { kernel("mix", operands) });
+            steps.iter_mut().enumerate().for_each(|(index, step)| step.code = Some(index));
+            plan(&buffers, steps)
+        })
+}
+
+/// The result, the left factor and the right one of each product that the step makes, found as its kernel would.
+fn products_of(step: &Step) -> Option<Vec<[Operand; 3]>> {
+    let at = |slot| step.operand(slot).unwrap().clone();
+    match &step.work {
+        Work::Lines(products) => {
+            let slots = (0..products.parts.len()).map(LineProducts::slots_of);
+            Some(slots.map(|[out, right, _]| [at(out), at(LineProducts::LEFT), at(right)]).collect())
         }
-        steps.iter_mut().enumerate().for_each(|(index, step)| step.code = Some(index));
-        plan(&buffers, steps)
-    })
+        Work::Library(call) if let LibraryCall::Product { problem, .. } = &**call => {
+            let nth = |slot, matrix: Matrix, index: i32| {
+                let (first, shift) = (at(slot), index as usize * matrix.batch_stride as usize * matrix.dtype.size());
+                match first.address.base {
+                    Base::Weight(weight) => {
+                        operand(Base::Weight(weight + shift / WEIGHT_BYTES), first.access, first.bytes)
+                    }
+                    base => operand(
+                        base,
+                        first.access,
+                        first.address.offset + shift..first.address.offset + shift + WEIGHT_BYTES,
+                    ),
+                }
+            };
+            let each = |index| [nth(0, problem.out, index), nth(1, problem.left, index), nth(2, problem.right, index)];
+            Some((0..problem.batch).map(each).collect())
+        }
+        _ => None,
+    }
+}
+
+impl std::fmt::Debug for Step {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}", self.work)
+    }
 }
 
 impl std::fmt::Debug for Plan {
@@ -66,8 +112,8 @@ fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// What a caller can see afterwards: the weights, the output, and the input if it may have changed.
-fn interpret(plan: &Plan, order: impl IntoIterator<Item = usize>) -> Vec<Vec<u64>> {
+/// What a caller can see after two calls, the second of which leaves out the constant steps: the weights, the output, and the input if it may have changed.
+fn interpret(plan: &Plan, order: impl IntoIterator<Item = usize> + Clone) -> Vec<Vec<u64>> {
     let apart = |buffer: usize| plan.buffers[..buffer].iter().sum();
     let extent = |base| match base {
         Base::Weight(weight) => (weight * WEIGHT_BYTES, WEIGHT_BYTES),
@@ -82,9 +128,21 @@ fn interpret(plan: &Plan, order: impl IntoIterator<Item = usize>) -> Vec<Vec<u64
     let [input, output] = [0, 1].map(|index| plan.arguments[index].buffer);
     let mut memory =
         Vec::from_iter((0..(WEIGHTS * WEIGHT_BYTES + apart(plan.buffers.len()) + plan.scratch_bytes) / CELL).map(hash));
-    cells(&reads(input)).enumerate().for_each(|(index, cell)| memory[cell] = index as u64);
-
-    for step in order.into_iter().map(|index| &plan.steps[index]) {
+    let second = order.clone().into_iter().filter(|&step| step >= plan.constant_steps);
+    for step in [None].into_iter().chain(order.into_iter().map(Some)).chain([None]).chain(second.map(Some)) {
+        let Some(step) = step.map(|index| &plan.steps[index]) else {
+            // A new input, which depends on the state.
+            let digest = hash(memory[0]);
+            cells(&reads(input)).enumerate().for_each(|(index, cell)| memory[cell] = hash((digest, index)));
+            continue;
+        };
+        if let Some(products) = products_of(step) {
+            for [out, left, right] in products {
+                let digest = hash([&memory[cells(&left)], &memory[cells(&right)]]);
+                cells(&out).enumerate().for_each(|(index, cell)| memory[cell] = hash((digest, index)));
+            }
+            continue;
+        }
         if let (Work::Copy(_), [to, from]) = (&step.work, &*step.operands) {
             memory.copy_within(cells(from), cells(to).start);
             continue;
@@ -128,9 +186,13 @@ proptest! {
     }
 
     #[test]
-    fn all_the_passes_together_keep_the_results(recorded in any_plan(), choices: u64) {
+    fn the_passes_keep_the_results_whichever_are_off(
+        recorded in any_plan(),
+        skipped in proptest::sample::subsequence(Vec::from_iter(optional_names()), 0..3),
+        choices: u64,
+    ) {
         let expected = interpret(&recorded, 0..recorded.steps.len());
-        let finished = run_all(recorded, true).unwrap();
+        let finished = run_all(recorded, &TARGET, &skipped, true).unwrap();
         prop_assert_eq!(interpret(&finished, shuffled(&finished, &finished.essential_edges(), choices)), expected);
     }
 

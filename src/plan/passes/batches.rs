@@ -1,0 +1,121 @@
+//! Makes one batch of the library's products that share their left factor, such as those for Q, K and V.
+//!
+//! A batch finds each matrix by a stride. So the weights must lie evenly in one block, which a load sees to, and the
+//! results become parts of one buffer.
+
+use itertools::Itertools;
+
+use super::siblings::{groups, is_same_tensor, keep_firsts};
+use super::values::replaced_by;
+use super::{Target, separate_values};
+use crate::format::DType;
+use crate::plan::operators::{ALIGNMENT, LibraryCall, Matrix, ProductProblem};
+use crate::plan::{Access, Address, Base, GRANULE, Operand, Plan, Step, Work};
+
+const MOST_IN_A_BATCH: usize = 4;
+const LEFT: usize = 1;
+const RIGHT: usize = 2;
+const BIAS: usize = 3;
+
+fn product(step: &Step) -> Option<(&ProductProblem, [u64; 2])> {
+    let Work::Library(call) = &step.work else { return None };
+    let LibraryCall::Product { problem, alpha_and_beta } = &**call else { return None };
+    // Without tensor cores, a batch is no faster than its products in a row.
+    let gains = problem.left.dtype.size() == 2 || (problem.left.dtype == DType::Float32 && problem.is_coarse);
+    (gains && problem.batch == 1).then_some((problem, *alpha_and_beta))
+}
+
+fn candidates(plan: &Plan) -> Vec<Vec<usize>> {
+    let starts_its_buffer = |index: usize| {
+        let is_first_use = |buffer| plan.uses_of(buffer).next().is_some_and(|(step, _)| step == index);
+        replaced_by(&plan.steps[index], &plan.buffers).is_some_and(|out| !plan.is_argument(out) && is_first_use(out))
+    };
+    groups(plan, MOST_IN_A_BATCH, |first, later| {
+        let (one, other) = (&plan.steps[first], &plan.steps[later]);
+        product(one).is_some_and(|it| product(other) == Some(it))
+            && is_same_tensor(one.operand(LEFT), other.operand(LEFT))
+            && starts_its_buffer(first)
+            && starts_its_buffer(later)
+    })
+}
+
+/// The weight in that slot of each step, with the operand's offset in it.
+fn weights_in(plan: &Plan, group: &[usize], slot: usize) -> Option<Vec<(usize, usize)>> {
+    let weight = |&step: &usize| match plan.steps[step].operand(slot)?.address {
+        Address { base: Base::Weight(weight), offset } => Some((weight, offset)),
+        _ => None,
+    };
+    group.iter().map(weight).collect()
+}
+
+/// The lists of weights that should each lie in one block, for a plan as it was recorded.
+pub fn weights_to_join(recorded: &Plan) -> Vec<Vec<usize>> {
+    if recorded.steps.iter().filter_map(product).count() < 2 {
+        return Vec::new();
+    }
+    let plan = separate_values(recorded.clone());
+    let groups = candidates(&plan);
+    let lists =
+        groups.iter().cartesian_product([RIGHT, BIAS]).filter_map(|(group, slot)| weights_in(&plan, group, slot));
+    lists.map(|list| list.into_iter().map(|(weight, _)| weight).collect()).collect()
+}
+
+/// How many bytes each step's operand lies after the one before, if that is the same for all and keeps them aligned.
+fn stride(plan: &Plan, target: &dyn Target, group: &[usize], slot: usize) -> Option<usize> {
+    let place = |(weight, offset): (usize, usize)| target.place_of(weight).map(|(block, at)| (block, at + offset));
+    let places = weights_in(plan, group, slot)?.into_iter().map(place).collect::<Option<Vec<_>>>()?;
+    let mut strides =
+        places.iter().tuple_windows().map(|(one, next)| next.1.checked_sub(one.1).filter(|_| one.0 == next.0));
+    strides.all_equal_value().ok()?.filter(|&stride| stride > 0 && stride.is_multiple_of(ALIGNMENT))
+}
+
+pub fn batch_products(mut plan: Plan, target: &dyn Target) -> Plan {
+    if plan.steps.iter().all(Step::can_be_patched) {
+        return plan;
+    }
+    let mut groups = candidates(&plan);
+    groups.retain(|group| batch(&mut plan, target, group).is_some());
+    keep_firsts(&mut plan, &groups);
+    plan
+}
+
+/// Makes the group's first step do the work of all, or changes nothing.
+fn batch(plan: &mut Plan, target: &dyn Target, group: &[usize]) -> Option<()> {
+    let first = &plan.steps[group[0]];
+    let (single, alpha_and_beta) = product(first)?;
+    let (out_bytes, count) = (first.operand(0)?.bytes.len(), group.len());
+    let out_stride = out_bytes.next_multiple_of(GRANULE);
+    let strided =
+        |matrix: Matrix, bytes: usize| Matrix { batch_stride: (bytes / matrix.dtype.size()) as i64, ..matrix };
+    let problem = ProductProblem {
+        batch: count as i32,
+        right: strided(single.right, stride(plan, target, group, RIGHT)?),
+        out: strided(single.out, out_stride),
+        bias_stride: match single.bias {
+            Some(dtype) => (stride(plan, target, group, BIAS)? / dtype.size()) as i64,
+            None => 0,
+        },
+        ..single.clone()
+    };
+    let outs = group.iter().map(|&step| plan.steps[step].operand(0)?.buffer()).collect::<Option<Vec<_>>>()?;
+    let workspace_bytes = target.workspace_for(&problem)?;
+
+    let joined = Base::Buffer(plan.add_buffer(out_stride * count));
+    for operand in plan.steps.iter_mut().flat_map(|step| &mut step.operands) {
+        if let Some(start) = outs.iter().position(|&out| operand.buffer() == Some(out)).map(|part| part * out_stride) {
+            operand.address = Address { base: joined, offset: start + operand.address.offset };
+            operand.bytes = start + operand.bytes.start..start + operand.bytes.end.min(out_bytes);
+        }
+    }
+    let own = plan.steps[group[0]].operands.iter().filter(|operand| operand.slot != LibraryCall::WORKSPACE).cloned();
+    let others = group[1..].iter().flat_map(|&step| [0, RIGHT, BIAS].map(|slot| plan.steps[step].operand(slot)));
+    let operands = own.chain(others.flatten().map(|operand| Operand { slot: LibraryCall::REACHED, ..operand.clone() }));
+    let mut step = Step::new(Work::Library(LibraryCall::Product { problem, alpha_and_beta }.into()), operands);
+    if workspace_bytes > 0 {
+        let bytes = workspace_bytes + LibraryCall::WORKSPACE_ALIGNMENT;
+        let address = Address { base: Base::Buffer(plan.add_buffer(bytes)), offset: 0 };
+        step.operands.push(Operand { address, access: Access::Write, bytes: 0..bytes, slot: LibraryCall::WORKSPACE });
+    }
+    plan.steps[group[0]] = step;
+    Some(())
+}

@@ -1,0 +1,51 @@
+//! Chooses which independent steps run side by side.
+
+use super::packing::place;
+use crate::plan::order::Order;
+use crate::plan::{Edge, Plan, Reason};
+
+/// Puts each step after the one before, as on the one stream that the model was compiled for. Buffers share the most
+/// memory so.
+pub fn in_a_row(mut plan: Plan) -> Plan {
+    plan.add_edges((1..plan.steps.len()).map(|to| Edge { to, from: to - 1, reason: Reason::Schedule }));
+    plan
+}
+
+/// Deals the steps to a few rows in place of one, if that shortens the longest chain by enough and costs little memory.
+pub fn side_by_side(mut plan: Plan) -> Plan {
+    /// A graph with branches takes longer to launch than a chain.
+    const LEAST_STEPS_SAVED: usize = 4;
+    const SPARE_BYTES: usize = 16 << 20;
+    let count = plan.steps.len() - plan.constant_steps;
+    if count <= LEAST_STEPS_SAVED {
+        return plan;
+    }
+    let before = plan.edges.clone();
+    plan.edges.retain(|edge| edge.reason == Reason::Memory && edge.from >= plan.constant_steps);
+    plan.add_edges(deal(&plan));
+    let saved = count - 1 - plan.depths().into_iter().max().unwrap_or(0);
+    plan.add_edges(before.iter().copied().filter(|edge| edge.reason == Reason::Memory));
+    let branched_bytes = (saved >= LEAST_STEPS_SAVED).then(|| place(&plan).1);
+    let branched = std::mem::replace(&mut plan.edges, before);
+    let most_bytes = |in_a_row: usize| in_a_row + SPARE_BYTES.max(in_a_row / 4);
+    if branched_bytes.is_some_and(|bytes| bytes <= most_bytes(place(&plan).1)) {
+        plan.edges = branched;
+    }
+    plan
+}
+
+/// A step goes to the latest row that it has to wait for anyway, or else to the one that has rested longest.
+fn deal(plan: &Plan) -> Vec<Edge> {
+    const ROWS: usize = 8;
+    let (order, mut lasts, mut edges) = (Order::of(plan), Vec::with_capacity(ROWS), Vec::new());
+    for to in plan.constant_steps..plan.steps.len() {
+        // `lasts` is sorted.
+        match lasts.iter().rposition(|&last| order.precedes(last, to)) {
+            Some(row) => _ = lasts.remove(row),
+            None if lasts.len() == ROWS => edges.push(Edge { to, from: lasts.remove(0), reason: Reason::Schedule }),
+            None => {}
+        }
+        lasts.push(to);
+    }
+    edges
+}

@@ -1,0 +1,44 @@
+//! Inductor reuses a buffer for unrelated values, which orders steps that have nothing to do with each other.
+
+use crate::plan::operators::LibraryCall;
+use crate::plan::{Base, Plan, Step, Work};
+
+/// A step that is proved to replace all of a buffer gets a new one. That is known of the libraries' steps alone.
+pub fn separate_values(mut plan: Plan) -> Plan {
+    if plan.steps.iter().all(Step::can_be_patched) {
+        return plan;
+    }
+    let mut current = Vec::from_iter(0..plan.buffers.len());
+    let mut is_used = vec![false; current.len()];
+    for index in 0..plan.steps.len() {
+        if let Some(buffer) = replaced_by(&plan.steps[index], &plan.buffers)
+            && is_used[buffer]
+            && plan.inputs().iter().all(|input| input.buffer != buffer)
+        {
+            current[buffer] = plan.add_buffer(plan.buffers[buffer]);
+        }
+        for operand in &mut plan.steps[index].operands {
+            if let Base::Buffer(buffer) = &mut operand.address.base {
+                is_used[*buffer] = true;
+                *buffer = current[*buffer];
+            }
+        }
+    }
+    plan.arguments.iter_mut().for_each(|argument| argument.buffer = current[argument.buffer]);
+    plan
+}
+
+/// The buffer whose every byte the step writes, and none of which it reads.
+pub(super) fn replaced_by(step: &Step, buffers: &[usize]) -> Option<usize> {
+    let (Work::Library(call), out) = (&step.work, step.operand(0)?) else { return None };
+    let is_dense = match &**call {
+        LibraryCall::Product { problem, alpha_and_beta: [_, beta] } => {
+            let elements = i64::from(problem.batch) * problem.out.lines * problem.out.line;
+            f64::from_bits(*beta) == 0.0 && elements as usize * problem.out.dtype.size() == out.bytes.len()
+        }
+        LibraryCall::Convolution(_) => true,
+        LibraryCall::Attention(_) | LibraryCall::Fourier { .. } => false,
+    };
+    let is_alone = step.operands.iter().filter(|operand| operand.address.base == out.address.base).count() == 1;
+    out.buffer().filter(|&buffer| is_dense && is_alone && out.bytes == (0..buffers[buffer]))
+}

@@ -1,0 +1,42 @@
+//! What the passes are told of a program on its GPU.
+
+use super::Weights;
+use crate::device::Gpu;
+use crate::nvidia::cublas;
+use crate::ops::Resources;
+use crate::plan::operators::ProductProblem;
+use crate::plan::passes::Target;
+
+pub struct Destination<'t, 'd> {
+    pub gpu: &'t Gpu<'d>,
+    pub resources: &'t Resources,
+    pub weights: &'t Weights,
+    /// How reports refer to the program.
+    pub program: &'t str,
+    pub skipped_passes: &'t [&'static str],
+    /// Whether another method may come to share the weights, and write them.
+    pub has_siblings: bool,
+    /// Whether this is the only plan that the program can have.
+    pub is_fixed: bool,
+}
+
+impl Target for Destination<'_, '_> {
+    fn is_constant(&self, weight: usize) -> bool {
+        let weight = &self.weights.all[weight];
+        weight.uploaded().is_some() && !self.weights.state.has_copy_of(weight)
+    }
+
+    fn place_of(&self, index: usize) -> Option<(usize, usize)> {
+        let weight = &self.weights.all[index];
+        weight.place().filter(|_| !self.has_siblings && weight.is_parameter() && self.is_constant(index))
+    }
+
+    fn workspace_for(&self, problem: &ProductProblem) -> Option<usize> {
+        cublas::choose(self.gpu, &self.resources.choices, problem).ok()?.map(|algorithm| algorithm.workspace_bytes)
+    }
+
+    /// Each instance of each plan keeps its own.
+    fn bytes_for_constants(&self) -> usize {
+        if self.is_fixed { 64 << 20 } else { 4 << 20 }
+    }
+}
