@@ -60,6 +60,8 @@ public:
         ok(devbound_synchronize(GPU, stream_));
     }
 
+    void prepare() { ok(devbound_program_prepare(GPU, program_, &input_, 1, 1)); }
+
     void check() {
         const bool on_device = output_.data != output_bytes_.data();
         if (on_device) ok(devbound_copy(GPU, output_bytes_.data(), output_.data, output_bytes_.size(), stream_));
@@ -95,6 +97,12 @@ Contender device_tensors(void *stream, int sets) {
     for (int set = 0; set < sets; ++set) calls.push_back(std::make_shared<Call>(program, stream, true));
     return {[calls, next = size_t{0}]() mutable { return microseconds([&] { calls[next++ % calls.size()]->queue_and_wait(); }); },
             [calls] { for (auto &call : calls) call->check(); }};
+}
+
+Contender prepared() {
+    auto call = std::make_shared<Call>(load(), our_stream(), true);
+    call->prepare();
+    return {[=] { return microseconds([&] { call->queue_and_wait(); }); }, [=] { call->check(); }};
 }
 
 // The same kernels, captured once and then launched and waited for with two driver calls.
@@ -219,6 +227,7 @@ int main(int argc, char **argv) {
         {"device", [] { return device_tensors(our_stream(), 1); }},
         {"device_on_host_stream", [] { return device_tensors(host_stream(), 1); }},
         {"device_moving", [] { return device_tensors(our_stream(), 4); }},
+        {"prepared", prepared},
         {"bare_graph", bare_graph},
         {"threads_1", [] { return threads(1); }},
         {"threads_4", [] { return threads(4); }},

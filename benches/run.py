@@ -60,7 +60,7 @@ def measure_program(name: str) -> Figures:
         figures = {"gpu_mib": once(native, "gpu_mib"), "stock_graphs_gpu_mib": once(graphs, "gpu_mib")}
         figures |= race({"load": (native, "load"), "stock_load": (stock, "load")}, 1)
         peers = {"adapter": (adapter, "host"), "stock": (stock, "host"), "stock_graphs": (graphs, "host")}
-        on_device = each(native, "device", "device_on_host_stream", "device_moving", "bare_graph")
+        on_device = each(native, "device", "device_on_host_stream", "device_moving", "prepared", "bare_graph")
         figures |= race(each(native, "host") | on_device | peers, PROGRAMS[name])
         return figures | (race(each(native, "threads_1", "threads_4"), 1) if name == "encoder" else {})
 

@@ -15,6 +15,7 @@ FASTER: Targets = [
     ("primitives/pool_on_our_stream", "primitives/drivers_pool", 6),
     ("primitives/pool_on_our_stream", "primitives/caching_allocator", 1),
     ("primitives/pool_on_host_stream", "primitives/drivers_pool", 1),
+    ("encoder/prepared", "encoder/bare_graph", 1.05),
     ("encoder/threads_4", "encoder/threads_1", 3),
     *[(f"{name}/load", f"{name}/stock_load", 1) for name in PROGRAMS],
     *[(f"first-{name}/load", f"first-{name}/stock_load", 1) for name in PROGRAMS],

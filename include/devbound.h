@@ -88,6 +88,11 @@
 #define DEVBOUND_LOAD_NO_OPTIMIZER 8
 
 /*
+ Choose no algorithm by timing, so that results repeat bit for bit between processes.
+ */
+#define DEVBOUND_LOAD_NO_TIMING 16
+
+/*
  As a time limit: none.
  */
 #define DEVBOUND_FOREVER 18446744073709551615ull
@@ -850,8 +855,8 @@ devbound_status devbound_destroy(int32_t device, devbound_program program);
 
 /*
  Allocates now all that `concurrency` calls at once will need for such inputs, whose `data` and `device` are not
- looked at. That memory is never evicted or trimmed, and further calls at once wait their turn. It runs nothing, and
- is only for programs that replay.
+ looked at. That memory is never evicted or trimmed, and further calls at once wait their turn. It also tunes the plan,
+ which takes seconds the first time on a machine. It touches no state, and is only for programs that replay.
  */
 devbound_status devbound_program_prepare(int32_t device,
                                          devbound_program program,

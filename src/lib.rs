@@ -45,7 +45,7 @@ pub use error::{Error, Result};
 pub use format::DType;
 pub use ops::Precision;
 pub use plan::Geometry;
-pub use program::ProgramInfo;
+pub use program::{Profile, ProgramInfo, StepTime};
 
 mod runtime;
 

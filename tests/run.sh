@@ -3,6 +3,8 @@
 # Its arguments go to each program, as those of `cargo test` would.
 DEVBOUND_TEST_STAGE=$(cd "$(dirname "$0")" && pwd)
 export DEVBOUND_TEST_STAGE
+# Choices made by timing stay out of the user's cache.
+export DEVBOUND_CACHE=off
 status=0
 for program in "$DEVBOUND_TEST_STAGE"/tests/*; do
     echo "Running ${program##*/}"

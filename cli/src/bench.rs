@@ -1,16 +1,18 @@
 //! `devbound bench`.
 
 use std::num::NonZeroU32;
-use std::time::Instant;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use devbound::{Buffer, TensorView};
+use anyhow::{Context, Result};
+use devbound::{Buffer, Profile, TensorView};
+use indicatif::ProgressBar;
 use serde_json::json;
 
 use crate::array::Array;
 use crate::inputs::InputArguments;
 use crate::model::{LoadArguments, Model};
-use crate::{Report, precision};
+use crate::{Report, precision, profile};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,11 +26,17 @@ pub struct Arguments {
     /// How many calls to make before timing
     #[arg(long, default_value_t = 50, value_name = "COUNT")]
     warmup: u32,
+    /// Also show the time of each step and what each pass changed; with a file, write a trace for Perfetto there
+    #[arg(long, value_name = "FILE", require_equals = true)]
+    profile: Option<Option<PathBuf>>,
 }
 
 pub fn measure(arguments: &Arguments) -> Result<Report> {
     let model = Model::load(&arguments.load)?;
     let mut inputs = arguments.inputs.arrays(&model.program)?;
+    let trace_file = arguments.profile.as_ref().and_then(Option::as_deref);
+    trace_file.map_or(Ok(()), |file| arguments.load.refuse_overwriting(&arguments.inputs.files, file, "--profile"))?;
+    prepare(&model, &inputs)?;
     let mut outputs = model.run(&mut inputs)?;
 
     let (gpu, why_not_replayed) = (devbound::device_info(model.ordinal())?.name, model.program.why_not_replayed()?);
@@ -52,12 +60,36 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
         "runs_on_cpu": notice.is_some(),
     });
     let on_host = time_on_host(arguments, &model, &mut inputs, &mut outputs)?;
-    for (name, times) in [("host", on_host), ("device", time_on_device(arguments, &model, &inputs, &outputs)?)] {
+    let (on_device, profile) = time_on_device(arguments, &model, &inputs, &outputs)?;
+    for (name, times) in [("host", on_host), ("device", on_device)] {
         let [min, median, p99, max] = [0, 50, 99, 100].map(|percent| percentile(&times, percent));
         lines.push(format!("{:<24}{min:>11.1}{median:>11.1}{p99:>11.1}{max:>11.1}", format!("{name} tensors")));
         json["microseconds"][name] = json!({ "min": min, "median": median, "p99": p99, "max": max });
     }
+    if let Some(profile) = profile {
+        lines.extend(profile::lines(&profile));
+        json["profile"] = profile::to_json(&profile);
+        if let Some(file) = trace_file {
+            std::fs::write(file, profile::trace(&profile).to_string())
+                .with_context(|| format!("cannot write {}", file.display()))?;
+            lines.push(format!("trace: written to {}", file.display()));
+        }
+    }
     Ok(Report { lines, json })
+}
+
+fn prepare(model: &Model, inputs: &[Array]) -> Result<()> {
+    // Recording the plan shows whether there can be one.
+    let shapes = Vec::from_iter(inputs.iter().map(|input| &input.shape[..]));
+    if model.program.plan(&shapes).is_ok() && model.program.why_not_replayed()?.is_none() {
+        // It draws only on a terminal.
+        let spinner = ProgressBar::new_spinner().with_message("tuning, which is quicker the next time");
+        spinner.enable_steady_tick(Duration::from_millis(100));
+        let prepared = model.program.prepare(&shapes, 1);
+        spinner.finish_and_clear();
+        prepared?;
+    }
+    Ok(())
 }
 
 fn time_on_host(
@@ -82,7 +114,7 @@ fn time_on_device(
     model: &Model,
     inputs: &[Array],
     outputs: &[Option<Array>],
-) -> Result<Vec<f64>> {
+) -> Result<(Vec<f64>, Option<Profile>)> {
     let arrays = inputs.iter().map(Some).chain(outputs.iter().map(Option::as_ref));
     let upload = |array: Option<&Array>| Buffer::from_slice(&model.stream, array.map_or(&[][..], |it| &it.bytes));
     let buffers = arrays.clone().map(upload).collect::<devbound::Result<Vec<_>>>()?;
@@ -90,10 +122,12 @@ fn time_on_device(
         arrays.zip(&buffers).map(|(array, buffer)| array.map_or_else(TensorView::discard, |it| it.view_in(buffer)));
     let views = Vec::from_iter(views);
     let (inputs, outputs) = views.split_at(inputs.len());
-    sorted_microseconds(arguments, || {
+    let times = sorted_microseconds(arguments, || {
         model.program.run_into(inputs, outputs, &model.stream)?;
         model.stream.synchronize()
-    })
+    })?;
+    let profile = || profile::measure(|| model.program.profile(inputs, outputs, &model.stream));
+    Ok((times, arguments.profile.is_some().then(profile).transpose()?))
 }
 
 fn sorted_microseconds(arguments: &Arguments, call: impl Fn() -> devbound::Result<()>) -> Result<Vec<f64>> {

@@ -7,6 +7,8 @@ mod devices;
 
 mod inspect;
 
+mod profile;
+
 mod run;
 
 mod inputs;

@@ -1,8 +1,8 @@
 //! The model that the arguments name, loaded on their GPU.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use devbound::{Gpu, LoadOptions, Program, Stream, Tensor};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -31,6 +31,9 @@ pub struct LoadArguments {
     /// Replay the model's own kernels and library calls, one after another
     #[arg(long)]
     no_optimizer: bool,
+    /// Choose no algorithm by timing, so that results repeat bit for bit
+    #[arg(long)]
+    no_timing: bool,
     /// Where float32 may be rounded to TF32 [default: DEVBOUND_PRECISION, or else strict]
     #[arg(long, value_name = "NAME")]
     precision: Option<Precision>,
@@ -46,6 +49,19 @@ pub struct LoadArguments {
     /// The SHA-256 that the .ptd must have
     #[arg(long, value_name = "DIGEST")]
     weights_sha256: Option<String>,
+}
+
+impl LoadArguments {
+    /// No file that the command reads may be written, under any name.
+    pub fn refuse_overwriting(&self, inputs: &[PathBuf], file: &Path, flag: &str) -> Result<()> {
+        let is_same = |source: &&PathBuf| source.is_file() && same_file::is_same_file(file, source).unwrap_or(false);
+        if let Some(source) = inputs.iter().chain([&self.model]).chain(&self.weights).find(is_same) {
+            bail!("{} would overwrite the input {}; choose another {flag}", file.display(), source.display());
+        }
+        // The weights may have been found without being named.
+        ensure!(file.extension().is_none_or(|it| it != "ptd"), "no .ptd is ever written; choose another {flag}");
+        Ok(())
+    }
 }
 
 pub struct Model {
@@ -71,6 +87,7 @@ impl Model {
             .weights(arguments.weights.as_deref())
             .replay(!arguments.no_replay)
             .optimize(!arguments.no_optimizer)
+            .choose_by_timing(!arguments.no_timing)
             .allow_sizes_below_2(arguments.allow_sizes_below_2)
             .check_weights(!arguments.skip_weight_check)
             .precision(arguments.precision.map(Into::into))

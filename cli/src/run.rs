@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::array::Array;
@@ -98,9 +98,7 @@ fn plan(
         lines.extend(["plan:".into()].into_iter().chain(text.lines().map(|line| format!("  {line}"))));
         return Ok(text);
     };
-    refuse_overwriting(arguments, file, "--plan")?;
-    // The weights may have been found without being named.
-    ensure!(file.extension().is_none_or(|it| it != "ptd"), "a plan cannot be written to a .ptd; choose another --plan");
+    arguments.load.refuse_overwriting(&arguments.inputs.files, file, "--plan")?;
     let is_graphviz = file.extension().is_some_and(|extension| extension == "dot" || extension == "gv");
     std::fs::write(file, if is_graphviz { plan.graphviz().to_string() } else { text.clone() })
         .with_context(|| format!("cannot write {}", file.display()))?;
@@ -124,15 +122,8 @@ fn other_outputs(folder: &Path, written: &[&PathBuf]) -> Result<Vec<String>> {
 fn output_files(arguments: &Arguments, folder: &Path, count: usize) -> Result<Vec<PathBuf>> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
     let files: Vec<_> = (0..count).map(|index| folder.join(format!("output{index}.npy"))).collect();
-    files.iter().try_for_each(|file| refuse_overwriting(arguments, file, "--output-dir")).map(|()| files)
-}
-
-/// No file that the command reads may be written, under any name.
-fn refuse_overwriting(arguments: &Arguments, file: &Path, flag: &str) -> Result<()> {
-    let sources = arguments.inputs.files.iter().chain([&arguments.load.model]).chain(&arguments.load.weights);
-    let is_same = |source: &&PathBuf| source.is_file() && same_file::is_same_file(file, source).unwrap_or(false);
-    if let Some(source) = sources.into_iter().find(is_same) {
-        bail!("{} would overwrite the input {}; choose another {flag}", file.display(), source.display());
-    }
-    Ok(())
+    files
+        .iter()
+        .try_for_each(|file| arguments.load.refuse_overwriting(&arguments.inputs.files, file, "--output-dir"))
+        .map(|()| files)
 }

@@ -19,7 +19,7 @@ use crate::logging::log_line;
 use crate::ops::{Executor, Place, Queue, Resources, Settings, Tensor};
 use crate::plan::passes::weights_to_join;
 use crate::plan::{Access, Address, Argument, Base, Dims, Layout};
-use crate::replay::{Destination, Linked, Recorder, Weights};
+use crate::replay::{Destination, Linked, Recompiled, Recorder, Weights};
 use crate::signature::{Input, Signature};
 use crate::sync::Mutex;
 
@@ -43,6 +43,7 @@ pub struct Compiled {
     /// The library runs one call at a time.
     container: Mutex<Container>,
     wiring: Wiring,
+    recompiled: Recompiled,
     weight_count: usize,
     pub resources: Arc<Resources>,
 }
@@ -141,6 +142,7 @@ impl Compiled {
             shared_weights,
             container: Mutex::new(container),
             wiring,
+            recompiled: Recompiled::default(),
             weight_count,
             resources: resources.clone(),
         };
@@ -256,15 +258,25 @@ impl Compiled {
         };
         (run.plan.arguments, run.plan.input_count) =
             (inputs.iter().chain(&outputs).map(argument).collect(), inputs.len());
-        let destination = Destination {
+        Linked::new(&self.destination(gpu, weights), run).map(Some)
+    }
+
+    pub fn tune(&self, gpu: &Gpu, weights: &Weights, linked: &Linked) -> Result<Linked> {
+        linked.tuned(&self.destination(gpu, weights), |kernel| {
+            self.container.lock().kernels.image_of(kernel).map(Vec::from)
+        })
+    }
+
+    fn destination<'t, 'd>(&'t self, gpu: &'t Gpu<'d>, weights: &'t Weights) -> Destination<'t, 'd> {
+        Destination {
             gpu,
             resources: &self.resources,
             weights,
+            recompiled: &self.recompiled,
             program: &self.name,
             skipped_passes: &self.settings.skipped_passes,
             has_siblings: self.has_siblings,
             is_fixed: self.signature.is_fixed(),
-        };
-        Linked::new(&destination, run).map(Some)
+        }
     }
 }

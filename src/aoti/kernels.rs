@@ -151,6 +151,10 @@ impl Kernels {
         Ok(self.functions.len())
     }
 
+    pub fn image_of(&self, kernel: &Arc<Kernel>) -> Option<&[u8]> {
+        self.modules.iter().find(|(module, _)| module.has(kernel)).map(|(_, image)| image.bytes())
+    }
+
     pub fn function(&self, handle: usize) -> Result<&Function> {
         by_handle(&self.functions, handle)
     }

@@ -6,7 +6,7 @@ use super::{Buffer, Program, Stream, Tensor, TensorView};
 use crate::device;
 use crate::error::{Error, Result};
 use crate::memory::{Claim, RealTensor};
-use crate::program::{self, Call};
+use crate::program::{self, Call, Profile};
 use crate::runtime::Runtime;
 use crate::signature::Signature;
 
@@ -31,7 +31,7 @@ impl Program {
         let count = self.with(|_, program| Ok(program.signature().outputs.len()))?;
         let mut results = Vec::from_iter((0..count).map(|_| None));
         let outputs = Vec::from_iter((0..count).map(|_| TensorView::discard()));
-        self.run_views(inputs, &outputs, stream, |index, tensor| results[index] = Some(tensor)).map(|()| results)
+        self.run_views(inputs, &outputs, stream, None, |index, tensor| results[index] = Some(tensor)).map(|()| results)
     }
 
     /// As [`Program::run`], into outputs that have the results' types and shapes. Those on the host are complete when it
@@ -39,7 +39,15 @@ impl Program {
     pub fn run_into(&self, inputs: &[TensorView], outputs: &[TensorView], stream: &Stream) -> Result<()> {
         // They can be freed only after the call.
         let mut discarded = Vec::new();
-        self.run_views(inputs, outputs, stream, |_, tensor| discarded.push(tensor))
+        self.run_views(inputs, outputs, stream, None, |_, tensor| discarded.push(tensor))
+    }
+
+    /// As [`Program::run_into`], with each step timed. It waits, takes far longer than a call, and is refused for a program
+    /// that cannot be recorded.
+    pub fn profile(&self, inputs: &[TensorView], outputs: &[TensorView], stream: &Stream) -> Result<Profile> {
+        let (mut profile, mut discarded) = (Profile::default(), Vec::new());
+        self.run_views(inputs, outputs, stream, Some(&mut profile), |_, tensor| discarded.push(tensor))
+            .map(|()| profile)
     }
 
     fn run_views(
@@ -47,13 +55,14 @@ impl Program {
         inputs: &[TensorView],
         outputs: &[TensorView],
         stream: &Stream,
+        profile: Option<&mut Profile>,
         mut take: impl FnMut(usize, Tensor),
     ) -> Result<()> {
         let adopt = |_: &Runtime, index, made: &RealTensor| {
             let buffer = Buffer { stream: stream.clone(), address: made.address, bytes: made.range.len() };
             take(index, Tensor { buffer, dtype: made.dtype, shape: made.shape.to_vec() });
         };
-        let execute = || self.execute([inputs.len(), outputs.len()], || Ok([inputs, outputs]), stream, adopt);
+        let execute = || self.execute([inputs.len(), outputs.len()], || Ok([inputs, outputs]), stream, profile, adopt);
         let streams = inputs.iter().filter_map(TensorView::stream).chain(outputs.iter().filter_map(TensorView::stream));
         stream.in_order_with(streams, execute)
     }
@@ -66,6 +75,7 @@ impl Program {
         [input_count, output_count]: [usize; 2],
         given: impl FnOnce() -> Result<[&'t [D]; 2]>,
         stream: &Stream,
+        profile: Option<&mut Profile>,
         mut adopt: impl FnMut(&Runtime, usize, &RealTensor),
     ) -> Result<()> {
         let run = |runtime: &Runtime, gpu: &device::Gpu, program: &program::Program| {
@@ -74,7 +84,7 @@ impl Program {
             Signature::check_count("outputs", output_count, signature.outputs.len())?;
             gather(runtime, gpu, given()?, &mut tensors, &mut wanted)?;
             let stream = stream.on(gpu)?;
-            program.execute(gpu, &mut Call { tensors: &mut tensors, input_count, wanted: &wanted, stream })?;
+            program.execute(gpu, &mut Call { tensors: &mut tensors, input_count, wanted: &wanted, stream, profile })?;
             for place in wanted.into_iter().filter(|place| !signature.outputs[place - input_count].is_none()) {
                 adopt(runtime, place - input_count, &tensors[place]);
             }

@@ -27,6 +27,7 @@ pub struct LoadOptions<'a> {
     pub(crate) share_with: Option<&'a Program>,
     replay: bool,
     optimizes: bool,
+    chooses_by_timing: bool,
     allows_sizes_below_2: bool,
     checks_weights: bool,
     precision: Option<Precision>,
@@ -46,6 +47,7 @@ impl Default for LoadOptions<'_> {
             share_with: None,
             replay: true,
             optimizes: true,
+            chooses_by_timing: true,
             allows_sizes_below_2: false,
             checks_weights: true,
             precision: None,
@@ -99,6 +101,12 @@ impl<'a> LoadOptions<'a> {
     /// `false` replays the model's own kernels and library calls, one after another.
     pub fn optimize(self, optimizes: bool) -> Self {
         Self { optimizes, ..self }
+    }
+
+    /// `false` keeps [`Program::prepare`] from choosing algorithms by timing, so that results repeat bit for bit between
+    /// processes.
+    pub fn choose_by_timing(self, chooses: bool) -> Self {
+        Self { chooses_by_timing: chooses, ..self }
     }
 
     /// Lets a dynamic size whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
@@ -168,7 +176,7 @@ impl<'a> LoadOptions<'a> {
         if self.weights.is_some() && !matches!(origin, Origin::File { .. }) {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->weights_path is only for devbound_load");
         }
-        let settings = Arc::new(Settings::new(self.precision, self.optimizes)?);
+        let settings = Arc::new(Settings::new(self.precision, self.optimizes, self.chooses_by_timing)?);
         let mut declarations = Declarations::parse(&self.declarations.join(";"))?;
         declarations.shared.clone_from(&self.shared_dims);
         let model = digest(origin, "model_sha256", self.model_sha256)?;

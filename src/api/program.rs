@@ -143,6 +143,8 @@ impl Program {
 
     /// Allocates now all that `concurrency` calls at once will need for inputs of these shapes. That memory is never
     /// evicted or trimmed, and further calls at once wait their turn. It is only for programs that replay.
+    ///
+    /// It also tunes the plan, which takes seconds the first time on a machine, and touches no state.
     pub fn prepare(&self, inputs: &[&[i64]], concurrency: usize) -> Result<()> {
         self.prepare_for(|signature| layouts_of(signature, inputs), concurrency)
     }

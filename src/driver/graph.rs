@@ -4,10 +4,12 @@ use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, Weak};
 
-use cudarc::driver::sys::CUDA_KERNEL_NODE_PARAMS;
+use cudarc::driver::sys::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+use cudarc::driver::sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL;
 use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE;
 use cudarc::driver::sys::CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC;
+use cudarc::driver::sys::{CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, CUDA_KERNEL_NODE_PARAMS, CUgraphEdgeData};
 use smallvec::SmallVec;
 
 use super::context::Owned;
@@ -79,6 +81,22 @@ impl Current<'_> {
             unsafe { call!(driver, cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value)) }?;
         }
         Ok(Node(node))
+    }
+
+    pub fn is_kernel(&self, node: Node) -> Result<bool> {
+        let (driver, mut kind) = (self.relaxed()?, 0);
+        // SAFETY: the node is of a live graph, and the pointer is to a local.
+        unsafe { call!(driver, cuGraphNodeGetType(node.0, &mut kind)) }
+            .map(|()| kind == CU_GRAPH_NODE_TYPE_KERNEL as u32)
+    }
+
+    /// Lets the kernel `to` start before the kernel `from` has ended. Its code must then wait for that itself.
+    pub fn add_early_edge(&self, graph: &mut Graph, from: Node, to: Node) -> Result<()> {
+        let (from_port, type_) =
+            (CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8);
+        let (driver, data) = (self.relaxed()?, CUgraphEdgeData { from_port, to_port: 0, type_, reserved: [0; 5] });
+        // SAFETY: the graph is ours alone, and each list has one entry.
+        unsafe { call!(driver, cuGraphAddDependencies_v2(graph.0.raw, &from.0, &to.0, &data, 1)) }
     }
 
     /// Adds whatever `queue` puts on the stream that it is given: the only way to get a library's kernels. They go

@@ -4,7 +4,7 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUlaunchConfig};
+use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraphEdgeData, CUlaunchConfig};
 use libloading::Library;
 
 use super::TensorMap;
@@ -108,6 +108,8 @@ table! {
     cuGraphCreate(*mut Handle, c_uint);
     cuGraphDestroy(Handle);
     cuGraphAddKernelNode_v2(*mut Handle, Handle, *const Handle, usize, *const CUDA_KERNEL_NODE_PARAMS);
+    cuGraphAddDependencies_v2(Handle, *const Handle, *const Handle, *const CUgraphEdgeData, usize);
+    cuGraphNodeGetType(Handle, *mut u32);
     cuGraphKernelNodeSetAttribute(Handle, u32, *const [u64; 8]);
     cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
     cuGraphUpload(Handle, Handle);

@@ -25,6 +25,8 @@ pub const DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2: u64 = 2;
 pub const DEVBOUND_LOAD_SKIP_WEIGHT_CHECK: u64 = 4;
 /// Replay the model's own kernels and library calls, one after another.
 pub const DEVBOUND_LOAD_NO_OPTIMIZER: u64 = 8;
+/// Choose no algorithm by timing, so that results repeat bit for bit between processes.
+pub const DEVBOUND_LOAD_NO_TIMING: u64 = 16;
 
 /// Where `float32` operands may be rounded to TF32, which is several times faster and keeps 11 of their 24 binary digits.
 /// It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN. Unless it is strict, those
@@ -183,7 +185,8 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options) ->
     const KNOWN_FLAGS: u64 = DEVBOUND_LOAD_NO_REPLAY
         | DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2
         | DEVBOUND_LOAD_SKIP_WEIGHT_CHECK
-        | DEVBOUND_LOAD_NO_OPTIMIZER;
+        | DEVBOUND_LOAD_NO_OPTIMIZER
+        | DEVBOUND_LOAD_NO_TIMING;
     if options.flags & !KNOWN_FLAGS != 0 {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "options->flags has the unknown bits {:#x}", options.flags & !KNOWN_FLAGS);
     }
@@ -208,6 +211,7 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options) ->
         .weights(optional_text(options.weights_path).map(path))
         .replay(options.flags & DEVBOUND_LOAD_NO_REPLAY == 0)
         .optimize(options.flags & DEVBOUND_LOAD_NO_OPTIMIZER == 0)
+        .choose_by_timing(options.flags & DEVBOUND_LOAD_NO_TIMING == 0)
         .allow_sizes_below_2(options.flags & DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 != 0)
         .check_weights(options.flags & DEVBOUND_LOAD_SKIP_WEIGHT_CHECK == 0)
         .precision(precision)

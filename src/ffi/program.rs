@@ -45,7 +45,13 @@ pub unsafe extern "C" fn devbound_execute(
         let adopt = |runtime: &Runtime, index, made: &RealTensor| {
             outputs.add(index).write(devbound_tensor::allocated(runtime, device, made))
         };
-        borrowed(device, program).execute([input_count, output_count], given, &arguments::stream(device, stream), adopt)
+        borrowed(device, program).execute(
+            [input_count, output_count],
+            given,
+            &arguments::stream(device, stream),
+            None,
+            adopt,
+        )
     })
 }
 
@@ -69,8 +75,8 @@ pub(super) unsafe fn layouts(
 }
 
 /// Allocates now all that `concurrency` calls at once will need for such inputs, whose `data` and `device` are not
-/// looked at. That memory is never evicted or trimmed, and further calls at once wait their turn. It runs nothing, and
-/// is only for programs that replay.
+/// looked at. That memory is never evicted or trimmed, and further calls at once wait their turn. It also tunes the plan,
+/// which takes seconds the first time on a machine. It touches no state, and is only for programs that replay.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_program_prepare(
     device: i32,

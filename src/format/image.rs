@@ -33,7 +33,11 @@ pub fn parse(bytes: &[u8]) -> Result<Image<'_>> {
     if bytes.starts_with(ELF_MAGIC) {
         Ok(Image { kind: Kind::Cubin, bytes: bytes.into(), architectures: vec![cubin_architecture(bytes)?] })
     } else if bytes.starts_with(FATBIN_MAGIC) {
-        Ok(Image { kind: Kind::Fatbin, bytes: bytes.into(), architectures: fatbin_architectures(bytes)? })
+        Ok(Image {
+            kind: Kind::Fatbin,
+            bytes: bytes.into(),
+            architectures: fatbin_entries(bytes)?.iter().map(|&(built_for, _)| built_for).collect(),
+        })
     } else {
         ptx(bytes)
     }
@@ -124,22 +128,25 @@ fn is_marked_specific(attributes: &[u8]) -> Result<bool> {
     Ok(false)
 }
 
-fn fatbin_architectures(bytes: &[u8]) -> Result<Vec<Architecture>> {
+/// What it is for, with its bytes unless they are compressed.
+type FatbinEntry<'a> = (Architecture, Option<&'a [u8]>);
+
+pub(super) fn fatbin_entries(bytes: &[u8]) -> Result<Vec<FatbinEntry<'_>>> {
     let mut header = Reader::new(bytes, "the fatbin").at(6);
     let (header_size, size) = (header.read::<u16>()?, header.read::<u64>()?);
     let mut entries = Reader::new(header.at(header_size.into()).take(size)?, "an entry of the fatbin");
-    let mut architectures = Vec::new();
+    let mut found = Vec::new();
     while !entries.is_at_end() {
-        architectures.extend(fatbin_entry(&mut entries)?);
+        found.extend(fatbin_entry(&mut entries)?);
     }
-    if architectures.is_empty() {
+    if found.is_empty() {
         return Err(unsupported!("the fatbin holds neither a cubin nor PTX; build it with nvcc -fatbin, without LTO"));
     }
-    Ok(architectures)
+    Ok(found)
 }
 
 /// Steps over one entry. One that is neither PTX nor a cubin has no architecture.
-fn fatbin_entry(entries: &mut Reader<'_>) -> Result<Option<Architecture>> {
+fn fatbin_entry<'a>(entries: &mut Reader<'a>) -> Result<Option<FatbinEntry<'a>>> {
     const PTX: u16 = 1;
     const CUBIN: u16 = 2;
     const COMPRESSED: u64 = 0xf000;
@@ -154,5 +161,6 @@ fn fatbin_entry(entries: &mut Reader<'_>) -> Result<Option<Architecture>> {
         cubin_architecture(payload)?;
     }
     let suffix = SUFFIXES.iter().find(|(flag, _)| flags & flag != 0).map(|&(_, suffix)| suffix);
-    Ok(matches!(kind, PTX | CUBIN).then_some(Architecture { sm, suffix, is_ptx: kind == PTX }))
+    Ok(matches!(kind, PTX | CUBIN)
+        .then_some((Architecture { sm, suffix, is_ptx: kind == PTX }, (flags & COMPRESSED == 0).then_some(payload))))
 }

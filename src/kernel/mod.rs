@@ -28,6 +28,8 @@ pub struct Kernel {
     pub name: Arc<str>,
     pub label: Label,
     pub function: Function,
+    /// Whether its code first waits for the kernel before it, so that it may be launched early.
+    pub waits: bool,
     allowed_shared_bytes: AtomicU32,
     /// Keeps two threads from lowering each other's opt-in.
     opting_in: Mutex<()>,
@@ -39,9 +41,9 @@ fn is_within([x, y, z]: [u32; 3], most: [u32; 3]) -> bool {
 }
 
 impl Kernel {
-    fn new(name: Arc<str>, function: Function) -> Self {
+    fn new(name: Arc<str>, function: Function, waits: bool) -> Self {
         let (label, allowed_shared_bytes) = (format!("kernel {name}").into(), function.default_shared_bytes.into());
-        Self { name, label, function, allowed_shared_bytes, opting_in: Mutex::default() }
+        Self { name, label, function, waits, allowed_shared_bytes, opting_in: Mutex::default() }
     }
 
     /// Whether the geometry is within every limit, and needs no opt-in.

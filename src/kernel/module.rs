@@ -8,11 +8,13 @@ use super::Kernel;
 use crate::device::Gpu;
 use crate::driver;
 use crate::error::{Error, Result, error, fail};
+use crate::format::ptx_waiting::waiting_ptx;
 use crate::format::{Architecture, image};
 use crate::sync::Mutex;
 
 pub struct Module {
     module: driver::Module,
+    waits: bool,
     kernels: Mutex<HashMap<CString, Arc<Kernel>>>,
 }
 
@@ -39,7 +41,17 @@ impl Module {
     pub fn load(gpu: &Gpu, bytes: &[u8]) -> Result<Self> {
         let image = image::parse(bytes)?;
         check_architecture(gpu, &image.architectures)?;
-        Ok(Self { module: gpu.load_module(&image)?, kernels: Mutex::default() })
+        Ok(Self { module: gpu.load_module(&image)?, waits: false, kernels: Mutex::default() })
+    }
+
+    /// Compiles the image's PTX so that its kernels can be launched early. `None` if it has none that can be rewritten so.
+    pub fn load_waiting(gpu: &Gpu, bytes: &[u8]) -> Result<Option<Self>> {
+        let ptx = waiting_ptx(bytes, gpu.device.properties.architecture);
+        ptx.map(|ptx| Ok(Self { waits: true, ..Self::load(gpu, ptx.as_bytes())? })).transpose()
+    }
+
+    pub fn has(&self, kernel: &Arc<Kernel>) -> bool {
+        self.kernels.lock().values().any(|own| Arc::ptr_eq(own, kernel))
     }
 
     /// The kernel keeps the module loaded.
@@ -54,7 +66,7 @@ impl Module {
             let existing = if names.is_empty() { "no kernels".into() } else { names.join(", ") };
             fail!(DEVBOUND_ERROR_NOT_FOUND, "the module has no kernel {name:?}; it has {existing}");
         };
-        let kernel = Arc::new(Kernel::new(name.to_string_lossy().into(), function));
+        let kernel = Arc::new(Kernel::new(name.to_string_lossy().into(), function, self.waits));
         kernels.insert(name.to_owned(), kernel.clone());
         Ok(kernel)
     }

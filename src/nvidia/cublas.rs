@@ -15,6 +15,7 @@ use crate::plan::operators::{ALIGNMENT, Matrix, ProductProblem as Problem, Scali
 
 table! {
     cublasLtCreate(*mut Handle);
+    cublasLtGetVersion() -> usize;
     cublasLtGetStatusName(u32) -> *const c_char;
     cublasLtMatmulDescCreate(*mut Handle, u32, u32);
     cublasLtMatmulDescSetAttribute(Handle, u32, *const c_void, usize);
@@ -206,7 +207,8 @@ impl Table {
         }
     }
 
-    fn choose(&self, handle: Handle, product: &Problem) -> Result<Option<Algorithm>> {
+    /// The suggestion of that rank, from 0 for the best.
+    fn choose(&self, handle: Handle, product: &Problem, rank: usize) -> Result<Option<Algorithm>> {
         // The heuristic looks only at the alignment of these.
         let at = Addresses { bias: ALIGNMENT, scales: [ALIGNMENT; 2], ..Addresses::default() };
         let [operation, a, b, out] = match self.describe(product, &at) {
@@ -215,15 +217,16 @@ impl Table {
             described => described?,
         };
         let wish = self.preference(product)?;
-        let (mut best, mut count, ask) = (Algorithm::default(), 0, self.cublasLtMatmulAlgoGetHeuristic);
-        // SAFETY: the descriptors are alive, and there is room for the one result.
-        match unsafe { ask(handle, operation.raw, a.raw, b.raw, out.raw, out.raw, wish.raw, 1, &mut best, &mut count) }
+        let (mut best, mut count, ask) = (vec![Algorithm::default(); rank + 1], 0, self.cublasLtMatmulAlgoGetHeuristic);
+        let (room, results) = (best.len() as i32, best.as_mut_ptr());
+        // SAFETY: the descriptors are alive, and there is room for that many results.
+        match unsafe { ask(handle, operation.raw, a.raw, b.raw, out.raw, out.raw, wish.raw, room, results, &mut count) }
         {
             STATUS_NOT_SUPPORTED => return Ok(None),
             STATUS_INVALID_VALUE if product.scaling.is_some() => return Ok(None),
             status => self.check(status, "cublasLtMatmulAlgoGetHeuristic")?,
         }
-        Ok((count > 0 && best.status == 0).then_some(best))
+        Ok(Some(best[rank]).filter(|it| count == room && it.status == 0))
     }
 }
 
@@ -238,7 +241,16 @@ pub fn open(gpu: &Gpu) -> Result<()> {
 }
 
 pub fn choose(gpu: &Gpu, choices: &Choices, product: &Problem) -> Result<Option<Algorithm>> {
-    choices.get(gpu, product, || with(gpu, |table, handle| table.choose(handle, product)))
+    choices.get(gpu, product, || suggestion(gpu, product, 0))
+}
+
+pub fn suggestion(gpu: &Gpu, product: &Problem, rank: usize) -> Result<Option<Algorithm>> {
+    with(gpu, |table, handle| table.choose(handle, product, rank))
+}
+
+pub fn version(gpu: &Gpu) -> Result<usize> {
+    // SAFETY: it takes nothing.
+    with(gpu, |table, _| Ok(unsafe { (table.cublasLtGetVersion)() }))
 }
 
 /// Queues `out = alpha * left * right + beta * out + bias`.

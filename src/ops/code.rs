@@ -14,6 +14,7 @@ use crate::nvidia::{cublas, cudnn, cufft};
 use crate::plan::operators::LibraryCall;
 use crate::plan::{Access, Address, Operand, Step, Work};
 
+#[derive(Clone)]
 pub enum Code {
     Kernel(Arc<Kernel>),
     Cublas(cublas::Algorithm),
@@ -32,6 +33,24 @@ impl Code {
             Self::Cudnn(plan) => plan.workspace_bytes,
             Self::Cufft(plan) => plan.workspace_bytes,
         }
+    }
+
+    /// For a call whose library suggests several ways: all that the best of them depends on, beside the GPU.
+    pub fn key_of_choice(gpu: &Gpu, call: &LibraryCall) -> Result<Option<String>> {
+        Ok(match call {
+            LibraryCall::Product { problem, .. } => Some(format!("cuBLASLt {} {problem:?}", cublas::version(gpu)?)),
+            LibraryCall::Convolution(problem) => Some(format!("cuDNN {} {problem:?}", cudnn::version(gpu)?)),
+            LibraryCall::Attention(_) | LibraryCall::Fourier { .. } => None,
+        })
+    }
+
+    /// The library's suggestion of that rank, if it has one. Each is as exact as the precision demands.
+    pub fn suggestion(gpu: &Gpu, call: &LibraryCall, rank: usize) -> Result<Option<Self>> {
+        Ok(match call {
+            LibraryCall::Product { problem, .. } => cublas::suggestion(gpu, problem, rank)?.map(Self::Cublas),
+            LibraryCall::Convolution(problem) => problem.plan(gpu, Some(rank))?.map(Self::Cudnn),
+            LibraryCall::Attention(_) | LibraryCall::Fourier { .. } => None,
+        })
     }
 
     /// It allocates nothing on the GPU, since `stream` may be capturing.

@@ -51,12 +51,20 @@ fn from_environment<T: Copy>(variable: &str, choices: &[(&str, T)]) -> Result<Op
     Ok(Some(choice))
 }
 
+/// The passes that run when a program is prepared.
+pub const TIMING: &str = "timing";
+pub const EARLY_LAUNCH: &str = "early_launch";
+
+fn pass_names() -> impl Iterator<Item = &'static str> {
+    optional_names().chain([TIMING, EARLY_LAUNCH])
+}
+
 fn skipped_passes() -> Result<Vec<&'static str>> {
     const VARIABLE: &str = "DEVBOUND_SKIP_PASSES";
     let value = std::env::var_os(VARIABLE).unwrap_or_default();
     let known = |given: &str| {
-        optional_names().find(|name| *name == given).ok_or_else(|| {
-            let names = optional_names().sorted().dedup().join(", ");
+        pass_names().find(|name| *name == given).ok_or_else(|| {
+            let names = pass_names().sorted().dedup().join(", ");
             error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{VARIABLE} has {given:?}; list some of {names}")
         })
     };
@@ -65,7 +73,7 @@ fn skipped_passes() -> Result<Vec<&'static str>> {
 
 impl Settings {
     /// The environment supplies what the caller leaves open.
-    pub fn new(precision: Option<Precision>, optimizes: bool) -> Result<Self> {
+    pub fn new(precision: Option<Precision>, optimizes: bool, chooses_by_timing: bool) -> Result<Self> {
         let precisions = [("strict", Precision::Strict), ("pytorch", Precision::Pytorch), ("tf32", Precision::Tf32)];
         let preferences = [("own", Preference::Own), ("library", Preference::Library)];
         let precision = match precision {
@@ -73,7 +81,8 @@ impl Settings {
             Some(given) => given,
         };
         let preference = from_environment("DEVBOUND_PREFER", &preferences)?.unwrap_or(Preference::Faster);
-        let skipped_passes = if optimizes { skipped_passes()? } else { optional_names().collect() };
+        let mut skipped_passes = if optimizes { skipped_passes()? } else { pass_names().collect() };
+        skipped_passes.extend((!chooses_by_timing).then_some(TIMING));
         Ok(Self { precision, preference, skipped_passes, seen: AtomicU32::new(0) })
     }
 

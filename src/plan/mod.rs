@@ -21,6 +21,7 @@ pub use self::address::{Address, Base};
 pub use self::graphviz::Graphviz;
 pub use self::launch::{Attribute, Geometry, KernelCall, SeedSlot, Tiling};
 pub use self::layout::{Dims, Layout, MAX_RANK, measure};
+use self::operators::LibraryCall;
 pub use self::step::{Access, Operand, Step, Work};
 
 /// What every buffer's address and every block's size is a multiple of.
@@ -43,6 +44,16 @@ pub struct Plan {
     /// Where each buffer lies in the scratch memory. Empty until the plan is packed.
     pub offsets: Vec<usize>,
     pub scratch_bytes: usize,
+    /// What the optional passes changed.
+    pub notes: Vec<Note>,
+}
+
+/// Reads as "pass constants: steps that run only once: 17".
+#[derive(Clone, Copy)]
+pub struct Note {
+    pub pass: &'static str,
+    pub count: usize,
+    pub what: &'static str,
 }
 
 /// An input or an output. It fills a buffer of its own, which a caller's memory can stand in for.
@@ -85,6 +96,21 @@ impl Plan {
     pub fn add_buffer(&mut self, bytes: usize) -> usize {
         self.buffers.push(bytes);
         self.buffers.len() - 1
+    }
+
+    /// Gives a library's step room for that much workspace, in place of what it has.
+    pub fn set_workspace(&mut self, step: usize, bytes: usize) {
+        self.steps[step].operands.retain(|operand| operand.slot != LibraryCall::WORKSPACE);
+        if bytes > 0 {
+            let bytes = bytes + LibraryCall::WORKSPACE_ALIGNMENT;
+            let (address, slot) =
+                (Address { base: Base::Buffer(self.add_buffer(bytes)), offset: 0 }, LibraryCall::WORKSPACE);
+            self.steps[step].operands.push(Operand { address, access: Access::Write, bytes: 0..bytes, slot });
+        }
+    }
+
+    pub fn note(&mut self, pass: &'static str, count: usize, what: &'static str) {
+        self.notes.extend((count > 0).then_some(Note { pass, count, what }));
     }
 
     /// Every operand, with the index of its step.

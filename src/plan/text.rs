@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use itertools::Itertools;
 
 use super::operators::LibraryCall;
-use super::{Access, Base, Operand, Plan, Reason, Step, Work};
+use super::{Access, Base, Note, Operand, Plan, Reason, Step, Work};
 
 impl Display for Base {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
@@ -38,6 +38,12 @@ impl Display for Work {
             }
             Self::Library(call) => call.fmt(out),
         }
+    }
+}
+
+impl Display for Note {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        write!(out, "pass {}: {}: {}", self.pass, self.what, self.count)
     }
 }
 
@@ -86,6 +92,7 @@ impl Display for Plan {
             phrases.extend((index < self.constant_steps).then(|| "runs once".into()));
             writeln!(out, "step {index}: {}", phrases.join("; "))?;
         }
+        self.notes.iter().try_for_each(|note| writeln!(out, "{note}"))?;
         if !self.offsets.is_empty() {
             writeln!(out, "scratch: {} bytes", self.scratch_bytes)?;
         }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Program;
 use super::direct::Direct;
+use super::{Profile, Program};
 use crate::device::{Fence, Gpu, Stream};
 use crate::error::{Error, Result, error, fail};
 use crate::memory::RealTensor;
@@ -19,6 +19,8 @@ pub struct Call<'c, 't> {
     /// The places in `tensors` of the outputs that are ours to allocate. Until then they are empty.
     pub wanted: &'c [usize],
     pub stream: Stream,
+    /// If it is there, the call is timed step by step.
+    pub profile: Option<&'c mut Profile>,
 }
 
 impl<'t> Call<'_, 't> {
@@ -89,11 +91,17 @@ impl Program {
             stream.refuse_capture("a call with host tensors", "pass device tensors")?;
         }
         let Some(entry) = entry else {
+            if call.profile.is_some() {
+                return Err(self.lacks_plan());
+            }
             return self.run_unplanned(gpu, call);
         };
         entry.linked.check_changed_inputs(&call.tensors[..call.input_count])?;
         self.accept_outputs(gpu, call, entry.linked.outputs())?;
 
+        if call.profile.is_some() {
+            return self.run_profiled(gpu, call, entry.newest());
+        }
         if stream.is_capturing() {
             return self.run_captured(gpu, call, &entry);
         }

@@ -2,15 +2,17 @@
 
 mod direct;
 mod execute;
+mod profile;
 
 use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use self::execute::Call;
+pub use self::profile::{Profile, StepTime};
 use crate::aoti::{self, Compiled, Options, Origin};
 use crate::device::{Fence, Gpu, Stream, Urgency};
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, error, fail};
 use crate::host;
 use crate::ops::{Float32Work, Precision, Resources};
 use crate::plan::{Dims, Layout, Plan};
@@ -163,12 +165,13 @@ impl Program {
         self.compiled.record(gpu, &self.weights, &shapes)?.map(|plan| self.cache.insert(Arc::new(plan))).transpose()
     }
 
+    fn lacks_plan(&self) -> Error {
+        let reason = self.why_not_replayed().unwrap_or_default().to_string_lossy();
+        error!(DEVBOUND_ERROR_UNSUPPORTED, "the program has no plan, because {reason}")
+    }
+
     pub fn plan(&self, gpu: &Gpu, inputs: &[Layout]) -> Result<Plan> {
-        let Some(entry) = self.entry(gpu, inputs)? else {
-            let reason = self.why_not_replayed().unwrap_or_default().to_string_lossy();
-            fail!(DEVBOUND_ERROR_UNSUPPORTED, "the program has no plan, because {reason}");
-        };
-        Ok(entry.linked.plan.clone())
+        Ok(self.entry(gpu, inputs)?.ok_or_else(|| self.lacks_plan())?.newest().plan.clone())
     }
 
     /// Launches nothing. An output that is Python's `None` has no layout.
@@ -202,7 +205,8 @@ impl Program {
             );
         };
         self.compiled.resources.builtins.prepare_strided_copy(gpu)?;
-        let prepared = entry.prepare(gpu, concurrency, !gpu.device.debug);
+        let prepared =
+            entry.prepare(gpu, concurrency, !gpu.device.debug, |linked| self.compiled.tune(gpu, &self.weights, linked));
         gpu.reap_if_due();
         prepared
     }

@@ -116,7 +116,7 @@ impl Cache {
         slots.sort_unstable_by_key(|&(last_used, ..)| last_used);
         let entries = &mut *self.entries.lock();
         entries.reserve(slots.len())?;
-        slots.into_iter().for_each(|(_, hash, entry)| _ = self.add(entries, hash, entry.linked.clone()));
+        slots.into_iter().for_each(|(_, hash, entry)| _ = self.add(entries, hash, entry.newest().clone()));
         Ok(())
     }
 

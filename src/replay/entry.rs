@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, PoisonError};
+use std::sync::{Arc, Condvar, OnceLock, PoisonError};
 
 use super::{Instance, Linked, Weights};
 use crate::device::{Gpu, Stream, Urgency};
@@ -21,6 +21,8 @@ pub(super) struct Evictable {
 
 pub struct Entry {
     pub linked: Arc<Linked>,
+    /// The same steps with other code. New instances are made of this once it is there.
+    tuned: OnceLock<Arc<Linked>>,
     calls: AtomicU64,
     instances: Mutex<Instances>,
     returned: Condvar,
@@ -80,7 +82,17 @@ impl Entry {
         let instances = Mutex::new(Instances { sums: Some(sums.clone()), ..Default::default() });
         let ((calls, returned, preparing), weights, resources) =
             (Default::default(), weights.clone(), resources.clone());
-        Self { linked, calls, instances, returned, preparing, most_instances, weights, resources }
+        Self {
+            linked,
+            tuned: OnceLock::new(),
+            calls,
+            instances,
+            returned,
+            preparing,
+            most_instances,
+            weights,
+            resources,
+        }
     }
 
     #[inline]
@@ -104,12 +116,16 @@ impl Entry {
     }
 
     pub fn scratch_bytes(&self) -> usize {
-        self.instances.lock().count * self.linked.plan.scratch_bytes
+        self.instances.lock().count * self.newest().plan.scratch_bytes
+    }
+
+    pub fn newest(&self) -> &Arc<Linked> {
+        self.tuned.get().unwrap_or(&self.linked)
     }
 
     /// An instance outside the set, for a host's graph to keep.
     pub fn new_instance(&self, gpu: &Gpu) -> Result<Instance> {
-        Instance::new(gpu, &self.linked, &self.weights, &self.resources)
+        Instance::new(gpu, self.newest(), &self.weights, &self.resources)
     }
 
     /// An instance that work queued on `stream` may use, and whose staging the CPU may write if `stages` is set.
@@ -173,9 +189,18 @@ impl Entry {
     }
 
     /// Makes sure that `count` calls can run at once without allocating.
-    pub fn prepare(&self, gpu: &Gpu, count: usize, with_graph: bool) -> Result<()> {
+    pub fn prepare(
+        &self,
+        gpu: &Gpu,
+        count: usize,
+        with_graph: bool,
+        tune: impl FnOnce(&Linked) -> Result<Linked>,
+    ) -> Result<()> {
         // The first are made anew, because instances that other threads hold cannot be reached. Once promised, they stay.
         let _one_at_a_time = self.preparing.lock();
+        if with_graph && !self.newest().is_tuned {
+            _ = self.tuned.set(Arc::new(tune(&self.linked)?));
+        }
         let promised = self.instances.lock().prepared;
         self.retire_unprepared(Urgency::Soon);
         let mut made = Vec::new();

@@ -114,6 +114,10 @@ impl Instance {
         Ok(())
     }
 
+    pub(super) fn address_of(&self, buffer: usize) -> usize {
+        self.addresses.buffers[buffer]
+    }
+
     #[inline]
     fn staging(&mut self, gpu: &Gpu) -> Result<usize> {
         if let Some(staging) = &self.staging {

@@ -16,10 +16,12 @@ use crate::plan::operators::LibraryCall;
 use crate::plan::passes::{self, Peak};
 use crate::plan::{Access, Argument, Base, GRANULE, Layout, Operand, Plan, Step, Work};
 
+#[derive(Clone)]
 pub struct Linked {
     pub plan: Plan,
     pub(super) label: Label,
-    code: Vec<Code>,
+    pub(super) code: Vec<Code>,
+    pub is_tuned: bool,
     /// One for each of the plan's arguments.
     pub(super) usages: Vec<Usage>,
     pub(super) staging_bytes: usize,
@@ -30,6 +32,7 @@ pub struct Linked {
 }
 
 /// What the steps do with an argument.
+#[derive(Clone)]
 pub(super) struct Usage {
     pub access: Access,
     /// The steps to patch when its address changes.
@@ -73,6 +76,7 @@ impl Linked {
         Ok(Self {
             usages: plan.arguments.iter().map(usage).collect(),
             staging_bytes,
+            is_tuned: false,
             label: label(program, &plan.steps),
             written_weights: plan.written_weights(),
             seeded: plan.steps.iter().positions(|step| step.seed().is_some()).collect(),

@@ -118,8 +118,14 @@ impl<'s> Runnable<'s> {
         after: &[Node],
     ) -> Result<Nodes> {
         match self.kind() {
-            Kind::Kernel(..) => {
-                self.with_launch(gpu, resolve, seeds, |launch| Ok(smallvec![gpu.add_kernel(graph, after, launch)?]))
+            Kind::Kernel(_, kernel) => {
+                let early = match *after {
+                    [only] if kernel.waits && gpu.is_kernel(only)? => Some(only),
+                    _ => None,
+                };
+                let after = if early.is_some() { &[] } else { after };
+                let node = self.with_launch(gpu, resolve, seeds, |launch| gpu.add_kernel(graph, after, launch))?;
+                early.map_or(Ok(()), |before| gpu.add_early_edge(graph, before, node)).map(|()| smallvec![node])
             }
             Kind::Library(call) => {
                 gpu.add_captured(graph, after, |stream| self.call_library(gpu, call, self.slots(resolve), stream))

@@ -1,6 +1,6 @@
 //! What the passes are told of a program on its GPU.
 
-use super::Weights;
+use super::{Recompiled, Weights};
 use crate::device::Gpu;
 use crate::nvidia::cublas;
 use crate::ops::Resources;
@@ -11,6 +11,7 @@ pub struct Destination<'t, 'd> {
     pub gpu: &'t Gpu<'d>,
     pub resources: &'t Resources,
     pub weights: &'t Weights,
+    pub recompiled: &'t Recompiled,
     /// How reports refer to the program.
     pub program: &'t str,
     pub skipped_passes: &'t [&'static str],

@@ -107,6 +107,8 @@ int cublasLtCreate(Handle **handle) {
     return driver("cuModuleLoadData", &module, PTX) || driver("cuModuleGetFunction", &(*handle)->kernel, module, "product");
 }
 
+size_t cublasLtGetVersion() { return 1; }
+
 const char *cublasLtGetStatusName(int) { return "a failure of the stand-in"; }
 
 int cublasLtMatmulDescCreate(Descriptor **it, uint32_t, uint32_t) { return create(it); }
@@ -125,16 +127,19 @@ int cublasLtMatrixLayoutCreate(Descriptor **it, uint32_t type, uint64_t rows, ui
     return 0;
 }
 
-// A result is an algorithm of 8 words, and then the size of its workspace.
+// A result has 12 words: an algorithm of 8, and then the size of its workspace. The first suggestion is slow, and the second
+// needs more room.
 int cublasLtMatmulAlgoGetHeuristic(Handle *, Descriptor *, Descriptor *, Descriptor *, Descriptor *, Descriptor *, Descriptor *,
-                                   int, uint64_t *result, int *count) {
-    result[8] = WORKSPACE_BYTES;
-    *count = 1;
+                                   int room, uint64_t *results, int *count) {
+    for (*count = 0; *count < room && *count < 2; ++*count) {
+        results[12 * *count] = *count == 0 ? 3 : 1;
+        results[12 * *count + 8] = WORKSPACE_BYTES << *count;
+    }
     return 0;
 }
 
 int cublasLtMatmul(Handle *handle, Descriptor *operation, const float *alpha, uint64_t a, Descriptor *a_layout, uint64_t b,
-                   Descriptor *b_layout, const float *beta, uint64_t, Descriptor *, uint64_t out, Descriptor *out_layout, const void *,
+                   Descriptor *b_layout, const float *beta, uint64_t, Descriptor *, uint64_t out, Descriptor *out_layout, const uint64_t *repeats,
                    uint64_t workspace, size_t workspace_bytes, void *stream) {
     if (a_layout->at[TYPE] != 0) return NOT_SUPPORTED;
     const uint64_t *options = operation->at, *result = out_layout->at;
@@ -143,7 +148,9 @@ int cublasLtMatmul(Handle *handle, Descriptor *operation, const float *alpha, ui
             options[BIAS_OFFSET] * sizeof(float)};
     const unsigned rows = result[ROWS], columns = result[COLUMNS], batch = result[BATCH_COUNT], width = std::gcd(rows, 32u);
     void *arguments[] = {&job};
-    return driver("cuMemsetD8Async", workspace, uint8_t{0xff}, workspace_bytes, stream) ||
-           driver("cuLaunchKernel", handle->kernel, rows / width, columns, batch, width, 1u, 1u, 0u, stream, &arguments[0], nullptr);
+    int status = driver("cuMemsetD8Async", workspace, uint8_t{0xff}, workspace_bytes, stream);
+    for (uint64_t left = *beta == 0 ? *repeats : 1; left > 0 && status == 0; --left)
+        status = driver("cuLaunchKernel", handle->kernel, rows / width, columns, batch, width, 1u, 1u, 0u, stream, &arguments[0], nullptr);
+    return status;
 }
 }

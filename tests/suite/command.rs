@@ -379,4 +379,34 @@ cases!(
         refused("run model.pt2 --device 0 --plan=model.pt2", "would overwrite the input model.pt2");
         refused("run models/pt2-branch/model.pt2 --device 0 --plan", "the program has no plan, because");
     }
+
+    #[needs(Sm90)]
+    fn bench_prepares_and_profiles_each_step_and_writes_a_trace() {
+        let _scratch = enter_scratch();
+        let bench = "bench models/et16-mlp/model.pte --device 0 --calls 3 --warmup 1";
+        let profile = &report(&format!("{bench} --profile=trace.json"))["profile"];
+        let steps = profile["steps"].as_array().unwrap();
+        assert!(
+            steps.len() == 2 && steps.iter().all(|step| step["name"].as_str().unwrap().starts_with("triton_")),
+            "{profile}"
+        );
+        assert_eq!(
+            profile["passes"],
+            json!([
+                "pass constants: steps that run only once: 1",
+                "pass early_launch: kernels that can start early: 2"
+            ])
+        );
+        let trace: Value = serde_json::from_slice(&std::fs::read("trace.json").unwrap()).unwrap();
+        let second = &trace["traceEvents"][1];
+        assert_eq!(
+            [&second["name"], &second["ts"], &second["ph"]],
+            [&steps[1]["name"], &steps[0]["microseconds"], &json!("X")]
+        );
+        assert!(printed(&format!("{bench} --profile --no-optimizer")).contains("no pass changed the plan"));
+        refused(
+            "bench models/pt2-branch/model.pt2 --device 0 --calls 1 --warmup 0 --profile",
+            "the program has no plan",
+        );
+    }
 );

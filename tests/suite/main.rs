@@ -38,6 +38,7 @@ mod shortages;
 mod support;
 mod tensors;
 mod threads;
+mod tuning;
 
 fn main() {
     testkit::main()

@@ -138,10 +138,8 @@ cases!(
         skip("merge, fusion");
         let error = Program::load(&Gpu::open(0).unwrap(), Fixture::load("et16-mlp").model).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidArgument);
-        assert!(
-            error
-                .to_string()
-                .ends_with("has \"fusion\"; list some of branches, constants, merge, own_products, values")
-        );
+        assert!(error.to_string().ends_with(
+            "has \"fusion\"; list some of branches, constants, early_launch, merge, own_products, timing, values"
+        ));
     }
 );

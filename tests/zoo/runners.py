@@ -52,6 +52,9 @@ class Program(devbound.Program):
         options = LoadOptions(size=ctypes.sizeof(LoadOptions), precision=PRECISIONS[precision])
         devbound.call("load", GPU, os.fsencode(file), byref(options), byref(self.handle))
 
+    def prepare(self, inputs: Tensors) -> None:
+        devbound.call("program_prepare", GPU, self.handle, descriptors(inputs), c_size_t(len(inputs)), c_size_t(1))
+
     def run(self, inputs: Tensors, output_count: int) -> Tensors:
         types = {code: dtype for dtype, code in DLPACK_TYPES.items()}
         results = []

@@ -1,11 +1,15 @@
 """Times a call with its wait, on device tensors: in PyTorch's runner, in a CUDA graph of that, and in devbound."""
 
+import os
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
+import devbound
 import runners
 import torch
 from architectures import Case, flatten
@@ -14,27 +18,60 @@ from torch.profiler import ProfilerActivity, profile
 PRECISION = "pytorch"
 ROUNDS, CALLS_IN_A_ROUND, UNTIMED_CALLS = 5, 40, 3
 PROFILED_CALLS = 10
+PASSES = "values", "own_products", "merge", "constants", "branches", "timing", "early_launch"
 
 Call = Callable[[], object]
 
 
 class Contest:
-    def __init__(self, case: Case, file: Path) -> None:
+    """It needs the GPU to itself, since preparing a program times its steps."""
+
+    def __init__(self, case: Case, file: Path, with_passes_off: bool) -> None:
         runners.set_pytorch_precision(PRECISION)
+        self.case, self.file = case, file
         self.inputs, self.stream = flatten(case.calls[0]), torch.cuda.Stream()  # type: ignore[no-untyped-call]
         self.calls: dict[str, Call] = {}
-        self.enter_pytorch(runners.pytorch_runner(file), case.can_be_captured)
-        program = runners.Program(file, PRECISION)
-        outputs = self.outputs if case.can_be_captured else len(self.outputs)
-        self.calls["devbound"] = program.bound_call(self.inputs, outputs, self.stream.cuda_stream)
-        torch.cuda.synchronize()
+        self.costs: dict[str, float] = {}
+        with self.costing("pytorch"):
+            run = runners.pytorch_runner(file)
+            with torch.cuda.stream(self.stream):
+                self.outputs = [torch.empty(it.shape, dtype=it.dtype, device=it.device) for it in run(self.inputs)]
+        with self.costing("graph"):
+            self.enter_pytorch(run, case.can_be_captured)
+        with self.costing("cold"):
+            self.start_devbound()[0].destroy()
+        devbound.call("trim", runners.GPU)
+        with self.costing("devbound"):
+            self.calls["devbound"] = self.start_devbound()[1]
+        for skipped in ["all", *PASSES] if with_passes_off else []:
+            with mock.patch.dict(os.environ, DEVBOUND_SKIP_PASSES=",".join(PASSES) if skipped == "all" else skipped):
+                self.calls[f"without {skipped}"] = self.start_devbound()[1]
         for call in self.calls.values():
             self.microseconds(call, UNTIMED_CALLS)
 
+    @contextmanager
+    def costing(self, name: str) -> Iterator[None]:
+        """Notes the time that the block takes, and the GPU memory that it leaves taken."""
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+        free, start = torch.cuda.mem_get_info()[0], time.perf_counter()
+        yield
+        torch.cuda.synchronize()
+        self.costs[f"{name}_ms"] = (time.perf_counter() - start) * 1e3
+        self.costs[f"{name}_mib"] = (free - torch.cuda.mem_get_info()[0]) / 2**20
+
+    def start_devbound(self) -> tuple[runners.Program, Call]:
+        """Loads, prepares and calls once."""
+        program = runners.Program(self.file, PRECISION)
+        if self.case.can_be_captured:
+            program.prepare(self.inputs)
+        outputs = self.outputs if self.case.can_be_captured else len(self.outputs)
+        call = program.bound_call(self.inputs, outputs, self.stream.cuda_stream)
+        self.microseconds(call, 1)
+        return program, call
+
     def enter_pytorch(self, run: Callable[[runners.Tensors], runners.Tensors], can_be_captured: bool) -> None:
         self.calls["pytorch"] = lambda: run(self.inputs)
-        with torch.cuda.stream(self.stream):
-            self.outputs = [torch.empty(it.shape, dtype=it.dtype, device=it.device) for it in run(self.inputs)]
         if can_be_captured:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, stream=self.stream):
@@ -61,9 +98,9 @@ class Contest:
 
     def profiles(self) -> Iterator[str]:
         """For devbound and its closest rival, each kernel's time and launches in a call."""
-        for name, call in list(self.calls.items())[-2:]:
+        for name in "graph" if "graph" in self.calls else "pytorch", "devbound":
             with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-                self.microseconds(call, PROFILED_CALLS)
+                self.microseconds(self.calls[name], PROFILED_CALLS)
             kernels = sorted(profiler.key_averages(), key=lambda kernel: -kernel.device_time_total)
             yield f"{name}: {sum(kernel.device_time_total for kernel in kernels) / PROFILED_CALLS:.1f} µs in kernels"
             for kernel in filter(lambda kernel: kernel.device_time_total, kernels):

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import sys
 from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Semaphore
@@ -21,6 +22,8 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
     for stream in (sys.stdout, sys.stderr):
         os.dup2(log.fileno(), stream.fileno())
     os.environ.update(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", TORCHINDUCTOR_CACHE_DIR=str(work))
+    # Choices that are timed beside the other models' checks are not worth keeping.
+    os.environ["DEVBOUND_CACHE"] = "off"
 
     # These read the environment.
     import accuracy
@@ -40,12 +43,15 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
         (it.share_of_allowed, it.where, it.ours, it.pytorch) for it in accuracy.distances(case, file, options.stage)
     ]
     print(*distances, sep="\n", flush=True)
-    contest = Contest(case, file) if file.suffix == ".pt2" else None
+    devbound.call("trim", 0)
     parent.send(max(distances))
     parent.recv()
+    os.environ["DEVBOUND_CACHE"] = str(work / "cache")
+    shutil.rmtree(work / "cache", ignore_errors=True)
+    contest = Contest(case, file, options.passes) if file.suffix == ".pt2" else None
     medians = contest.medians() if contest else {}
     if contest and options.profile:
         (options.out / f"{name}.profile.txt").write_text("\n".join(contest.profiles()) + "\n")
-    parent.send(medians)
+    parent.send({"microseconds": medians, "costs": contest.costs if contest else {}})
     # An exit would disturb the next model's timing, so it waits for the parent's.
     parent.poll(None)

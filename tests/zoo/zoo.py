@@ -14,7 +14,9 @@ from typing import Any
 
 import worker
 
-MOST_TIME = 1.05
+# How many times faster than PyTorch in a CUDA graph devbound must be.
+LEAST_SPEED, LEAST_MEAN_SPEED = 0.98, 1.2
+LEAST_SPEEDS = {"llama_decode_bf16": 1.5, "bert_f16": 1.2, "minilm_f32": 1.2, "t5_f32": 1.2, "resnet50_f16": 1.1}
 PROGRAMS = "vit_bf16-pte", "llama_decode_bf16-pte", "int4_weights-pte"
 
 
@@ -40,30 +42,49 @@ def measure(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     for name, connection in workers.items():
         if figures[name]:
             connection.send("time")
-            figures[name]["microseconds"] = receive(connection)
+            figures[name] |= receive(connection) or {}
     return figures
+
+
+def speed(times: dict[str, float], runner: str = "devbound") -> float:
+    return times.get("graph", times["pytorch"]) / times[runner]
 
 
 def report(figures: dict[str, dict[str, Any]]) -> list[str]:
     """Prints the table, and returns what was missed."""
     misses, ratios = [], []
-    print("| Model | PyTorch | In a graph | devbound | Of the best | Error | PyTorch's error |\n|---|" + "--:|" * 6)
+    print("| Model | PyTorch | In a graph | devbound | Times faster | Error | PyTorch's error |\n|---|" + "--:|" * 6)
     for name, figure in figures.items():
         if (times := figure.get("microseconds")) is None:
             misses.append(f"{name} failed")
             continue
         cells = [f"{times[runner]:,.0f}" if runner in times else "" for runner in ("pytorch", "graph", "devbound")]
         if times:
-            ratios.append(times["devbound"] / times.get("graph", times["pytorch"]))
-            if ratios[-1] > MOST_TIME:
-                misses.append(f"{name} takes {ratios[-1]:.2f} times as long as in PyTorch")
+            ratios.append(speed(times))
+            if ratios[-1] < LEAST_SPEEDS.get(name, LEAST_SPEED):
+                misses.append(f"{name} is only {ratios[-1]:.3f} times as fast as in PyTorch")
         cells += f"{ratios[-1]:.2f}" if times else "", f"{figure['error']:.1e}", f"{figure['pytorch_error']:.1e}"
         print(f"| `{name}` | {' | '.join(cells)} |")
         if not figure["share_of_allowed"] <= 1:
             misses.append(f"{name} is too far from the reference: {figure['where']}")
     if ratios:
-        print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.2f}")
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nGeometric mean of the ratios: {mean:.2f}")
+        if len(ratios) == len(all_names()) - len(PROGRAMS) and mean < LEAST_MEAN_SPEED:
+            misses.append(f"the geometric mean is only {mean:.3f}")
+        timed = [figure["microseconds"] for figure in figures.values() if figure.get("microseconds")]
+        for runner in filter(lambda runner: runner.startswith("without"), timed[0]):
+            print(f"The same {runner}: {statistics.geometric_mean(speed(times, runner) for times in timed):.3f}")
     return misses
+
+
+def report_costs(figures: dict[str, dict[str, Any]]) -> None:
+    print("\n| Model | PyTorch's start, ms | devbound's | With no choices kept | PyTorch's MiB | devbound's |")
+    print("|---|" + "--:|" * 5)
+    for name, costs in ((name, figure["costs"]) for name, figure in figures.items() if figure.get("costs")):
+        cells = [costs["pytorch_ms"], costs["devbound_ms"], costs["cold_ms"]]
+        cells += costs["pytorch_mib"] + costs["graph_mib"], costs["devbound_mib"]
+        print(f"| `{name}` | {' | '.join(f'{cell:,.0f}' for cell in cells)} |")
 
 
 def all_names() -> list[str]:
@@ -82,12 +103,15 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="exports to run side by side")
     parser.add_argument("--pack", action="store_true", help="also archive each model without its seeded weights")
     parser.add_argument("--profile", action="store_true", help="write each model's kernels to NAME.profile.txt")
+    parser.add_argument("--passes", action="store_true", help="also time each model with each pass turned off")
     options = parser.parse_args()
     options.names = options.names or all_names()
     options.stage, options.out = options.stage.resolve(), options.out.resolve()
     figures = measure(options)
     (options.out / "figures.json").write_text(json.dumps(figures, indent=2))
-    sys.exit("\n".join(report(figures)) or None)
+    misses = report(figures)
+    report_costs(figures)
+    sys.exit("\n".join(misses) or None)
 
 
 if __name__ == "__main__":

@@ -201,6 +201,38 @@ export!(
         nodes.write(&handles)
     }
 
+    fn cuGraphNodeGetType(driver: &mut Locked, node: Handle, kind: Out<u32>) -> Status {
+        let work = driver.graphs.values().find_map(|graph| Some(&graph.nodes[graph.index(node).ok()?].work));
+        kind.set(match work.ok_or(Error::InvalidValue)? {
+            Work::Launch(_) => 0,
+            Work::Copy { .. } => 1,
+            Work::Fill { .. } => 2,
+            Work::Graph(_) => 4,
+            Work::Nothing => 5,
+            _ => return Err(Error::NotSupported),
+        })
+    }
+
+    fn cuGraphAddDependencies_v2(
+        driver: &mut Locked,
+        graph: Handle,
+        from: Array<Handle>,
+        to: Array<Handle>,
+        data: Array<[u8; 8]>,
+        count: usize,
+    ) -> Status {
+        let data = if data.0.is_null() { vec![[0; 8]; count] } else { data.read(count)? };
+        let graph = driver.graph(graph)?;
+        for ((from, to), data) in from.read(count)?.into_iter().zip(to.read(count)?).zip(data) {
+            // An edge that lets a kernel start early is kept as one that does not.
+            let (from, to) = (graph.index(from)?, graph.index(to)?);
+            let joins_kernels = [from, to].iter().all(|&node| matches!(graph.nodes[node].work, Work::Launch(_)));
+            require(data == [0; 8] || joins_kernels, Error::InvalidValue)?;
+            graph.add_edge(from, to)?;
+        }
+        Ok(())
+    }
+
     fn cuGraphKernelNodeSetAttribute(driver: &mut Locked, node: Handle, _attribute: u32, value: usize) -> Status {
         // The attributes only affect scheduling, so the call is checked and no more.
         let work = driver.graphs.values().find_map(|graph| Some(&graph.nodes[graph.index(node).ok()?].work));

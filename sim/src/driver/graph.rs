@@ -53,6 +53,15 @@ impl Graph {
         Ok(indices)
     }
 
+    /// Only towards a later node, which keeps the graph free of cycles.
+    pub fn add_edge(&mut self, from: usize, to: usize) -> Status {
+        if from >= to {
+            return Err(Error::NotSupported);
+        }
+        let after = &mut self.nodes[to].after;
+        after.binary_search(&from).err().map(|place| after.insert(place, from)).ok_or(Error::InvalidValue)
+    }
+
     fn ancestry(&self, goals: &[usize]) -> Vec<usize> {
         least_convenient_order(goals, |index| &self.nodes[index].after)
     }

@@ -92,6 +92,20 @@ cases!(
         assert_eq!(counter.value_after_graph(graph), 111);
     }
 
+    #[needs(Sm90)]
+    fn a_kernel_that_starts_early_and_waits_sees_the_work_before_it() {
+        let waiting =
+            host::KERNELS.replace("    ld.param.u64 %rd0, [to];", "griddepcontrol.wait; ld.param.u64 %rd0, [to];");
+        let waiting = format!(".version 8.0\n.target sm_90\n{}", &waiting[waiting.find(".address_size").unwrap()..]);
+        let (mut counter, graph) = (Counter::new(), new_graph());
+        counter.kernel = host::Kernel::load(&waiting, c"add");
+        let [first, second] = [1, 10].map(|addend| add_addition(&counter, graph, &[], addend));
+        cu!(cuGraphAddDependencies_v2(graph, &first, &second, &[1u8, 0, 1, 0, 0, 0, 0, 0], 1)).check();
+        let empty: Handle = get(|node| cu!(cuGraphAddEmptyNode(node, graph, &second, 1)));
+        assert_eq!([first, empty].map(|node| get::<u32>(|kind| cu!(cuGraphNodeGetType(node, kind)))), [0, 5]);
+        assert_eq!(counter.value_after_graph(graph), 11);
+    }
+
     fn an_update_affects_only_later_launches() {
         let (counter, graph) = (Counter::new(), new_graph());
         let (node, executable) = (add_addition(&counter, graph, &[], 1), host::instantiate(graph));

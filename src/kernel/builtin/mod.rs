@@ -1,6 +1,7 @@
 //! Launching the library's own kernels. `tools/generate_ptx.py` makes their PTX from the CUDA source beside it, so
 //! that building needs no toolkit.
 
+mod clock;
 mod copy;
 mod parameters;
 
@@ -40,7 +41,7 @@ pub(crate) use builtin;
 /// A device's modules of ours, each compiled when first needed.
 #[derive(Default)]
 pub struct Builtins {
-    modules: Mutex<HashMap<&'static str, Module>>,
+    modules: Mutex<HashMap<&'static str, (Module, &'static [u8])>>,
 }
 
 /// A launch of one of our kernels that lacks only its stream.
@@ -62,11 +63,16 @@ pub fn spread_over(gpu: &Gpu, items: usize) -> Geometry {
 impl Builtins {
     fn kernel(&self, gpu: &Gpu, builtin: Builtin) -> Result<Arc<Kernel>> {
         let mut modules = self.modules.lock();
-        let module = match modules.entry(builtin.file) {
+        let (module, _) = match modules.entry(builtin.file) {
             Entry::Occupied(loaded) => loaded.into_mut(),
-            Entry::Vacant(slot) => slot.insert(Module::load(gpu, builtin.ptx)?),
+            Entry::Vacant(slot) => slot.insert((Module::load(gpu, builtin.ptx)?, builtin.ptx)),
         };
         module.kernel(gpu, builtin.name)
+    }
+
+    /// The PTX of a kernel, if it is one of these.
+    pub fn image_of(&self, kernel: &Arc<Kernel>) -> Option<&'static [u8]> {
+        self.modules.lock().values().find(|(module, _)| module.has(kernel)).map(|&(_, ptx)| ptx)
     }
 
     pub fn ready(&self, gpu: &Gpu, builtin: Builtin, geometry: Geometry, job: &impl Parameter) -> Result<Ready> {

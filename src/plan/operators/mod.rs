@@ -49,6 +49,19 @@ impl LibraryCall {
         }
     }
 
+    /// How many bytes after the first matrix in that slot the last one of a batch starts.
+    pub fn batch_reach(&self, slot: usize) -> usize {
+        let Self::Product { problem: ProductProblem { batch, left, right, out, bias, bias_stride, .. }, .. } = self
+        else {
+            return 0;
+        };
+        let strides = [out, left, right]
+            .map(|it| (it.batch_stride, it.dtype))
+            .into_iter()
+            .chain(bias.map(|it| (*bias_stride, it)));
+        strides.map(|(stride, dtype)| (*batch as usize - 1) * stride as usize * dtype.size()).nth(slot).unwrap_or(0)
+    }
+
     pub fn result_count(&self) -> usize {
         if matches!(self, Self::Attention(_)) { 2 } else { 1 }
     }

@@ -10,7 +10,7 @@ use super::values::replaced_by;
 use super::{Target, separate_values};
 use crate::format::DType;
 use crate::plan::operators::{ALIGNMENT, LibraryCall, Matrix, ProductProblem};
-use crate::plan::{Access, Address, Base, GRANULE, Operand, Plan, Step, Work};
+use crate::plan::{Address, Base, GRANULE, Operand, Plan, Step, Work};
 
 const MOST_IN_A_BATCH: usize = 4;
 const LEFT: usize = 1;
@@ -107,15 +107,10 @@ fn batch(plan: &mut Plan, target: &dyn Target, group: &[usize]) -> Option<()> {
             operand.bytes = start + operand.bytes.start..start + operand.bytes.end.min(out_bytes);
         }
     }
-    let own = plan.steps[group[0]].operands.iter().filter(|operand| operand.slot != LibraryCall::WORKSPACE).cloned();
+    let own = plan.steps[group[0]].operands.iter().cloned();
     let others = group[1..].iter().flat_map(|&step| [0, RIGHT, BIAS].map(|slot| plan.steps[step].operand(slot)));
     let operands = own.chain(others.flatten().map(|operand| Operand { slot: LibraryCall::REACHED, ..operand.clone() }));
-    let mut step = Step::new(Work::Library(LibraryCall::Product { problem, alpha_and_beta }.into()), operands);
-    if workspace_bytes > 0 {
-        let bytes = workspace_bytes + LibraryCall::WORKSPACE_ALIGNMENT;
-        let address = Address { base: Base::Buffer(plan.add_buffer(bytes)), offset: 0 };
-        step.operands.push(Operand { address, access: Access::Write, bytes: 0..bytes, slot: LibraryCall::WORKSPACE });
-    }
-    plan.steps[group[0]] = step;
+    plan.steps[group[0]] = Step::new(Work::Library(LibraryCall::Product { problem, alpha_and_beta }.into()), operands);
+    plan.set_workspace(group[0], workspace_bytes);
     Some(())
 }

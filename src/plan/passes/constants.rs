@@ -30,6 +30,11 @@ pub fn run_constants_once(mut plan: Plan, target: &dyn Target) -> Plan {
         if is_constant { &mut once } else { &mut each_call }.push(step);
     }
     plan.constant_steps = once.len();
+    plan.note(
+        "constants",
+        once.iter().filter(|step| !matches!(step.work, Work::Copy(_))).count(),
+        "steps that run only once",
+    );
     once.append(&mut each_call);
     plan.steps = once;
     plan

@@ -42,6 +42,7 @@ fn describe(problem: &ProductProblem) -> Option<LineProducts> {
 }
 
 pub fn own_products(mut plan: Plan) -> Plan {
+    let mut count = 0;
     for step in &mut plan.steps {
         if let Work::Library(call) = &step.work
             && let LibraryCall::Product { problem, alpha_and_beta } = &**call
@@ -52,8 +53,10 @@ pub fn own_products(mut plan: Plan) -> Plan {
             let slots = [(1, LineProducts::LEFT), (0, out), (2, right), (3, bias)];
             let operands = slots.map(|(role, slot)| step.operand(role).map(|it| Operand { slot, ..it.clone() }));
             *step = Step::new(Work::Lines(products.into()), operands.into_iter().flatten());
+            count += 1;
         }
     }
+    plan.note("own_products", count, "products that go to a kernel of ours");
     plan
 }
 

@@ -30,6 +30,7 @@ pub fn side_by_side(mut plan: Plan) -> Plan {
     let most_bytes = |in_a_row: usize| in_a_row + SPARE_BYTES.max(in_a_row / 4);
     if branched_bytes.is_some_and(|bytes| bytes <= most_bytes(place(&plan).1)) {
         plan.edges = branched;
+        plan.note("branches", saved, "steps that leave the longest chain");
     }
     plan
 }

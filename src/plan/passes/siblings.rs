@@ -31,6 +31,11 @@ pub fn groups(plan: &Plan, most: usize, matches: impl Fn(usize, usize) -> bool) 
 
 /// Removes all but the first step of each group.
 pub fn keep_firsts(plan: &mut Plan, groups: &[Vec<usize>]) {
+    plan.note(
+        "merge",
+        groups.iter().map(|group| group.len() - 1).sum(),
+        "products that join another on the same input",
+    );
     let mut indices = 0..;
     plan.steps.retain(|_| indices.next().is_some_and(|index| groups.iter().all(|group| !group[1..].contains(&index))));
 }

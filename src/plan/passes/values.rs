@@ -24,6 +24,7 @@ pub fn separate_values(mut plan: Plan) -> Plan {
             }
         }
     }
+    plan.note("values", plan.buffers.len() - current.len(), "values that get a buffer of their own");
     plan.arguments.iter_mut().for_each(|argument| argument.buffer = current[argument.buffer]);
     plan
 }

@@ -29,6 +29,8 @@ pub fn lower(op: &mut Op) -> Lowered {
         "exit" => op.code.emit(Action::Exit),
         "trap" => op.code.run(|_, _, _| Err(Fault::new(Error::LaunchFailed, "trap"))),
         "bar" | "barrier" => return barrier(op),
+        // A kernel here starts only when those before it have ended.
+        "griddepcontrol" => _ = op.one_of(&["wait", "launch_dependents"])?,
         "membar" | "fence" | "nanosleep" => op.code.run(|_, _, _| {
             fence(Ordering::SeqCst);
             Ok(())

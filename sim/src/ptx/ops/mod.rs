@@ -47,9 +47,8 @@ pub fn lower<'a>(code: &mut Lowering<'a>, instruction: &'a Instruction<'a>) -> L
     let modifiers = words.filter(|word| Type::parse(word).is_none()).map(|word| (word, is_hint(word).into())).collect();
     let op = &mut Op { code, opcode, name, types, modifiers, operands };
     match name {
-        "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "bar" | "barrier" | "membar" | "fence" | "nanosleep" => {
-            control::lower(op)
-        }
+        "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "bar" | "barrier" | "membar" | "fence" | "nanosleep"
+        | "griddepcontrol" => control::lower(op),
         "ld" | "ldu" | "st" | "atom" | "red" | "cp" | "cvta" | "isspacep" | "createpolicy" | "prefetch" => {
             memory::lower(op)
         }

@@ -1,0 +1,86 @@
+//! Rewrites a kernel's PTX so that it can be launched while the kernel before it still runs.
+
+use memchr::memmem;
+use object::{Object, ObjectSection};
+
+use super::image::{self, Kind};
+
+/// Waiting comes first, so at most one earlier kernel is ever unfinished.
+const PROLOGUE: &str = "\ngriddepcontrol.wait;\ngriddepcontrol.launch_dependents;\n";
+/// The first architecture and the first version of PTX that have those instructions.
+pub const FIRST_ARCHITECTURE: u32 = 90;
+const FIRST_VERSION: (u32, u32) = (7, 8);
+
+/// The image's module as PTX in which every kernel first waits for the one before it. `None` if the image does not hold
+/// PTX that its machine code for that architecture was made from.
+pub fn waiting_ptx(bytes: &[u8], architecture: u32) -> Option<String> {
+    let kind = image::parse(bytes).ok()?.kind;
+    let text = match kind {
+        // Triton's cubins hold it for a debugger, with NULs for line ends and with the debugging sections emptied.
+        Kind::Cubin => {
+            let section = object::File::parse(bytes).ok()?.section_by_name(".nv_debug_ptx_txt")?.data().ok()?;
+            let text = str::from_utf8(section).ok()?.replace('\0', "\n");
+            text.split("\n.section").next()?.to_owned()
+        }
+        Kind::Fatbin => {
+            let mut entries = image::fatbin_entries(bytes).ok()?.into_iter();
+            return waiting_ptx(entries.find(|(it, _)| it.sm == architecture && !it.is_ptx)?.1?, architecture);
+        }
+        Kind::Ptx => str::from_utf8(bytes).ok()?[memmem::find(bytes, b"\n.version ")?..].to_owned(),
+    };
+    let built_for = *image::parse(text.as_bytes()).ok()?.architectures.first()?;
+    let is_native = built_for.sm == architecture || kind == Kind::Ptx;
+    let (major, minor) = text.split_once(".version ")?.1.split_whitespace().next()?.split_once('.')?;
+    if architecture < FIRST_ARCHITECTURE || !is_native || (major.parse().ok()?, minor.parse().ok()?) < FIRST_VERSION {
+        return None;
+    }
+    let target = |sm: u32| format!(".target sm_{sm}");
+    let text = text.replacen(&target(built_for.sm), &target(built_for.sm.max(FIRST_ARCHITECTURE)), 1);
+    // The assembler is free to move a load of read-only memory to before the wait.
+    with_prologues(&text.lines().map(without_read_only_loads).collect::<Vec<_>>().join("\n"))
+}
+
+fn without_read_only_loads(line: &str) -> String {
+    if line.contains("ld.global") { line.replace(".nc.", ".") } else { line.replace("ldu.", "ld.") }
+}
+
+fn with_prologues(text: &str) -> Option<String> {
+    let mut parts = text.split(".entry ");
+    let mut rewritten = String::from(parts.next()?);
+    for part in parts {
+        let (header, body) = part.split_once('{')?;
+        // Else the brace might not be the one that opens this kernel.
+        if header.contains([';', '/']) {
+            return None;
+        }
+        rewritten.extend([".entry ", header, "{", PROLOGUE, body]);
+    }
+    Some(rewritten)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn module(version: &str, kernels: &str) -> String {
+        format!("// Made by a compiler.\n.version {version}\n.target sm_70\n.address_size 64\n{kernels}")
+    }
+
+    #[test]
+    fn every_kernel_waits_first_and_no_load_can_move_before_that() {
+        let kernels = ".entry a(.param .u64 p) {ld.global.nc.v4.u32 x;}\n.func f() {ret;}\n.entry b()\n.reqntid 32\n{ldu.global.u32 y;}";
+        let expected = format!(
+            "\n.version 8.4\n.target sm_90\n.address_size 64\n.entry a(.param .u64 p) {{{PROLOGUE}ld.global.v4.u32 x;}}\n\
+             .func f() {{ret;}}\n.entry b()\n.reqntid 32\n{{{PROLOGUE}ld.global.u32 y;}}"
+        );
+        assert_eq!(waiting_ptx(module("8.4", kernels).as_bytes(), 90), Some(expected));
+    }
+
+    #[test]
+    fn what_cannot_be_proved_to_wait_is_left_alone() {
+        assert_eq!(waiting_ptx(module("8.4", ".entry a() {ret;}").as_bytes(), 89), None);
+        assert_eq!(waiting_ptx(module("7.7", ".entry a() {ret;}").as_bytes(), 90), None);
+        assert_eq!(waiting_ptx(module("8.4", ".entry a() // {\n{ret;}").as_bytes(), 90), None);
+        assert_eq!(waiting_ptx(module("8.4", ".entry a(); .func f() {ret;}").as_bytes(), 90), None);
+    }
+}

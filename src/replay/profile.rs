@@ -1,0 +1,70 @@
+//! Where the time of a call goes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::{Instance, Linked, Weights};
+use crate::device::{Gpu, Stream, Urgency};
+use crate::error::Result;
+use crate::memory::RealTensor;
+use crate::ops::{Code, Resources};
+use crate::plan::passes::in_a_row;
+use crate::plan::{Base, GRANULE};
+
+/// Readings of the clock with no step between them, which show what a reading costs.
+const EMPTY_GAPS: usize = 4;
+
+impl Linked {
+    /// Makes one call with the steps in a row and a reading of the clock between them, and waits for it. Returns the time of
+    /// each step that is not constant.
+    pub fn profile(
+        &self,
+        gpu: &Gpu,
+        weights: &Arc<Weights>,
+        resources: &Arc<Resources>,
+        tensors: &[RealTensor],
+        stream: Stream,
+    ) -> Result<Vec<Duration>> {
+        stream.refuse_capture("a profile", "end the capture first")?;
+        let count = EMPTY_GAPS + 1 + self.plan.steps.len() - self.plan.constant_steps;
+        let clocked = Arc::new(self.with_clock(gpu, resources, count)?);
+        let mut instance = Box::new(Instance::new(gpu, &clocked, weights, resources)?);
+        let mut readings = vec![0u64; count];
+        let outcome =
+            instance.prepare(gpu, true).and_then(|()| instance.run(gpu, tensors, stream, || true)).and_then(|_| {
+                let address = instance.address_of(clocked.plan.buffers.len() - 1);
+                gpu.download(bytemuck::cast_slice_mut(&mut readings), address, stream.raw)
+            });
+        let fence = std::mem::take(&mut instance.fence);
+        resources.device.retire(instance, fence, Urgency::Soon);
+        outcome?;
+        let gaps = Vec::from_iter(readings.iter().tuple_windows().map(|(before, after)| after.saturating_sub(*before)));
+        let overhead = gaps[..EMPTY_GAPS].iter().min().unwrap_or(&0);
+        Ok(gaps[EMPTY_GAPS..].iter().map(|gap| Duration::from_nanos(gap.saturating_sub(*overhead))).collect())
+    }
+
+    /// The readings go to a last buffer, after the scratch memory of the others.
+    fn with_clock(&self, gpu: &Gpu, resources: &Resources, count: usize) -> Result<Self> {
+        let (mut clocked, bytes, first) = (self.clone(), count * size_of::<u64>(), self.plan.constant_steps);
+        let plan = &mut clocked.plan;
+        let start = Base::Buffer(plan.add_buffer(bytes)).pointer(bytes)?;
+        plan.offsets.push(plan.scratch_bytes);
+        plan.scratch_bytes += bytes.next_multiple_of(GRANULE);
+        let mut steps = plan.steps.split_off(first).into_iter();
+        for reading in 0..count {
+            plan.steps.extend((reading > EMPTY_GAPS).then(|| steps.next()).flatten());
+            let (mut step, kernel) =
+                resources.builtins.read_clock(gpu, start + reading * size_of::<u64>())?.into_step();
+            step.code = Some(clocked.code.len());
+            clocked.code.push(Code::Kernel(kernel));
+            plan.steps.push(step);
+        }
+        plan.edges.clear();
+        clocked.plan = in_a_row(std::mem::take(plan));
+        let patched = clocked.usages.iter_mut().flat_map(|usage| &mut usage.steps).chain(&mut clocked.seeded);
+        patched.for_each(|step| *step += EMPTY_GAPS + 1 + (*step - first));
+        Ok(clocked)
+    }
+}

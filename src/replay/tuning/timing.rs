@@ -1,0 +1,123 @@
+//! Times the libraries' suggestions for each of a plan's products and convolutions, on zeros in memory of its own.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::forgive;
+use super::memo::Memo;
+use crate::error::Result;
+use crate::memory::Block;
+use crate::ops::{Code, Slots, TIMING};
+use crate::plan::operators::LibraryCall;
+use crate::plan::passes::pack;
+use crate::plan::{GRANULE, Step, Work};
+use crate::replay::{Destination, Linked};
+
+const RANKS: usize = 8;
+/// What is left then is timed by the next process, which finds the rest in the cache.
+const PATIENCE: Duration = Duration::from_secs(4);
+/// An engine that is compiled when it is chosen would slow every later `prepare`.
+const LONGEST_BUILD: Duration = Duration::from_millis(200);
+/// A smaller lead may be noise, or come of finding the weights in the cache.
+const LEAST_GAIN: f64 = 1.08;
+
+pub(super) fn choose_fastest(destination: &Destination, linked: &mut Linked) -> Result<()> {
+    let (gpu, deadline) = (destination.gpu, Instant::now() + PATIENCE);
+    let (mut chosen, mut count) = (HashMap::<String, Option<Code>>::new(), 0);
+    for index in linked.plan.constant_steps..linked.plan.steps.len() {
+        let step = &linked.plan.steps[index];
+        let (Work::Library(call), Some(code)) = (&step.work, step.code) else { continue };
+        let Some(key) = forgive(Code::key_of_choice(gpu, call), call)? else { continue };
+        if !chosen.contains_key(&key) {
+            let memo = Memo::new(gpu, &key);
+            let choice = match memo.read(RANKS) {
+                Some(rank) => rank.map_or(Ok(None), |rank| Code::suggestion(gpu, call, rank)),
+                None if Instant::now() > deadline => Ok(None),
+                None => fastest(destination, step, call, &linked.code[code]).map(|best| {
+                    let (rank, code) = best.unzip();
+                    memo.write(rank);
+                    code
+                }),
+            };
+            chosen.insert(key.clone(), forgive(choice, call)?);
+        }
+        if let Some(faster) = &chosen[&key] {
+            linked.plan.set_workspace(index, faster.workspace_bytes());
+            linked.code[code] = faster.clone();
+            count += 1;
+        }
+    }
+    if count > 0 {
+        linked.plan = pack(std::mem::take(&mut linked.plan));
+    }
+    linked.plan.note(TIMING, count, "steps that take a faster algorithm");
+    Ok(())
+}
+
+/// The best suggestion with its rank, if it beats `usual`.
+fn fastest(destination: &Destination, step: &Step, call: &LibraryCall, usual: &Code) -> Result<Option<(usize, Code)>> {
+    let mut bench = Bench { destination, call, slots: Slots::default(), blocks: Vec::new() };
+    for operand in step.operands.iter().filter(|operand| operand.slot < LibraryCall::WORKSPACE) {
+        // The address keeps its alignment.
+        let before =
+            (operand.address.offset - operand.bytes.start).next_multiple_of(GRANULE) + operand.address.offset % GRANULE;
+        bench.slots[operand.slot] =
+            before + bench.zeros(before + operand.bytes.len() + call.batch_reach(operand.slot))?;
+    }
+    let (mut best, mut to_beat) = (None, bench.time(usual)?.div_f64(LEAST_GAIN));
+    for rank in 1..RANKS {
+        let started = Instant::now();
+        let Some(code) = Code::suggestion(destination.gpu, call, rank)? else { continue };
+        let is_quick_to_build = started.elapsed() < LONGEST_BUILD;
+        let time = forgive(if is_quick_to_build { bench.time(&code).map(Some) } else { Ok(None) }, call)?;
+        if let Some(time) = time.filter(|&time| time < to_beat) {
+            (best, to_beat) = (Some((rank, code)), time);
+        }
+    }
+    Ok(best)
+}
+
+struct Bench<'b, 'd> {
+    destination: &'b Destination<'b, 'd>,
+    call: &'b LibraryCall,
+    slots: Slots,
+    blocks: Vec<Block>,
+}
+
+impl Bench<'_, '_> {
+    fn zeros(&mut self, bytes: usize) -> Result<usize> {
+        let &Destination { gpu, resources, .. } = self.destination;
+        let block = resources.memory.device.block(gpu, bytes, None)?;
+        let address = block.address;
+        self.blocks.push(block);
+        // SAFETY: the block has that many bytes, and is kept until the stream has been waited for.
+        unsafe { gpu.fill(address, 0, bytes, gpu.service_stream().raw) }.map(|()| address)
+    }
+
+    /// Of several calls in a row in a graph, as a plan has them.
+    fn time(&mut self, code: &Code) -> Result<Duration> {
+        const CALLS: usize = 12;
+        const LAUNCHES: usize = 4;
+        let (gpu, mut slots) = (self.destination.gpu, self.slots);
+        slots[LibraryCall::WORKSPACE] = self.zeros(code.workspace_bytes() + LibraryCall::WORKSPACE_ALIGNMENT)?;
+        let (mut graph, stream) = (gpu.create_graph()?, gpu.service_stream().raw);
+        gpu.add_captured(&mut graph, &[], |stream| {
+            // SAFETY: the code is for this call, and each tensor has a block of its extent.
+            (0..CALLS).try_for_each(|_| unsafe { code.queue_library(gpu, self.call, slots, stream) })
+        })?;
+        let (mut executable, mut least) = (gpu.instantiate(graph)?, Duration::MAX);
+        for _ in 0..LAUNCHES {
+            let started = Instant::now();
+            gpu.launch_graph(&mut executable, stream).and_then(|()| gpu.wait_for_stream(stream))?;
+            least = least.min(started.elapsed());
+        }
+        self.blocks.pop();
+        Ok(least)
+    }
+}
+
+impl Drop for Bench<'_, '_> {
+    fn drop(&mut self) {
+        _ = self.destination.gpu.wait_for_stream(self.destination.gpu.service_stream().raw);
+    }
+}

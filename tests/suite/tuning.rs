@@ -1,0 +1,120 @@
+//! What `prepare` adds: choices made by timing, their cache, and kernels that start early.
+
+use std::path::Path;
+
+use devbound::{Gpu, LoadOptions, Program, Stream, TensorView};
+
+use crate::nvidia_libraries::{CUBLAS, CUDNN};
+use crate::plans::use_the_stand_in_for_cublas;
+use crate::support::*;
+
+fn prepare(model: &Model) {
+    let inputs = Vec::from_iter(model.arrays(0, Place::Host).0.into_iter().map(|input| (input.descriptor, input)));
+    let descriptors = Vec::from_iter(inputs.iter().map(|(descriptor, _)| *descriptor));
+    ok(unsafe { devbound_program_prepare(model.gpu, model.handle, descriptors.as_ptr(), descriptors.len(), 1) });
+}
+
+/// A fixture with state would be wrong from its first call on if tuning touched that.
+fn check_prepared(names: &[&str]) {
+    for name in names {
+        let model = Model::load(start(), name);
+        prepare(&model);
+        for (place, stream) in [(Place::Host, NULL), (Place::Device, stream(model.gpu))] {
+            model.check_all(place, stream);
+            model.reset(stream);
+        }
+    }
+}
+
+/// Checks the first call, and returns the prepared plan.
+fn prepared(options: LoadOptions, name: &str) -> String {
+    let (gpu, fixture) = (Gpu::open(0).unwrap(), Fixture::load(name));
+    let (program, input) = (options.load(&gpu, &fixture.model).unwrap(), &fixture.calls[0].inputs[0]);
+    program.prepare(&[&input.shape], 1).unwrap();
+    let run = |program: &Program| {
+        let view = TensorView::of_slice(&input.bytes, &input.shape)
+            .with_dtype(devbound::DType::from_name(&input.dtype).unwrap());
+        program.run(&[view], &Stream::new(&gpu).unwrap()).unwrap()[0].as_ref().unwrap().to_vec::<f32>().unwrap()
+    };
+    let output = run(&program);
+    fixture.calls[0].outputs[0].assert_close(&output, 1e-4);
+    assert_eq!([run(&program), run(&program.try_clone().unwrap())], [&output[..]; 2]);
+    program.plan(&[&input.shape]).unwrap().to_string()
+}
+
+fn files_in(folder: &Path) -> Vec<std::path::PathBuf> {
+    std::fs::read_dir(folder.join("choices")).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+}
+
+cases!(
+    #[needs(Sm90, Seconds(300))]
+    fn prepared_models_are_right_and_their_state_is_untouched() {
+        let names = [
+            "et16-convnet",
+            "et16-encoder",
+            "et16-stateful",
+            "pt2-stateful",
+            "et16-dynamic",
+            "et16-inplace",
+            "et16-sort",
+            "pt2default-attention",
+        ];
+        check_prepared(&names);
+    }
+
+    #[needs(RealGpu, Sm90, Library(CUBLAS), Library(CUDNN))]
+    fn prepared_models_that_use_the_libraries_are_right() {
+        let names =
+            ["mlp", "convnet", "encoder", "ops", "projections", "quantized", "spectra", "tensor-maps", "tma-products"];
+        check_prepared(&names.map(|name| format!("pt2default-{name}")).each_ref().map(String::as_str));
+    }
+
+    #[needs(Sm90)]
+    fn each_kernel_of_a_prepared_chain_can_start_early_unless_the_optimizer_is_off() {
+        let plan = prepared(LoadOptions::new(), "et16-mlp");
+        assert!(plan.contains("pass early_launch: kernels that can start early: 2"), "{plan}");
+        assert!(!prepared(LoadOptions::new().optimize(false), "et16-mlp").contains("pass "));
+    }
+
+    #[needs(Simulator)]
+    fn an_early_edge_leads_only_into_a_recompiled_kernel() {
+        let model = Model::load(start(), "et16-mlp");
+        let early_edges =
+            |work: &dyn Fn()| sim::trace(work).iter().filter(|call| call.contains("cuGraphAddDependencies")).count();
+        assert_eq!(early_edges(&|| model.check_all(Place::Device, NULL)), 0);
+        assert_eq!(early_edges(&|| prepare(&model)), 1);
+    }
+
+    // The stand-in's first suggestion does its work three times. Which one timing picks is left to the benchmarks.
+    #[needs(Simulator, Seconds(300))]
+    fn choices_are_kept_on_disk_and_a_bad_cache_costs_only_time() {
+        use_the_stand_in_for_cublas();
+        let cache = tempfile::tempdir().unwrap();
+        let plan = |options| prepared(options, "pt2default-projections");
+        assert!(!plan(LoadOptions::new().choose_by_timing(false)).contains("pass timing"));
+        unsafe { std::env::set_var("DEVBOUND_CACHE", cache.path()) };
+        plan(LoadOptions::new());
+        let files = files_in(cache.path());
+        assert_eq!(files.len(), 2, "one for each distinct product");
+
+        let with_all = |text: &[u8]| files.iter().for_each(|file| std::fs::write(file, text).unwrap());
+        with_all(b"1\n");
+        let chosen = plan(LoadOptions::new());
+        assert!(
+            chosen.contains("pass timing: steps that take a faster algorithm: 5") && chosen.contains("[0..2256]"),
+            "{chosen}"
+        );
+        assert!(!plan(LoadOptions::new().choose_by_timing(false)).contains("pass timing"));
+        with_all(b"usual\n");
+        assert!(!plan(LoadOptions::new()).contains("pass timing"));
+        for damage in [&b""[..], b"99\n", b"\xff\n"] {
+            with_all(damage);
+            plan(LoadOptions::new());
+            assert!(files.iter().all(|file| std::fs::read(file).unwrap() != damage));
+        }
+        with_all(b"7\n");
+        assert!(!plan(LoadOptions::new()).contains("pass timing"));
+        unsafe { std::env::set_var("DEVBOUND_CACHE", files[0].join("not a folder")) };
+        plan(LoadOptions::new());
+    }
+);
