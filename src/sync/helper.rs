@@ -41,6 +41,13 @@ pub fn with_help<'h, T>(help: impl FnOnce() + Send + 'h, work: impl FnOnce() -> 
     work()
 }
 
+/// As [`with_help`], on `count` threads.
+pub fn with_helpers<T>(count: usize, help: &(impl Fn() + Sync), work: impl FnOnce() -> T) -> T {
+    // Boxed, or each level would have a type of its own.
+    let work: Box<dyn FnOnce() -> T> = Box::new(work);
+    (0..count).fold(work, |work, _| Box::new(move || with_help(help, work)))()
+}
+
 fn wait_for_dynamic_loader() {
     let mut found = std::mem::MaybeUninit::uninit();
     // SAFETY: the address is only compared, and the result goes to a local.

@@ -5,7 +5,7 @@ mod helper;
 
 use std::sync::{self, MutexGuard, PoisonError, RwLockReadGuard, RwLockWriteGuard, TryLockError};
 
-pub use self::helper::with_help;
+pub use self::helper::{with_help, with_helpers};
 
 #[derive(Default)]
 pub struct Mutex<T>(sync::Mutex<T>);

@@ -62,7 +62,7 @@ def our_answers(
     """Each with its way and the number of its call. The command loads for each call, so it gets each shape once."""
     calls = [flatten(call) for call in case.calls]
     program = runners.Program(file, precision)
-    if case.can_be_captured:
+    if case.can_be_captured and precision != "strict":
         program.prepare(calls[0])
     yield from (("C", number, program.run(call, outputs)) for number, call in enumerate(calls))
     program.destroy()

@@ -43,6 +43,8 @@ def measure(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
         if figures[name]:
             connection.send("time")
             figures[name] |= receive(connection) or {}
+            # A run that is cut short keeps what it has.
+            (options.out / "figures.json").write_text(json.dumps(figures, indent=2))
     return figures
 
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::Files;
 use crate::error::Result;
 use crate::format::digest::Digest;
-use crate::sync::with_help;
+use crate::sync::with_helpers;
 
 /// SHA-256 on this many threads keeps up with an upload.
 const HELPERS: usize = 3;
@@ -28,12 +28,6 @@ impl Check<'_> {
         })?;
         Ok(self.digest.compare(hasher, &self.subject)?)
     }
-}
-
-fn with_helpers<T>(count: usize, help: &(impl Fn() + Sync), work: impl FnOnce() -> T) -> T {
-    // Boxed, or each level would have a type of its own.
-    let work: Box<dyn FnOnce() -> T> = Box::new(work);
-    (0..count).fold(work, |work, _| Box::new(move || with_help(help, work)))()
 }
 
 pub fn check_all(files: &Files, checks: &[Check]) -> Result<()> {

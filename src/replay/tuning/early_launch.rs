@@ -7,13 +7,14 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use super::forgive;
+use crate::device::Gpu;
 use crate::error::Result;
 use crate::format::ptx_waiting::FIRST_ARCHITECTURE;
 use crate::kernel::{Kernel, Module};
 use crate::ops::{Code, EARLY_LAUNCH};
-use crate::plan::Work;
+use crate::plan::{Step, Work};
 use crate::replay::{Destination, Linked};
-use crate::sync::Mutex;
+use crate::sync::{Mutex, with_helpers};
 
 /// A program's recompiled kernels, which its plans and clones share. Each is filed under the original, which is kept so
 /// that its address does not recur.
@@ -31,32 +32,61 @@ pub(super) fn recompile(
     {
         return Ok(());
     }
-    let (mut known, mut count) = (recompiled.0.lock(), 0);
-    for step in &linked.plan.steps[linked.plan.constant_steps..] {
-        let (Work::Kernel(call), Some(index)) = (&step.work, step.code) else { continue };
-        // A cooperative launch or one of clusters needs all its blocks' room at once.
-        let (Code::Kernel(original), true) = (&linked.code[index], call.attributes.is_empty()) else { continue };
-        let compile = || {
+    // A cooperative launch or one of clusters needs all its blocks' room at once.
+    let plain_launch = |step: &Step| match (&step.work, step.code.map(|index| (index, &linked.code[index]))) {
+        (Work::Kernel(call), Some((index, Code::Kernel(kernel)))) if call.attributes.is_empty() => {
+            Some((index, kernel.clone(), call.geometry))
+        }
+        _ => None,
+    };
+    let launches = Vec::from_iter(linked.plan.steps[linked.plan.constant_steps..].iter().filter_map(plain_launch));
+    let (mut known, mut jobs, mut count) = (recompiled.0.lock(), Vec::new(), 0);
+    for (_, original, _) in &launches {
+        if let Entry::Vacant(place) = known.entry(Arc::as_ptr(original).addr()) {
+            place.insert([original.clone(), original.clone()]);
             let image = resources.builtins.image_of(original).map(Vec::from).or_else(|| image_of(original));
-            let Some(module) = image.map_or(Ok(None), |image| Module::load_waiting(gpu, &image))? else {
-                return Ok(None);
-            };
-            let kernel = module.kernel(gpu, &CString::new(&*original.name).unwrap_or_default())?;
-            Ok((kernel.function.parameters == original.function.parameters).then_some(kernel))
-        };
-        let [_, kernel] = match known.entry(Arc::as_ptr(original).addr()) {
-            Entry::Occupied(found) => found.into_mut(),
-            Entry::Vacant(place) => {
-                let waiting = forgive(compile(), &original.label)?;
-                place.insert([original.clone(), waiting.unwrap_or_else(|| original.clone())])
-            }
-        };
+            jobs.extend(image.map(|image| (original, image)));
+        }
+    }
+    for (original, outcome) in compile_all(destination, jobs) {
+        known.extend(
+            forgive(outcome, &original.label)?.map(|it| (Arc::as_ptr(original).addr(), [original.clone(), it])),
+        );
+    }
+    for (index, original, geometry) in &launches {
+        let [_, kernel] = &known[&Arc::as_ptr(original).addr()];
         // Another assembler may have given it more registers than its block can have.
-        if kernel.waits && forgive(kernel.admit(gpu, call.geometry).map(Some), &kernel.label)?.is_some() {
-            linked.code[index] = Code::Kernel(kernel.clone());
+        if kernel.waits && forgive(kernel.admit(gpu, *geometry).map(Some), &kernel.label)?.is_some() {
+            linked.code[*index] = Code::Kernel(kernel.clone());
             count += 1;
         }
     }
     linked.plan.note(EARLY_LAUNCH, count, "kernels that can start early");
     Ok(())
+}
+
+/// `None` for a kernel that cannot be made to wait.
+type Outcome = Result<Option<Arc<Kernel>>>;
+
+fn compile_all<'k>(
+    destination: &Destination,
+    jobs: Vec<(&'k Arc<Kernel>, Vec<u8>)>,
+) -> Vec<(&'k Arc<Kernel>, Outcome)> {
+    const HELPERS: usize = 4;
+    let (device, helpers) = (destination.gpu.device, HELPERS.min(jobs.len() / 4));
+    let (jobs, outcomes) = (Mutex::new(jobs), Mutex::new(Vec::new()));
+    let take_turns = || {
+        for (original, image) in std::iter::from_fn(|| jobs.lock().pop()) {
+            let outcome = device.enter().and_then(|gpu| compile(&gpu, original, &image));
+            outcomes.lock().push((original, outcome));
+        }
+    };
+    with_helpers(helpers, &take_turns, take_turns);
+    std::mem::take(&mut outcomes.lock())
+}
+
+fn compile(gpu: &Gpu, original: &Kernel, image: &[u8]) -> Outcome {
+    let Some(module) = Module::load_waiting(gpu, image)? else { return Ok(None) };
+    let kernel = module.kernel(gpu, &CString::new(&*original.name).unwrap_or_default())?;
+    Ok((kernel.function.parameters == original.function.parameters).then_some(kernel))
 }
