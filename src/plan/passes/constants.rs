@@ -4,6 +4,10 @@ use super::Target;
 use crate::format::DType;
 use crate::plan::{Access, Address, Base, Layout, Operand, Plan, Step, Work};
 
+/// A constant that is made just before its use is still in the GPU's cache. The libraries' kernels do as well without
+/// that, but a generated one can lose more than is saved, so beyond this many bytes theirs are made on every call.
+const MOST_FOR_KERNELS: usize = 4 << 20;
+
 /// Moves them to the front. A buffer that they fill several times becomes one buffer for each of its values.
 pub fn run_constants_once(mut plan: Plan, target: &dyn Target) -> Plan {
     let Some(is_constant) = choose(&plan, target) else { return plan };
@@ -88,6 +92,17 @@ fn choose(plan: &Plan, target: &dyn Target) -> Option<Vec<bool>> {
         let mut costs = vec![0; varies.len()];
         for (_, operand) in plan.operands().filter(|&(step, operand)| is_constant[step] && operand.may_write()) {
             operand.buffer().inspect(|&buffer| costs[buffer] += plan.buffers[buffer]);
+        }
+        let mut for_kernels = Vec::from_iter(
+            plan.operands()
+                .filter(|&(step, _)| !is_constant[step] && plan.steps[step].can_be_patched())
+                .filter_map(|(_, operand)| operand.buffer()),
+        );
+        for_kernels.sort_unstable();
+        for_kernels.dedup();
+        if for_kernels.iter().map(|&buffer| costs[buffer]).sum::<usize>() > MOST_FOR_KERNELS {
+            for_kernels.iter().for_each(|&buffer| varies[buffer] |= costs[buffer] > 0);
+            continue;
         }
         if costs.iter().sum::<usize>() <= target.bytes_for_constants() {
             return is_constant.contains(&true).then_some(is_constant);

@@ -2,7 +2,7 @@
 
 use super::packing::place;
 use crate::plan::order::Order;
-use crate::plan::{Edge, Plan, Reason};
+use crate::plan::{Base, Edge, Plan, Reason, Step};
 
 /// Puts each step after the one before, as on the one stream that the model was compiled for. Buffers share the most
 /// memory so.
@@ -21,7 +21,16 @@ pub fn side_by_side(mut plan: Plan) -> Plan {
         return plan;
     }
     let before = plan.edges.clone();
-    plan.edges.retain(|edge| edge.reason == Reason::Memory && edge.from >= plan.constant_steps);
+    let written = plan.written_weights();
+    // A step that only rearranges weights stays just before their use, which then finds them in the cache.
+    let stays = |step: &Step| {
+        let is_steady = |base| matches!(base, Base::Weight(weight) if written.iter().all(|it| it.0 != weight));
+        let mut read = step.operands.iter().filter(|operand| !operand.may_write()).peekable();
+        read.peek().is_some() && read.all(|operand| is_steady(operand.address.base))
+    };
+    plan.edges.retain(|edge| {
+        (edge.reason == Reason::Memory || stays(&plan.steps[edge.to])) && edge.from >= plan.constant_steps
+    });
     plan.add_edges(deal(&plan));
     let saved = count - 1 - plan.depths().into_iter().max().unwrap_or(0);
     plan.add_edges(before.iter().copied().filter(|edge| edge.reason == Reason::Memory));

@@ -117,3 +117,18 @@ fn branches_run_side_by_side_only_if_enough_steps_are_saved() {
     let two_branches = branch(1).chain(branch(2)).chain([kernel("join", [reads(1), reads(2), writes(3)])]);
     assert_eq!(longest_chain(plan(&[256; 4], two_branches)), 7);
 }
+
+#[test]
+fn large_constants_that_generated_kernels_read_are_still_made_just_before() {
+    let layers = (1..=8).flat_map(|index| {
+        [
+            kernel("arrange", [weight(index, Access::Read), writes(index)]),
+            kernel("use", [reads(0), reads(index), writes(9)]),
+        ]
+    });
+    let recorded = |bytes| plan(&[&[256][..], &[bytes; 8], &[256]].concat(), layers.clone());
+    let roomy = Imagined { bytes_for_constants: 64 << 20 };
+    assert_eq!(run_all(recorded(256), &roomy, &[], true).unwrap().constant_steps, 8);
+    let finished = run_all(recorded(1 << 20), &roomy, &[], true).unwrap();
+    assert_eq!((finished.constant_steps, finished.depths()), (0, Vec::from_iter(0..16)));
+}
