@@ -21,15 +21,6 @@ pub enum Note {
     Winograd = 5,
 }
 
-/// Which engine to take.
-#[derive(Clone, Copy)]
-pub struct Wish<'w> {
-    pub unwanted: &'w [Note],
-    pub most_workspace: usize,
-    /// Among the suggestions without those notes. `None` is the first that can be built, as in PyTorch.
-    pub rank: Option<usize>,
-}
-
 /// Fields drop in order: the plan goes before what it was made of.
 pub struct Plan {
     plan: Owned,
@@ -81,16 +72,16 @@ impl Graph<'_, '_> {
         Ok((plan, bytes[0] as usize))
     }
 
-    fn choose(mut self, handle: Handle, Wish { unwanted, most_workspace, rank }: Wish) -> Result<Option<Plan>> {
+    /// As PyTorch does, it takes the first suggestion that can be built.
+    fn choose(mut self, handle: Handle, unwanted: &[Note], most_workspace: usize) -> Result<Option<Plan>> {
         const OPERATION_GRAPH: u32 = 15;
         const MODES: [u32; 2] = [0, 2];
         let ([its_handle, its_operations], operations) = ([800, 801], self.operations.clone());
         let attributes = [(its_operations, Value::Descriptors(&operations)), (its_handle, Value::Handle(handle))];
         let operations = self.describe(OPERATION_GRAPH, &attributes)?;
-        let mut ranks = 0..;
         for mode in MODES {
             for configuration in tolerate(self.suggestions(operations, mode))?.unwrap_or_default() {
-                if self.has_any(&configuration, unwanted)? || (rank.is_some() && ranks.next() != rank) {
+                if self.has_any(&configuration, unwanted)? {
                     continue;
                 }
                 let built = tolerate(self.build(handle, &configuration))?;
@@ -99,9 +90,6 @@ impl Graph<'_, '_> {
                     descriptors.push(configuration);
                     descriptors.reverse();
                     return Ok(Some(Plan { plan, _descriptors: descriptors, in_memory, scalars, workspace_bytes }));
-                }
-                if rank.is_some() {
-                    return Ok(None);
                 }
             }
         }
@@ -118,15 +106,20 @@ fn tolerate<T>(outcome: Result<T>) -> Result<Option<T>> {
 }
 
 impl Plan {
-    /// `None` if no such engine can do the graph that `describe` builds.
-    pub fn new(gpu: &Gpu, wish: Wish, describe: impl FnOnce(&mut Graph) -> Result<()>) -> Result<Option<Arc<Self>>> {
+    /// `None` if no engine without the `unwanted` notes can do the graph that `describe` builds.
+    pub fn new(
+        gpu: &Gpu,
+        unwanted: &[Note],
+        most_workspace: usize,
+        describe: impl FnOnce(&mut Graph) -> Result<()>,
+    ) -> Result<Option<Arc<Self>>> {
         with(gpu, |table, handle| {
             // The handle's last stream may be gone, or be one that the host is capturing.
             // SAFETY: the handle is ours alone, and the stream is alive.
             unsafe { call!(table, cudnnSetStream(handle, gpu.service_stream().raw.handle())) }?;
             let (descriptors, operations, in_memory, scalars) = Default::default();
             let mut graph = Graph { table, gpu, descriptors, operations, in_memory, scalars };
-            let chosen = describe(&mut graph).and_then(|()| graph.choose(handle, wish));
+            let chosen = describe(&mut graph).and_then(|()| graph.choose(handle, unwanted, most_workspace));
             Ok(tolerate(chosen)?.flatten().map(Arc::new))
         })
     }

@@ -1,14 +1,18 @@
-//! Times the libraries' suggestions for each of a plan's products and convolutions, on zeros in memory of its own.
+//! Times cuBLASLt's suggestions for each of a plan's products, on zeros in memory of its own.
+//!
+//! cuDNN's are not timed: some take many seconds to build or to run, and nothing can stop one.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::forgive;
 use super::memo::Memo;
+use crate::device::Gpu;
 use crate::error::Result;
 use crate::memory::Block;
+use crate::nvidia::cublas;
 use crate::ops::{Code, Slots, TIMING};
-use crate::plan::operators::LibraryCall;
+use crate::plan::operators::{LibraryCall, ProductProblem};
 use crate::plan::passes::pack;
 use crate::plan::{GRANULE, Step, Work};
 use crate::replay::{Destination, Linked};
@@ -16,8 +20,6 @@ use crate::replay::{Destination, Linked};
 const RANKS: usize = 8;
 /// What is left then is timed by the next process, which finds the rest in the cache.
 const PATIENCE: Duration = Duration::from_secs(4);
-/// An engine that is compiled when it is chosen would slow every later `prepare`.
-const LONGEST_BUILD: Duration = Duration::from_millis(200);
 /// A smaller lead may be noise, or come of finding the weights in the cache.
 const LEAST_GAIN: f64 = 1.08;
 
@@ -27,13 +29,14 @@ pub(super) fn choose_fastest(destination: &Destination, linked: &mut Linked) -> 
     for index in linked.plan.constant_steps..linked.plan.steps.len() {
         let step = &linked.plan.steps[index];
         let (Work::Library(call), Some(code)) = (&step.work, step.code) else { continue };
-        let Some(key) = forgive(Code::key_of_choice(gpu, call), call)? else { continue };
+        let LibraryCall::Product { problem, .. } = &**call else { continue };
+        let key = format!("cuBLASLt {} {problem:?}", cublas::version(gpu)?);
         if !chosen.contains_key(&key) {
             let memo = Memo::new(gpu, &key);
             let choice = match memo.read(RANKS) {
-                Some(rank) => rank.map_or(Ok(None), |rank| Code::suggestion(gpu, call, rank)),
+                Some(rank) => rank.map_or(Ok(None), |rank| suggestion(gpu, problem, rank)),
                 None if Instant::now() > deadline => Ok(None),
-                None => fastest(destination, step, call, &linked.code[code]).map(|best| {
+                None => fastest(destination, step, call, problem, &linked.code[code]).map(|best| {
                     let (rank, code) = best.unzip();
                     memo.write(rank);
                     code
@@ -54,8 +57,19 @@ pub(super) fn choose_fastest(destination: &Destination, linked: &mut Linked) -> 
     Ok(())
 }
 
+/// Each is as exact as the precision demands.
+fn suggestion(gpu: &Gpu, problem: &ProductProblem, rank: usize) -> Result<Option<Code>> {
+    Ok(cublas::suggestion(gpu, problem, rank)?.map(Code::Cublas))
+}
+
 /// The best suggestion with its rank, if it beats `usual`.
-fn fastest(destination: &Destination, step: &Step, call: &LibraryCall, usual: &Code) -> Result<Option<(usize, Code)>> {
+fn fastest(
+    destination: &Destination,
+    step: &Step,
+    call: &LibraryCall,
+    problem: &ProductProblem,
+    usual: &Code,
+) -> Result<Option<(usize, Code)>> {
     let mut bench = Bench { destination, call, slots: Slots::default(), blocks: Vec::new() };
     for operand in step.operands.iter().filter(|operand| operand.slot < LibraryCall::WORKSPACE) {
         // The address keeps its alignment.
@@ -66,10 +80,8 @@ fn fastest(destination: &Destination, step: &Step, call: &LibraryCall, usual: &C
     }
     let (mut best, mut to_beat) = (None, bench.time(usual)?.div_f64(LEAST_GAIN));
     for rank in 1..RANKS {
-        let started = Instant::now();
-        let Some(code) = Code::suggestion(destination.gpu, call, rank)? else { continue };
-        let is_quick_to_build = started.elapsed() < LONGEST_BUILD;
-        let time = forgive(if is_quick_to_build { bench.time(&code).map(Some) } else { Ok(None) }, call)?;
+        let Some(code) = suggestion(destination.gpu, problem, rank)? else { continue };
+        let time = forgive(bench.time(&code).map(Some), call)?;
         if let Some(time) = time.filter(|&time| time < to_beat) {
             (best, to_beat) = (Some((rank, code)), time);
         }
