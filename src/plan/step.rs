@@ -73,6 +73,14 @@ impl Step {
         Self { work, operands: operands.into_iter().collect(), code: None }
     }
 
+    /// Between two buffers that both hold `layout`. `access` is to the first.
+    pub fn copy(to: usize, from: usize, layout: &Layout, access: Access) -> Self {
+        let operand = |buffer, access, slot| {
+            Operand::of_tensor(Address { base: Base::Buffer(buffer), offset: 0 }, layout, access, slot)
+        };
+        Self::new(Work::Copy(layout.clone().into()), [operand(to, access, 0), operand(from, Access::Read, 1)])
+    }
+
     /// Every word of the arguments that is a stand-in becomes an operand, if `access` has one for its place and value.
     pub fn kernel(call: KernelCall, access: impl Fn(usize, Address) -> Option<Access>) -> Self {
         let operand = |(index, word): (usize, &[u8; size_of::<usize>()])| {

@@ -2,7 +2,7 @@
 
 use super::Target;
 use crate::format::DType;
-use crate::plan::{Access, Address, Base, Layout, Operand, Plan, Step, Work};
+use crate::plan::{Access, Base, Layout, Operand, Plan, Step, Work};
 
 /// A constant that is made just before its use is still in the GPU's cache. The libraries' kernels do as well without
 /// that, but a generated one can lose more than is saved, so beyond this many bytes theirs are made on every call.
@@ -22,7 +22,8 @@ pub fn run_constants_once(mut plan: Plan, target: &dyn Target) -> Plan {
                 // The step may leave some of it as it was.
                 let (bytes, old) = (plan.buffers[buffer], current[buffer]);
                 current[buffer] = plan.add_buffer(bytes);
-                once.extend((bytes > 0).then(|| copy(current[buffer], old, bytes)));
+                let whole = Layout::row_major(DType::Uint8, &[bytes as i64]);
+                once.extend((bytes > 0).then(|| Step::copy(current[buffer], old, &whole, Access::Write)));
             }
         }
         for operand in &mut step.operands {
@@ -42,17 +43,6 @@ pub fn run_constants_once(mut plan: Plan, target: &dyn Target) -> Plan {
     once.append(&mut each_call);
     plan.steps = once;
     plan
-}
-
-fn copy(to: usize, from: usize, bytes: usize) -> Step {
-    let operand = |buffer, access, slot| Operand {
-        address: Address { base: Base::Buffer(buffer), offset: 0 },
-        access,
-        bytes: 0..bytes,
-        slot,
-    };
-    let layout = Layout::row_major(DType::Uint8, &[bytes as i64]);
-    Step::new(Work::Copy(layout.into()), [operand(to, Access::Write, 0), operand(from, Access::Read, 1)])
 }
 
 /// For each step, whether it uses only constant weights, and buffers that only such steps write. `None` if none does.

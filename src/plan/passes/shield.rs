@@ -1,6 +1,6 @@
 //! Keeps the libraries away from the arguments, whose addresses change from call to call.
 
-use crate::plan::{Access, Address, Argument, Base, Operand, Plan, Step, Work};
+use crate::plan::{Access, Argument, Plan, Step};
 
 /// An argument that a library's step uses moves to a new buffer, with copies to and from the old one.
 pub fn shield(mut plan: Plan) -> Plan {
@@ -12,12 +12,7 @@ pub fn shield(mut plan: Plan) -> Plan {
         let (layout, access, is_input) = (layout.clone(), plan.access_to(inner), index < plan.input_count);
         let outer = plan.add_buffer(layout.span_bytes());
         plan.arguments[index].buffer = outer;
-        let copy = |to, from, access| {
-            let operand = |buffer, access, slot| {
-                Operand::of_tensor(Address { base: Base::Buffer(buffer), offset: 0 }, &layout, access, slot)
-            };
-            Step::new(Work::Copy(layout.clone().into()), [operand(to, access, 0), operand(from, Access::Read, 1)])
-        };
+        let copy = |to, from, access| Step::copy(to, from, &layout, access);
         if is_input {
             plan.steps.insert(0, copy(inner, outer, Access::Write));
         }
