@@ -114,13 +114,13 @@ fn from_library(
     }
     let mut supplier = check_beside(parts.files, checks, || {
         // Not held while the library opens: the dynamic loader's lock may be with a constructor that loads a sibling.
-        let mut members = shared_weights.lock();
-        let storages = upload_named(&mut upload, &parts.weights, &mut members, options.checks_weights);
+        let mut shared = shared_weights.lock();
+        let storages = upload_named(&mut upload, &parts.weights, &mut shared, options.checks_weights);
         if options.share_with.is_some() {
             // Also after a failure, so that another method never sees half a weight.
             upload.wait()?;
         }
-        drop(members);
+        drop(shared);
         let (storages, bound) = (storages?, bind(&elf, parts.library)?);
         verify()?;
         parts.files.check_unchanged()?;

@@ -1,4 +1,4 @@
-//! Gives our kernel the products at which cuBLASLt is slow. docs/performance.md has the measurements.
+//! Gives our kernel the products at which cuBLASLt is slow. The bounds were measured on an H200.
 
 use super::siblings::{groups, is_same_tensor, keep_firsts};
 use crate::format::DType;

@@ -72,15 +72,15 @@ pub(super) fn resolve(name: &str) -> Option<usize> {
 
 /// Whether the model imports the operators that do such work, in any type.
 pub fn may_do(model: &Elf, work: Float32Work) -> bool {
-    let shared_weights = match work {
+    let family = match work {
         Float32Work::Convolutions => convolution::IMPORTS,
         Float32Work::Products => product::IMPORTS,
     };
-    imports_any(model, shared_weights)
+    imports_any(model, family)
 }
 
-fn imports_any(model: &Elf, shared_weights: &[Import]) -> bool {
-    model.imports().iter().any(|wanted| shared_weights.iter().any(|import| import.names.contains(&wanted.name)))
+fn imports_any(model: &Elf, family: &[Import]) -> bool {
+    model.imports().iter().any(|wanted| family.iter().any(|import| import.names.contains(&wanted.name)))
 }
 
 /// Those of NVIDIA's libraries that the model may not run without.
