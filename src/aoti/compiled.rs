@@ -18,8 +18,8 @@ use crate::format::pte::Source;
 use crate::logging::log_line;
 use crate::ops::{Executor, Place, Queue, Resources, Settings, Tensor};
 use crate::plan::passes::weights_to_join;
-use crate::plan::{Access, Address, Argument, Base, Dims, Layout};
-use crate::replay::{Destination, Linked, Recompiled, Recorder, Weights};
+use crate::plan::{Access, Address, Base, Dims, Layout};
+use crate::replay::{Recompiled, Recorder};
 use crate::signature::{Input, Signature};
 use crate::sync::Mutex;
 
@@ -41,9 +41,9 @@ pub struct Compiled {
     pub(super) only_trial: Mutex<Option<Trial>>,
     pub(super) shared_weights: Arc<Mutex<SharedWeights>>,
     /// The library runs one call at a time.
-    container: Mutex<Container>,
+    pub(super) container: Mutex<Container>,
     wiring: Wiring,
-    recompiled: Recompiled,
+    pub(super) recompiled: Recompiled,
     weight_count: usize,
     pub resources: Arc<Resources>,
 }
@@ -66,8 +66,8 @@ struct Wiring {
 
 /// What a dry run showed.
 pub struct Trial {
-    run: Recorder,
-    inputs: Vec<Tensor>,
+    pub(super) run: Recorder,
+    pub(super) inputs: Vec<Tensor>,
     /// `None` if the run cannot be recorded, or has failed.
     pub outputs: Option<Vec<Tensor>>,
     pub failure: Option<Error>,
@@ -98,7 +98,7 @@ fn shape_for_check(input: &Input, shape: &[i64]) -> Option<Dims> {
     (*shown != *shape).then_some(shown)
 }
 
-fn buffer_of(tensor: &Tensor) -> Option<usize> {
+pub(super) fn buffer_of(tensor: &Tensor) -> Option<usize> {
     match Address::of(tensor.pointer())? {
         Address { base: Base::Buffer(index), offset: 0 } => Some(index),
         _ => None,
@@ -243,40 +243,5 @@ impl Compiled {
             (Err(error), None) => (None, Some(error)),
         };
         Ok(Some(Trial { run, inputs, outputs, failure }))
-    }
-
-    /// The plan for inputs of these shapes, or `None` if the program cannot be replayed.
-    pub fn record(&self, gpu: &Gpu, weights: &Weights, shapes: &[Dims]) -> Result<Option<Linked>> {
-        let kept = self.only_trial.lock().take();
-        let trial = if kept.is_some() { kept } else { self.try_out(gpu, shapes)? };
-        let Some(Trial { mut run, inputs, outputs: Some(outputs), .. }) = trial else {
-            return trial.and_then(|trial| trial.failure).map_or(Ok(None), Err);
-        };
-        let argument = |tensor: &Tensor| Argument {
-            buffer: buffer_of(tensor).expect("arguments fill their buffers"),
-            layout: tensor.layout.clone(),
-        };
-        (run.plan.arguments, run.plan.input_count) =
-            (inputs.iter().chain(&outputs).map(argument).collect(), inputs.len());
-        Linked::new(&self.destination(gpu, weights), run).map(Some)
-    }
-
-    pub fn tune(&self, gpu: &Gpu, weights: &Weights, linked: &Linked) -> Result<Linked> {
-        linked.tuned(&self.destination(gpu, weights), |kernel| {
-            self.container.lock().kernels.image_of(kernel).map(Vec::from)
-        })
-    }
-
-    fn destination<'t, 'd>(&'t self, gpu: &'t Gpu<'d>, weights: &'t Weights) -> Destination<'t, 'd> {
-        Destination {
-            gpu,
-            resources: &self.resources,
-            weights,
-            recompiled: &self.recompiled,
-            program: &self.name,
-            skipped_passes: &self.settings.skipped_passes,
-            has_siblings: self.has_siblings,
-            is_fixed: self.signature.is_fixed(),
-        }
     }
 }

@@ -12,6 +12,7 @@ mod kernels;
 mod load;
 mod obstacles;
 mod own_weights;
+mod planning;
 mod tensor_maps;
 mod upload;
 

@@ -30,7 +30,7 @@ pub(crate) mod pickle;
 pub mod pt2;
 pub mod ptd;
 pub mod pte;
-pub(crate) mod ptx_waiting;
+pub(crate) mod ptx;
 pub mod ptx_writes;
 mod reader;
 mod segments;

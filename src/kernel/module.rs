@@ -8,7 +8,7 @@ use super::Kernel;
 use crate::device::Gpu;
 use crate::driver;
 use crate::error::{Error, Result, error, fail};
-use crate::format::ptx_waiting::waiting_ptx;
+use crate::format::ptx::waiting::waiting_ptx;
 use crate::format::{Architecture, image};
 use crate::sync::Mutex;
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::forgive;
 use crate::device::Gpu;
 use crate::error::Result;
-use crate::format::ptx_waiting::FIRST_ARCHITECTURE;
+use crate::format::ptx::waiting::FIRST_ARCHITECTURE;
 use crate::kernel::{Kernel, Module};
 use crate::ops::{Code, EARLY_LAUNCH};
 use crate::plan::{Step, Work};

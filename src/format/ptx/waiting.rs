@@ -3,7 +3,7 @@
 use memchr::memmem;
 use object::{Object, ObjectSection};
 
-use super::image::{self, Kind};
+use crate::format::image::{self, Kind};
 
 /// Waiting comes first, so at most one earlier kernel is ever unfinished.
 const PROLOGUE: &str = "\ngriddepcontrol.wait;\ngriddepcontrol.launch_dependents;\n";

@@ -1,0 +1,45 @@
+//! From a recorded run of the library to a plan that is ready to replay.
+
+use super::compiled::{Compiled, Trial, buffer_of};
+use crate::device::Gpu;
+use crate::error::Result;
+use crate::ops::Tensor;
+use crate::plan::{Argument, Dims};
+use crate::replay::{Destination, Linked, Weights};
+
+impl Compiled {
+    /// The plan for inputs of these shapes, or `None` if the program cannot be replayed.
+    pub fn record(&self, gpu: &Gpu, weights: &Weights, shapes: &[Dims]) -> Result<Option<Linked>> {
+        let kept = self.only_trial.lock().take();
+        let trial = if kept.is_some() { kept } else { self.try_out(gpu, shapes)? };
+        let Some(Trial { mut run, inputs, outputs: Some(outputs), .. }) = trial else {
+            return trial.and_then(|trial| trial.failure).map_or(Ok(None), Err);
+        };
+        let argument = |tensor: &Tensor| Argument {
+            buffer: buffer_of(tensor).expect("arguments fill their buffers"),
+            layout: tensor.layout.clone(),
+        };
+        (run.plan.arguments, run.plan.input_count) =
+            (inputs.iter().chain(&outputs).map(argument).collect(), inputs.len());
+        Linked::new(&self.destination(gpu, weights), run).map(Some)
+    }
+
+    pub fn tune(&self, gpu: &Gpu, weights: &Weights, linked: &Linked) -> Result<Linked> {
+        linked.tuned(&self.destination(gpu, weights), |kernel| {
+            self.container.lock().kernels.image_of(kernel).map(Vec::from)
+        })
+    }
+
+    fn destination<'t, 'd>(&'t self, gpu: &'t Gpu<'d>, weights: &'t Weights) -> Destination<'t, 'd> {
+        Destination {
+            gpu,
+            resources: &self.resources,
+            weights,
+            recompiled: &self.recompiled,
+            program: &self.name,
+            skipped_passes: &self.settings.skipped_passes,
+            has_siblings: self.has_siblings,
+            is_fixed: self.signature.is_fixed(),
+        }
+    }
+}

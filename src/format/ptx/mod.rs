@@ -1,0 +1,3 @@
+//! Reading and rewriting the PTX of a kernel.
+
+pub mod waiting;
