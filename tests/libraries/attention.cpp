@@ -108,8 +108,27 @@ CHECK(a_causal_mask_starts_at_the_corner_that_its_import_defines) {
 
 CHECK(heads_share_keys_and_long_keys_are_split) {
     Problem{BF16, 6, 2, 9, 40, 32}.check_flash(true);
-    Problem{BF16, 4, 1, 1, 2500, 16}.check_flash(false);
+    Problem{BF16, 4, 1, 1, 2500, 32}.check_flash(false);
     Problem{F32, 1, 1, 3, 1100, 8}.check_flash(true);
+}
+
+CHECK(one_query_takes_every_type_head_size_and_mask) {
+    const int64_t window = 7;
+    for (Type type : {F16, BF16, F32}) {
+        for (auto [keys, width] : {std::pair{1, 8}, {300, 64}, {131, 40}, {70, 128}}) {
+            const Problem problem{type, 4, 2, 1, keys, width, width, 2};
+            problem.check_cudnn(true);
+            problem.check_flash(true);
+            problem.expect(problem.flash_window(window, 0), keys - 1 - window, ANY);
+        }
+        const Problem problem{type, 2, 2, 1, 300, 64};
+        Values values = read(sample(type, {300}));
+        for (int masked : {0, 270, 300}) {
+            std::fill_n(values.begin(), masked, -INFINITY);
+            const Tensor bias = make(type, {1, 1, 1, 300}, values);
+            problem.expect(problem.efficient(0, &bias), -ANY, ANY, values);
+        }
+    }
 }
 
 CHECK(many_rows_share_a_block) { Problem{F16, 40, 40, 120, 20, 8, 8, 2}.check_flash(true); }

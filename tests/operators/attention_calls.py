@@ -12,6 +12,7 @@ def operands(draw: Draw, dtype: torch.dtype, groups: bool, other_width: bool, mo
     batch, heads, group = draw.size(3, 0.02), draw.randint(1, 3), draw.one(1, 1, 2, 3, 8) if groups else 1
     queries, keys = draw.size(draw.one(40, 300), 0.02), draw.size(draw.one(40, 300, 3000), 0)
     keys = max(queries, 1) if draw.chance(0.3) else keys
+    queries = 1 if draw.chance(0.2) else queries
     unit = 16 // dtype.itemsize
     widths = [draw.one(32, 64, 64, 128, unit * draw.size(most_width // unit, 0)) for _ in "kv"]
     shapes = [(heads * group, queries, widths[0]), (heads, keys, widths[0]), (heads, keys, widths[other_width])]

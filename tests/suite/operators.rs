@@ -135,6 +135,7 @@ checks! { "attention":
     attention_takes_every_type_and_head_size,
     a_causal_mask_starts_at_the_corner_that_its_import_defines,
     heads_share_keys_and_long_keys_are_split,
+    one_query_takes_every_type_head_size_and_mask,
     many_rows_share_a_block,
     a_query_whose_keys_are_all_masked_gives_zeros,
     a_window_limits_both_sides,

@@ -60,6 +60,23 @@ impl Job {
         }
     }
 
+    /// Whether every row is contiguous and made of aligned pieces of 16 bytes.
+    pub fn is_in_words(&self) -> bool {
+        let size = i64::from(self.element.size);
+        let suits = |start: usize, steps: [i64; 4], width: i32| {
+            let outer = steps[0] | steps[1] | steps[2] | start as i64 | (i64::from(width) * size);
+            width > 0 && steps[3] == size && outer % 16 == 0
+        };
+        let bias_suits = self.bias_element.kind == self.element.kind
+            && self.bias_element.size == self.element.size
+            && (self.bias.steps[3] == size || self.keys == 1);
+        suits(self.query.start.0, self.query.steps, self.key_width)
+            && suits(self.key.start.0, self.key.steps, self.key_width)
+            && suits(self.value.start.0, self.value.steps, self.value_width)
+            && suits(self.out.0, self.out_steps, self.value_width)
+            && (self.bias.start.0 == 0 || bias_suits)
+    }
+
     pub fn attend_by_rows(&self, queue: &mut Queue) -> Result<()> {
         const COLUMNS: usize = 128;
         let rows: usize = [self.batch, self.heads, self.queries].iter().map(|&size| size as usize).product();

@@ -2,6 +2,7 @@
 
 mod cudnn;
 mod job;
+mod single;
 mod tiles;
 
 use std::cmp::Reverse;
@@ -166,6 +167,9 @@ impl Operator<2> for Attention<'_> {
             return Ok(());
         }
         let job = Job::new(self, bias.as_ref(), out, log_sums);
-        if job.attend_by_tiles(queue, out.layout.dtype)? { Ok(()) } else { job.attend_by_rows(queue) }
+        if job.attend_single(queue, out.layout.dtype)? || job.attend_by_tiles(queue, out.layout.dtype)? {
+            return Ok(());
+        }
+        job.attend_by_rows(queue)
     }
 }

@@ -22,23 +22,6 @@ fn kernel(dtype: DType, columns: u32) -> Builtin {
 }
 
 impl Job {
-    /// Whether every row is contiguous and made of aligned pieces of 16 bytes.
-    fn suits_tiles(&self) -> bool {
-        let size = i64::from(self.element.size);
-        let suits = |start: usize, steps: [i64; 4], width: i32| {
-            let outer = steps[0] | steps[1] | steps[2] | start as i64 | (i64::from(width) * size);
-            width > 0 && steps[3] == size && outer % 16 == 0
-        };
-        let bias_suits = self.bias_element.kind == self.element.kind
-            && self.bias_element.size == self.element.size
-            && (self.bias.steps[3] == size || self.keys == 1);
-        suits(self.query.start.0, self.query.steps, self.key_width)
-            && suits(self.key.start.0, self.key.steps, self.key_width)
-            && suits(self.value.start.0, self.value.steps, self.value_width)
-            && suits(self.out.0, self.out_steps, self.value_width)
-            && (self.bias.start.0 == 0 || bias_suits)
-    }
-
     fn columns(&self) -> u32 {
         if self.value_width <= 64 { 64 } else { 128 }
     }
@@ -98,7 +81,7 @@ impl Job {
     /// Queues the work, and says whether the kernel could take it.
     pub fn attend_by_tiles(mut self, queue: &mut Queue, dtype: DType) -> Result<bool> {
         let gpu = &queue.gpu.device.properties;
-        let Some(geometry) = (gpu.architecture >= 80 && self.suits_tiles()).then(|| self.divide(gpu)).flatten() else {
+        let Some(geometry) = (gpu.architecture >= 80 && self.is_in_words()).then(|| self.divide(gpu)).flatten() else {
             return Ok(false);
         };
         let shape = [self.splits, self.batch, self.heads, self.queries, self.value_width + 4].map(i64::from);

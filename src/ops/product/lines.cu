@@ -5,7 +5,7 @@
 // Builds lines_f16.ptx with -arch=compute_70 -DKIND=REAL -DSIZE=2
 // Builds lines_bf16.ptx with -arch=compute_70 -DKIND=BFLOAT -DSIZE=2
 
-#include "ops/numbers.cuh"
+#include "ops/words.cuh"
 
 // One right factor, with its result. The bias may be null.
 struct Part {
@@ -22,14 +22,6 @@ struct Job {
 };
 
 constexpr u32 LANES = 32;
-
-__device__ inline float element(const uint4 &word, u32 index) {
-    const u32 quarters[] = {word.x, word.y, word.z, word.w};
-    if (SIZE == 4) return __uint_as_float(quarters[index]);
-    const u32 pair = quarters[index / 2];
-    if (KIND == BFLOAT) return __uint_as_float(index % 2 ? pair & 0xffff0000 : pair << 16);
-    return half_to_float(index % 2 ? pair >> 16 : pair);
-}
 
 // Sums each value over the warp. While there are several, each exchange halves those that a lane keeps, so that the lanes
 // end with the sums in their own order.
@@ -86,8 +78,8 @@ template <u32 ROWS, u32 COLUMNS, u32 DEPTH> __device__ inline void multiply(cons
             for (u32 index = 0; index < 16 / SIZE; ++index) {
 #pragma unroll
                 for (u32 at = 0; at < COUNT; ++at)
-                    sums[at] = fmaf(element(words[deep][at / COLUMNS], index),
-                                    element(words[deep][ROWS + at % COLUMNS], index), sums[at]);
+                    sums[at] = fmaf(element<KIND, SIZE>(words[deep][at / COLUMNS], index),
+                                    element<KIND, SIZE>(words[deep][ROWS + at % COLUMNS], index), sums[at]);
             }
         }
     }
