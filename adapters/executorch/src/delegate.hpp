@@ -26,6 +26,7 @@ public:
     Error execute(Arguments arguments);
 
 private:
+    Error prepare_if_fixed();
     Error check_kinds(Arguments arguments) const;
     Error describe_inputs(Arguments arguments);
     Error run(Arguments arguments, void *stream);
