@@ -1,17 +1,40 @@
 //! From a recorded run of the library to a plan that is ready to replay.
 
+use std::sync::Arc;
+
 use super::compiled::{Compiled, Trial, buffer_of};
 use crate::device::Gpu;
-use crate::error::Result;
+use crate::error::{Result, error};
+use crate::kernel::Kernel;
 use crate::ops::Tensor;
 use crate::plan::{Argument, Dims};
-use crate::replay::{Destination, Linked, Weights};
+use crate::replay::{Destination, Front, Linked, Weights};
+
+struct AtShapes<'c> {
+    compiled: &'c Compiled,
+    shapes: Vec<Dims>,
+}
+
+impl Front for AtShapes<'_> {
+    fn image_of(&self, kernel: &Arc<Kernel>) -> Option<Vec<u8>> {
+        self.compiled.container.lock().kernels.image_of(kernel).map(Vec::from)
+    }
+
+    fn plan_again(&self, destination: &Destination) -> Result<Linked> {
+        let changed = || error!(DEVBOUND_ERROR_MODEL, "the model does not repeat its run on the same shapes");
+        self.compiled.record_for(destination, &self.shapes)?.ok_or_else(changed)
+    }
+}
 
 impl Compiled {
     /// The plan for inputs of these shapes, or `None` if the program cannot be replayed.
     pub fn record(&self, gpu: &Gpu, weights: &Weights, shapes: &[Dims]) -> Result<Option<Linked>> {
+        self.record_for(&self.destination(gpu, weights), shapes)
+    }
+
+    fn record_for(&self, destination: &Destination, shapes: &[Dims]) -> Result<Option<Linked>> {
         let kept = self.only_trial.lock().take();
-        let trial = if kept.is_some() { kept } else { self.try_out(gpu, shapes)? };
+        let trial = if kept.is_some() { kept } else { self.try_out(destination.gpu, shapes)? };
         let Some(Trial { mut run, inputs, outputs: Some(outputs), .. }) = trial else {
             return trial.and_then(|trial| trial.failure).map_or(Ok(None), Err);
         };
@@ -21,13 +44,12 @@ impl Compiled {
         };
         (run.plan.arguments, run.plan.input_count) =
             (inputs.iter().chain(&outputs).map(argument).collect(), inputs.len());
-        Linked::new(&self.destination(gpu, weights), run).map(Some)
+        Linked::new(destination, run).map(Some)
     }
 
     pub fn tune(&self, gpu: &Gpu, weights: &Weights, linked: &Linked) -> Result<Linked> {
-        linked.tuned(&self.destination(gpu, weights), |kernel| {
-            self.container.lock().kernels.image_of(kernel).map(Vec::from)
-        })
+        let shapes = linked.plan.inputs().iter().map(|input| input.layout.shape.clone()).collect();
+        linked.tuned(&self.destination(gpu, weights), &AtShapes { compiled: self, shapes })
     }
 
     fn destination<'t, 'd>(&'t self, gpu: &'t Gpu<'d>, weights: &'t Weights) -> Destination<'t, 'd> {

@@ -35,6 +35,24 @@ impl Code {
         }
     }
 
+    /// For a call whose library suggests several ways: all that the best of them depends on, beside the GPU.
+    pub fn key_of_choice(gpu: &Gpu, call: &LibraryCall) -> Result<Option<String>> {
+        Ok(match call {
+            LibraryCall::Product { problem, .. } => Some(format!("cuBLASLt {} {problem:?}", cublas::version(gpu)?)),
+            LibraryCall::Convolution(problem) => Some(format!("cuDNN {} {problem:?}", cudnn::version(gpu)?)),
+            LibraryCall::Attention(_) | LibraryCall::Fourier { .. } => None,
+        })
+    }
+
+    /// The library's suggestion of that rank, if it has one. Each is as exact as the precision demands.
+    pub fn suggestion(gpu: &Gpu, call: &LibraryCall, rank: usize) -> Result<Option<Self>> {
+        Ok(match call {
+            LibraryCall::Product { problem, .. } => cublas::suggestion(gpu, problem, rank)?.map(Self::Cublas),
+            LibraryCall::Convolution(problem) => problem.plan(gpu, Some(rank))?.map(Self::Cudnn),
+            LibraryCall::Attention(_) | LibraryCall::Fourier { .. } => None,
+        })
+    }
+
     /// It allocates nothing on the GPU, since `stream` may be capturing.
     ///
     /// # Safety

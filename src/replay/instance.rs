@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use itertools::{Itertools, izip};
 
@@ -112,6 +113,26 @@ impl Instance {
             self.graph = Some(graph);
         }
         Ok(())
+    }
+
+    /// One whose buffers, the arguments too, start as zeros. All its work is waited for.
+    pub(super) fn for_rehearsal(
+        gpu: &Gpu,
+        linked: &Arc<Linked>,
+        weights: &Arc<Weights>,
+        resources: &Arc<Resources>,
+    ) -> Result<Self> {
+        let (mut instance, stream) = (Self::new(gpu, linked, weights, resources)?, gpu.service_stream());
+        // SAFETY: the block has that size, and the work is waited for.
+        unsafe { gpu.fill(instance.scratch.address, 0, linked.plan.scratch_bytes, stream.raw) }?;
+        instance.prepare(gpu, true).and(gpu.wait_for_stream(stream.raw)).map(|()| instance)
+    }
+
+    /// Times one launch of the graph, with its wait.
+    pub(super) fn rehearse(&mut self, gpu: &Gpu) -> Result<Duration> {
+        let (stream, started) = (gpu.service_stream().raw, Instant::now());
+        let graph = self.graph.as_mut().expect("a rehearsal's instance is prepared");
+        gpu.launch_graph(&mut graph.executable, stream).and(gpu.wait_for_stream(stream)).map(|()| started.elapsed())
     }
 
     pub(super) fn address_of(&self, buffer: usize) -> usize {

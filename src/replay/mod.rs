@@ -20,5 +20,5 @@ pub use self::recorder::Recorder;
 pub use self::route::{cannot_keep_change, copy_on_device, is_aligned_on_device, refuse_lost_change};
 pub use self::step::{Runnable, Seeds};
 pub use self::target::Destination;
-pub use self::tuning::Recompiled;
+pub use self::tuning::{Front, Recompiled};
 pub use self::weights::{State, Weight, Weights};

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::memory::RealTensor;
 use crate::ops::{Code, Resources};
 use crate::plan::passes::in_a_row;
-use crate::plan::{Base, GRANULE};
+use crate::plan::{Base, Step};
 
 /// Readings of the clock with no step between them, which show what a reading costs.
 const EMPTY_GAPS: usize = 4;
@@ -34,7 +34,7 @@ impl Linked {
         let mut readings = vec![0u64; count];
         let outcome =
             instance.prepare(gpu, true).and_then(|()| instance.run(gpu, tensors, stream, || true)).and_then(|_| {
-                let address = instance.address_of(clocked.plan.buffers.len() - 1);
+                let address = instance.address_of(self.plan.buffers.len());
                 gpu.download(bytemuck::cast_slice_mut(&mut readings), address, stream.raw)
             });
         let fence = std::mem::take(&mut instance.fence);
@@ -45,24 +45,26 @@ impl Linked {
         Ok(gaps[EMPTY_GAPS..].iter().map(|gap| Duration::from_nanos(gap.saturating_sub(*overhead))).collect())
     }
 
-    /// The readings go to a last buffer, after the scratch memory of the others.
-    fn with_clock(&self, gpu: &Gpu, resources: &Resources, count: usize) -> Result<Self> {
-        let (mut clocked, bytes, first) = (self.clone(), count * size_of::<u64>(), self.plan.constant_steps);
-        let plan = &mut clocked.plan;
-        let start = Base::Buffer(plan.add_buffer(bytes)).pointer(bytes)?;
+    /// A step that reads the clock into a new last buffer, after the scratch memory of the others.
+    pub(super) fn clock_reading(&mut self, gpu: &Gpu, resources: &Resources) -> Result<Step> {
+        let (plan, bytes) = (&mut self.plan, size_of::<u64>());
+        let pointer = Base::Buffer(plan.add_buffer(bytes)).pointer(bytes)?;
         plan.offsets.push(plan.scratch_bytes);
-        plan.scratch_bytes += bytes.next_multiple_of(GRANULE);
-        let mut steps = plan.steps.split_off(first).into_iter();
+        plan.scratch_bytes += bytes;
+        let (step, kernel) = resources.builtins.read_clock(gpu, pointer)?.into_step();
+        self.code.push(Code::Kernel(kernel));
+        Ok(Step { code: Some(self.code.len() - 1), ..step })
+    }
+
+    fn with_clock(&self, gpu: &Gpu, resources: &Resources, count: usize) -> Result<Self> {
+        let (mut clocked, first) = (self.clone(), self.plan.constant_steps);
+        let mut steps = clocked.plan.steps.split_off(first).into_iter();
         for reading in 0..count {
-            plan.steps.extend((reading > EMPTY_GAPS).then(|| steps.next()).flatten());
-            let (mut step, kernel) =
-                resources.builtins.read_clock(gpu, start + reading * size_of::<u64>())?.into_step();
-            step.code = Some(clocked.code.len());
-            clocked.code.push(Code::Kernel(kernel));
-            plan.steps.push(step);
+            let step = clocked.clock_reading(gpu, resources)?;
+            clocked.plan.steps.extend((reading > EMPTY_GAPS).then(|| steps.next()).flatten().into_iter().chain([step]));
         }
-        plan.edges.clear();
-        clocked.plan = in_a_row(std::mem::take(plan));
+        clocked.plan.edges.clear();
+        clocked.plan = in_a_row(std::mem::take(&mut clocked.plan));
         let patched = clocked.usages.iter_mut().flat_map(|usage| &mut usage.steps).chain(&mut clocked.seeded);
         patched.for_each(|step| *step += EMPTY_GAPS + 1 + (*step - first));
         Ok(clocked)

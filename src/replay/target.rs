@@ -1,5 +1,7 @@
 //! What the passes are told of a program on its GPU.
 
+use std::sync::Arc;
+
 use super::{Recompiled, Weights};
 use crate::device::Gpu;
 use crate::nvidia::cublas;
@@ -9,7 +11,7 @@ use crate::plan::passes::Target;
 
 pub struct Destination<'t, 'd> {
     pub gpu: &'t Gpu<'d>,
-    pub resources: &'t Resources,
+    pub resources: &'t Arc<Resources>,
     pub weights: &'t Weights,
     pub recompiled: &'t Recompiled,
     /// How reports refer to the program.

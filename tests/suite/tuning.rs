@@ -43,7 +43,7 @@ fn prepared(options: LoadOptions, name: &str) -> String {
 }
 
 fn files_in(folder: &Path) -> Vec<std::path::PathBuf> {
-    std::fs::read_dir(folder.join("choices")).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+    std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
 }
 
 cases!(
@@ -71,18 +71,35 @@ cases!(
 
     #[needs(Sm90)]
     fn each_kernel_of_a_prepared_chain_can_start_early_unless_the_optimizer_is_off() {
-        let plan = prepared(LoadOptions::new(), "et16-mlp");
+        let plan = prepared(LoadOptions::new().choose_by_timing(false), "et16-mlp");
         assert!(plan.contains("pass early_launch: kernels that can start early: 2"), "{plan}");
         assert!(!prepared(LoadOptions::new().optimize(false), "et16-mlp").contains("pass "));
     }
 
     #[needs(Simulator)]
     fn an_early_edge_leads_only_into_a_recompiled_kernel() {
+        unsafe { std::env::set_var("DEVBOUND_SKIP_PASSES", "timing") };
         let model = Model::load(start(), "et16-mlp");
         let early_edges =
             |work: &dyn Fn()| sim::trace(work).iter().filter(|call| call.contains("cuGraphAddDependencies")).count();
         assert_eq!(early_edges(&|| model.check_all(Place::Device, NULL)), 0);
         assert_eq!(early_edges(&|| prepare(&model)), 1);
+    }
+
+    #[needs(Sm90, Seconds(300))]
+    fn a_pass_that_made_a_plan_slower_is_left_out() {
+        let cache = tempfile::tempdir().unwrap();
+        unsafe { std::env::set_var("DEVBOUND_CACHE", cache.path()) };
+        let plan = || prepared(LoadOptions::new(), "et16-convnet");
+        plan();
+        let [file] = &files_in(&cache.path().join("plans"))[..] else { panic!("there is one plan") };
+        for (choice, passes) in
+            [("usual", [true, true]), ("1", [false, true]), ("4", [true, false]), ("15", [false; 2])]
+        {
+            std::fs::write(file, format!("{choice}\n")).unwrap();
+            let plan = plan();
+            assert_eq!(["pass early_launch", "pass constants"].map(|pass| plan.contains(pass)), passes, "{plan}");
+        }
     }
 
     // The stand-in's first suggestion does its work three times. Which one timing picks is left to the benchmarks.
@@ -94,8 +111,9 @@ cases!(
         assert!(!plan(LoadOptions::new().choose_by_timing(false)).contains("pass timing"));
         unsafe { std::env::set_var("DEVBOUND_CACHE", cache.path()) };
         plan(LoadOptions::new());
-        let files = files_in(cache.path());
-        assert_eq!(files.len(), 2, "one for each distinct product");
+        let (files, plans) = (files_in(&cache.path().join("algorithms")), files_in(&cache.path().join("plans")));
+        assert!(files.len() >= 2 && plans.len() == 1, "one for each distinct product, and one for the plan");
+        std::fs::write(&plans[0], "usual\n").unwrap();
 
         let with_all = |text: &[u8]| files.iter().for_each(|file| std::fs::write(file, text).unwrap());
         with_all(b"1\n");

@@ -1,12 +1,14 @@
 """Times a call with its wait, on device tensors: in PyTorch's runner, in a CUDA graph of that, and in devbound."""
 
 import os
+import shutil
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 from unittest import mock
 
 import devbound
@@ -17,31 +19,36 @@ from torch.profiler import ProfilerActivity, profile
 
 PRECISION = "pytorch"
 ROUNDS, CALLS_IN_A_ROUND, UNTIMED_CALLS = 5, 40, 3
-PROFILED_CALLS = 10
+PROFILED_CALLS, STARTS = 10, 3
 PASSES = "values", "own_products", "merge", "constants", "branches", "timing", "early_launch"
 
 Call = Callable[[], object]
+Result = TypeVar("Result")
+
+
+def milliseconds(work: Callable[[], Result]) -> tuple[float, Result]:
+    start = time.perf_counter()
+    result = work()
+    return (time.perf_counter() - start) * 1e3, result
 
 
 class Contest:
     """It needs the GPU to itself, since preparing a program times its steps."""
 
-    def __init__(self, case: Case, file: Path, with_passes_off: bool) -> None:
+    def __init__(self, case: Case, file: Path, caches: Path, with_passes_off: bool) -> None:
         runners.set_pytorch_precision(PRECISION)
         self.case, self.file = case, file
         self.inputs, self.stream = flatten(case.calls[0]), torch.cuda.Stream()  # type: ignore[no-untyped-call]
         self.calls: dict[str, Call] = {}
         self.costs: dict[str, float] = {}
-        with self.costing("pytorch"):
-            run = runners.pytorch_runner(file)
-            with torch.cuda.stream(self.stream):
-                self.outputs = [torch.empty(it.shape, dtype=it.dtype, device=it.device) for it in run(self.inputs)]
-        with self.costing("graph"):
+        with self.noting_memory("pytorch_mib"):
+            run, self.outputs = self.start_pytorch()
             self.enter_pytorch(run, case.can_be_captured)
-        with self.costing("cold"):
-            self.start_devbound()[0].destroy()
-        devbound.call("trim", runners.GPU)
-        with self.costing("devbound"):
+        shutil.rmtree(caches, ignore_errors=True)
+        self.costs["cold_ms"] = self.devbound_start_ms()
+        starts = [(milliseconds(self.start_pytorch)[0], self.devbound_start_ms()) for _ in range(STARTS)]
+        self.costs["pytorch_ms"], self.costs["devbound_ms"] = map(statistics.median, zip(*starts, strict=True))
+        with self.noting_memory("devbound_mib"):
             self.calls["devbound"] = self.start_devbound()[1]
         for skipped in ["all", *PASSES] if with_passes_off else []:
             with mock.patch.dict(os.environ, DEVBOUND_SKIP_PASSES=",".join(PASSES) if skipped == "all" else skipped):
@@ -50,15 +57,28 @@ class Contest:
             self.microseconds(call, UNTIMED_CALLS)
 
     @contextmanager
-    def costing(self, name: str) -> Iterator[None]:
-        """Notes the time that the block takes, and the GPU memory that it leaves taken."""
+    def noting_memory(self, name: str) -> Iterator[None]:
+        """Notes the GPU memory that the block leaves taken."""
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
-        free, start = torch.cuda.mem_get_info()[0], time.perf_counter()
+        free = torch.cuda.mem_get_info()[0]
         yield
         torch.cuda.synchronize()
-        self.costs[f"{name}_ms"] = (time.perf_counter() - start) * 1e3
-        self.costs[f"{name}_mib"] = (free - torch.cuda.mem_get_info()[0]) / 2**20
+        self.costs[name] = (free - torch.cuda.mem_get_info()[0]) / 2**20
+
+    def start_pytorch(self) -> tuple[Callable[[runners.Tensors], runners.Tensors], runners.Tensors]:
+        """Loads and calls once. Returns the runner, and room for outputs like its own."""
+        run = runners.pytorch_runner(self.file)
+        with torch.cuda.stream(self.stream):
+            outputs = [torch.empty(it.shape, dtype=it.dtype, device=it.device) for it in run(self.inputs)]
+        self.stream.synchronize()
+        return run, outputs
+
+    def devbound_start_ms(self) -> float:
+        taken, (program, _) = milliseconds(self.start_devbound)
+        program.destroy()
+        devbound.call("trim", runners.GPU)
+        return taken
 
     def start_devbound(self) -> tuple[runners.Program, Call]:
         """Loads, prepares and calls once."""

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shutil
 import sys
 from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Semaphore
@@ -23,7 +22,7 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
         os.dup2(log.fileno(), stream.fileno())
     os.environ.update(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", TORCHINDUCTOR_CACHE_DIR=str(work))
     # Choices that are timed beside the other models' checks are not worth keeping.
-    os.environ["DEVBOUND_CACHE"] = "off"
+    os.environ.update(DEVBOUND_CACHE="off", CUDA_CACHE_PATH=str(work / "caches/driver"))
 
     # These read the environment.
     import accuracy
@@ -46,9 +45,8 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
     devbound.call("trim", 0)
     parent.send(max(distances))
     parent.recv()
-    os.environ["DEVBOUND_CACHE"] = str(work / "cache")
-    shutil.rmtree(work / "cache", ignore_errors=True)
-    contest = Contest(case, file, options.passes) if file.suffix == ".pt2" else None
+    os.environ["DEVBOUND_CACHE"] = str(work / "caches/devbound")
+    contest = Contest(case, file, work / "caches", options.passes) if file.suffix == ".pt2" else None
     medians = contest.medians() if contest else {}
     if contest and options.profile:
         (options.out / f"{name}.profile.txt").write_text("\n".join(contest.profiles()) + "\n")

@@ -17,6 +17,7 @@ import worker
 # How many times faster than PyTorch in a CUDA graph devbound must be.
 LEAST_SPEED, LEAST_MEAN_SPEED = 0.98, 1.2
 LEAST_SPEEDS = {"llama_decode_bf16": 1.5, "bert_f16": 1.2, "minilm_f32": 1.2, "t5_f32": 1.2, "resnet50_f16": 1.1}
+MOST_COLD_MS = 10_000
 PROGRAMS = "vit_bf16-pte", "llama_decode_bf16-pte", "int4_weights-pte"
 
 
@@ -80,13 +81,19 @@ def report(figures: dict[str, dict[str, Any]]) -> list[str]:
     return misses
 
 
-def report_costs(figures: dict[str, dict[str, Any]]) -> None:
-    print("\n| Model | PyTorch's start, ms | devbound's | With no choices kept | PyTorch's MiB | devbound's |")
+def report_costs(figures: dict[str, dict[str, Any]]) -> list[str]:
+    """Prints the table, and returns what was missed."""
+    misses = []
+    print("\n| Model | PyTorch's start, ms | devbound's | With cold caches | PyTorch's MiB | devbound's |")
     print("|---|" + "--:|" * 5)
     for name, costs in ((name, figure["costs"]) for name, figure in figures.items() if figure.get("costs")):
-        cells = [costs["pytorch_ms"], costs["devbound_ms"], costs["cold_ms"]]
-        cells += costs["pytorch_mib"] + costs["graph_mib"], costs["devbound_mib"]
+        cells = [costs[key] for key in ("pytorch_ms", "devbound_ms", "cold_ms", "pytorch_mib", "devbound_mib")]
         print(f"| `{name}` | {' | '.join(f'{cell:,.0f}' for cell in cells)} |")
+        limits = {"devbound_ms": costs["pytorch_ms"], "cold_ms": MOST_COLD_MS, "devbound_mib": costs["pytorch_mib"]}
+        misses += [
+            f"{name}: {key} is {costs[key]:.1f}, above {most:.1f}" for key, most in limits.items() if costs[key] > most
+        ]
+    return misses
 
 
 def all_names() -> list[str]:
@@ -111,8 +118,7 @@ def main() -> None:
     options.stage, options.out = options.stage.resolve(), options.out.resolve()
     figures = measure(options)
     (options.out / "figures.json").write_text(json.dumps(figures, indent=2))
-    misses = report(figures)
-    report_costs(figures)
+    misses = report(figures) + report_costs(figures)
     sys.exit("\n".join(misses) or None)
 
 

@@ -1,9 +1,7 @@
 //! Rewrites a kernel's PTX so that it can be launched while the kernel before it still runs.
 
-use memchr::memmem;
-use object::{Object, ObjectSection};
-
-use crate::format::image::{self, Kind};
+use super::text_of;
+use crate::format::image;
 
 /// Waiting comes first, so at most one earlier kernel is ever unfinished.
 const PROLOGUE: &str = "\ngriddepcontrol.wait;\ngriddepcontrol.launch_dependents;\n";
@@ -14,24 +12,10 @@ const FIRST_VERSION: (u32, u32) = (7, 8);
 /// The image's module as PTX in which every kernel first waits for the one before it. `None` if the image does not hold
 /// PTX that its machine code for that architecture was made from.
 pub fn waiting_ptx(bytes: &[u8], architecture: u32) -> Option<String> {
-    let kind = image::parse(bytes).ok()?.kind;
-    let text = match kind {
-        // Triton's cubins hold it for a debugger, with NULs for line ends and with the debugging sections emptied.
-        Kind::Cubin => {
-            let section = object::File::parse(bytes).ok()?.section_by_name(".nv_debug_ptx_txt")?.data().ok()?;
-            let text = str::from_utf8(section).ok()?.replace('\0', "\n");
-            text.split("\n.section").next()?.to_owned()
-        }
-        Kind::Fatbin => {
-            let mut entries = image::fatbin_entries(bytes).ok()?.into_iter();
-            return waiting_ptx(entries.find(|(it, _)| it.sm == architecture && !it.is_ptx)?.1?, architecture);
-        }
-        Kind::Ptx => str::from_utf8(bytes).ok()?[memmem::find(bytes, b"\n.version ")?..].to_owned(),
-    };
+    let text = text_of(bytes, architecture)?;
     let built_for = *image::parse(text.as_bytes()).ok()?.architectures.first()?;
-    let is_native = built_for.sm == architecture || kind == Kind::Ptx;
     let (major, minor) = text.split_once(".version ")?.1.split_whitespace().next()?.split_once('.')?;
-    if architecture < FIRST_ARCHITECTURE || !is_native || (major.parse().ok()?, minor.parse().ok()?) < FIRST_VERSION {
+    if architecture < FIRST_ARCHITECTURE || (major.parse().ok()?, minor.parse().ok()?) < FIRST_VERSION {
         return None;
     }
     let target = |sm: u32| format!(".target sm_{sm}");

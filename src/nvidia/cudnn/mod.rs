@@ -6,7 +6,7 @@ mod plan;
 use std::ffi::{CStr, c_char, c_void};
 
 pub use self::graph::{Element, Function, Graph, Reduction, Slide};
-pub use self::plan::{Note, Plan};
+pub use self::plan::{Note, Plan, Wish};
 use super::on_demand::{EXPORT_FOR_TRITON, Handle, OnDemand};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
@@ -118,4 +118,9 @@ fn with<T>(gpu: &Gpu, work: impl FnOnce(&Table, Handle) -> Result<T>) -> Result<
 /// Loads the library and makes the GPU's handle, so that no later call has to.
 pub fn open(gpu: &Gpu) -> Result<()> {
     with(gpu, |_, _| Ok(()))
+}
+
+pub fn version(gpu: &Gpu) -> Result<usize> {
+    // SAFETY: it takes nothing.
+    with(gpu, |table, _| Ok(unsafe { (table.cudnnGetVersion)() }))
 }

@@ -21,6 +21,16 @@ pub enum Note {
     Winograd = 5,
 }
 
+/// Which engine to take.
+#[derive(Clone, Copy)]
+pub struct Wish<'w> {
+    pub unwanted: &'w [Note],
+    pub most_workspace: usize,
+    /// Among the suggestions without those notes. `None` is the first that can be built, as in PyTorch. An engine
+    /// that must be compiled is never given for a rank, since that can take seconds in every process.
+    pub rank: Option<usize>,
+}
+
 /// Fields drop in order: the plan goes before what it was made of.
 pub struct Plan {
     plan: Owned,
@@ -45,16 +55,16 @@ impl Graph<'_, '_> {
         Ok(all)
     }
 
-    fn has_any(&self, configuration: &Owned, unwanted: &[Note]) -> Result<bool> {
+    /// `list` is an attribute of the configuration's engine, with its type.
+    fn has_any(&self, configuration: &Owned, list: [u32; 2], is_meant: impl Fn(u32) -> bool) -> Result<bool> {
         const ENGINE: u32 = 2;
-        const TYPE_NUMERICAL_NOTE: u32 = 11;
-        let ([its_engine, numerical_notes], engine, mut notes) = ([300, 1303], self.blank(ENGINE)?, [u32::MAX; 10]);
+        let (its_engine, engine, mut notes) = (300, self.blank(ENGINE)?, [u32::MAX; 10]);
         // SAFETY: the descriptors are alive, and the lists have the attributes' types.
         let count = unsafe {
             self.table.get(configuration.raw, its_engine, TYPE_BACKEND_DESCRIPTOR, &mut [engine.raw])?;
-            self.table.get(engine.raw, numerical_notes, TYPE_NUMERICAL_NOTE, &mut notes)?
+            self.table.get(engine.raw, list[0], list[1], &mut notes)?
         };
-        Ok(notes.iter().take(count).any(|&note| unwanted.iter().any(|&other| other as u32 == note)))
+        Ok(notes.iter().take(count).any(|&note| is_meant(note)))
     }
 
     /// The plan, and its workspace in bytes.
@@ -72,17 +82,25 @@ impl Graph<'_, '_> {
         Ok((plan, bytes[0] as usize))
     }
 
-    /// As PyTorch does, it takes the first suggestion that can be built.
-    fn choose(mut self, handle: Handle, unwanted: &[Note], most_workspace: usize) -> Result<Option<Plan>> {
+    fn choose(mut self, handle: Handle, Wish { unwanted, most_workspace, rank }: Wish) -> Result<Option<Plan>> {
         const OPERATION_GRAPH: u32 = 15;
         const MODES: [u32; 2] = [0, 2];
+        const NUMERICAL_NOTES: [u32; 2] = [1303, 11];
+        const BEHAVIOR_NOTES: [u32; 2] = [1305, 19];
+        const COMPILED_ON_DEMAND: u32 = 0;
         let ([its_handle, its_operations], operations) = ([800, 801], self.operations.clone());
         let attributes = [(its_operations, Value::Descriptors(&operations)), (its_handle, Value::Handle(handle))];
         let operations = self.describe(OPERATION_GRAPH, &attributes)?;
+        let mut ranks = 0..;
         for mode in MODES {
             for configuration in tolerate(self.suggestions(operations, mode))?.unwrap_or_default() {
-                if self.has_any(&configuration, unwanted)? {
+                if self.has_any(&configuration, NUMERICAL_NOTES, |note| unwanted.iter().any(|&it| it as u32 == note))?
+                    || (rank.is_some() && ranks.next() != rank)
+                {
                     continue;
+                }
+                if rank.is_some() && self.has_any(&configuration, BEHAVIOR_NOTES, |note| note == COMPILED_ON_DEMAND)? {
+                    return Ok(None);
                 }
                 let built = tolerate(self.build(handle, &configuration))?;
                 if let Some((plan, workspace_bytes)) = built.filter(|&(_, bytes)| bytes <= most_workspace) {
@@ -90,6 +108,9 @@ impl Graph<'_, '_> {
                     descriptors.push(configuration);
                     descriptors.reverse();
                     return Ok(Some(Plan { plan, _descriptors: descriptors, in_memory, scalars, workspace_bytes }));
+                }
+                if rank.is_some() {
+                    return Ok(None);
                 }
             }
         }
@@ -106,20 +127,15 @@ fn tolerate<T>(outcome: Result<T>) -> Result<Option<T>> {
 }
 
 impl Plan {
-    /// `None` if no engine without the `unwanted` notes can do the graph that `describe` builds.
-    pub fn new(
-        gpu: &Gpu,
-        unwanted: &[Note],
-        most_workspace: usize,
-        describe: impl FnOnce(&mut Graph) -> Result<()>,
-    ) -> Result<Option<Arc<Self>>> {
+    /// `None` if no such engine can do the graph that `describe` builds.
+    pub fn new(gpu: &Gpu, wish: Wish, describe: impl FnOnce(&mut Graph) -> Result<()>) -> Result<Option<Arc<Self>>> {
         with(gpu, |table, handle| {
             // The handle's last stream may be gone, or be one that the host is capturing.
             // SAFETY: the handle is ours alone, and the stream is alive.
             unsafe { call!(table, cudnnSetStream(handle, gpu.service_stream().raw.handle())) }?;
             let (descriptors, operations, in_memory, scalars) = Default::default();
             let mut graph = Graph { table, gpu, descriptors, operations, in_memory, scalars };
-            let chosen = describe(&mut graph).and_then(|()| graph.choose(handle, unwanted, most_workspace));
+            let chosen = describe(&mut graph).and_then(|()| graph.choose(handle, wish));
             Ok(tolerate(chosen)?.flatten().map(Arc::new))
         })
     }

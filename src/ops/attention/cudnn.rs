@@ -4,7 +4,7 @@ use super::{Attention, Flavor};
 use crate::error::Result;
 use crate::format::DType;
 use crate::logging::log_line;
-use crate::nvidia::cudnn::{self, Element, Function, Graph, Plan, Reduction};
+use crate::nvidia::cudnn::{self, Element, Function, Graph, Plan, Reduction, Wish};
 use crate::ops::{Code, Queue, Tensor};
 use crate::plan::operators::{ALIGNMENT, AttentionProblem as Problem, LibraryCall};
 use crate::plan::{Dims, Layout};
@@ -129,7 +129,11 @@ pub fn attend(
     let Some(problem) = wanted else { return Ok(false) };
     let choose = || match cudnn::open(queue.gpu) {
         // Its fused engines need next to no workspace, and any other would store the scores.
-        Ok(()) => Plan::new(queue.gpu, &[], (1 << 20) + 4 * out.layout.span_bytes(), |graph| problem.describe(graph)),
+        Ok(()) => Plan::new(
+            queue.gpu,
+            Wish { unwanted: &[], most_workspace: (1 << 20) + 4 * out.layout.span_bytes(), rank: None },
+            |graph| problem.describe(graph),
+        ),
         Err(error) if error.is_out_of_memory() => Err(error),
         Err(error) => {
             log_line!(Info, "attention of {} does without cuDNN: {error}", problem.query);

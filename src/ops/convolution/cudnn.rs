@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::{Convolution, in_format};
+use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::nvidia::cudnn::{Element, Note, Plan, Slide};
+use crate::nvidia::cudnn::{Element, Note, Plan, Slide, Wish};
 use crate::ops::arithmetic::Arithmetic;
 use crate::ops::numbers::Term;
 use crate::ops::{Code, Float32Work, Place, Precision, Queue, Tensor};
@@ -17,7 +18,8 @@ impl Problem {
         self.shapes.each_ref().map(|shape| in_format(&Layout::row_major(self.dtype, shape), self.channels_last))
     }
 
-    fn plan(&self, queue: &Queue) -> Result<Option<Arc<Plan>>> {
+    /// `rank` is as in [`Wish`].
+    pub(in crate::ops) fn plan(&self, gpu: &Gpu, rank: Option<usize>) -> Result<Option<Arc<Plan>>> {
         let mut unwanted = vec![Note::NarrowsInputs];
         if self.is_strict {
             // These lose digits, where the others sum the products as they are.
@@ -29,14 +31,14 @@ impl Problem {
         // Enough to hold every operand in another format, which the fast kernels often want.
         let most_workspace = (64 << 20) + 4 * layouts.iter().map(Layout::span_bytes).sum::<usize>();
         let plan = |unwanted: &[Note]| {
-            Plan::new(queue.gpu, unwanted, most_workspace, |graph| {
+            Plan::new(gpu, Wish { unwanted, most_workspace, rank }, |graph| {
                 let nodes = [graph.memory(&layouts[0])?, graph.memory(&layouts[1])?, graph.memory(&layouts[2])?];
                 graph.convolve(nodes.each_ref(), &Slide { stride, padding, dilation, transposed: *transposed }, sums)
             })
         };
         // An engine that adds with atomics changes its last digits from call to call, so it is the last resort.
         let repeatable = plan(&[&unwanted[..], &[Note::Nondeterministic]].concat())?;
-        repeatable.map_or_else(|| plan(&unwanted), |plan| Ok(Some(plan)))
+        if repeatable.is_none() && rank.is_none() { plan(&unwanted) } else { Ok(repeatable) }
     }
 }
 
@@ -52,7 +54,9 @@ fn padded(queue: &mut Queue, tensor: &Tensor, layout: Layout) -> Result<Tensor> 
 
 /// Says whether cuDNN can work in the problem's format.
 fn try_format(queue: &mut Queue, convolution: &Convolution, output: &Tensor, problem: &Problem) -> Result<bool> {
-    let Some(plan) = queue.resources.choices.get(queue.gpu, problem, || problem.plan(queue))? else { return Ok(false) };
+    let Some(plan) = queue.resources.choices.get(queue.gpu, problem, || problem.plan(queue.gpu, None))? else {
+        return Ok(false);
+    };
     let [wanted, input, weight] = problem.layouts();
     let (input, weight) = (padded(queue, convolution.input, input)?, queue.arranged(convolution.weight, weight)?);
     let spare = (!output.layout.is_like(&wanted)).then(|| queue.empty(wanted, Place::Device)).transpose()?;

@@ -6,7 +6,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::CString;
 use std::sync::Arc;
 
-use super::forgive;
+use super::{Front, forgive};
 use crate::device::Gpu;
 use crate::error::Result;
 use crate::format::ptx::waiting::FIRST_ARCHITECTURE;
@@ -21,11 +21,14 @@ use crate::sync::{Mutex, with_helpers};
 #[derive(Default)]
 pub struct Recompiled(Mutex<HashMap<usize, [Arc<Kernel>; 2]>>);
 
-pub(super) fn recompile(
-    destination: &Destination,
-    linked: &mut Linked,
-    image_of: impl Fn(&Arc<Kernel>) -> Option<Vec<u8>>,
-) -> Result<()> {
+impl Recompiled {
+    pub(super) fn original_of(&self, kernel: &Arc<Kernel>) -> Arc<Kernel> {
+        let known = self.0.lock();
+        known.values().find(|[_, made]| Arc::ptr_eq(made, kernel)).map_or(kernel, |[original, _]| original).clone()
+    }
+}
+
+pub(super) fn recompile(destination: &Destination, linked: &mut Linked, front: &dyn Front) -> Result<()> {
     let &Destination { gpu, resources, recompiled, .. } = destination;
     if gpu.device.properties.architecture < FIRST_ARCHITECTURE
         || linked.plan.steps.len() - linked.plan.constant_steps < 2
@@ -44,7 +47,7 @@ pub(super) fn recompile(
     for (_, original, _) in &launches {
         if let Entry::Vacant(place) = known.entry(Arc::as_ptr(original).addr()) {
             place.insert([original.clone(), original.clone()]);
-            let image = resources.builtins.image_of(original).map(Vec::from).or_else(|| image_of(original));
+            let image = resources.builtins.image_of(original).map(Vec::from).or_else(|| front.image_of(original));
             jobs.extend(image.map(|image| (original, image)));
         }
     }

@@ -1,6 +1,6 @@
-//! The choices that timing has made, on disk: a file for each, which holds a suggestion's rank.
+//! The choices that timing has made, on disk: a file for each, which holds a number, such as a suggestion's rank.
 //!
-//! Any rank gives a right answer, so a file that is damaged, stale, half-written or not writable costs only time.
+//! Any number gives a right answer, so a file that is damaged, stale, half-written or not writable costs only time.
 
 use std::path::PathBuf;
 
@@ -22,7 +22,7 @@ fn folder() -> Option<PathBuf> {
 }
 
 impl Memo {
-    pub fn new(gpu: &Gpu, problem: &str) -> Self {
+    pub fn new(gpu: &Gpu, kind: &str, problem: &str) -> Self {
         let (properties, driver) = (&gpu.device.properties, gpu.driver().version);
         let key = format!(
             "{} {} {} {driver} {problem}",
@@ -30,7 +30,7 @@ impl Memo {
             properties.name,
             properties.multiprocessors
         );
-        Self(folder().map(|folder| folder.join("choices").join(hex::encode(Sha256::digest(key)))))
+        Self(folder().map(|folder| folder.join(kind).join(hex::encode(Sha256::digest(key)))))
     }
 
     /// The inner `None` says that no suggestion beat the usual one.

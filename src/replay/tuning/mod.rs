@@ -1,30 +1,107 @@
-//! The passes that take long, and so run only when a program is prepared. They change a step's code, and never its work.
+//! What takes long, and so is done only when a program is prepared: timing, and recompiling kernels.
 
 mod early_launch;
 mod memo;
+mod rehearsal;
 mod timing;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 pub use self::early_launch::Recompiled;
+use self::memo::Memo;
+use self::rehearsal::Rehearsal;
+use self::timing::Algorithms;
 use super::{Destination, Linked};
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
 use crate::logging::log_line;
 use crate::ops::{EARLY_LAUNCH, TIMING};
 
+/// The passes that can make a plan slower. The cache has a bit for each, in this order.
+const DOUBTED: [&str; 4] = [EARLY_LAUNCH, "branches", "constants", "own_products"];
+
+/// What tuning needs of the front end.
+pub trait Front {
+    /// The image that one of the model's own kernels came from.
+    fn image_of(&self, kernel: &Arc<Kernel>) -> Option<Vec<u8>>;
+
+    /// The plan for the same inputs, made with other passes.
+    fn plan_again(&self, destination: &Destination) -> Result<Linked>;
+}
+
+struct Tuner<'t, 'd> {
+    destination: &'t Destination<'t, 'd>,
+    front: &'t dyn Front,
+    usual: &'t Linked,
+    /// `None` if nothing is to be chosen by timing.
+    algorithms: Option<Algorithms>,
+}
+
 impl Linked {
-    /// `image_of` gives the image that one of the model's own kernels came from.
-    pub fn tuned(&self, destination: &Destination, image_of: impl Fn(&Arc<Kernel>) -> Option<Vec<u8>>) -> Result<Self> {
-        let (mut tuned, runs) = (self.clone(), |name| !destination.skipped_passes.contains(&name));
-        tuned.is_tuned = true;
-        if runs(TIMING) {
-            timing::choose_fastest(destination, &mut tuned)?;
+    pub fn tuned(&self, destination: &Destination, front: &dyn Front) -> Result<Self> {
+        let times = !destination.skipped_passes.contains(&TIMING);
+        let mut tuner = Tuner { destination, front, usual: self, algorithms: times.then(Algorithms::new) };
+        if !times {
+            return tuner.without(0);
         }
-        if runs(EARLY_LAUNCH) {
-            early_launch::recompile(destination, &mut tuned, image_of)?;
+        let key = format!("{:x} {:?}", self.plan.fingerprint(0), destination.skipped_passes);
+        let memo = Memo::new(destination.gpu, "plans", &key);
+        match memo.read(1 << DOUBTED.len()) {
+            Some(dropped) => tuner.without(dropped.unwrap_or(0)),
+            None => tuner.drop_losing_passes(&memo),
         }
-        Ok(tuned)
+    }
+}
+
+impl Tuner<'_, '_> {
+    /// `dropped` has a bit for each of the doubted passes.
+    fn without(&mut self, dropped: usize) -> Result<Linked> {
+        let names = DOUBTED.iter().enumerate().filter(|(bit, _)| dropped >> bit & 1 == 1).map(|(_, name)| *name);
+        let skipped_passes = &Vec::from_iter(names.chain(self.destination.skipped_passes.iter().copied()));
+        let destination = &Destination { skipped_passes, ..*self.destination };
+        let has_other_steps = self.usual.plan.notes.iter().any(|note| skipped_passes.contains(&note.pass));
+        let mut linked = if has_other_steps { self.front.plan_again(destination)? } else { self.usual.clone() };
+        linked.is_tuned = true;
+        if let Some(algorithms) = &mut self.algorithms {
+            algorithms.choose(destination, &mut linked)?;
+        }
+        if !skipped_passes.contains(&EARLY_LAUNCH) {
+            early_launch::recompile(destination, &mut linked, self.front)?;
+        }
+        linked.plan.note(TIMING, dropped.count_ones() as usize, "passes left out, since they made it slower");
+        Ok(linked)
+    }
+
+    fn drop_losing_passes(&mut self, memo: &Memo) -> Result<Linked> {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        const LEAST_GAIN: f64 = 1.015;
+        let (mut best, mut dropped) = (self.without(0)?, 0);
+        let (mut rehearsal, deadline) = (Rehearsal::new(self.destination, self.front), Instant::now() + PATIENCE);
+        for (bit, name) in DOUBTED.iter().enumerate().take_while(|_| Instant::now() < deadline) {
+            if best.plan.notes.iter().all(|note| note.pass != *name) {
+                continue;
+            }
+            let outcome = self.without(dropped | 1 << bit).and_then(|rival| {
+                let [with, without] = rehearsal.compare([&best, &rival])?;
+                log_line!(Debug, "a call takes {with:?} with pass {name}, and {without:?} without it");
+                Ok(Some((without.mul_f64(LEAST_GAIN) < with).then_some(rival)))
+            });
+            let Some(winner) = forgive(outcome, self.destination.program)? else { return Ok(best) };
+            if let Some(rival) = winner {
+                (best, dropped) = (rival, dropped | 1 << bit);
+            }
+        }
+        memo.write(Some(dropped).filter(|&dropped| dropped != 0));
+        Ok(best)
+    }
+}
+
+impl Destination<'_, '_> {
+    /// For a kernel of ours or of the model's, recompiled or not.
+    fn original_image_of(&self, front: &dyn Front, kernel: &Arc<Kernel>) -> Option<Vec<u8>> {
+        let original = self.recompiled.original_of(kernel);
+        self.resources.builtins.image_of(&original).map(Vec::from).or_else(|| front.image_of(&original))
     }
 }
 

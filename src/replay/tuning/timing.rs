@@ -1,92 +1,101 @@
-//! Times cuBLASLt's suggestions for each of a plan's products, on zeros in memory of its own.
-//!
-//! cuDNN's are not timed: some take many seconds to build or to run, and nothing can stop one.
+//! Times the libraries' suggestions for each of a plan's products and convolutions, on zeros in memory of its own.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::forgive;
 use super::memo::Memo;
-use crate::device::Gpu;
 use crate::error::Result;
+use crate::logging::log_line;
 use crate::memory::Block;
-use crate::nvidia::cublas;
 use crate::ops::{Code, Slots, TIMING};
-use crate::plan::operators::{LibraryCall, ProductProblem};
+use crate::plan::operators::LibraryCall;
 use crate::plan::passes::pack;
 use crate::plan::{GRANULE, Step, Work};
 use crate::replay::{Destination, Linked};
 
 const RANKS: usize = 8;
-/// What is left then is timed by the next process, which finds the rest in the cache.
-const PATIENCE: Duration = Duration::from_secs(4);
+const CALLS: usize = 12;
+const PATIENCE: Duration = Duration::from_secs(3);
 /// A smaller lead may be noise, or come of finding the weights in the cache.
 const LEAST_GAIN: f64 = 1.08;
 
-pub(super) fn choose_fastest(destination: &Destination, linked: &mut Linked) -> Result<()> {
-    let (gpu, deadline) = (destination.gpu, Instant::now() + PATIENCE);
-    let (mut chosen, mut count) = (HashMap::<String, Option<Code>>::new(), 0);
-    for index in linked.plan.constant_steps..linked.plan.steps.len() {
-        let step = &linked.plan.steps[index];
-        let (Work::Library(call), Some(code)) = (&step.work, step.code) else { continue };
-        let LibraryCall::Product { problem, .. } = &**call else { continue };
-        let key = format!("cuBLASLt {} {problem:?}", cublas::version(gpu)?);
-        if !chosen.contains_key(&key) {
-            let memo = Memo::new(gpu, &key);
-            let choice = match memo.read(RANKS) {
-                Some(rank) => rank.map_or(Ok(None), |rank| suggestion(gpu, problem, rank)),
-                None if Instant::now() > deadline => Ok(None),
-                None => fastest(destination, step, call, problem, &linked.code[code]).map(|best| {
-                    let (rank, code) = best.unzip();
-                    memo.write(rank);
-                    code
-                }),
-            };
-            chosen.insert(key.clone(), forgive(choice, call)?);
-        }
-        if let Some(faster) = &chosen[&key] {
-            linked.plan.set_workspace(index, faster.workspace_bytes());
-            linked.code[code] = faster.clone();
-            count += 1;
-        }
-    }
-    if count > 0 {
-        linked.plan = pack(std::mem::take(&mut linked.plan));
-    }
-    linked.plan.note(TIMING, count, "steps that take a faster algorithm");
-    Ok(())
+/// One call of a suggestion that takes this much longer rules it out. Some are a thousand kernels.
+const HOPELESS: u32 = 3;
+
+/// The choices of one `prepare`, whose plans have most of their problems in common.
+pub(super) struct Algorithms {
+    chosen: HashMap<String, Option<Code>>,
+    /// What is left then is timed by the next process, which finds the rest in the cache.
+    deadline: Instant,
 }
 
-/// Each is as exact as the precision demands.
-fn suggestion(gpu: &Gpu, problem: &ProductProblem, rank: usize) -> Result<Option<Code>> {
-    Ok(cublas::suggestion(gpu, problem, rank)?.map(Code::Cublas))
-}
+impl Algorithms {
+    pub fn new() -> Self {
+        Self { chosen: HashMap::new(), deadline: Instant::now() + PATIENCE }
+    }
 
-/// The best suggestion with its rank, if it beats `usual`.
-fn fastest(
-    destination: &Destination,
-    step: &Step,
-    call: &LibraryCall,
-    problem: &ProductProblem,
-    usual: &Code,
-) -> Result<Option<(usize, Code)>> {
-    let mut bench = Bench { destination, call, slots: Slots::default(), blocks: Vec::new() };
-    for operand in step.operands.iter().filter(|operand| operand.slot < LibraryCall::WORKSPACE) {
-        // The address keeps its alignment.
-        let before =
-            (operand.address.offset - operand.bytes.start).next_multiple_of(GRANULE) + operand.address.offset % GRANULE;
-        bench.slots[operand.slot] =
-            before + bench.zeros(before + operand.bytes.len() + call.batch_reach(operand.slot))?;
-    }
-    let (mut best, mut to_beat) = (None, bench.time(usual)?.div_f64(LEAST_GAIN));
-    for rank in 1..RANKS {
-        let Some(code) = suggestion(destination.gpu, problem, rank)? else { continue };
-        let time = forgive(bench.time(&code).map(Some), call)?;
-        if let Some(time) = time.filter(|&time| time < to_beat) {
-            (best, to_beat) = (Some((rank, code)), time);
+    pub fn choose(&mut self, destination: &Destination, linked: &mut Linked) -> Result<()> {
+        let (gpu, mut count) = (destination.gpu, 0);
+        for index in linked.plan.constant_steps..linked.plan.steps.len() {
+            let step = &linked.plan.steps[index];
+            let (Work::Library(call), Some(code)) = (&step.work, step.code) else { continue };
+            let Some(key) = forgive(Code::key_of_choice(gpu, call), call)? else { continue };
+            if !self.chosen.contains_key(&key) {
+                let memo = Memo::new(gpu, "algorithms", &key);
+                let choice = match memo.read(RANKS) {
+                    Some(rank) => rank.map_or(Ok(None), |rank| Code::suggestion(gpu, call, rank)),
+                    None if Instant::now() > self.deadline => Ok(None),
+                    None => self.fastest(destination, step, call, &linked.code[code]).map(|best| {
+                        let (rank, code) = best.unzip();
+                        memo.write(rank);
+                        code
+                    }),
+                };
+                self.chosen.insert(key.clone(), forgive(choice, call)?);
+            }
+            if let Some(faster) = &self.chosen[&key] {
+                linked.plan.set_workspace(index, faster.workspace_bytes());
+                linked.code[code] = faster.clone();
+                count += 1;
+            }
         }
+        if count > 0 {
+            linked.plan = pack(std::mem::take(&mut linked.plan));
+        }
+        linked.plan.note(TIMING, count, "steps that take a faster algorithm");
+        Ok(())
     }
-    Ok(best)
+
+    /// The best suggestion with its rank, if it beats `usual`.
+    fn fastest(
+        &self,
+        destination: &Destination,
+        step: &Step,
+        call: &LibraryCall,
+        usual: &Code,
+    ) -> Result<Option<(usize, Code)>> {
+        let mut bench = Bench::new(destination, step, call)?;
+        let limit = HOPELESS * bench.time(usual, 1)?;
+        let (mut best, mut to_beat) = (None, bench.time(usual, CALLS)?.div_f64(LEAST_GAIN));
+        for rank in (1..RANKS).take_while(|_| Instant::now() < self.deadline) {
+            let started = Instant::now();
+            let Some(code) = Code::suggestion(destination.gpu, call, rank)? else { continue };
+            let built = started.elapsed();
+            let time =
+                bench.time(&code, 1).and_then(|once| (once < limit).then(|| bench.time(&code, CALLS)).transpose());
+            let time = forgive(time, call)?;
+            log_line!(
+                Debug,
+                "suggestion {rank} for {call}: {time:?}, built in {built:?}, tried in {:?}",
+                started.elapsed()
+            );
+            if let Some(time) = time.filter(|&time| time < to_beat) {
+                (best, to_beat) = (Some((rank, code)), time);
+            }
+        }
+        Ok(best)
+    }
 }
 
 struct Bench<'b, 'd> {
@@ -96,7 +105,19 @@ struct Bench<'b, 'd> {
     blocks: Vec<Block>,
 }
 
-impl Bench<'_, '_> {
+impl<'b, 'd> Bench<'b, 'd> {
+    fn new(destination: &'b Destination<'b, 'd>, step: &Step, call: &'b LibraryCall) -> Result<Self> {
+        let mut bench = Self { destination, call, slots: Slots::default(), blocks: Vec::new() };
+        for operand in step.operands.iter().filter(|operand| operand.slot < LibraryCall::WORKSPACE) {
+            // The address keeps its alignment.
+            let before = (operand.address.offset - operand.bytes.start).next_multiple_of(GRANULE)
+                + operand.address.offset % GRANULE;
+            bench.slots[operand.slot] =
+                before + bench.zeros(before + operand.bytes.len() + call.batch_reach(operand.slot))?;
+        }
+        Ok(bench)
+    }
+
     fn zeros(&mut self, bytes: usize) -> Result<usize> {
         let &Destination { gpu, resources, .. } = self.destination;
         let block = resources.memory.device.block(gpu, bytes, None)?;
@@ -107,18 +128,17 @@ impl Bench<'_, '_> {
     }
 
     /// Of several calls in a row in a graph, as a plan has them.
-    fn time(&mut self, code: &Code) -> Result<Duration> {
-        const CALLS: usize = 12;
+    fn time(&mut self, code: &Code, calls: usize) -> Result<Duration> {
         const LAUNCHES: usize = 4;
         let (gpu, mut slots) = (self.destination.gpu, self.slots);
         slots[LibraryCall::WORKSPACE] = self.zeros(code.workspace_bytes() + LibraryCall::WORKSPACE_ALIGNMENT)?;
         let (mut graph, stream) = (gpu.create_graph()?, gpu.service_stream().raw);
         gpu.add_captured(&mut graph, &[], |stream| {
             // SAFETY: the code is for this call, and each tensor has a block of its extent.
-            (0..CALLS).try_for_each(|_| unsafe { code.queue_library(gpu, self.call, slots, stream) })
+            (0..calls).try_for_each(|_| unsafe { code.queue_library(gpu, self.call, slots, stream) })
         })?;
         let (mut executable, mut least) = (gpu.instantiate(graph)?, Duration::MAX);
-        for _ in 0..LAUNCHES {
+        for _ in 0..LAUNCHES.min(1 + calls) {
             let started = Instant::now();
             gpu.launch_graph(&mut executable, stream).and_then(|()| gpu.wait_for_stream(stream))?;
             least = least.min(started.elapsed());

@@ -1,0 +1,115 @@
+//! A kernel's statements, and where its branches lead.
+
+use std::ops::Range;
+
+pub struct Statement<'t> {
+    /// In the module's text, after its labels and with its semicolon.
+    pub span: Range<usize>,
+    /// Such as `!%p1`, or empty.
+    pub predicate: &'t str,
+    pub opcode: &'t str,
+    pub operands: &'t str,
+    pub is_labelled: bool,
+    /// For a branch, the statement that it leads to.
+    pub target: Option<usize>,
+}
+
+pub struct Body<'t> {
+    /// In the module's text: the list between the parentheses, and the place after the opening brace.
+    pub parameters: Range<usize>,
+    pub start: usize,
+    /// Without directives. The last is an empty `ret` at the closing brace.
+    pub statements: Vec<Statement<'t>>,
+}
+
+/// The registers, parameters and variables in a piece of PTX.
+pub fn names(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|it: char| !(it.is_ascii_alphanumeric() || matches!(it, '_' | '%' | '$' | '.')));
+    words.filter(|word| word.starts_with(|it: char| !it.is_ascii_digit() && it != '.'))
+}
+
+impl<'t> Statement<'t> {
+    pub fn mnemonic(&self) -> &'t str {
+        self.opcode.split('.').next().unwrap_or_default()
+    }
+
+    /// Whether a part of the opcode starts so.
+    pub fn has(&self, part: &str) -> bool {
+        self.opcode.split('.').any(|piece| piece.starts_with(part))
+    }
+
+    pub fn ends_thread(&self) -> bool {
+        matches!(self.mnemonic(), "ret" | "exit" | "trap")
+    }
+
+    pub fn can_go_on(&self) -> bool {
+        !self.predicate.is_empty() || !(self.ends_thread() || self.target.is_some())
+    }
+
+    pub fn is_failed_assertion(&self) -> bool {
+        self.mnemonic() == "call" && names(self.operands).any(|name| name == "__assertfail")
+    }
+
+    fn parse(text: &'t str, span: Range<usize>, is_labelled: bool) -> Self {
+        let split = |text: &'t str| {
+            text.split_at(text.find(|it: char| it.is_ascii_whitespace() || it == '[').unwrap_or(text.len()))
+        };
+        let whole = &text[span.start..span.end - 1];
+        let (predicate, rest) = whole.strip_prefix('@').map_or(("", whole), split);
+        let (opcode, operands) = split(rest.trim_start());
+        Self { span, predicate, opcode, operands: operands.trim(), is_labelled, target: None }
+    }
+}
+
+impl<'t> Body<'t> {
+    /// `None` if the module lacks the kernel, or has what this reader does not know, such as a computed branch.
+    pub fn of(text: &'t str, kernel: &str) -> Option<Self> {
+        let opening = format!(".entry {kernel}(");
+        let first = text.find(&opening)? + opening.len();
+        let parameters = first..first + text[first..].find(')')?;
+        let start = parameters.end + text[parameters.end..].find('{')? + 1;
+        let (mut statements, mut labels, mut depth, mut at) = (Vec::new(), Vec::<(&str, usize)>::new(), 1, start);
+        while depth > 0 {
+            let rest = text[at..].trim_start();
+            at = text.len() - rest.len();
+            let word = rest.split_ascii_whitespace().next()?;
+            at += match word.as_bytes() {
+                [brace @ (b'{' | b'}'), ..] => {
+                    depth += if *brace == b'{' { 1 } else { -1 };
+                    1
+                }
+                [b'/', b'/', ..] | b".loc" => rest.find('\n')?,
+                [b'/', ..] => return None,
+                [b'.', ..] => rest.find(';')? + 1,
+                [.., b':'] => {
+                    labels.push((&word[..word.len() - 1], statements.len()));
+                    word.len()
+                }
+                _ => {
+                    let length = rest.find(';')? + 1;
+                    statements.push(Statement::parse(text, at..at + length, false));
+                    length
+                }
+            };
+        }
+        statements.push(Statement { span: at - 1..at - 1, ..Statement::parse("ret;", 0..4, false) });
+        for index in 0..statements.len() {
+            match statements[index].mnemonic() {
+                "brx" => return None,
+                // Inline assembly repeats its labels, each time in a scope of its own.
+                "bra" => {
+                    let places = labels.iter().filter(|(name, _)| *name == statements[index].operands);
+                    let target = places.map(|&(_, place)| place).min_by_key(|place| place.abs_diff(index))?;
+                    (statements[index].target, statements[target].is_labelled) = (Some(target), true);
+                }
+                _ => {}
+            }
+        }
+        Some(Self { parameters, start, statements })
+    }
+
+    /// Each with its place and its target.
+    pub fn branches(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.statements.iter().enumerate().filter_map(|(index, statement)| Some((index, statement.target?)))
+    }
+}

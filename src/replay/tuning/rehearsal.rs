@@ -1,0 +1,63 @@
+//! Times whole plans against each other, on zeros and with state of their own.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Front;
+use crate::error::Result;
+use crate::format::ptx::{following::is_safe_on_any_data, text_of};
+use crate::ops::Code;
+use crate::replay::{Destination, Instance, Linked, State, Weights};
+
+pub(super) struct Rehearsal<'r, 'd> {
+    destination: &'r Destination<'r, 'd>,
+    front: &'r dyn Front,
+    weights: Arc<Weights>,
+    is_safe: HashMap<Arc<str>, bool>,
+}
+
+impl<'r, 'd> Rehearsal<'r, 'd> {
+    pub fn new(destination: &'r Destination<'r, 'd>, front: &'r dyn Front) -> Self {
+        let weights =
+            Weights { all: destination.weights.all.clone(), state: State::new(destination.resources.clone()) };
+        Self { destination, front, weights: Arc::new(weights), is_safe: HashMap::new() }
+    }
+
+    /// Zeros need not be a valid input, so each kernel that follows its data gives its place to one that does next to nothing.
+    fn without_risk(&mut self, linked: &Linked) -> Result<Arc<Linked>> {
+        let (&Destination { gpu, resources, .. }, mut safe) = (self.destination, linked.clone());
+        for index in 0..safe.plan.steps.len() {
+            let Code::Kernel(kernel) = linked.step(index).code else { continue };
+            let is_safe = self.is_safe.entry(kernel.name.clone()).or_insert_with(|| {
+                let image = self.destination.original_image_of(self.front, kernel);
+                let text = image.and_then(|image| text_of(&image, gpu.device.properties.architecture));
+                text.is_some_and(|text| is_safe_on_any_data(&text, &kernel.name))
+            });
+            if !*is_safe {
+                safe.plan.steps[index] = safe.clock_reading(gpu, resources)?;
+            }
+        }
+        Ok(Arc::new(safe))
+    }
+
+    /// The median time of a call of each, with its wait. They take turns.
+    pub fn compare(&mut self, plans: [&Linked; 2]) -> Result<[Duration; 2]> {
+        const ROUNDS: std::ops::RangeInclusive<usize> = 2..=25;
+        const PATIENCE: Duration = Duration::from_millis(60);
+        let &Destination { gpu, resources, .. } = self.destination;
+        let mut start = |linked| Instance::for_rehearsal(gpu, &self.without_risk(linked)?, &self.weights, resources);
+        let mut runners = [(start(plans[0])?, Vec::new()), (start(plans[1])?, Vec::new())];
+        let deadline = Instant::now() + PATIENCE;
+        for _ in (0..*ROUNDS.end()).take_while(|round| round < ROUNDS.start() || Instant::now() < deadline) {
+            for (instance, times) in &mut runners {
+                // The first brings its own memory back into the GPU's cache.
+                times.push(instance.rehearse(gpu).and_then(|_| instance.rehearse(gpu))?);
+            }
+        }
+        Ok(runners.map(|(_, mut times)| {
+            let middle = (times.len() - 1) / 2;
+            *times.select_nth_unstable(middle).1
+        }))
+    }
+}
