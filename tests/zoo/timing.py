@@ -1,7 +1,6 @@
 """Times a call with its wait, on device tensors: in PyTorch's runner, in a CUDA graph of that, and in devbound."""
 
 import os
-import shutil
 import statistics
 import time
 from collections import defaultdict
@@ -44,7 +43,8 @@ class Contest:
         with self.noting_memory("pytorch_mib"):
             run, self.outputs = self.start_pytorch()
             self.enter_pytorch(run, case.can_be_captured)
-        shutil.rmtree(caches, ignore_errors=True)
+        for kept in filter(Path.is_file, list(caches.rglob("*"))):
+            kept.unlink()
         self.costs["cold_ms"] = self.devbound_start_ms()
         starts = [(milliseconds(self.start_pytorch)[0], self.devbound_start_ms()) for _ in range(STARTS)]
         self.costs["pytorch_ms"], self.costs["devbound_ms"] = map(statistics.median, zip(*starts, strict=True))
