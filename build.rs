@@ -5,7 +5,7 @@ use std::error::Error;
 use std::path::Path;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    const SOURCES: [&str; 11] = [
+    const SOURCES: [&str; 14] = [
         "status",
         "ffi/diagnostics",
         "ffi/device",
@@ -13,6 +13,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         "ffi/load",
         "ffi/program",
         "ffi/program_info",
+        "ffi/model",
+        "ffi/state",
+        "ffi/weights",
         "ffi/memory",
         "ffi/stream",
         "ffi/kernel",

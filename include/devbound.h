@@ -11,7 +11,7 @@
  *   driver itself failed. A handle or pointer that it would have returned is 0.
  * - A struct that starts with `size` can grow. Zero it and set `size`; NULL options mean defaults.
  * - After a fatal GPU fault every call on that device gives DEVBOUND_ERROR_FAULT, and after a context reset
- *   DEVBOUND_ERROR_CONTEXT_RESET, except those that free, release, unload, destroy or shut down, which succeed.
+ *   DEVBOUND_ERROR_CONTEXT_RESET, except those that free, release, unload, destroy, shut down or peek, which succeed.
  */
 
 #ifndef DEVBOUND_H
@@ -251,7 +251,8 @@ typedef struct devbound_load_options {
     const char *weights_path;
     /*
      Another method of the same model on this GPU, whose weights and state the new program shares. They are matched
-     by name and size, so another model with the same names would get the wrong ones.
+     by name and size, so another model with the same names would get the wrong ones. `devbound_model_load` loads all
+     methods so.
      */
     devbound_program share_with;
     /*
@@ -357,6 +358,10 @@ typedef struct devbound_program_info {
      1 if it was compiled for the CPU, and so computes there.
      */
     uint64_t runs_on_cpu;
+    /*
+     For `devbound_program_get_metadata`.
+     */
+    size_t metadata_count;
 } devbound_program_info;
 
 /*
@@ -367,6 +372,9 @@ typedef struct devbound_tensor_info {
      Set this to `sizeof(devbound_tensor_info)`.
      */
     size_t size;
+    /*
+     As the compiled code has it.
+     */
     const char *name;
     /*
      The range of each size; they are equal where it is fixed. `INT64_MAX` means no bound.
@@ -382,6 +390,12 @@ typedef struct devbound_tensor_info {
      1 for an output that is Python's `None`. For a program that cannot be recorded, that is known after a call.
      */
     uint64_t is_none;
+    /*
+     The keywords, keys and positions that lead to it in the Python call, with dots between them, as in
+     "attention_mask" or "past.0.key". If no key leads to it, it is "input0", "output1" and so on, by its index. No
+     two inputs have one path, nor two outputs.
+     */
+    const char *path;
 } devbound_tensor_info;
 
 typedef struct devbound_shape {
@@ -389,6 +403,47 @@ typedef struct devbound_shape {
     struct devbound_dtype dtype;
     int64_t shape[DEVBOUND_MAX_RANK];
 } devbound_shape;
+
+/*
+ All the methods of a file over one set of weights and one state, as prefill and decode share a cache. 0 is never
+ valid; a stale or foreign value is detected.
+ */
+typedef uint64_t devbound_model;
+
+/*
+ A `devbound_program` or a `devbound_model`. Either stands for all the methods that share its state.
+ */
+typedef uint64_t devbound_owner;
+
+/*
+ A weight or a buffer of a model.
+ */
+typedef struct devbound_weight_info {
+    /*
+     That of the library's struct, which may be newer than this header's.
+     */
+    size_t size;
+    /*
+     As in the module's `state_dict`. Where methods have different tensors of one name, it is `METHOD:NAME`.
+     */
+    const char *name;
+    const int64_t *shape;
+    int32_t ndim;
+    struct devbound_dtype dtype;
+    /*
+     1 if calls have been seen to write it.
+     */
+    uint64_t is_state;
+    /*
+     NULL if an update can change it, and otherwise why not.
+     */
+    const char *why_fixed;
+} devbound_weight_info;
+
+/*
+ Called on the calling thread. `weight` and all that it points to last for the call.
+ */
+typedef void (*devbound_weight_callback)(void *user, const struct devbound_weight_info *weight);
 
 /*
  Device memory only, with that of programs. A block counts as its size rounded up to 256 bytes.
@@ -564,12 +619,64 @@ typedef struct devbound_api {
                               size_t arg_count,
                               void *stream);
     /*
-     From version 2.
+     This and those after it are from version 2.
      */
     devbound_status (*program_input_shapes)(int32_t device,
                                             devbound_program program,
                                             struct devbound_shape *shapes,
                                             size_t input_count);
+    devbound_status (*memory_peek_stats)(int32_t device, struct devbound_memory_stats *stats);
+    devbound_status (*program_peek_info)(int32_t device, devbound_program program, struct devbound_program_info *info);
+    devbound_status (*program_get_metadata)(int32_t device,
+                                            devbound_program program,
+                                            size_t index,
+                                            const char **key,
+                                            const char **value);
+    devbound_status (*program_fork)(int32_t device, devbound_program program, void *stream, devbound_program *fork);
+    devbound_status (*program_replace)(int32_t device, devbound_program program, devbound_program replacement);
+    devbound_status (*model_load)(int32_t device,
+                                  const char *path,
+                                  const struct devbound_load_options *options,
+                                  devbound_model *model);
+    devbound_status (*model_load_bytes)(int32_t device,
+                                        const void *file,
+                                        size_t file_bytes,
+                                        const void *weights,
+                                        size_t weights_bytes,
+                                        const struct devbound_load_options *options,
+                                        devbound_model *model);
+    devbound_status (*model_destroy)(int32_t device, devbound_model model);
+    devbound_status (*model_list_methods)(int32_t device, devbound_model model, const char *const **names, size_t *count);
+    devbound_status (*model_get_method)(int32_t device,
+                                        devbound_model model,
+                                        const char *name,
+                                        devbound_program *program);
+    devbound_status (*model_clone)(int32_t device, devbound_model model, devbound_model *clone);
+    devbound_status (*model_fork)(int32_t device, devbound_model model, void *stream, devbound_model *fork);
+    devbound_status (*model_reset)(int32_t device, devbound_model model, void *stream);
+    devbound_status (*model_replace)(int32_t device, devbound_model model, devbound_model replacement);
+    devbound_status (*state_save)(int32_t device, devbound_owner owner, const char *path, void *stream);
+    devbound_status (*state_save_bytes)(int32_t device,
+                                        devbound_owner owner,
+                                        void *to,
+                                        size_t capacity,
+                                        size_t *bytes,
+                                        void *stream);
+    devbound_status (*state_restore)(int32_t device, devbound_owner owner, const char *path, void *stream);
+    devbound_status (*state_restore_bytes)(int32_t device,
+                                           devbound_owner owner,
+                                           const void *from,
+                                           size_t bytes,
+                                           void *stream);
+    devbound_status (*weights_list)(int32_t device, devbound_owner owner, devbound_weight_callback callback, void *user);
+    devbound_status (*weights_update)(int32_t device,
+                                      devbound_owner owner,
+                                      const char *const *names,
+                                      const struct devbound_tensor *tensors,
+                                      size_t count,
+                                      void *stream);
+    devbound_status (*weights_update_file)(int32_t device, devbound_owner owner, const char *path);
+    devbound_status (*weights_update_bytes)(int32_t device, devbound_owner owner, const void *from, size_t bytes);
 } devbound_api;
 
 #define DEVBOUND_OK 0
@@ -620,12 +727,12 @@ typedef struct devbound_api {
 #define DEVBOUND_ERROR_OUT_OF_MEMORY 9
 
 /*
- A file cannot be read, or a method, kernel or weight of that name does not exist.
+ A file cannot be read or written, or a method, kernel or weight of that name does not exist.
  */
 #define DEVBOUND_ERROR_NOT_FOUND 10
 
 /*
- A model or kernel image is cut, corrupt or foreign, or does not compile.
+ A model, a saved state or a kernel image is cut, corrupt or foreign, or does not compile.
  */
 #define DEVBOUND_ERROR_INVALID_FILE 11
 
@@ -680,7 +787,7 @@ typedef struct devbound_api {
 #define DEVBOUND_ERROR_INTERNAL 21
 
 /*
- The process has no file descriptor left, or its limit on the size of files is too low.
+ The process has no file descriptor left, its limit on the size of files is too low, or the disk is full.
  */
 #define DEVBOUND_ERROR_OUT_OF_RESOURCES 22
 
@@ -870,6 +977,23 @@ devbound_status devbound_program_prepare(int32_t device,
 devbound_status devbound_program_clone(int32_t device, devbound_program program, devbound_program *clone);
 
 /*
+ As `devbound_program_clone`, with a copy of the present state and seed. The copy is queued on `stream`, in order
+ with the calls of both programs on any stream.
+ */
+devbound_status devbound_program_fork(int32_t device, devbound_program program, void *stream, devbound_program *fork);
+
+/*
+ Makes `program` run what `replacement` does, with its weights and its state, and ends the handle `replacement`.
+ Other threads may go on calling: each call runs one or the other. The replacement is first prepared as the program
+ was. The counters go on, and pointers that last as long as the program still do. After a failure both handles are as
+ they were.
+
+ The replacement must take all inputs that the program takes, and give the same kind of outputs. Programs that share
+ a state are replaced only together, with `devbound_model_replace`.
+ */
+devbound_status devbound_program_replace(int32_t device, devbound_program program, devbound_program replacement);
+
+/*
  Puts the state, with that of methods which share it, back as it was at load. It is ordered with the calls before
  and after it on any stream.
  */
@@ -885,6 +1009,24 @@ devbound_status devbound_program_seed(int32_t device, devbound_program program, 
  Does not wait for the GPU.
  */
 devbound_status devbound_program_get_info(int32_t device, devbound_program program, struct devbound_program_info *info);
+
+/*
+ As `devbound_program_get_info`, but it also answers after a fatal fault.
+ */
+devbound_status devbound_program_peek_info(int32_t device,
+                                           devbound_program program,
+                                           struct devbound_program_info *info);
+
+/*
+ An entry of the exporter's metadata, in the order of the keys: a .pt2's own, or a .pte's compile specs and the
+ values of its constant methods. "in_spec" and "out_spec" have the whole nesting of the inputs and outputs, as
+ PyTorch writes it. The strings last as long as the program.
+ */
+devbound_status devbound_program_get_metadata(int32_t device,
+                                              devbound_program program,
+                                              size_t index,
+                                              const char **key,
+                                              const char **value);
 
 devbound_status devbound_program_get_input(int32_t device,
                                            devbound_program program,
@@ -921,6 +1063,138 @@ devbound_status devbound_program_input_shapes(int32_t device,
                                               size_t input_count);
 
 /*
+ As `devbound_load`, for every method of a .pte or every model of a .pt2. The options apply to each, and must have no
+ `method` or `share_with`. A declaration for one method has its name and a colon in front.
+ */
+devbound_status devbound_model_load(int32_t device,
+                                    const char *path,
+                                    const struct devbound_load_options *options,
+                                    devbound_model *model);
+
+/*
+ As `devbound_model_load`, from bytes that are not needed afterwards. `weights` is the .ptd of a .pte, or else NULL.
+ */
+devbound_status devbound_model_load_bytes(int32_t device,
+                                          const void *file,
+                                          size_t file_bytes,
+                                          const void *weights,
+                                          size_t weights_bytes,
+                                          const struct devbound_load_options *options,
+                                          devbound_model *model);
+
+/*
+ As `devbound_destroy`. It also ends the handles of the methods.
+ */
+devbound_status devbound_model_destroy(int32_t device, devbound_model model);
+
+/*
+ The names of its methods, which last as long as the model. One that only states a constant is metadata instead.
+ */
+devbound_status devbound_model_list_methods(int32_t device,
+                                            devbound_model model,
+                                            const char *const **names,
+                                            size_t *count);
+
+/*
+ The program for a method, which is the same each time. It belongs to the model: it is destroyed and replaced only
+ with that and, unless it is the only one, also cloned and forked only with that.
+ */
+devbound_status devbound_model_get_method(int32_t device,
+                                          devbound_model model,
+                                          const char *name,
+                                          devbound_program *program);
+
+/*
+ As `devbound_program_clone`. The methods of the clone share one new state.
+ */
+devbound_status devbound_model_clone(int32_t device, devbound_model model, devbound_model *clone);
+
+/*
+ As `devbound_program_fork`, for all methods.
+ */
+devbound_status devbound_model_fork(int32_t device, devbound_model model, void *stream, devbound_model *fork);
+
+/*
+ As `devbound_program_reset`, for all methods.
+ */
+devbound_status devbound_model_reset(int32_t device, devbound_model model, void *stream);
+
+/*
+ As `devbound_program_replace`, for all methods at one stroke. The handles of the model's methods stay good, and
+ those of the replacement's end with it. The two must have methods of the same names.
+ */
+devbound_status devbound_model_replace(int32_t device, devbound_model model, devbound_model replacement);
+
+/*
+ Writes the buffers that calls update, and the seed, as safetensors. It is ordered with the calls before and after it
+ on any stream, and waits for `stream`. A file that is there already is replaced at one stroke, or else stays as it
+ was.
+ */
+devbound_status devbound_state_save(int32_t device, devbound_owner owner, const char *path, void *stream);
+
+/*
+ As `devbound_state_save`, into host memory. `bytes` gets the size, even if `capacity` is refused as too small. With
+ a NULL `to` and a `capacity` of 0 it does only that. The size grows when a call first writes another buffer.
+ */
+devbound_status devbound_state_save_bytes(int32_t device,
+                                          devbound_owner owner,
+                                          void *to,
+                                          size_t capacity,
+                                          size_t *bytes,
+                                          void *stream);
+
+/*
+ Takes a state that was saved from the same model file, in any process and on any GPU. Another model's state and a
+ cut or damaged file are `DEVBOUND_ERROR_INVALID_FILE`, and the present state then stays as it is. It is ordered with
+ the calls before and after it on any stream, and waits for `stream`.
+ */
+devbound_status devbound_state_restore(int32_t device, devbound_owner owner, const char *path, void *stream);
+
+/*
+ As `devbound_state_restore`, from host memory that is not needed afterwards.
+ */
+devbound_status devbound_state_restore_bytes(int32_t device,
+                                             devbound_owner owner,
+                                             const void *from,
+                                             size_t bytes,
+                                             void *stream);
+
+/*
+ Tells `callback` of each weight and buffer on the GPU, in the order of their names.
+ */
+devbound_status devbound_weights_list(int32_t device,
+                                      devbound_owner owner,
+                                      devbound_weight_callback callback,
+                                      void *user);
+
+/*
+ Changes all the named weights or none, while other threads go on calling. Each tensor has its weight's type and
+ shape, in host or device memory with any strides. It waits for `stream`, on which it reads them.
+
+ Each call sees all old or all new weights, and one that begins after this has returned sees the new. The state
+ stays. Clones and forks from before it, and graphs that the host has captured, keep the old weights.
+
+ An unknown name is `DEVBOUND_ERROR_NOT_FOUND`, and a new value for a fixed weight is `DEVBOUND_ERROR_UNSUPPORTED`.
+ */
+devbound_status devbound_weights_update(int32_t device,
+                                        devbound_owner owner,
+                                        const char *const *names,
+                                        const struct devbound_tensor *tensors,
+                                        size_t count,
+                                        void *stream);
+
+/*
+ As `devbound_weights_update`, with all the tensors of a safetensors file, or of a .ptd from another export of the
+ same program.
+ */
+devbound_status devbound_weights_update_file(int32_t device, devbound_owner owner, const char *path);
+
+/*
+ The same from such a file in host memory, which is not needed afterwards.
+ */
+devbound_status devbound_weights_update_bytes(int32_t device, devbound_owner owner, const void *from, size_t bytes);
+
+/*
  Device memory, aligned to 256 bytes, for work that is queued on `stream` or ordered after it. 0 bytes give NULL.
  */
 devbound_status devbound_alloc(int32_t device, size_t bytes, void *stream, void **pointer);
@@ -938,7 +1212,8 @@ devbound_status devbound_free(int32_t device, void *pointer, void *stream);
 
 /*
  Says that the work already queued on `stream` uses the block around `pointer`, which is then not handed out again
- until that work is done. Call it after queuing. The block may be another GPU's, or pinned.
+ until that work is done. Call it after queuing. `device` is the GPU of `stream`. The block may be another GPU's, or
+ pinned.
  */
 devbound_status devbound_record_use(int32_t device, const void *pointer, void *stream);
 
@@ -989,6 +1264,11 @@ devbound_status devbound_set_memory_limit(int32_t device, size_t bytes);
  Does not wait for the GPU.
  */
 devbound_status devbound_memory_get_stats(int32_t device, struct devbound_memory_stats *stats);
+
+/*
+ As `devbound_memory_get_stats`, but it also answers after a fatal fault, with the pool as that left it.
+ */
+devbound_status devbound_memory_peek_stats(int32_t device, struct devbound_memory_stats *stats);
 
 /*
  Makes a non-blocking `CUstream`, which any CUDA call takes. Allocating and executing are fastest on these, because

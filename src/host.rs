@@ -1,7 +1,8 @@
-//! Running out of what the host gives a process: memory, descriptors and the size of files.
+//! What the host gives a process, and can run out of: memory, descriptors and room for files.
 
 use std::fmt::Display;
-use std::io;
+use std::io::{self, Write};
+use std::path::Path;
 
 use crate::error::{Error, Result, error};
 
@@ -23,6 +24,40 @@ pub fn zeroed(bytes: usize) -> Result<Vec<u8>> {
     buffer.try_reserve_exact(bytes).map_err(|_| out_of_memory(format_args!("{bytes} bytes")))?;
     buffer.resize(bytes, 0);
     Ok(buffer)
+}
+
+/// Writing beyond it raises `SIGXFSZ`.
+pub fn file_size_limit() -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    limit.rlim_cur
+}
+
+/// Writes a new file beside `path`, which only its owner can read, and renames it over that.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || {
+        if bytes.len() as u64 > file_size_limit() {
+            return Err(io::Error::from_raw_os_error(libc::EFBIG));
+        }
+        // A symbolic link stays one, and a device or a pipe must not be renamed over.
+        let path = path.canonicalize().unwrap_or_else(|_| path.into());
+        if path.exists() && !path.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let mut file = tempfile::Builder::new().prefix(".devbound").tempfile_in(path.with_file_name("."))?;
+        file.as_file_mut().write_all(bytes).and_then(|()| file.as_file().sync_all())?;
+        file.persist(&path).map(drop).map_err(|failure| failure.error)
+    };
+    write().map_err(|cause| {
+        let error = error!(DEVBOUND_ERROR_NOT_FOUND, "cannot write {}: {cause}", path.display());
+        match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                error!(DEVBOUND_ERROR_OUT_OF_RESOURCES, "{error}")
+            }
+            _ => blame(error, &cause),
+        }
+    })
 }
 
 /// `error`, which tells of `cause`, with the status that fits if that is a shortage.

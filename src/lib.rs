@@ -26,6 +26,8 @@
 //! | Order work | [`Stream`], [`Event`] |
 //! | Hold data on it | [`Buffer`], [`Tensor`] |
 //! | Run a model | [`Program`], [`LoadOptions`], [`TensorView`] |
+//! | Run methods that share a cache | [`Model`] |
+//! | Save or restore state, and change weights under load | [`State`], [`Weights`] |
 //! | Launch a kernel of your own | [`Module`], [`Kernel`] |
 //! | Describe a file without a GPU | [`inspect`] |
 //! | Call it from C | [`ffi`] |
@@ -45,14 +47,14 @@ pub use error::{Error, Result};
 pub use format::DType;
 pub use ops::Precision;
 pub use plan::Geometry;
-pub use program::{Profile, ProgramInfo, StepTime};
+pub use program::{Profile, ProgramInfo, StepTime, WeightInfo};
 
 mod runtime;
 
 mod program;
 
 mod aoti;
-pub use aoti::inspect;
+pub use aoti::{Interface, inspect};
 
 mod signature;
 

@@ -23,9 +23,9 @@ pub const DEVBOUND_ERROR_INVALID_POINTER: devbound_status = 7;
 pub const DEVBOUND_ERROR_TENSOR_MISMATCH: devbound_status = 8;
 /// The GPU or the host is full, or the byte limit is reached. The device stays usable.
 pub const DEVBOUND_ERROR_OUT_OF_MEMORY: devbound_status = 9;
-/// A file cannot be read, or a method, kernel or weight of that name does not exist.
+/// A file cannot be read or written, or a method, kernel or weight of that name does not exist.
 pub const DEVBOUND_ERROR_NOT_FOUND: devbound_status = 10;
-/// A model or kernel image is cut, corrupt or foreign, or does not compile.
+/// A model, a saved state or a kernel image is cut, corrupt or foreign, or does not compile.
 pub const DEVBOUND_ERROR_INVALID_FILE: devbound_status = 11;
 /// The request is well formed, but needs something that devbound lacks.
 pub const DEVBOUND_ERROR_UNSUPPORTED: devbound_status = 12;
@@ -47,5 +47,5 @@ pub const DEVBOUND_ERROR_MODEL: devbound_status = 19;
 pub const DEVBOUND_ERROR_DRIVER: devbound_status = 20;
 /// A bug in devbound.
 pub const DEVBOUND_ERROR_INTERNAL: devbound_status = 21;
-/// The process has no file descriptor left, or its limit on the size of files is too low.
+/// The process has no file descriptor left, its limit on the size of files is too low, or the disk is full.
 pub const DEVBOUND_ERROR_OUT_OF_RESOURCES: devbound_status = 22;

@@ -1,13 +1,16 @@
 //! The part of a program that its clones share: the library, how a method is wired to it, and its signature.
 
+use std::collections::HashSet;
 use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use super::constants::SharedWeights;
+use super::constants::{NamedWeight, SharedWeights};
 use super::container::{Caller, Container};
 use super::discovery;
-use super::file::Parts;
+use super::file::{NESTING_KEYS, Parts};
+use super::folding::Folding;
+use super::interface::Interface;
 use super::load::Options;
 use super::obstacles::is_for_cpu;
 use crate::device::{Gpu, Label};
@@ -26,7 +29,16 @@ use crate::sync::Mutex;
 pub struct Compiled {
     pub name: String,
     pub label: Label,
+    /// Its name in its file.
+    pub method: String,
+    /// Of that file.
+    pub identity: String,
     pub signature: Signature,
+    pub interface: Interface,
+    pub named_weights: Vec<NamedWeight>,
+    pub folding: Folding,
+    /// The weights that its steps use, if a dry run has shown them.
+    pub used_weights: Option<HashSet<usize>>,
     pub settings: Arc<Settings>,
     /// Why the program cannot be replayed, once that is known.
     pub obstacle: OnceLock<CString>,
@@ -53,6 +65,8 @@ pub struct Opened<'n> {
     pub name: &'n str,
     pub container: Container,
     pub shared_weights: Arc<Mutex<SharedWeights>>,
+    pub named_weights: Vec<NamedWeight>,
+    pub folding: Folding,
     pub weight_count: usize,
     pub has_host_constants: bool,
 }
@@ -82,6 +96,13 @@ impl Trial {
         self.run.plan.written_weights()
     }
 
+    /// `None` if the run did not get to its end.
+    pub fn used_weights(&self) -> Option<HashSet<usize>> {
+        let bases = self.run.plan.operands().map(|(_, operand)| operand.address.base);
+        let weights = bases.filter_map(|base| if let Base::Weight(index) = base { Some(index) } else { None });
+        self.outputs.is_some().then(|| weights.collect())
+    }
+
     pub fn weights_to_join(&self) -> Vec<Vec<usize>> {
         weights_to_join(&self.run.plan)
     }
@@ -98,6 +119,15 @@ fn shape_for_check(input: &Input, shape: &[i64]) -> Option<Dims> {
     (*shown != *shape).then_some(shown)
 }
 
+fn interface(parts: &Parts, container: &Container, signature: &Signature) -> Interface {
+    let mut metadata = parts.notes.metadata.clone();
+    // A delegate's library knows only the flat lists that ExecuTorch gives it.
+    let nesting = parts.package.and_then(|_| container.nesting());
+    metadata.extend(NESTING_KEYS.map(String::from).into_iter().zip(nesting.into_iter().flatten()));
+    let names = Vec::from_iter(signature.inputs.iter().map(|input| input.spec.name.to_str().unwrap_or_default()));
+    Interface::new(metadata, &names, signature.outputs.len(), parts.method)
+}
+
 pub(super) fn buffer_of(tensor: &Tensor) -> Option<usize> {
     match Address::of(tensor.pointer())? {
         Address { base: Base::Buffer(index), offset: 0 } => Some(index),
@@ -109,7 +139,7 @@ impl Compiled {
     pub(super) fn new(
         gpu: &Gpu,
         resources: &Arc<Resources>,
-        Opened { name, mut container, shared_weights, weight_count, has_host_constants }: Opened,
+        Opened { name, mut container, shared_weights, named_weights, folding, weight_count, has_host_constants }: Opened,
         parts: &Parts,
         elf: &Elf,
         options: &Options,
@@ -131,7 +161,13 @@ impl Compiled {
             name: name.into(),
             label: format!("program {name}").into(),
             runs_on_cpu: is_for_cpu(elf),
+            method: parts.notes.method.clone(),
+            identity: parts.notes.identity.clone(),
+            interface: interface(parts, &container, &signature),
             signature,
+            named_weights,
+            folding,
+            used_weights: None,
             settings: container.settings.clone(),
             obstacle: OnceLock::new(),
             has_host_constants,

@@ -25,12 +25,26 @@ pub struct SharedWeights {
     on_host: HashMap<String, Weak<Storage>>,
 }
 
+/// A tensor on the GPU that the PyTorch module had under that name.
+pub struct NamedWeight {
+    pub name: String,
+    /// The weight that is its storage.
+    pub index: usize,
+    /// Where in that its first element is.
+    pub offset: usize,
+    pub layout: Layout,
+    /// That of its storage in the file, if it has one.
+    pub key: Option<String>,
+}
+
 /// A library and the upload that its weights go through.
 pub struct Supplier<'l, 'd> {
     pub container: Container,
     pub constants: Vec<Constant>,
     pub upload: Upload<'l, 'd>,
     pub checks_weights: bool,
+    pub shares_only_equals: bool,
+    pub named: Vec<NamedWeight>,
 }
 
 fn stored(constants: &[Constant]) -> impl Iterator<Item = &Constant> {
@@ -80,8 +94,9 @@ impl Supplier<'_, '_> {
         }
         self.upload.wait()?;
         let mut shared_weights = shared_weights.lock();
-        for (constant, (index, layout)) in stored(&self.constants).zip(adopted) {
-            let Some(weight) = index.map(|index| &mut self.upload.weights[index]) else { continue };
+        for (constant, (index, layout, offset)) in stored(&self.constants).zip(adopted) {
+            let Some(index) = index else { continue };
+            let (gpu, weight) = (self.upload.gpu, &mut self.upload.weights[index]);
             if constant.is_parameter {
                 weight.mark_as_parameter();
             }
@@ -91,9 +106,13 @@ impl Supplier<'_, '_> {
                     .on_device
                     .entry(format!("{} {layout:?} {}", constant.original_name, weight.bytes))
                     .or_default();
-                *weight = known.upgrade().unwrap_or_else(|| weight.clone());
-                *known = Arc::downgrade(weight);
+                match known.upgrade() {
+                    Some(other) if !self.shares_only_equals || other.equals(gpu, weight)? => *weight = other,
+                    Some(_) => {}
+                    None => *known = Arc::downgrade(weight),
+                }
             }
+            self.named.push(NamedWeight { name: constant.original_name.clone(), index, offset, layout, key: None });
         }
         Ok(())
     }
@@ -122,6 +141,13 @@ impl Supplier<'_, '_> {
                 self.upload.weights[index].mark_as_parameter();
             }
             let shift = weight.offset as isize * weight.dtype.size() as isize;
+            self.named.extend(index.map(|index| NamedWeight {
+                name: name.clone(),
+                index,
+                offset: shift as usize,
+                layout: layout.clone(),
+                key: Some(weight.storage_key.clone()),
+            }));
             tensors.push((&constant.name, Tensor::whole(storage, layout.clone()).view(shift, layout)?));
         }
         self.container.set_constants(&mut self.upload.caller(), tensors)

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use super::Interface;
 use super::constants::{check_of, check_of_blob, check_size};
 use super::file::Files;
 use super::file::check_all;
-use super::file::{Contents, FileDigests, NamedData, Origin, parse_program};
+use super::file::{Contents, FileDigests, NESTING_KEYS, NamedData, Origin, parse_program};
 use super::file::{Package, package};
 use super::imports::{self, libraries_for, may_do, missing_imports};
 use super::obstacles::{foresee, is_for_cpu, refuse_contents, refuse_library, require_input_checks};
@@ -15,7 +16,7 @@ use crate::error::Result;
 use crate::format::library::Library;
 use crate::format::payload::{Weight, Weights};
 use crate::format::pt2::is_pt2;
-use crate::format::{Architecture, TensorSpec, image};
+use crate::format::{Architecture, TensorSpec, image, wrapper_source};
 use crate::ops::Float32Work;
 use crate::status::{DEVBOUND_ERROR_NOT_FOUND, DEVBOUND_ERROR_UNSUPPORTED};
 
@@ -60,16 +61,41 @@ pub fn describe(path: &Path, weights: Option<&Path>) -> Result<Report> {
 
 /// As [`describe`], with an entry for each of the report's methods.
 pub fn describe_with_needs(path: &Path, weights: Option<&Path>) -> Result<(Report, Vec<Needs>)> {
+    describe_in_full(path, weights).map(|(report, more)| (report, more.into_iter().map(|(needs, _)| needs).collect()))
+}
+
+/// The same, with each method's names and metadata. A `.pt2` without its wrapper's source shows no paths until it is
+/// loaded.
+pub fn describe_in_full(path: &Path, weights: Option<&Path>) -> Result<(Report, Vec<(Needs, Interface)>)> {
     Files::with(|files| {
         let bytes = files.open(path)?;
         let describe_all = || {
             let (format, names) = list_methods(files, bytes)?;
             let methods = names.into_iter().map(|name| describe_method(&Origin::File { path, weights }, name));
-            let (methods, needs) = methods.collect::<Result<_>>()?;
-            Ok((Report { format, methods }, needs))
+            let (methods, more) = methods.collect::<Result<_>>()?;
+            Ok((Report { format, methods }, more))
         };
         describe_all().map_err(|error: Error| error.about(path.display()))
     })
+}
+
+fn interface(contents: &Contents) -> Interface {
+    fn names(specs: &[TensorSpec]) -> Vec<&str> {
+        specs.iter().map(|spec| &*spec.name).collect()
+    }
+    match *contents {
+        Contents::Package(Package { model, source, notes, .. }) => {
+            let (source, mut metadata) = (source.unwrap_or_default(), notes.metadata.clone());
+            let stated = |key: &str| Some((key.into(), wrapper_source::text_member(source, key)?.into()));
+            metadata.extend(NESTING_KEYS.into_iter().filter_map(stated));
+            let inputs = names(model.inputs.as_deref().unwrap_or_default());
+            Interface::new(metadata, &inputs, wrapper_source::output_count(source), None)
+        }
+        Contents::Delegate { method, notes, .. } => {
+            let (inputs, outputs) = method.map(|it| (names(&it.inputs), it.outputs.len())).unwrap_or_default();
+            Interface::new(notes.metadata.clone(), &inputs, outputs, method)
+        }
+    }
 }
 
 fn list_methods(files: &Files, bytes: &[u8]) -> Result<(&'static str, Vec<String>)> {
@@ -81,10 +107,11 @@ fn list_methods(files: &Files, bytes: &[u8]) -> Result<(&'static str, Vec<String
     }
 }
 
-fn describe_method(source: &Origin, name: String) -> Result<(Method, Needs)> {
-    let (mut method, mut needs) = <(Method, Needs)>::default();
+fn describe_method(source: &Origin, name: String) -> Result<(Method, (Needs, Interface))> {
+    let (mut method, mut needs, mut names) = <(Method, Needs, Interface)>::default();
     let outcome = Files::with(|files| {
         source.with_contents(files, Some(&name), FileDigests::default(), |contents| {
+            names = interface(&contents);
             method.read(files, &contents, &mut needs)
         })
     });
@@ -94,7 +121,7 @@ fn describe_method(source: &Origin, name: String) -> Result<(Method, Needs)> {
         }
         outcome => outcome?,
     }
-    Ok((Method { name, ..method }, needs))
+    Ok((Method { name, ..method }, (needs, names)))
 }
 
 impl Method {

@@ -32,6 +32,8 @@ pub struct Options<'a> {
     pub declarations: &'a Declarations,
     /// Another method of the same model, whose weights and state this one shares.
     pub share_with: Option<(&'a Compiled, &'a Weights)>,
+    /// Where the file does not say which weights its methods share, those of one name must have the same bytes too.
+    pub shares_only_equals: bool,
     pub progress: Progress<'a>,
 }
 
@@ -128,8 +130,9 @@ fn from_library(
         let mut kernels = Kernels::default();
         kernels.files.extend(parts.kernel_files.iter().map(|(name, bytes)| (name.clone(), Arc::from(*bytes))));
         let container = Container::open(&mut upload.caller(), &images, bound, kernels, options.settings.clone())?;
-        let (constants, checks_weights) = (container.constants()?, options.checks_weights);
-        let mut supplier = Supplier { constants, container, upload, checks_weights };
+        let (constants, &Options { checks_weights, shares_only_equals, .. }) = (container.constants()?, options);
+        let mut supplier =
+            Supplier { constants, container, upload, checks_weights, shares_only_equals, named: Vec::new() };
         supplier.load_weights(&parts.weights, &storages, &shared_weights).map(|()| supplier)
     })?;
     // Folding runs kernels on the weights.
@@ -137,11 +140,13 @@ fn from_library(
     supplier.container.fold(&mut supplier.upload.caller())?;
 
     let has_host_constants = own_weights.has_host_constants.get();
-    let weights = supplier.upload.finish()?;
+    let (weights, folding) = supplier.upload.finish()?;
     let opened = Opened {
         name,
         container: supplier.container,
         shared_weights,
+        named_weights: supplier.named,
+        folding,
         weight_count: weights.all.len(),
         has_host_constants,
     };

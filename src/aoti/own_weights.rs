@@ -22,8 +22,9 @@ pub struct OwnWeights<'w> {
     source: RefCell<Range<usize>>,
     /// The index and the storage of the weight at each offset of the blob.
     parts: RefCell<HashMap<usize, (usize, Arc<Storage>)>>,
-    /// For each constant that the library made, in order: its weight, unless it is on the host or empty.
-    pub adopted: RefCell<Vec<(Option<usize>, Layout)>>,
+    /// For each constant that the library made, in order: its weight, unless it is on the host or empty, and how and
+    /// from which byte on it lies in that.
+    pub adopted: RefCell<Vec<(Option<usize>, Layout, usize)>>,
     pub has_host_constants: Cell<bool>,
 }
 
@@ -53,7 +54,7 @@ impl<'w> OwnWeights<'w> {
     }
 
     /// The storage for a tensor that the library makes over memory it already has.
-    pub fn adopt(&self, storage: Arc<Storage>, layout: &Layout) -> Result<Arc<Storage>> {
+    pub fn adopt(&self, storage: Arc<Storage>, layout: &Layout, offset: usize) -> Result<Arc<Storage>> {
         let in_blob = Address::of(storage.address).filter(|address| address.base == BLOB);
         let (index, part) = in_blob.and_then(|address| self.parts.borrow().get(&address.offset).cloned()).unzip();
         if in_blob.is_some() && part.is_none() {
@@ -62,7 +63,7 @@ impl<'w> OwnWeights<'w> {
                 "the model's library loads its weights in a way that devbound does not know"
             );
         }
-        self.adopted.borrow_mut().push((index, layout.clone()));
+        self.adopted.borrow_mut().push((index, layout.clone(), offset));
         self.has_host_constants.update(|has| has || storage.place == Place::Host);
         // A library for the CPU leaves its weights in the file, which is gone after the load.
         if storage.place == Place::Host && self.source.borrow().contains(&storage.address) {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use super::container::Caller;
+use super::folding::Folding;
 use super::own_weights::{BLOB, OwnWeights};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
@@ -15,13 +16,14 @@ use crate::replay::{Runnable, Seeds, State, Weight, Weights};
 pub type Progress<'a> = &'a dyn Fn(usize, usize);
 
 pub struct Upload<'u, 'd> {
-    gpu: &'u Gpu<'d>,
+    pub gpu: &'u Gpu<'d>,
     resources: &'u Resources,
     state: Arc<State>,
     pub own_weights: &'u OwnWeights<'u>,
     pub weights: Vec<Arc<Weight>>,
     /// Folding's tensors. Those that the library lets go of were only temporaries.
     folded: Vec<(usize, Weak<Storage>)>,
+    folding: Folding,
     progress: Progress<'u>,
     done_bytes: usize,
     pub total_bytes: usize,
@@ -40,8 +42,8 @@ impl<'u, 'd> Upload<'u, 'd> {
         own_weights: &'u OwnWeights<'u>,
         progress: Progress<'u>,
     ) -> Self {
-        let (weights, folded) = Default::default();
-        Self { gpu, resources, state, own_weights, weights, folded, progress, done_bytes: 0, total_bytes: 0 }
+        let (weights, folded, folding) = Default::default();
+        Self { gpu, resources, state, own_weights, weights, folded, folding, progress, done_bytes: 0, total_bytes: 0 }
     }
 
     /// For a call into the library whose work is part of the load.
@@ -114,14 +116,15 @@ impl<'u, 'd> Upload<'u, 'd> {
         self.gpu.wait_for_stream(self.gpu.service_stream().raw)
     }
 
-    pub fn finish(mut self) -> Result<Weights> {
+    pub fn finish(mut self) -> Result<(Weights, Folding)> {
         self.wait()?;
         let total = self.total_bytes.max(self.done_bytes);
         (self.progress)(total, total);
         for (index, _) in self.folded.iter().filter(|(_, storage)| storage.strong_count() == 0) {
             self.weights[*index] = Arc::new(Weight::new(0, None));
         }
-        Ok(Weights { all: std::mem::take(&mut self.weights), state: self.state.clone() })
+        let weights = Weights { all: std::mem::take(&mut self.weights), state: self.state.clone() };
+        Ok((weights, std::mem::take(&mut self.folding)))
     }
 }
 
@@ -141,6 +144,7 @@ impl Executor for Upload<'_, '_> {
         self.weights[index].mark_as_parameter();
         let storage = self.storage(index)?;
         self.folded.push((index, Arc::downgrade(&storage)));
+        self.folding.note_made(index, bytes);
         Ok(storage)
     }
 
@@ -151,16 +155,20 @@ impl Executor for Upload<'_, '_> {
     fn submit(&mut self, step: Step, code: Code) -> Result<()> {
         let resolved = step.operands.iter().map(|operand| Ok((operand.address, self.resolve(operand.address)?)));
         let resolved = resolved.collect::<Result<HashMap<_, _>>>()?;
-        let step = Runnable { step: &step, code: &code };
-        step.queue(self.gpu, |address| resolved[&address], Seeds::default(), self.gpu.service_stream())
+        let runnable = Runnable { step: &step, code: &code };
+        runnable.queue(self.gpu, |address| resolved[&address], Seeds::default(), self.gpu.service_stream())?;
+        self.folding.note_step(step, code);
+        Ok(())
     }
 
     fn read(&mut self, to: &mut [u8], from: Address) -> Result<()> {
+        self.folding.note_transfer(from);
         self.gpu.download(to, self.resolve(from)?, self.gpu.service_stream().raw)
     }
 
     fn write(&mut self, to: Address, from: &[u8]) -> Result<()> {
         if to.base != BLOB {
+            self.folding.note_transfer(to);
             return self.copy_in(self.resolve(to)?, from);
         }
         self.own_weights.check_in_source(from.as_ptr() as usize, from.len())?;

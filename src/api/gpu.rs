@@ -1,4 +1,4 @@
-//! An open GPU, and the two ways in which every other handle reaches it.
+//! An open GPU, and the ways in which every other handle reaches it.
 
 use std::fmt;
 use std::sync::{Arc, Weak};
@@ -122,6 +122,12 @@ impl Gpu {
     pub(crate) fn with<T>(&self, work: impl FnOnce(&Runtime, &device::Gpu) -> Result<T>) -> Result<T> {
         refuse_if_forked()?;
         runtime::with(self.ordinal, self.device(), work)
+    }
+
+    /// As [`runtime::peek`].
+    pub(crate) fn peek<T>(&self, read: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
+        refuse_if_forked()?;
+        runtime::peek(self.ordinal, self.device(), read)
     }
 
     /// As [`runtime::clean_up`].

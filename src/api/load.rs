@@ -1,15 +1,20 @@
-//! Loading programs.
+//! Loading programs and models.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Gpu, Program};
+use itertools::Itertools;
+
+use super::{Gpu, Model, Program};
 use crate::aoti::{FileDigests, Options, Origin};
-use crate::error::{Result, error, fail};
+use crate::device;
+use crate::error::{Error, Result, error, fail};
 use crate::format::digest::Digest;
 use crate::ops::{Precision, Settings};
 use crate::program;
 use crate::replay::Limits;
+use crate::runtime::Runtime;
 use crate::signature::{Declarations, Relation};
 
 /// How to load a model, for when [`Program::load`] will not do.
@@ -17,8 +22,8 @@ use crate::signature::{Declarations, Relation};
 /// ```no_run
 /// # use devbound::{Gpu, LoadOptions, Precision};
 /// let gpu = Gpu::open(0)?;
-/// let prefill = LoadOptions::new().method("prefill").precision(Precision::Tf32).load(&gpu, "model.pte")?;
-/// let decode = LoadOptions::new().method("decode").share_with(&prefill).load(&gpu, "model.pte")?;
+/// let encoder = LoadOptions::new().method("encode").precision(Precision::Tf32).load(&gpu, "speech.pte")?;
+/// let all_methods = LoadOptions::new().max_plans(256).load_model(&gpu, "text.pte")?;
 /// # Ok::<(), devbound::Error>(())
 /// ```
 pub struct LoadOptions<'a> {
@@ -88,7 +93,7 @@ impl<'a> LoadOptions<'a> {
     }
 
     /// Another method of the same model on this GPU, whose weights and state the new program shares. They are matched by
-    /// name and size, so another model with the same names would get the wrong ones.
+    /// name and size, so another model with the same names would get the wrong ones. [`Model`] loads all methods so.
     pub fn share_with(self, other: &'a Program) -> Self {
         Self { share_with: Some(other), ..self }
     }
@@ -126,7 +131,7 @@ impl<'a> LoadOptions<'a> {
     }
 
     /// Adds what the file does not show of its inputs, such as `input1[0] = 2 * input0[0] + 1` or
-    /// `input0.order = 2, 1, 0`.
+    /// `input0.order = 2, 1, 0`. For one method of a [`Model`], put its name and a colon in front.
     pub fn declare(mut self, statement: &'a str) -> Self {
         self.declarations.push(statement);
         self
@@ -172,33 +177,120 @@ impl<'a> LoadOptions<'a> {
         self.load_from(gpu, &Origin::Bytes { model, weights })
     }
 
+    /// As [`Model::load`]. The options apply to each method, and `progress` starts anew with each.
+    pub fn load_model(&self, gpu: &Gpu, path: impl AsRef<Path>) -> Result<Model> {
+        self.load_model_from(gpu, &Origin::File { path: path.as_ref(), weights: self.weights })
+    }
+
+    /// The same from bytes. `weights` is the `.ptd` of a `.pte`.
+    pub fn load_model_bytes(&self, gpu: &Gpu, model: &[u8], weights: Option<&[u8]>) -> Result<Model> {
+        self.load_model_from(gpu, &Origin::Bytes { model, weights })
+    }
+
     pub(crate) fn load_from(&self, gpu: &Gpu, origin: &Origin) -> Result<Program> {
+        let checked = self.check(origin, self.method, &self.declarations.join(";"))?;
+        let about_sibling = |error: Error| error.about("options->share_with");
+        let handle = gpu.with(|runtime, gpu| {
+            let sibling = self.share_with.map(|other| runtime.handles.get::<program::Program>(other.handle));
+            let sibling = sibling.transpose().map_err(about_sibling)?;
+            let program = Arc::new(self.load_method(runtime, gpu, origin, checked, sibling.as_deref(), false)?);
+            // An update that is under way would miss the new program.
+            let _steady = program.family.steady.read();
+            if program.family.has_updated_weights.load(Relaxed) {
+                let reason = "its weights were updated, and the file has the old ones; load every method before that";
+                return Err(about_sibling(error!(DEVBOUND_ERROR_UNSUPPORTED, "{reason}")));
+            }
+            runtime.handles.insert(program.clone())
+        })?;
+        Ok(Program { gpu: gpu.clone(), handle })
+    }
+
+    pub(crate) fn load_model_from(&self, gpu: &Gpu, origin: &Origin) -> Result<Model> {
+        if self.method.is_some() || self.share_with.is_some() {
+            fail!(
+                DEVBOUND_ERROR_INVALID_ARGUMENT,
+                "a model has all its methods, so the options must have no method or share_with"
+            );
+        }
+        Model::made_by(gpu, |runtime, gpu| {
+            let about_model = |error: Error| error.about(format_args!("model {}", origin.name(None)));
+            let (names, mut programs) = (origin.methods().map_err(about_model)?, Vec::<program::Program>::new());
+            if names.is_empty() {
+                return Err(about_model(error!(DEVBOUND_ERROR_UNSUPPORTED, "it has no method that computes anything")));
+            }
+            let statements = self.statements_for(&names)?;
+            for name in &names {
+                let own = statements.iter().filter(|(method, _)| method.is_none_or(|method| method == name));
+                let checked = self.check(origin, Some(name), &own.map(|(_, statement)| statement).join(";"))?;
+                programs.push(self.load_method(runtime, gpu, origin, checked, programs.first(), true)?);
+            }
+            if !programs.iter().map(program::Program::identity).all_equal() {
+                return Err(about_model(error!(
+                    DEVBOUND_ERROR_INVALID_FILE,
+                    "it was replaced during the load; load it again"
+                )));
+            }
+            Ok((names, programs))
+        })
+    }
+
+    /// Each declaration, with the method that it is for unless it is for all.
+    fn statements_for(&self, methods: &[String]) -> Result<Vec<(Option<&'a str>, &'a str)>> {
+        let split = |statement: &'a str| match statement.rsplit_once(':').map(|(method, rest)| (method.trim(), rest)) {
+            None => Ok((None, statement)),
+            Some((method, rest)) if methods.iter().any(|known| known == method) => Ok((Some(method), rest)),
+            Some((method, _)) => fail!(
+                DEVBOUND_ERROR_NOT_FOUND,
+                "a declaration is for the method {method:?}, but the model has only these: {}",
+                methods.join(", ")
+            ),
+        };
+        self.declarations.iter().flat_map(|text| text.split([';', '\n'])).map(split).collect()
+    }
+
+    fn check<'m>(&self, origin: &Origin, method: Option<&'m str>, declarations: &str) -> Result<Checked<'m>> {
         if self.weights.is_some() && !matches!(origin, Origin::File { .. }) {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->weights_path is only for devbound_load");
         }
         let settings = Arc::new(Settings::new(self.precision, self.optimizes, self.chooses_by_timing)?);
-        let mut declarations = Declarations::parse(&self.declarations.join(";"))?;
+        let mut declarations = Declarations::parse(declarations)?;
         declarations.shared.clone_from(&self.shared_dims);
         let model = digest(origin, "model_sha256", self.model_sha256)?;
         let digests = FileDigests { model, weights: digest(origin, "weights_sha256", self.weights_sha256)? };
-        let handle = gpu.with(|runtime, gpu| {
-            let sibling = self.share_with.map(|other| runtime.handles.get::<program::Program>(other.handle));
-            let sibling = sibling.transpose().map_err(|error| error.about("options->share_with"))?;
-            let options = Options {
-                method: self.method,
-                allows_sizes_below_2: self.allows_sizes_below_2,
-                checks_weights: self.checks_weights,
-                digests,
-                settings,
-                declarations: &declarations,
-                share_with: sibling.as_deref().map(program::Program::to_share),
-                progress: self.progress,
-            };
-            let program = program::Program::load(gpu, &runtime.resources, origin, &options, self.replay, self.limits)?;
-            runtime.handles.insert(Arc::new(program))
-        })?;
-        Ok(Program { gpu: gpu.clone(), handle })
+        Ok(Checked { method, settings, declarations, digests })
     }
+
+    fn load_method(
+        &self,
+        runtime: &Runtime,
+        gpu: &device::Gpu,
+        origin: &Origin,
+        Checked { method, settings, declarations, digests }: Checked,
+        sibling: Option<&program::Program>,
+        shares_only_equals: bool,
+    ) -> Result<program::Program> {
+        let options = Options {
+            method,
+            allows_sizes_below_2: self.allows_sizes_below_2,
+            checks_weights: self.checks_weights,
+            digests,
+            settings,
+            declarations: &declarations,
+            share_with: sibling.map(program::Program::to_share),
+            shares_only_equals,
+            progress: self.progress,
+        };
+        let family = sibling.map(|sibling| sibling.family.clone()).unwrap_or_default();
+        program::Program::load(gpu, &runtime.resources, origin, &options, self.replay, self.limits, family)
+    }
+}
+
+/// What the options say of one method.
+struct Checked<'m> {
+    method: Option<&'m str>,
+    settings: Arc<Settings>,
+    declarations: Declarations,
+    digests: FileDigests,
 }
 
 fn digest(origin: &Origin, name: &str, text: Option<&str>) -> Result<Option<Digest>> {

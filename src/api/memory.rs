@@ -32,6 +32,24 @@ pub struct MemoryStats {
     pub driver_frees: u64,
 }
 
+impl MemoryStats {
+    fn of(memory: &Memory) -> Self {
+        let pool = &memory.device;
+        let statistics = pool.statistics();
+        Self {
+            in_use_bytes: statistics.in_use,
+            peak_in_use_bytes: statistics.peak_in_use,
+            reserved_bytes: statistics.reserved,
+            peak_reserved_bytes: statistics.peak_reserved,
+            largest_free_block_bytes: pool.largest_free_block(),
+            limit_bytes: statistics.limit,
+            blocks_in_use: statistics.blocks_in_use,
+            driver_allocations: statistics.driver_allocations,
+            driver_frees: statistics.driver_frees,
+        }
+    }
+}
+
 impl Gpu {
     /// Gives the driver back all cached memory, and that of plans which are idle and not prepared. It may wait for the
     /// GPU.
@@ -48,21 +66,12 @@ impl Gpu {
 
     /// Does not wait for the GPU.
     pub fn memory_stats(&self) -> Result<MemoryStats> {
-        self.with(|runtime, _| {
-            let pool = &runtime.memory().device;
-            let statistics = pool.statistics();
-            Ok(MemoryStats {
-                in_use_bytes: statistics.in_use,
-                peak_in_use_bytes: statistics.peak_in_use,
-                reserved_bytes: statistics.reserved,
-                peak_reserved_bytes: statistics.peak_reserved,
-                largest_free_block_bytes: pool.largest_free_block(),
-                limit_bytes: statistics.limit,
-                blocks_in_use: statistics.blocks_in_use,
-                driver_allocations: statistics.driver_allocations,
-                driver_frees: statistics.driver_frees,
-            })
-        })
+        self.with(|runtime, _| Ok(MemoryStats::of(runtime.memory())))
+    }
+
+    /// As [`Gpu::memory_stats`], but it also answers after a fatal fault, with the pool as that left it.
+    pub fn peek_memory_stats(&self) -> Result<MemoryStats> {
+        self.peek(|runtime| Ok(MemoryStats::of(runtime.memory())))
     }
 
     /// Whether a kernel on this GPU may touch `bytes` from `address` on.

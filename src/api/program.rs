@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Gpu, Stream};
+use super::{Gpu, Owner, State, Stream, Weights};
+use crate::aoti::Interface;
 use crate::device;
 use crate::error::{Result, fail};
 use crate::format::DType;
@@ -24,7 +26,7 @@ pub struct Program {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TensorInfo {
-    /// As the compiled code has it.
+    /// As the compiled code has it. [`Program::interface`] has what the model's author called it.
     pub name: String,
     /// The type of its elements.
     pub dtype: DType,
@@ -84,6 +86,13 @@ fn layouts_of(signature: &Signature, shapes: &[&[i64]]) -> Result<Vec<Layout>> {
     signature.inputs.iter().zip(shapes).enumerate().map(layout).collect()
 }
 
+fn refuse_method(program: &program::Program, verb: &str) -> Result<()> {
+    if program.record.is_method.load(Relaxed) {
+        fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the program is a method of a model; {verb} that model instead");
+    }
+    Ok(())
+}
+
 impl Program {
     /// The GPU that it is on.
     pub fn gpu(&self) -> &Gpu {
@@ -108,6 +117,16 @@ impl Program {
     /// Its memory and its counters. It does not wait for the GPU.
     pub fn info(&self) -> Result<ProgramInfo> {
         self.with(|_, program| Ok(program.info()))
+    }
+
+    /// As [`Program::info`], but it also answers after a fatal fault.
+    pub fn peek_info(&self) -> Result<ProgramInfo> {
+        self.peek(|program| Ok(program.info()))
+    }
+
+    /// The paths of its inputs and outputs, and the exporter's metadata.
+    pub fn interface(&self) -> Result<Interface> {
+        self.with(|_, program| Ok(program.interface().clone()))
     }
 
     /// `None` if calls are replayed as a CUDA graph.
@@ -149,12 +168,39 @@ impl Program {
         self.prepare_for(|signature| layouts_of(signature, inputs), concurrency)
     }
 
-    /// Another program over the same weights, with its state as it was at load.
+    /// Another program over the same weights, with its state as it was at load. A [`Model`](super::Model) with several
+    /// methods is cloned only as a whole.
     pub fn try_clone(&self) -> Result<Self> {
-        let handle = self.gpu.with(|runtime, gpu| {
-            runtime.handles.insert(Arc::new(runtime.handles.get::<program::Program>(self.handle)?.duplicate(gpu)?))
-        })?;
-        Ok(Self { gpu: self.gpu.clone(), handle })
+        self.copy(program::clone_together)
+    }
+
+    /// As [`Program::try_clone`], with a copy of the present state and seed. That is queued on `stream`, in order with
+    /// the calls of both programs on any stream.
+    pub fn fork(&self, stream: &Stream) -> Result<Self> {
+        self.copy(|gpu, programs| program::fork_together(gpu, programs, stream.on(gpu)?))
+    }
+
+    /// To save and restore its state, with that of methods which share it.
+    pub fn state(&self) -> State<'_> {
+        State(self.owner())
+    }
+
+    /// To list and change its weights, with those of methods which share its state.
+    pub fn weights(&self) -> Weights<'_> {
+        Weights(self.owner())
+    }
+
+    /// Makes later calls run `replacement`, with its weights and its state, while other threads go on calling. Each
+    /// call runs one or the other. The replacement is first prepared as this program was, and the counters go on.
+    ///
+    /// It must take all inputs that this one takes and give the same kind of outputs. Programs that share a state are
+    /// replaced only together, as a [`Model`](super::Model).
+    pub fn replace(&self, replacement: Self) -> Result<()> {
+        self.owner().replace(&replacement.owner(), |runtime, handle| {
+            let program = runtime.handles.get::<program::Program>(handle)?;
+            refuse_method(&program, "replace")?;
+            Ok(vec![(String::new(), handle, program)])
+        })
     }
 
     /// Puts the state, with that of methods which share it, back as it was at load. It is ordered with the calls before
@@ -179,6 +225,28 @@ impl Program {
         self.gpu.with(|runtime, gpu| work(gpu, &*runtime.handles.get(self.handle)?))
     }
 
+    pub(crate) fn peek<T>(&self, read: impl FnOnce(&program::Program) -> Result<T>) -> Result<T> {
+        self.gpu.peek(|runtime| read(&*runtime.handles.get(self.handle)?))
+    }
+
+    fn owner(&self) -> Owner<'_> {
+        Owner { gpu: &self.gpu, handle: self.handle }
+    }
+
+    fn copy(
+        &self,
+        make: impl FnOnce(&device::Gpu, &[Arc<program::Program>]) -> Result<Vec<program::Program>>,
+    ) -> Result<Self> {
+        let handle = self.gpu.with(|runtime, gpu| {
+            let program = runtime.handles.get::<program::Program>(self.handle)?;
+            if program.record.is_method.load(Relaxed) && runtime.handles.members_with(self.handle)?.0.len() > 1 {
+                refuse_method(&program, "clone or fork")?;
+            }
+            runtime.handles.insert(Arc::new(make(gpu, &[program])?.remove(0)))
+        })?;
+        Ok(Self { gpu: self.gpu.clone(), handle })
+    }
+
     pub(crate) fn prepare_for(
         &self,
         inputs: impl FnOnce(&Signature) -> Result<Vec<Layout>>,
@@ -188,11 +256,15 @@ impl Program {
         if !(1..=MOST).contains(&concurrency) {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "concurrency is {concurrency}, but must be 1 to {MOST}");
         }
-        self.with(|gpu, program| program.prepare(gpu, &inputs(program.signature())?, concurrency))
+        self.owner().while_steady(|runtime, gpu| {
+            let program = runtime.handles.get::<program::Program>(self.handle)?;
+            program.prepare(gpu, &inputs(program.signature())?, concurrency)
+        })
     }
 
     pub(crate) fn destroy(&self) -> Result<()> {
         self.gpu.clean_up(|runtime, gpu| {
+            refuse_method(&*runtime.handles.get(self.handle)?, "destroy")?;
             drop(runtime.handles.remove::<program::Program>(self.handle)?);
             gpu.inspect(|gpu| gpu.reap());
             Ok(())

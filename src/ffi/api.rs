@@ -171,13 +171,118 @@ pub struct devbound_api {
         arg_count: usize,
         stream: *mut c_void,
     ) -> devbound_status,
-    /// From version 2.
+    /// This and those after it are from version 2.
     pub program_input_shapes: unsafe extern "C" fn(
         device: i32,
         program: devbound_program,
         shapes: *mut devbound_shape,
         input_count: usize,
     ) -> devbound_status,
+    pub memory_peek_stats: unsafe extern "C" fn(device: i32, stats: *mut devbound_memory_stats) -> devbound_status,
+    pub program_peek_info: unsafe extern "C" fn(
+        device: i32,
+        program: devbound_program,
+        info: *mut devbound_program_info,
+    ) -> devbound_status,
+    pub program_get_metadata: unsafe extern "C" fn(
+        device: i32,
+        program: devbound_program,
+        index: usize,
+        key: *mut *const c_char,
+        value: *mut *const c_char,
+    ) -> devbound_status,
+    pub program_fork: unsafe extern "C" fn(
+        device: i32,
+        program: devbound_program,
+        stream: *mut c_void,
+        fork: *mut devbound_program,
+    ) -> devbound_status,
+    pub program_replace:
+        unsafe extern "C" fn(device: i32, program: devbound_program, replacement: devbound_program) -> devbound_status,
+    pub model_load: unsafe extern "C" fn(
+        device: i32,
+        path: *const c_char,
+        options: *const devbound_load_options,
+        model: *mut devbound_model,
+    ) -> devbound_status,
+    pub model_load_bytes: unsafe extern "C" fn(
+        device: i32,
+        file: *const c_void,
+        file_bytes: usize,
+        weights: *const c_void,
+        weights_bytes: usize,
+        options: *const devbound_load_options,
+        model: *mut devbound_model,
+    ) -> devbound_status,
+    pub model_destroy: unsafe extern "C" fn(device: i32, model: devbound_model) -> devbound_status,
+    pub model_list_methods: unsafe extern "C" fn(
+        device: i32,
+        model: devbound_model,
+        names: *mut *const *const c_char,
+        count: *mut usize,
+    ) -> devbound_status,
+    pub model_get_method: unsafe extern "C" fn(
+        device: i32,
+        model: devbound_model,
+        name: *const c_char,
+        program: *mut devbound_program,
+    ) -> devbound_status,
+    pub model_clone:
+        unsafe extern "C" fn(device: i32, model: devbound_model, clone: *mut devbound_model) -> devbound_status,
+    pub model_fork: unsafe extern "C" fn(
+        device: i32,
+        model: devbound_model,
+        stream: *mut c_void,
+        fork: *mut devbound_model,
+    ) -> devbound_status,
+    pub model_reset: unsafe extern "C" fn(device: i32, model: devbound_model, stream: *mut c_void) -> devbound_status,
+    pub model_replace:
+        unsafe extern "C" fn(device: i32, model: devbound_model, replacement: devbound_model) -> devbound_status,
+    pub state_save: unsafe extern "C" fn(
+        device: i32,
+        owner: devbound_owner,
+        path: *const c_char,
+        stream: *mut c_void,
+    ) -> devbound_status,
+    pub state_save_bytes: unsafe extern "C" fn(
+        device: i32,
+        owner: devbound_owner,
+        to: *mut c_void,
+        capacity: usize,
+        bytes: *mut usize,
+        stream: *mut c_void,
+    ) -> devbound_status,
+    pub state_restore: unsafe extern "C" fn(
+        device: i32,
+        owner: devbound_owner,
+        path: *const c_char,
+        stream: *mut c_void,
+    ) -> devbound_status,
+    pub state_restore_bytes: unsafe extern "C" fn(
+        device: i32,
+        owner: devbound_owner,
+        from: *const c_void,
+        bytes: usize,
+        stream: *mut c_void,
+    ) -> devbound_status,
+    pub weights_list: unsafe extern "C" fn(
+        device: i32,
+        owner: devbound_owner,
+        callback: devbound_weight_callback,
+        user: *mut c_void,
+    ) -> devbound_status,
+    pub weights_update: unsafe extern "C" fn(
+        device: i32,
+        owner: devbound_owner,
+        names: *const *const c_char,
+        tensors: *const devbound_tensor,
+        count: usize,
+        stream: *mut c_void,
+    ) -> devbound_status,
+    pub weights_update_file:
+        unsafe extern "C" fn(device: i32, owner: devbound_owner, path: *const c_char) -> devbound_status,
+    pub weights_update_bytes:
+        unsafe extern "C" fn(device: i32, owner: devbound_owner, from: *const c_void, bytes: usize) -> devbound_status,
 }
 
 static API: devbound_api = devbound_api {
@@ -240,6 +345,28 @@ static API: devbound_api = devbound_api {
     module_get_kernel: devbound_module_get_kernel,
     launch: devbound_launch,
     program_input_shapes: devbound_program_input_shapes,
+    memory_peek_stats: devbound_memory_peek_stats,
+    program_peek_info: devbound_program_peek_info,
+    program_get_metadata: devbound_program_get_metadata,
+    program_fork: devbound_program_fork,
+    program_replace: devbound_program_replace,
+    model_load: devbound_model_load,
+    model_load_bytes: devbound_model_load_bytes,
+    model_destroy: devbound_model_destroy,
+    model_list_methods: devbound_model_list_methods,
+    model_get_method: devbound_model_get_method,
+    model_clone: devbound_model_clone,
+    model_fork: devbound_model_fork,
+    model_reset: devbound_model_reset,
+    model_replace: devbound_model_replace,
+    state_save: devbound_state_save,
+    state_save_bytes: devbound_state_save_bytes,
+    state_restore: devbound_state_restore,
+    state_restore_bytes: devbound_state_restore_bytes,
+    weights_list: devbound_weights_list,
+    weights_update: devbound_weights_update,
+    weights_update_file: devbound_weights_update_file,
+    weights_update_bytes: devbound_weights_update_bytes,
 };
 
 /// Pass `DEVBOUND_API_VERSION`. Returns a static table, or NULL if the library is older than that version.

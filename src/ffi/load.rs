@@ -74,7 +74,8 @@ pub struct devbound_load_options {
     /// The .ptd of a .pte file. NULL means the one in the same folder.
     pub weights_path: *const c_char,
     /// Another method of the same model on this GPU, whose weights and state the new program shares. They are matched
-    /// by name and size, so another model with the same names would get the wrong ones.
+    /// by name and size, so another model with the same names would get the wrong ones. `devbound_model_load` loads all
+    /// methods so.
     pub share_with: devbound_program,
     /// Shared dimensions that the file does not show.
     pub shared_dims: *const devbound_shared_dim,
@@ -179,9 +180,16 @@ impl devbound_shared_dim {
     }
 }
 
+/// Gives the handle of a program, or of a model.
+type Loader = fn(&LoadOptions, &Gpu, &Origin) -> Result<u64>;
+
+fn one_method(options: &LoadOptions, gpu: &Gpu, origin: &Origin) -> Result<devbound_program> {
+    options.load_from(gpu, origin).map(|program| program.handle)
+}
+
 /// # Safety
 /// The pointers in `options` must be as the header states.
-unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options) -> Result<devbound_program> {
+unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, loader: Loader) -> Result<u64> {
     const KNOWN_FLAGS: u64 = DEVBOUND_LOAD_NO_REPLAY
         | DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2
         | DEVBOUND_LOAD_SKIP_WEIGHT_CHECK
@@ -229,7 +237,40 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options) ->
     ] {
         *limit = if given == 0 { *limit } else { given };
     }
-    converted.load_from(&Gpu::borrowed(device), origin).map(|program| program.handle)
+    loader(&converted, &Gpu::borrowed(device), origin)
+}
+
+/// # Safety
+/// The pointers must be as the header states.
+pub(super) unsafe fn from_file(
+    device: i32,
+    path: *const c_char,
+    options: *const devbound_load_options,
+    handle: &mut u64,
+    loader: Loader,
+) -> Result<()> {
+    let options = read_growing(options, "options")?;
+    let origin = Origin::File {
+        path: self::path(text(path, "path")?),
+        weights: optional_text(options.weights_path).map(self::path),
+    };
+    load(device, &origin, &options, loader).map(|loaded| *handle = loaded)
+}
+
+/// # Safety
+/// The pointers must be as the header states.
+pub(super) unsafe fn from_bytes(
+    device: i32,
+    (model, model_bytes, name): (*const c_void, usize, &str),
+    (weights, weights_bytes): (*const c_void, usize),
+    options: *const devbound_load_options,
+    handle: &mut u64,
+    loader: Loader,
+) -> Result<()> {
+    let options = read_growing(options, "options")?;
+    let weights = Some(slice(weights.cast(), weights_bytes, "weights")?).filter(|_| !weights.is_null());
+    let origin = Origin::Bytes { model: slice(model.cast(), model_bytes, name)?, weights };
+    load(device, &origin, &options, loader).map(|loaded| *handle = loaded)
 }
 
 /// Loads an ExecuTorch .pte or an AOTInductor .pt2 onto the GPU. The files are not needed afterwards. A model holds
@@ -241,14 +282,7 @@ pub unsafe extern "C" fn devbound_load(
     options: *const devbound_load_options,
     program: *mut devbound_program,
 ) -> devbound_status {
-    entry("devbound_load", || {
-        let (program, options) = (result(program, "program", 0)?, read_growing(options, "options")?);
-        let origin = Origin::File {
-            path: self::path(text(path, "path")?),
-            weights: optional_text(options.weights_path).map(self::path),
-        };
-        load(device, &origin, &options).map(|loaded| *program = loaded)
-    })
+    entry("devbound_load", || from_file(device, path, options, result(program, "program", 0)?, one_method))
 }
 
 /// As `devbound_load`, from bytes that are not needed afterwards. `weights` is the .ptd of a .pte, or else NULL.
@@ -263,10 +297,8 @@ pub unsafe extern "C" fn devbound_load_bytes(
     program: *mut devbound_program,
 ) -> devbound_status {
     entry("devbound_load_bytes", || {
-        let (program, options) = (result(program, "program", 0)?, read_growing(options, "options")?);
-        let weights = Some(slice(weights.cast(), weights_bytes, "weights")?).filter(|_| !weights.is_null());
-        let origin = Origin::Bytes { model: slice(model.cast(), model_bytes, "model")?, weights };
-        load(device, &origin, &options).map(|loaded| *program = loaded)
+        let program = result(program, "program", 0)?;
+        from_bytes(device, (model, model_bytes, "model"), (weights, weights_bytes), options, program, one_method)
     })
 }
 
@@ -287,6 +319,6 @@ pub unsafe extern "C" fn devbound_load_delegate(
             payload: slice(payload.cast(), payload_bytes, "payload")?,
             data: &read_growing(data, "data")?,
         };
-        load(device, &origin, &options).map(|loaded| *program = loaded)
+        load(device, &origin, &options, one_method).map(|loaded| *program = loaded)
     })
 }

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use super::arguments::{self, Growing, result, write_growing};
 use super::barrier::entry;
 use crate::api::PoolKind::{self, Device, Pinned};
-use crate::api::{Gpu, Stream};
+use crate::api::{Gpu, MemoryStats, Stream};
 use crate::error::Result;
 use crate::plan::GRANULE;
 use crate::status::devbound_status;
@@ -86,7 +86,8 @@ pub unsafe extern "C" fn devbound_free(device: i32, pointer: *mut c_void, stream
 }
 
 /// Says that the work already queued on `stream` uses the block around `pointer`, which is then not handed out again
-/// until that work is done. Call it after queuing. The block may be another GPU's, or pinned.
+/// until that work is done. Call it after queuing. `device` is the GPU of `stream`. The block may be another GPU's, or
+/// pinned.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_record_use(
     device: i32,
@@ -166,23 +167,31 @@ pub extern "C" fn devbound_set_memory_limit(device: i32, bytes: usize) -> devbou
     })
 }
 
+fn converted(stats: MemoryStats) -> devbound_memory_stats {
+    devbound_memory_stats {
+        size: 0,
+        in_use_bytes: stats.in_use_bytes,
+        peak_in_use_bytes: stats.peak_in_use_bytes,
+        reserved_bytes: stats.reserved_bytes,
+        peak_reserved_bytes: stats.peak_reserved_bytes,
+        largest_free_block_bytes: stats.largest_free_block_bytes,
+        limit_bytes: stats.limit_bytes.unwrap_or(0),
+        blocks_in_use: stats.blocks_in_use,
+        driver_allocations: stats.driver_allocations,
+        driver_frees: stats.driver_frees,
+    }
+}
+
 /// Does not wait for the GPU.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_memory_get_stats(device: i32, stats: *mut devbound_memory_stats) -> devbound_status {
-    let read = || {
-        let stats = Gpu::borrowed(device).memory_stats()?;
-        Ok(devbound_memory_stats {
-            size: 0,
-            in_use_bytes: stats.in_use_bytes,
-            peak_in_use_bytes: stats.peak_in_use_bytes,
-            reserved_bytes: stats.reserved_bytes,
-            peak_reserved_bytes: stats.peak_reserved_bytes,
-            largest_free_block_bytes: stats.largest_free_block_bytes,
-            limit_bytes: stats.limit_bytes.unwrap_or(0),
-            blocks_in_use: stats.blocks_in_use,
-            driver_allocations: stats.driver_allocations,
-            driver_frees: stats.driver_frees,
-        })
-    };
+    let read = || Gpu::borrowed(device).memory_stats().map(converted);
     entry("devbound_memory_get_stats", || write_growing(stats, "stats", read))
+}
+
+/// As `devbound_memory_get_stats`, but it also answers after a fatal fault, with the pool as that left it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_memory_peek_stats(device: i32, stats: *mut devbound_memory_stats) -> devbound_status {
+    let read = || Gpu::borrowed(device).peek_memory_stats().map(converted);
+    entry("devbound_memory_peek_stats", || write_growing(stats, "stats", read))
 }

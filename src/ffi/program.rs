@@ -103,6 +103,37 @@ pub unsafe extern "C" fn devbound_program_clone(
     })
 }
 
+/// As `devbound_program_clone`, with a copy of the present state and seed. The copy is queued on `stream`, in order
+/// with the calls of both programs on any stream.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_program_fork(
+    device: i32,
+    program: devbound_program,
+    stream: *mut c_void,
+    fork: *mut devbound_program,
+) -> devbound_status {
+    entry("devbound_program_fork", || {
+        let fork = result(fork, "fork", 0)?;
+        borrowed(device, program).fork(&arguments::stream(device, stream)).map(|made| *fork = made.handle)
+    })
+}
+
+/// Makes `program` run what `replacement` does, with its weights and its state, and ends the handle `replacement`.
+/// Other threads may go on calling: each call runs one or the other. The replacement is first prepared as the program
+/// was. The counters go on, and pointers that last as long as the program still do. After a failure both handles are as
+/// they were.
+///
+/// The replacement must take all inputs that the program takes, and give the same kind of outputs. Programs that share
+/// a state are replaced only together, with `devbound_model_replace`.
+#[unsafe(no_mangle)]
+pub extern "C" fn devbound_program_replace(
+    device: i32,
+    program: devbound_program,
+    replacement: devbound_program,
+) -> devbound_status {
+    entry("devbound_program_replace", || borrowed(device, program).replace(borrowed(device, replacement)))
+}
+
 /// Puts the state, with that of methods which share it, back as it was at load. It is ordered with the calls before
 /// and after it on any stream.
 #[unsafe(no_mangle)]

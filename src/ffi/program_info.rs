@@ -1,4 +1,4 @@
-//! Asking about a program: its counters, its inputs and its outputs.
+//! Asking about a program: its counters, its inputs and outputs, and its metadata.
 
 use std::ffi::c_char;
 use std::ptr::null;
@@ -9,9 +9,9 @@ use super::load::PRECISIONS;
 use super::program::{borrowed, layouts};
 use super::{DEVBOUND_MAX_RANK, devbound_dtype, devbound_precision, devbound_program, devbound_tensor};
 use crate::device::Gpu;
-use crate::error::{Result, fail};
+use crate::error::{Result, error};
 use crate::format::DType;
-use crate::program::Program;
+use crate::program::{Program, Record};
 use crate::signature::{Signature, Spec};
 use crate::status::devbound_status;
 
@@ -44,6 +44,8 @@ pub struct devbound_program_info {
     pub has_float32_products: u32,
     /// 1 if it was compiled for the CPU, and so computes there.
     pub runs_on_cpu: u64,
+    /// For `devbound_program_get_metadata`.
+    pub metadata_count: usize,
 }
 
 // SAFETY: it starts with its size, and is plain data without padding.
@@ -55,6 +57,7 @@ unsafe impl Growing for devbound_program_info {}
 pub struct devbound_tensor_info {
     /// Set this to `sizeof(devbound_tensor_info)`.
     pub size: usize,
+    /// As the compiled code has it.
     pub name: *const c_char,
     /// The range of each size; they are equal where it is fixed. `INT64_MAX` means no bound.
     pub min_shape: *const i64,
@@ -64,6 +67,10 @@ pub struct devbound_tensor_info {
     pub dtype: devbound_dtype,
     /// 1 for an output that is Python's `None`. For a program that cannot be recorded, that is known after a call.
     pub is_none: u64,
+    /// The keywords, keys and positions that lead to it in the Python call, with dots between them, as in
+    /// "attention_mask" or "past.0.key". If no key leads to it, it is "input0", "output1" and so on, by its index. No
+    /// two inputs have one path, nor two outputs.
+    pub path: *const c_char,
 }
 
 // SAFETY: it starts with its size, and is plain data without padding.
@@ -84,6 +91,31 @@ impl devbound_shape {
     }
 }
 
+fn info_of(program: &Program) -> devbound_program_info {
+    let info = program.info();
+    devbound_program_info {
+        size: 0,
+        input_count: program.signature().inputs.len(),
+        output_count: program.signature().outputs.len(),
+        why_not_replayed: program
+            .why_not_replayed()
+            .map_or(null(), |reason| program.record.keep_text(reason.to_bytes())),
+        weight_bytes: info.weight_bytes,
+        state_bytes: info.state_bytes,
+        scratch_bytes: info.scratch_bytes,
+        plans: info.plans,
+        calls: info.calls,
+        replays: info.replays,
+        evictions: info.evictions,
+        failures: info.failures,
+        precision: PRECISIONS.iter().find(|(_, it)| *it == info.precision).map_or(0, |&(number, _)| number),
+        has_float32_convolutions: info.has_float32_convolutions.into(),
+        has_float32_products: info.has_float32_products.into(),
+        runs_on_cpu: info.runs_on_cpu.into(),
+        metadata_count: program.interface().metadata.len(),
+    }
+}
+
 /// Does not wait for the GPU.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_program_get_info(
@@ -91,48 +123,58 @@ pub unsafe extern "C" fn devbound_program_get_info(
     program: devbound_program,
     info: *mut devbound_program_info,
 ) -> devbound_status {
-    let read = |_: &Gpu, program: &Program| {
-        let info = program.info();
-        Ok(devbound_program_info {
-            size: 0,
-            input_count: program.signature().inputs.len(),
-            output_count: program.signature().outputs.len(),
-            why_not_replayed: program.why_not_replayed().map_or(null(), |reason| reason.as_ptr()),
-            weight_bytes: info.weight_bytes,
-            state_bytes: info.state_bytes,
-            scratch_bytes: info.scratch_bytes,
-            plans: info.plans,
-            calls: info.calls,
-            replays: info.replays,
-            evictions: info.evictions,
-            failures: info.failures,
-            precision: PRECISIONS.iter().find(|(_, it)| *it == info.precision).map_or(0, |&(number, _)| number),
-            has_float32_convolutions: info.has_float32_convolutions.into(),
-            has_float32_products: info.has_float32_products.into(),
-            runs_on_cpu: info.runs_on_cpu.into(),
-        })
-    };
-    entry("devbound_program_get_info", || write_growing(info, "info", || borrowed(device, program).with(read)))
+    let read = || borrowed(device, program).with(|_, program| Ok(info_of(program)));
+    entry("devbound_program_get_info", || write_growing(info, "info", read))
 }
 
-fn describe<'s>(
-    role: &str,
+/// As `devbound_program_get_info`, but it also answers after a fatal fault.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_program_peek_info(
+    device: i32,
+    program: devbound_program,
+    info: *mut devbound_program_info,
+) -> devbound_status {
+    let read = || borrowed(device, program).peek(|program| Ok(info_of(program)));
+    entry("devbound_program_peek_info", || write_growing(info, "info", read))
+}
+
+/// An entry of the exporter's metadata, in the order of the keys: a .pt2's own, or a .pte's compile specs and the
+/// values of its constant methods. "in_spec" and "out_spec" have the whole nesting of the inputs and outputs, as
+/// PyTorch writes it. The strings last as long as the program.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_program_get_metadata(
+    device: i32,
+    program: devbound_program,
     index: usize,
-    mut specs: impl ExactSizeIterator<Item = Option<&'s Spec>>,
-) -> Result<devbound_tensor_info> {
-    let count = specs.len();
-    Ok(match specs.nth(index) {
-        None => fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "there is no {role} {index}: the program has {count}"),
-        Some(None) => devbound_tensor_info { name: c"".as_ptr(), ndim: -1, ..Default::default() },
-        Some(Some(spec)) => devbound_tensor_info {
-            size: 0,
-            name: spec.name.as_ptr(),
-            min_shape: spec.min.as_ptr(),
-            max_shape: spec.max.as_ptr(),
-            ndim: spec.min.len() as i32,
-            dtype: spec.dtype.into(),
-            is_none: 0,
-        },
+    key: *mut *const c_char,
+    value: *mut *const c_char,
+) -> devbound_status {
+    entry("devbound_program_get_metadata", || {
+        let (key, value) = (result(key, "key", null())?, result(value, "value", null())?);
+        (*key, *value) = borrowed(device, program).with(|_, program| {
+            let (key, value) = nth("entry", index, program.interface().metadata.iter())?;
+            Ok((program.record.keep_text(key), program.record.keep_text(value)))
+        })?;
+        Ok(())
+    })
+}
+
+fn nth<T>(what: &str, index: usize, mut all: impl ExactSizeIterator<Item = T>) -> Result<T> {
+    let count = all.len();
+    all.nth(index)
+        .ok_or_else(|| error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "there is no {what} {index}: the program has {count}"))
+}
+
+fn describe(record: &Record, spec: Option<&Spec>, path: &str) -> devbound_tensor_info {
+    let unknown =
+        devbound_tensor_info { name: c"".as_ptr(), ndim: -1, path: record.keep_text(path), ..Default::default() };
+    spec.map_or(unknown, |spec| devbound_tensor_info {
+        name: record.keep_text(spec.name.to_bytes()),
+        min_shape: record.keep_sizes(&spec.min),
+        max_shape: record.keep_sizes(&spec.max),
+        ndim: spec.min.len() as i32,
+        dtype: spec.dtype.into(),
+        ..unknown
     })
 }
 
@@ -144,7 +186,8 @@ pub unsafe extern "C" fn devbound_program_get_input(
     info: *mut devbound_tensor_info,
 ) -> devbound_status {
     let read = |_: &Gpu, program: &Program| {
-        describe("input", index, program.signature().inputs.iter().map(|input| Some(&input.spec)))
+        let input = nth("input", index, program.signature().inputs.iter())?;
+        Ok(describe(&program.record, Some(&input.spec), &program.interface().input_paths[index]))
     };
     entry("devbound_program_get_input", || write_growing(info, "info", || borrowed(device, program).with(read)))
 }
@@ -158,8 +201,9 @@ pub unsafe extern "C" fn devbound_program_get_output(
     info: *mut devbound_tensor_info,
 ) -> devbound_status {
     let read = |_: &Gpu, program: &Program| {
-        let info = describe("output", index, program.signature().outputs.iter().map(|output| output.spec.as_ref()))?;
-        Ok(devbound_tensor_info { is_none: program.signature().outputs[index].is_none().into(), ..info })
+        let output = nth("output", index, program.signature().outputs.iter())?;
+        let info = describe(&program.record, output.spec.as_ref(), &program.interface().output_paths[index]);
+        Ok(devbound_tensor_info { is_none: output.is_none().into(), ..info })
     };
     entry("devbound_program_get_output", || write_growing(info, "info", || borrowed(device, program).with(read)))
 }

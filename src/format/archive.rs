@@ -20,7 +20,7 @@ pub struct Member<'a> {
     /// PyTorch writes none when told not to compute them.
     pub digest: Option<Digest>,
     index: usize,
-    unpacked_bytes: u64,
+    pub unpacked_bytes: u64,
 }
 
 fn corrupt(cause: impl std::fmt::Display) -> Error {

@@ -17,6 +17,7 @@ macro_rules! unsupported {
 mod architecture;
 pub(crate) mod archive;
 mod binding;
+mod constant_method;
 pub(crate) mod digest;
 mod dtype;
 pub(crate) mod expression;
@@ -25,6 +26,7 @@ pub mod image;
 pub mod library;
 pub mod limits;
 mod method;
+pub(crate) mod nesting;
 pub mod payload;
 pub(crate) mod pickle;
 pub mod pt2;
@@ -33,6 +35,8 @@ pub mod pte;
 pub(crate) mod ptx;
 pub mod ptx_writes;
 mod reader;
+pub(crate) mod safetensors;
+pub(crate) mod saved_state;
 mod segments;
 mod tensor;
 #[cfg(test)]
@@ -40,7 +44,7 @@ mod tests;
 pub(crate) mod triton_source;
 pub(crate) mod wrapper_reads;
 pub(crate) mod wrapper_sizes;
-mod wrapper_source;
+pub(crate) mod wrapper_source;
 
 pub use architecture::Architecture;
 pub use dtype::DType;

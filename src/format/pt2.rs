@@ -38,6 +38,8 @@ pub(crate) struct Selection<'p, 'a> {
     pub source: Option<&'p Member<'a>>,
     pub weights_blob: Option<&'p Member<'a>>,
     pub weights_config: Option<&'p Member<'a>>,
+    /// The exporter's notes, as a JSON object.
+    pub metadata: Option<&'p Member<'a>>,
     kernels: Vec<&'p Member<'a>>,
     operators: Option<&'p Member<'a>>,
 }
@@ -112,6 +114,7 @@ impl<'a> Pt2<'a> {
             source: ending(".wrapper.cpp").next(),
             weights_blob: ending("_weights.blob").next(),
             weights_config: ending("/weights_config.json").next(),
+            metadata: ending(".wrapper_metadata.json").next(),
             kernels: [".cubin", ".fatbin", ".ptx"].into_iter().flat_map(ending).collect(),
             operators: ending(".wrapper.json").next(),
         })
@@ -119,10 +122,17 @@ impl<'a> Pt2<'a> {
 
     /// All that reading the model may take.
     pub(crate) fn members_for(&self, name: &str) -> Result<Vec<&Member<'a>>> {
-        let Selection { library, source, weights_blob, weights_config, kernels, operators } = self.select(name)?;
+        let Selection { library, source, weights_blob, weights_config, metadata, kernels, operators } =
+            self.select(name)?;
         let pickled = self.weights.values().filter(|_| weights_config.is_some());
-        let single = [Some(library), source, weights_blob, weights_config, operators].into_iter().flatten();
+        let single = [Some(library), source, weights_blob, weights_config, metadata, operators].into_iter().flatten();
         Ok(single.chain(kernels).chain(pickled).collect())
+    }
+
+    /// The libraries and the weights of all models.
+    pub(crate) fn essence(&self) -> impl Iterator<Item = &Member<'a>> {
+        let models = self.models.keys().filter_map(|name| self.select(name).ok());
+        models.flat_map(|model| [Some(model.library), model.weights_blob]).flatten().chain(self.weights.values())
     }
 
     pub(crate) fn weight_file(&self, name: &str) -> Result<&Member<'a>> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::digest::Digest;
 use super::flatbuffer::{Table, identifier};
 use super::reader::Reader;
 use super::{Result, segments};
@@ -15,7 +16,7 @@ const NAMED_DATA: usize = 2;
 /// The part of a file that [`Ptd::parse`] reads. Only its header is read here.
 pub(crate) fn index(bytes: &[u8]) -> &[u8] {
     let base = || Reader::new(bytes, "the .ptd header").at(SEGMENT_BASE_OFFSET).read();
-    if identifier(bytes) == Some(IDENTIFIER) { segments::before(bytes, base()) } else { &[] }
+    if is_ptd(bytes) { segments::before(bytes, base()) } else { &[] }
 }
 
 pub struct Ptd<'a> {
@@ -37,4 +38,18 @@ impl<'a> Ptd<'a> {
     pub fn get(&self, key: &str) -> Option<&'a [u8]> {
         self.data.get(key).copied()
     }
+
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        self.data.iter().map(|(&key, &bytes)| (key, bytes))
+    }
+}
+
+pub(crate) fn is_ptd(bytes: &[u8]) -> bool {
+    identifier(bytes) == Some(IDENTIFIER)
+}
+
+/// The name in `cuda_fqn_weight:DEVICE:NAME`, which from ExecuTorch 1.6 on has `:SHA256` after it.
+pub(crate) fn weight_name(key: &str) -> Option<&str> {
+    let (_device, rest) = key.strip_prefix("cuda_fqn_weight:")?.split_once(':')?;
+    Some(rest.rsplit_once(':').filter(|_| Digest::in_key(key).is_some()).map_or(rest, |(name, _)| name))
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::flatbuffer::{Table, identifier, item};
 pub use super::method::{Method, Source};
 use super::reader::Reader;
-use super::{Result, method, segments};
+use super::{Result, constant_method, method, segments};
 
 const IDENTIFIER: &[u8] = b"ET12";
 const SEGMENT_BASE_OFFSET: u64 = 24;
@@ -15,6 +15,9 @@ const PROGRAM_INLINE_DATA: usize = 3;
 const PROGRAM_SEGMENTS: usize = 4;
 const PROGRAM_NAMED_DATA: usize = 7;
 const PLAN_NAME: usize = 0;
+const PLAN_NESTING: usize = 1;
+const NESTING_INPUTS: usize = 0;
+const NESTING_OUTPUTS: usize = 1;
 const REFERENCE_LOCATION: usize = 0;
 const REFERENCE_INDEX: usize = 1;
 const INLINE_BYTES: usize = 0;
@@ -77,6 +80,37 @@ impl<'a> Pte<'a> {
             return Err(unsupported!("the program has no method {name:?}; name one of {:?}", self.method_names()));
         };
         method::read(name, plan, |reference| self.delegate_data(reference))
+    }
+
+    /// The methods that compute something, as opposed to those that only state a constant.
+    pub(crate) fn computing_methods(&self) -> Vec<&'a str> {
+        self.plans.iter().filter(|(_, plan)| !constant_method::is_constant(*plan)).map(|&(name, _)| name).collect()
+    }
+
+    /// What those others state, as text.
+    pub(crate) fn constants(&self) -> impl Iterator<Item = (&'a str, String)> {
+        let constant = self.plans.iter().filter(|(_, plan)| constant_method::is_constant(*plan));
+        constant.filter_map(|&(name, plan)| Some((name, constant_method::text(plan)?)))
+    }
+
+    /// How a method's inputs and outputs are [nested](super::nesting).
+    pub(crate) fn nesting(&self, name: &str) -> Option<[&'a str; 2]> {
+        let (_, plan) = self.plans.iter().find(|&&(candidate, _)| candidate == name)?;
+        let nesting = plan.table(PLAN_NESTING, "the method's nesting").ok()?;
+        Some([nesting.string(NESTING_INPUTS).ok()?, nesting.string(NESTING_OUTPUTS).ok()?])
+    }
+
+    /// That of every delegate that can be read, with its method's name, whether devbound can run the method or not.
+    pub(crate) fn payloads(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        self.plans.iter().flat_map(move |&(name, plan)| {
+            let delegates = plan.tables(method::PLAN_DELEGATES, "delegates").unwrap_or_default().into_iter();
+            let references = delegates.filter_map(|it| it.table(method::DELEGATE_DATA, "a payload").ok());
+            references.filter_map(move |reference| Some((name, self.delegate_data(reference).ok()?)))
+        })
+    }
+
+    pub(crate) fn all_named_data(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        self.named_data.iter().map(|(&key, &bytes)| (key, bytes))
     }
 
     fn delegate_data(&self, reference: Table<'a>) -> Result<&'a [u8]> {

@@ -34,6 +34,15 @@ pub(super) fn inputs(source: &str) -> Result<Option<Vec<TensorSpec>>> {
     Ok(Some(specs))
 }
 
+/// Reads `in_spec_ = R"(...)";`.
+pub fn text_member<'s>(source: &'s str, name: &str) -> Option<&'s str> {
+    between(source, &format!(" {name}_ = R\"("), ")\";\n")
+}
+
+pub fn output_count(source: &str) -> usize {
+    source.lines().filter(|line| line.trim_start().starts_with("outputs_info_[") && line.contains("].name = ")).count()
+}
+
 /// Only the first dimension of each free size is read into a variable, so any other dynamic one repeats such a size
 /// or is computed from them. Arithmetic would move its bounds: if just one size has the same, it repeats that one.
 fn match_repeated_sizes(specs: &mut [TensorSpec]) {

@@ -60,8 +60,8 @@ impl Program {
     /// Counts a call, whether it got as far as `execute` or not.
     #[inline]
     pub fn count(&self, outcome: Result<()>) -> Result<()> {
-        self.calls.fetch_add(1, Relaxed);
-        outcome.inspect_err(|_| _ = self.failures.fetch_add(1, Relaxed))
+        self.record.calls.fetch_add(1, Relaxed);
+        outcome.inspect_err(|_| _ = self.record.failures.fetch_add(1, Relaxed))
     }
 
     #[inline]
@@ -110,7 +110,7 @@ impl Program {
         }
         let wants_graph = || entry.has_had(self.calls_before_graph()) && !gpu.device.debug;
         if entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, wants_graph)? {
-            self.replays.fetch_add(1, Relaxed);
+            self.record.replays.fetch_add(1, Relaxed);
         }
         Ok(())
     }

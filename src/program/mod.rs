@@ -1,22 +1,33 @@
 //! A loaded method with its state: what a `devbound_program` stands for.
 
+mod catalog;
 mod direct;
 mod execute;
+mod family;
 mod profile;
+mod record;
+mod saving;
+mod succession;
+mod update;
 
 use std::ffi::CStr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
+pub use self::catalog::{Catalog, WeightInfo};
 pub use self::execute::Call;
+pub use self::family::{Family, clone_together, fork_together};
 pub use self::profile::{Profile, StepTime};
-use crate::aoti::{self, Compiled, Options, Origin};
+pub use self::record::Record;
+pub use self::saving::{restore, save};
+pub use self::update::{NewWeights, update};
+use crate::aoti::{self, Compiled, Interface, Options, Origin};
 use crate::device::{Fence, Gpu, Stream, Urgency};
 use crate::error::{Error, Result, error, fail};
 use crate::host;
 use crate::ops::{Float32Work, Precision, Resources};
 use crate::plan::{Dims, Layout, Plan};
-use crate::replay::{Cache, Entry, Limits, State, Weights};
+use crate::replay::{Cache, Entry, Limits, Weights};
 use crate::signature::{Output, Signature};
 use crate::sync::Mutex;
 
@@ -27,9 +38,8 @@ pub struct Program {
     replay: bool,
     /// After the work of direct runs, which has no instance to keep the weights and kernels for it.
     direct_fences: Mutex<Vec<Fence>>,
-    calls: AtomicU64,
-    replays: AtomicU64,
-    failures: AtomicU64,
+    pub family: Arc<Family>,
+    pub record: Arc<Record>,
 }
 
 /// A program's memory and counters, and what it has been seen to do.
@@ -70,6 +80,7 @@ impl Program {
         options: &Options,
         replay: bool,
         limits: Limits,
+        family: Arc<Family>,
     ) -> Result<Self> {
         gpu.reap();
         let name = origin.name(options.method);
@@ -80,7 +91,7 @@ impl Program {
                 weights.join(gpu, &compiled.weights_to_join)?;
             }
             let others_took_no_turns = options.share_with.is_some() && !weights.state.is_written();
-            let program = Self::assemble(gpu, Arc::new(compiled), Arc::new(weights), limits, replay)?;
+            let program = Self::assemble(gpu, Arc::new(compiled), weights, limits, replay, family, Arc::default())?;
             // Their queued calls may read what this method will write, and left no fence for it.
             if others_took_no_turns && program.weights.state.is_written() {
                 gpu.drain()?;
@@ -98,26 +109,24 @@ impl Program {
     fn assemble(
         gpu: &Gpu,
         compiled: Arc<Compiled>,
-        weights: Arc<Weights>,
+        weights: Weights,
         limits: Limits,
         replay: bool,
+        family: Arc<Family>,
+        record: Arc<Record>,
     ) -> Result<Self> {
         // State and weights of zeros get their memory now, so that even the first calls take turns.
         weights.addresses(gpu, &compiled.written_weights)?;
+        let weights = Arc::new(weights);
         let cache = Cache::new(limits, weights.clone(), compiled.resources.clone())?;
-        let (direct_fences, calls, replays, failures) = Default::default();
-        Ok(Self { cache, weights, compiled, replay, direct_fences, calls, replays, failures })
+        Ok(Self { cache, weights, compiled, replay, direct_fences: Mutex::default(), family, record })
     }
 
-    /// The same weights and code, with state as it was at load.
-    pub fn duplicate(&self, gpu: &Gpu) -> Result<Self> {
-        self.refuse_host_state("cloned")?;
-        // For each weight and plan, more than its part of a clone takes.
-        host::check_room(512 * (self.weights.all.len() + self.cache.plan_count()), "a clone")?;
-        let weights = Weights { all: self.weights.all.clone(), state: State::new(self.compiled.resources.clone()) };
-        let clone = Self::assemble(gpu, self.compiled.clone(), Arc::new(weights), self.cache.limits, self.replay)?;
-        clone.cache.adopt_plans(&self.cache)?;
-        Ok(clone)
+    /// The same code and plans over `weights`.
+    fn over(&self, gpu: &Gpu, weights: Weights, family: Arc<Family>, record: Arc<Record>) -> Result<Self> {
+        let other =
+            Self::assemble(gpu, self.compiled.clone(), weights, self.cache.limits, self.replay, family, record)?;
+        other.cache.adopt_plans(&self.cache).map(|()| other)
     }
 
     pub fn reset(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
@@ -130,15 +139,27 @@ impl Program {
         self.weights.state.seed(seed);
     }
 
-    fn refuse_host_state(&self, what: &str) -> Result<()> {
+    pub fn refuse_host_state(&self, what: &str) -> Result<()> {
         if self.compiled.has_host_constants {
-            fail!(DEVBOUND_ERROR_UNSUPPORTED, "a program with weights on the CPU cannot be {what}; load it again");
+            fail!(
+                DEVBOUND_ERROR_UNSUPPORTED,
+                "a program with weights on the CPU cannot be {what}; load it again, or export all weights on the GPU"
+            );
         }
         Ok(())
     }
 
     pub fn signature(&self) -> &Signature {
         &self.compiled.signature
+    }
+
+    pub fn interface(&self) -> &Interface {
+        &self.compiled.interface
+    }
+
+    /// Of its file.
+    pub fn identity(&self) -> &str {
+        &self.compiled.identity
     }
 
     /// `None` if calls are replayed as a graph.
@@ -204,6 +225,10 @@ impl Program {
                 "only a program that replays can be prepared, and this one does not, because {reason}"
             );
         };
+        self.prepare_entry(gpu, &entry, concurrency)
+    }
+
+    fn prepare_entry(&self, gpu: &Gpu, entry: &Entry, concurrency: usize) -> Result<()> {
         self.compiled.resources.builtins.prepare_strided_copy(gpu)?;
         let prepared =
             entry.prepare(gpu, concurrency, !gpu.device.debug, |linked| self.compiled.tune(gpu, &self.weights, linked));
@@ -218,10 +243,10 @@ impl Program {
             state_bytes: self.weights.state.written_bytes(),
             scratch_bytes: entries.iter().map(|entry| entry.scratch_bytes()).sum(),
             plans: entries.len(),
-            calls: self.calls.load(Relaxed),
-            replays: self.replays.load(Relaxed),
+            calls: self.record.calls.load(Relaxed),
+            replays: self.record.replays.load(Relaxed),
             evictions: self.cache.evictions.load(Relaxed),
-            failures: self.failures.load(Relaxed),
+            failures: self.record.failures.load(Relaxed),
             precision: settings.precision,
             has_float32_convolutions: settings.has_seen(Float32Work::Convolutions),
             has_float32_products: settings.has_seen(Float32Work::Products),

@@ -119,6 +119,11 @@ impl Entry {
         self.instances.lock().count * self.newest().plan.scratch_bytes
     }
 
+    /// For how many calls at once it is prepared.
+    pub fn promised(&self) -> usize {
+        self.instances.lock().prepared
+    }
+
     pub fn newest(&self) -> &Arc<Linked> {
         self.tuned.get().unwrap_or(&self.linked)
     }

@@ -1,19 +1,14 @@
-//! A program's weights, and the state that it keeps in some of them.
-//!
-//! What was uploaded is never written. A weight that a step writes gets a private copy first, so clones can share the
-//! rest and a reset has something to go back to. A weight of zeros, such as an empty cache, is not uploaded at all
-//! and exists only as that copy.
+//! A program's weights, as they were uploaded.
 
-use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, MutexGuard};
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::Seeds;
-use crate::device::{Fence, Gpu, Stream, Urgency};
+use super::State;
+use crate::device::{Gpu, Stream};
 use crate::error::Result;
+use crate::host;
 use crate::memory::Block;
-use crate::ops::Resources;
 use crate::plan::{Access, GRANULE};
 use crate::sync::Mutex;
 
@@ -22,11 +17,43 @@ pub struct Weight {
     /// Its block and where in that it starts; `None` for zeros. It moves only while the first program is loaded.
     uploaded: Mutex<Option<(Arc<Block>, usize)>>,
     is_parameter: AtomicBool,
+    /// Whether it is known to have the bytes that the model's file gave it.
+    pub is_as_loaded: bool,
 }
 
 impl Weight {
     pub fn new(bytes: usize, uploaded: Option<Block>) -> Self {
-        Self { bytes, uploaded: Mutex::new(uploaded.map(|block| (block.into(), 0))), is_parameter: false.into() }
+        let uploaded = Mutex::new(uploaded.map(|block| (block.into(), 0)));
+        Self { bytes, uploaded, is_parameter: false.into(), is_as_loaded: true }
+    }
+
+    /// One like it, at the same place in another block.
+    pub(super) fn successor_in(&self, block: &Arc<Block>) -> Self {
+        let uploaded = Mutex::new(Some((block.clone(), self.place().map_or(0, |(_, offset)| offset))));
+        Self { bytes: self.bytes, uploaded, is_parameter: self.is_parameter().into(), is_as_loaded: false }
+    }
+
+    pub(super) fn block(&self) -> Option<Arc<Block>> {
+        self.uploaded.lock().as_ref().map(|(block, _)| block.clone())
+    }
+
+    /// Whether both were uploaded with the same bytes. Their uploads must be complete.
+    pub fn equals(&self, gpu: &Gpu, other: &Self) -> Result<bool> {
+        const CHUNK: usize = 8 << 20;
+        if self.bytes != other.bytes {
+            return Ok(false);
+        }
+        for start in (0..self.bytes).step_by(CHUNK) {
+            let read = |weight: &Self| {
+                let mut chunk = host::zeroed(CHUNK.min(self.bytes - start))?;
+                let download = |address| gpu.download(&mut chunk, address + start, gpu.service_stream().raw);
+                weight.uploaded().map_or(Ok(()), download).map(|()| chunk)
+            };
+            if read(self)? != read(other)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Where it is as it was loaded, unless it is zeros.
@@ -47,7 +74,7 @@ impl Weight {
     ///
     /// # Safety
     /// `to` must have room for it, and both must outlive the work.
-    unsafe fn copy_to(&self, gpu: &Gpu, to: usize, stream: Stream) -> Result<()> {
+    pub(super) unsafe fn copy_to(&self, gpu: &Gpu, to: usize, stream: Stream) -> Result<()> {
         // SAFETY: its own block holds that many bytes too.
         unsafe {
             match self.uploaded() {
@@ -68,122 +95,9 @@ impl Weight {
     }
 }
 
-struct Private {
-    weight: Arc<Weight>,
-    block: Block,
-    is_written: bool,
-}
-
-/// The private copies of one program, or of several methods that share their buffers.
-pub struct State {
-    resources: Arc<Resources>,
-    /// By the address of the [`Weight`].
-    copies: Mutex<HashMap<usize, Private>>,
-    /// Grows when a weight moves to a private copy, which outdates every address taken before.
-    epoch: AtomicU64,
-    is_written: AtomicBool,
-    /// After the last call. A lock alone would not order two streams.
-    turn: Mutex<Fence>,
-    seed: AtomicU64,
-}
-
 pub struct Weights {
     pub all: Vec<Arc<Weight>>,
     pub state: Arc<State>,
-}
-
-impl Private {
-    fn restore(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
-        // SAFETY: the block was made for the weight, and the state outlives its work.
-        unsafe { self.weight.copy_to(gpu, self.block.address, stream) }
-    }
-}
-
-impl State {
-    pub fn new(resources: Arc<Resources>) -> Arc<Self> {
-        let (copies, epoch, is_written, turn) = Default::default();
-        Arc::new(Self { resources, copies, epoch, is_written, turn, seed: RandomState::new().hash_one(()).into() })
-    }
-
-    pub fn seed(&self, seed: u64) {
-        self.seed.store(seed, Ordering::Relaxed);
-    }
-
-    pub fn take_seeds(&self, draws: usize) -> Seeds {
-        Seeds(self.seed.fetch_add((draws as u64).wrapping_mul(Seeds::STRIDE), Ordering::Relaxed))
-    }
-
-    #[inline]
-    pub fn epoch(&self) -> u64 {
-        self.epoch.load(Ordering::Acquire)
-    }
-
-    #[inline]
-    pub fn is_written(&self) -> bool {
-        self.is_written.load(Ordering::Acquire)
-    }
-
-    /// Waits for other threads' calls, and orders `stream` after their work. The holder moves the fence on.
-    pub fn take_turn(&self, gpu: &Gpu, stream: Stream) -> Result<MutexGuard<'_, Fence>> {
-        let mut turn = self.turn.lock();
-        turn.order(gpu, stream).map(|()| turn)
-    }
-
-    /// Where `weight` is for this state. Zeros, and a weight that is to be written, get their copy now.
-    pub fn address(&self, gpu: &Gpu, weight: &Arc<Weight>, access: Access) -> Result<usize> {
-        let writes = weight.becomes_state(access);
-        self.place(gpu, weight, writes, writes)
-    }
-
-    fn place(&self, gpu: &Gpu, weight: &Arc<Weight>, needs_copy: bool, writes: bool) -> Result<usize> {
-        let (mut copies, key) = (self.copies.lock(), Arc::as_ptr(weight).addr());
-        let copy = match (copies.get_mut(&key), weight.uploaded()) {
-            (Some(copy), _) => copy,
-            (None, Some(uploaded)) if !needs_copy => return Ok(uploaded),
-            (None, _) => {
-                let block = self.resources.memory.device.block(gpu, weight.bytes, None)?;
-                let (copy, stream) =
-                    (Private { weight: weight.clone(), block, is_written: false }, gpu.service_stream());
-                if let Err(error) = copy.restore(gpu, stream).and_then(|()| gpu.wait_for_stream(stream.raw)) {
-                    copy.block.free_on(gpu, stream);
-                    return Err(error);
-                }
-                self.epoch.fetch_add(u64::from(weight.uploaded().is_some()), Ordering::AcqRel);
-                copies.entry(key).or_insert(copy)
-            }
-        };
-        if writes {
-            copy.is_written = true;
-            self.is_written.store(true, Ordering::Release);
-        }
-        Ok(copy.block.address)
-    }
-
-    /// Puts every written weight back as it was loaded, in order with the calls before and after.
-    pub fn reset(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
-        stream.refuse_capture("a reset", "reset before the capture begins")?;
-        let mut turn = self.take_turn(gpu, stream)?;
-        let restored =
-            self.copies.lock().values().filter(|copy| copy.is_written).try_for_each(|copy| copy.restore(gpu, stream));
-        restored.and(turn.place_or_wait(gpu, stream))
-    }
-
-    pub(super) fn has_copy_of(&self, weight: &Arc<Weight>) -> bool {
-        self.copies.lock().contains_key(&Arc::as_ptr(weight).addr())
-    }
-
-    pub fn written_bytes(&self) -> usize {
-        self.copies.lock().values().filter(|copy| copy.is_written).map(|copy| copy.weight.bytes).sum()
-    }
-}
-
-impl Drop for State {
-    fn drop(&mut self) {
-        let (copies, fence) = (std::mem::take(&mut *self.copies.lock()), std::mem::take(&mut *self.turn.lock()));
-        if !fence.is_clear() {
-            self.resources.device.retire(copies, fence, Urgency::Soon);
-        }
-    }
 }
 
 impl Weights {

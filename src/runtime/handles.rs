@@ -1,20 +1,22 @@
-//! The numbers that stand for programs, modules, kernels and events.
+//! The numbers that stand for programs, models, modules, kernels and events.
 //!
 //! A handle spells its kind, its GPU and a serial number that never recurs in the process, so a stale or misplaced one
 //! is told apart without touching anything that it once meant.
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::ffi::CString;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::driver::Event;
 use crate::error::{Error, Result, error};
 use crate::kernel::{Kernel, Module};
-use crate::program::Program;
+use crate::program::{Family, Program};
 use crate::sync::{Mutex, RwLock};
 
 const SERIAL_BITS: u32 = 48;
@@ -26,12 +28,28 @@ pub struct LoadedModule {
     pub kernels: Mutex<Option<HashMap<String, u64>>>,
 }
 
+/// The methods of one file, which share a state.
+pub struct LoadedModel {
+    /// The handles of their programs, which end with it. There is at least one.
+    pub methods: Vec<u64>,
+    pub names: Vec<CString>,
+    /// The address of each name, for C.
+    pub name_list: Vec<usize>,
+}
+
+type Objects = FxHashMap<u64, Arc<dyn Any + Send + Sync>>;
+
 pub trait Kind: Any + Send + Sync {
     const TAG: u64;
 }
 
-const NOUNS: [(u64, &str); 4] =
-    [(Program::TAG, "program"), (LoadedModule::TAG, "module"), (Kernel::TAG, "kernel"), (Event::TAG, "event")];
+const NOUNS: [(u64, &str); 5] = [
+    (Program::TAG, "program"),
+    (LoadedModel::TAG, "model"),
+    (LoadedModule::TAG, "module"),
+    (Kernel::TAG, "kernel"),
+    (Event::TAG, "event"),
+];
 
 impl Kind for Program {
     const TAG: u64 = 0xD1;
@@ -47,6 +65,10 @@ impl Kind for Kernel {
 
 impl Kind for Event {
     const TAG: u64 = 0xD4;
+}
+
+impl Kind for LoadedModel {
+    const TAG: u64 = 0xD5;
 }
 
 fn noun(tag: u64) -> Option<&'static str> {
@@ -65,7 +87,7 @@ pub fn ordinal_of(handle: u64) -> Option<i32> {
 
 pub struct Handles {
     ordinal: i32,
-    objects: RwLock<FxHashMap<u64, Arc<dyn Any + Send + Sync>>>,
+    objects: RwLock<Objects>,
     /// The serial numbers from before a context reset. This generation's start where they end.
     lost: Range<u64>,
 }
@@ -87,8 +109,60 @@ impl Handles {
 
     #[inline]
     pub fn get<T: Kind>(&self, handle: u64) -> Result<Arc<T>> {
-        let object = self.objects.read().get(&handle).cloned();
+        self.get_from(&self.objects.read(), handle)
+    }
+
+    #[inline]
+    fn get_from<T: Kind>(&self, objects: &Objects, handle: u64) -> Result<Arc<T>> {
+        let object = objects.get(&handle).cloned();
         object.and_then(|object| object.downcast().ok()).ok_or_else(|| self.explain(handle, T::TAG))
+    }
+
+    /// The program, or the first method of the model.
+    fn first_from(&self, objects: &Objects, owner: u64) -> Result<Arc<Program>> {
+        let is_model = owner >> 56 == LoadedModel::TAG;
+        self.get_from(objects, if is_model { self.get_from::<LoadedModel>(objects, owner)?.methods[0] } else { owner })
+    }
+
+    pub fn family_of(&self, owner: u64) -> Result<Arc<Family>> {
+        Ok(self.first_from(&self.objects.read(), owner)?.family.clone())
+    }
+
+    /// All that share a state with a program or a model, as they are at one moment and in the order of their loads.
+    pub fn members_with(&self, owner: u64) -> Result<(Vec<u64>, Vec<Arc<Program>>)> {
+        let objects = self.objects.read();
+        let first = self.first_from(&objects, owner)?;
+        let is_member = |program: &Program| Arc::ptr_eq(&program.family, &first.family);
+        let members = objects.iter().filter(|(_, object)| object.downcast_ref().is_some_and(is_member));
+        let handles = members.map(|(&handle, _)| handle).sorted().collect_vec();
+        let programs = handles.iter().map(|&handle| self.get_from(&objects, handle)).collect::<Result<_>>()?;
+        Ok((handles, programs))
+    }
+
+    /// A model and its methods, as they are at one moment.
+    pub fn model(&self, handle: u64) -> Result<(Arc<LoadedModel>, Vec<Arc<Program>>)> {
+        let objects = self.objects.read();
+        let model = self.get_from::<LoadedModel>(&objects, handle)?;
+        let programs = model.methods.iter().map(|&method| self.get_from(&objects, method)).collect::<Result<_>>()?;
+        Ok((model, programs))
+    }
+
+    /// At one stroke, puts each program behind its handle, unless that has ended meanwhile, and ends the handles in
+    /// `ending`. If one of those has ended already, nothing changes.
+    pub fn exchange(&self, successors: impl Iterator<Item = (u64, Program)>, ending: &[u64]) -> Result<()> {
+        // What these hold is dropped after the lock is.
+        let mut swapped =
+            Vec::from_iter(successors.map(|(handle, it)| (handle, Arc::new(it) as Arc<dyn Any + Send + Sync>)));
+        let mut ended = Vec::with_capacity(ending.len());
+        let mut objects = self.objects.write();
+        if let Some(&stale) = ending.iter().find(|handle| !objects.contains_key(handle)) {
+            return Err(self.explain(stale, stale >> 56));
+        }
+        for (handle, successor) in &mut swapped {
+            objects.get_mut(handle).into_iter().for_each(|object| std::mem::swap(object, successor));
+        }
+        ended.extend(ending.iter().map(|handle| objects.remove(handle)));
+        Ok(())
     }
 
     pub fn remove<T: Kind>(&self, handle: u64) -> Result<Arc<T>> {

@@ -14,6 +14,7 @@ use crate::aoti::container::cxx::ErrorStream;
 use crate::aoti::imports;
 use crate::error::{Result, cause_of, error, fail};
 use crate::format::library::{Edit, Library as Elf};
+use crate::host;
 use crate::host::{blame, blame_loading};
 
 /// The edited copy. It must stay open while the library loads its weights, as it may look itself up by name.
@@ -65,17 +66,14 @@ impl Bound {
     }
 }
 
-/// The copy is a file, though in memory, and passing the limit would raise SIGXFSZ.
+/// The copy is a file, though in memory.
 fn check_file_size_limit(bytes: usize) -> Result<()> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: the pointer is to a local.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-    if bytes as u64 > limit.rlim_cur {
+    let limit = host::file_size_limit();
+    if bytes as u64 > limit {
         fail!(
             DEVBOUND_ERROR_OUT_OF_RESOURCES,
             "the model's library is copied to a file of {bytes} bytes in memory, but the process may write files of only \
-             {}; raise its limit on file size (ulimit -f)",
-            limit.rlim_cur
+             {limit}; raise its limit on file size (ulimit -f)"
         );
     }
     Ok(())

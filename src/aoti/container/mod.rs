@@ -177,6 +177,18 @@ impl Container {
         Ok(self.names(self.count("Inputs")?, "InputName")?.iter().map(|name| name.to_string_lossy().into()).collect())
     }
 
+    /// How the inputs and the outputs are nested, if the library says.
+    pub fn nesting(&self) -> Option<[String; 2]> {
+        type Get = unsafe extern "C" fn(Handle, *mut *const c_char, *mut *const c_char) -> i32;
+        let [mut inputs, mut outputs] = [null(); 2];
+        // SAFETY: the type is that of interface.h, and it stores NUL-terminated strings that the container keeps.
+        unsafe {
+            function::<Get>(&self.loaded, "ContainerGetCallSpec").ok()?(self.handle, &mut inputs, &mut outputs);
+            let copy = |text: *const c_char| (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into());
+            Some([copy(inputs)?, copy(outputs)?])
+        }
+    }
+
     pub fn constants(&self) -> Result<Vec<Constant>> {
         const PARAMETER: i32 = 1;
         const LITERAL: i32 = 3;

@@ -48,6 +48,8 @@ impl Compiled {
         let largest = if self.signature.is_fixed() { None } else { self.try_guess(gpu, &self.shapes(high))? };
         self.written_weights = smallest.iter().chain(&largest).flat_map(Trial::written_weights).collect();
         self.weights_to_join = largest.iter().chain(&smallest).flat_map(Trial::weights_to_join).collect();
+        self.used_weights =
+            smallest.iter().chain(&largest).filter_map(Trial::used_weights).reduce(|all, more| &all | &more);
         self.describe_outputs(smallest.as_ref(), largest.as_ref());
         *self.only_trial.lock() = smallest.filter(|_| self.signature.is_fixed());
         if options.allows_sizes_below_2 {

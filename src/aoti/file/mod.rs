@@ -2,6 +2,7 @@
 
 mod checks;
 mod mapping;
+mod notes;
 pub mod package;
 mod program_data;
 
@@ -10,6 +11,7 @@ use std::path::Path;
 
 pub use self::checks::{Check, check_all, check_beside};
 pub use self::mapping::{Files, with_whole_file};
+pub use self::notes::{NESTING_KEYS, Notes};
 pub use self::package::Package;
 use self::package::with_package;
 use self::program_data::ProgramData;
@@ -68,12 +70,19 @@ pub struct Parts<'a> {
     pub method: Option<&'a Method<'a>>,
     /// Whether the model may have other methods, which could share this one's state.
     pub has_siblings: bool,
+    pub notes: &'a Notes,
 }
 
 /// One method as its file has it, before a GPU is known.
 pub enum Contents<'a> {
     Package(&'a Package<'a>),
-    Delegate { payload: &'a Payload, data: &'a dyn NamedData, method: Option<&'a Method<'a>>, has_siblings: bool },
+    Delegate {
+        payload: &'a Payload,
+        data: &'a dyn NamedData,
+        method: Option<&'a Method<'a>>,
+        has_siblings: bool,
+        notes: &'a Notes,
+    },
 }
 
 pub fn parse_program<'a>(files: &Files, bytes: &'a [u8]) -> Result<Pte<'a>> {
@@ -111,7 +120,7 @@ impl Origin<'_> {
                 refuse_contents(&contents)?;
                 match contents {
                     Contents::Package(package) => then(package_parts(files, package)),
-                    Contents::Delegate { payload, data, method, has_siblings } => {
+                    Contents::Delegate { payload, data, method, has_siblings, notes } => {
                         let variant = variant_for(gpu, payload)?;
                         let library = data.get(&variant.library_key)?;
                         then(Parts {
@@ -123,6 +132,7 @@ impl Origin<'_> {
                             package: None,
                             method,
                             has_siblings,
+                            notes,
                         })
                     }
                 }
@@ -140,9 +150,11 @@ impl Origin<'_> {
         let bytes = match *self {
             Self::File { path, .. } => files.open(path)?,
             Self::Bytes { model, .. } => model,
-            Self::Delegate { payload, data } => {
-                let payload = &payload::parse(payload, method.unwrap_or("forward"))?;
-                return then(Contents::Delegate { payload, data, method: None, has_siblings: true });
+            Self::Delegate { payload: bytes, data } => {
+                let name = method.unwrap_or("forward");
+                let payload = &payload::parse(bytes, name)?;
+                let notes = &Notes::of_delegate(files, name, bytes, payload, data)?;
+                return then(Contents::Delegate { payload, data, method: None, has_siblings: true, notes });
             }
         };
         stated.model.map_or(Ok(()), |digest| Check { subject: "the file".into(), bytes, digest }.run(files))?;
@@ -160,7 +172,25 @@ impl Origin<'_> {
         let method = program.method(name)?;
         let payload = &payload::parse(files.hold(method.payload)?, name)?;
         let data = &ProgramData::new(files, &program, self, stated.weights)?;
-        then(Contents::Delegate { payload, data, method: Some(&method), has_siblings: names.len() > 1 })
+        let notes = &Notes::of_program(files, &program, name, &method)?;
+        then(Contents::Delegate { payload, data, method: Some(&method), has_siblings: names.len() > 1, notes })
+    }
+
+    /// The methods of a `.pte`, without those that only state a constant, or the models of a `.pt2`.
+    pub fn methods(&self) -> Result<Vec<String>> {
+        Files::with(|files| {
+            let bytes = match *self {
+                Self::File { path, .. } => files.open(path)?,
+                Self::Bytes { model, .. } => model,
+                Self::Delegate { .. } => return Ok(Vec::new()),
+            };
+            let owned = |names: Vec<&str>| names.into_iter().map(String::from).collect();
+            if is_pt2(files.hold_head(bytes)?) {
+                Ok(owned(package::parse(files, bytes)?.model_names()))
+            } else {
+                Ok(owned(parse_program(files, bytes)?.computing_methods()))
+            }
+        })
     }
 }
 
@@ -192,6 +222,7 @@ fn package_parts<'a>(files: &'a Files, package: &'a Package<'a>) -> Parts<'a> {
         package: Some(package),
         method: None,
         has_siblings: package.has_siblings,
+        notes: &package.notes,
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Check;
 use super::Files;
-use super::{Data, NamedData, choose};
+use super::{Data, NamedData, Notes, choose};
 use crate::error::{Error, Result, error};
 use crate::format::archive::{self, Member};
 use crate::format::library::{Library as Elf, outline};
@@ -21,6 +21,7 @@ pub struct Package<'a> {
     /// Of the weights that are outside the library. All else has been checked.
     pub weight_checks: Vec<Check<'a>>,
     pub has_siblings: bool,
+    pub notes: Notes,
 }
 
 pub struct Pickled<'a> {
@@ -47,22 +48,23 @@ pub fn with_package<T>(
     let archive = parse(files, bytes)?;
     let names = archive.model_names();
     let (name, has_siblings) = (choose(wanted, &names, "model")?, names.len() > 1);
-    let members = archive.members_for(name)?;
+    let (members, notes) = (archive.members_for(name)?, Notes::of_package(&archive, name));
     if members.iter().all(|member| member.is_plain) {
-        return then(&read(files, &archive, name, has_siblings)?);
+        return then(&read(files, &archive, notes, has_siblings)?);
     }
     let (mut unpacked, room) = (Vec::new(), archive::unpacked_bytes(&members)?);
     unpacked.try_reserve_exact(room).map_err(|_| host::out_of_memory(format_args!("{room} bytes, to unpack it")))?;
     archive::unpack(&members, files.reader(bytes), &mut unpacked)?;
-    then(&read(files, &parse(files, &unpacked)?, name, has_siblings)?)
+    then(&read(files, &parse(files, &unpacked)?, notes, has_siblings)?)
 }
 
 fn check_of<'a>(member: &Member<'a>) -> Option<Check<'a>> {
     member.digest.map(|digest| Check { subject: member.name().into(), bytes: member.stored, digest })
 }
 
-fn read<'a>(files: &Files, archive: &Pt2<'a>, name: &str, has_siblings: bool) -> Result<Package<'a>> {
-    let selection = archive.select(name)?;
+fn read<'a>(files: &Files, archive: &Pt2<'a>, mut notes: Notes, has_siblings: bool) -> Result<Package<'a>> {
+    let selection = archive.select(&notes.method)?;
+    selection.metadata.map_or(Ok(()), |member| notes.add_metadata(files, member))?;
     for member in selection.small() {
         files.hold(member.stored)?;
         member.verify()?;
@@ -76,7 +78,7 @@ fn read<'a>(files: &Files, archive: &Pt2<'a>, name: &str, has_siblings: bool) ->
     let is_elsewhere = weights_inside == 0 && selection.weights_blob.is_none();
     let pickled = if is_elsewhere { read_pickled(files, archive, &selection, &mut weight_checks)? } else { None };
     let source = selection.source.and_then(|source| str::from_utf8(source.stored).ok());
-    Ok(Package { model: selection.model()?, source, pickled, weight_checks, has_siblings })
+    Ok(Package { model: selection.model()?, source, pickled, weight_checks, has_siblings, notes })
 }
 
 /// Holds all but the weights in it.

@@ -59,7 +59,7 @@ unsafe extern "C" fn aoti_torch_create_tensor_from_blob(
         let shift = offset as isize * layout.dtype.size() as isize;
         let claimed = Storage::at(data, (shift + layout.span().end).max(0) as usize, place(device_type)?);
         let storage = match session.own_weights {
-            Some(own) => own.adopt(claimed, &layout)?,
+            Some(own) => own.adopt(claimed, &layout, shift as usize)?,
             None => claimed,
         };
         Tensor::whole(storage, layout.clone()).view(shift, layout)

@@ -1,0 +1,142 @@
+//! Models with all their methods.
+
+use std::ffi::{c_char, c_void};
+
+use super::arguments::{self, result, text};
+use super::barrier::entry;
+use super::load::{from_bytes, from_file};
+use super::{devbound_load_options, devbound_program};
+use crate::aoti::Origin;
+use crate::api::{Gpu, LoadOptions, Model};
+use crate::error::Result;
+use crate::runtime::LoadedModel;
+use crate::status::devbound_status;
+
+/// All the methods of a file over one set of weights and one state, as prefill and decode share a cache. 0 is never
+/// valid; a stale or foreign value is detected.
+pub type devbound_model = u64;
+
+fn load(options: &LoadOptions, gpu: &Gpu, origin: &Origin) -> Result<devbound_model> {
+    options.load_model_from(gpu, origin).map(|model| model.handle)
+}
+
+fn read<T>(device: i32, model: devbound_model, read: impl FnOnce(&LoadedModel) -> Result<T>) -> Result<T> {
+    Gpu::borrowed(device).with(|runtime, _| read(&*runtime.handles.get(model)?))
+}
+
+/// As `devbound_load`, for every method of a .pte or every model of a .pt2. The options apply to each, and must have no
+/// `method` or `share_with`. A declaration for one method has its name and a colon in front.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_model_load(
+    device: i32,
+    path: *const c_char,
+    options: *const devbound_load_options,
+    model: *mut devbound_model,
+) -> devbound_status {
+    entry("devbound_model_load", || from_file(device, path, options, result(model, "model", 0)?, load))
+}
+
+/// As `devbound_model_load`, from bytes that are not needed afterwards. `weights` is the .ptd of a .pte, or else NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_model_load_bytes(
+    device: i32,
+    file: *const c_void,
+    file_bytes: usize,
+    weights: *const c_void,
+    weights_bytes: usize,
+    options: *const devbound_load_options,
+    model: *mut devbound_model,
+) -> devbound_status {
+    entry("devbound_model_load_bytes", || {
+        let model = result(model, "model", 0)?;
+        from_bytes(device, (file, file_bytes, "file"), (weights, weights_bytes), options, model, load)
+    })
+}
+
+/// As `devbound_destroy`. It also ends the handles of the methods.
+#[unsafe(no_mangle)]
+pub extern "C" fn devbound_model_destroy(device: i32, model: devbound_model) -> devbound_status {
+    entry("devbound_model_destroy", || Model::borrowed(device, model).destroy())
+}
+
+/// The names of its methods, which last as long as the model. One that only states a constant is metadata instead.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_model_list_methods(
+    device: i32,
+    model: devbound_model,
+    names: *mut *const *const c_char,
+    count: *mut usize,
+) -> devbound_status {
+    entry("devbound_model_list_methods", || {
+        let (names, count) = (result(names, "names", std::ptr::null())?, result(count, "count", 0)?);
+        (*names, *count) = read(device, model, |model| Ok((model.name_list.as_ptr().cast(), model.name_list.len())))?;
+        Ok(())
+    })
+}
+
+/// The program for a method, which is the same each time. It belongs to the model: it is destroyed and replaced only
+/// with that and, unless it is the only one, also cloned and forked only with that.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_model_get_method(
+    device: i32,
+    model: devbound_model,
+    name: *const c_char,
+    program: *mut devbound_program,
+) -> devbound_status {
+    entry("devbound_model_get_method", || {
+        let (program, name) = (result(program, "program", 0)?, text(name, "name")?);
+        let find = |model: &LoadedModel| match model.names.iter().position(|known| **known == *name) {
+            Some(index) => Ok(model.methods[index]),
+            None => Err(Model::lacks(&name.to_string_lossy(), model.names.iter().map(|known| known.to_string_lossy()))),
+        };
+        read(device, model, find).map(|found| *program = found)
+    })
+}
+
+/// As `devbound_program_clone`. The methods of the clone share one new state.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_model_clone(
+    device: i32,
+    model: devbound_model,
+    clone: *mut devbound_model,
+) -> devbound_status {
+    entry("devbound_model_clone", || {
+        let clone = result(clone, "clone", 0)?;
+        Model::borrowed(device, model).try_clone().map(|made| *clone = made.handle)
+    })
+}
+
+/// As `devbound_program_fork`, for all methods.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_model_fork(
+    device: i32,
+    model: devbound_model,
+    stream: *mut c_void,
+    fork: *mut devbound_model,
+) -> devbound_status {
+    entry("devbound_model_fork", || {
+        let fork = result(fork, "fork", 0)?;
+        Model::borrowed(device, model).fork(&arguments::stream(device, stream)).map(|made| *fork = made.handle)
+    })
+}
+
+/// As `devbound_program_reset`, for all methods.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_model_reset(
+    device: i32,
+    model: devbound_model,
+    stream: *mut c_void,
+) -> devbound_status {
+    entry("devbound_model_reset", || Model::borrowed(device, model).reset(&arguments::stream(device, stream)))
+}
+
+/// As `devbound_program_replace`, for all methods at one stroke. The handles of the model's methods stay good, and
+/// those of the replacement's end with it. The two must have methods of the same names.
+#[unsafe(no_mangle)]
+pub extern "C" fn devbound_model_replace(
+    device: i32,
+    model: devbound_model,
+    replacement: devbound_model,
+) -> devbound_status {
+    entry("devbound_model_replace", || Model::borrowed(device, model).replace(Model::borrowed(device, replacement)))
+}

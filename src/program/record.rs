@@ -1,0 +1,36 @@
+//! What stays with a handle while the program behind it is replaced.
+
+use std::collections::HashSet;
+use std::ffi::{CString, c_char};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::sync::Mutex;
+
+#[derive(Default)]
+pub struct Record {
+    pub(super) calls: AtomicU64,
+    pub(super) replays: AtomicU64,
+    pub(super) failures: AtomicU64,
+    /// Whether a model owns the handle.
+    pub is_method: AtomicBool,
+    /// What C has been given pointers to. Each value is kept once, so replacing a model with its like adds nothing.
+    texts: Mutex<HashSet<CString>>,
+    sizes: Mutex<HashSet<Vec<i64>>>,
+}
+
+impl Record {
+    /// A copy that lasts as long as the handle. C cannot be given a NUL, so that is spelled out.
+    pub fn keep_text(&self, text: impl AsRef<[u8]>) -> *const c_char {
+        let parts = Vec::from_iter(text.as_ref().split(|&byte| byte == 0));
+        let (text, mut kept) = (CString::new(parts.join(&b"\\0"[..])).unwrap_or_default(), self.texts.lock());
+        kept.insert(text.clone());
+        kept.get(&text).expect("it is there now").as_ptr()
+    }
+
+    /// A copy that lasts as long as the handle.
+    pub fn keep_sizes(&self, sizes: &[i64]) -> *const i64 {
+        let mut kept = self.sizes.lock();
+        kept.insert(sizes.into());
+        kept.get(sizes).expect("it is there now").as_ptr()
+    }
+}
