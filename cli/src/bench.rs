@@ -32,15 +32,15 @@ pub struct Arguments {
 }
 
 pub fn measure(arguments: &Arguments) -> Result<Report> {
-    let model = Model::load(&arguments.load)?;
-    let mut inputs = arguments.inputs.arrays(&model.program)?;
+    let model = Model::load(&arguments.load, false)?;
+    let given = arguments.inputs.read(&model.program)?;
+    let ((mut lines, input_objects), mut inputs) = (given.describe(), given.arrays);
     let trace_file = arguments.profile.as_ref().and_then(Option::as_deref);
-    trace_file.map_or(Ok(()), |file| arguments.load.refuse_overwriting(&arguments.inputs.files, file, "--profile"))?;
+    trace_file.map_or(Ok(()), |file| arguments.load.refuse_overwriting(&given.files, file, "--profile"))?;
     prepare(&model, &inputs)?;
     let mut outputs = model.run(&mut inputs)?;
 
     let (gpu, why_not_replayed) = (devbound::device_info(model.ordinal())?.name, model.program.why_not_replayed()?);
-    let (mut lines, input_objects) = arguments.inputs.describe(&inputs);
     let manner = why_not_replayed.as_ref().map_or("replayed as a graph".into(), |why| format!("not replayed: {why}"));
     let notice = model.cpu_notice()?;
     lines.push(match &notice {

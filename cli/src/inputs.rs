@@ -1,58 +1,153 @@
 //! A call's inputs: read from files, or made up.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use devbound::Program;
+use devbound::{Program, TensorInfo};
 use serde_json::{Value, json};
 
 use crate::array::Array;
-use crate::npy;
+use crate::names::{label, list_paths};
+use crate::{npy, npz};
 
 #[derive(clap::Args)]
 pub struct InputArguments {
-    /// A .npy file; give one for each input, in order [default: made-up inputs]
-    #[arg(long = "input", short = 'i', value_name = "FILE")]
-    pub files: Vec<PathBuf>,
-    /// The shape of a made-up input, as in 0=8x32 [default: as the others demand, or else the least from 2]
-    #[arg(long = "shape", value_name = "INDEX=SIZES", value_parser = parse_shape, conflicts_with = "files")]
-    shapes: Vec<(usize, Vec<i64>)>,
+    /// A .npy file for the named input or else for the next one, or a .npz of named inputs [default: made-up inputs]
+    #[arg(long = "input", short = 'i', value_name = "[NAME=]FILE")]
+    files: Vec<PathBuf>,
+    /// The shape of a made-up input, as in 0=8x32 or mask=8x32 [default: as the others demand, or else the least from
+    /// 2]
+    #[arg(long = "shape", value_name = "INPUT=SIZES", value_parser = parse_shape, conflicts_with = "files")]
+    shapes: Vec<(String, Vec<i64>)>,
 }
 
-fn parse_shape(text: &str) -> Result<(usize, Vec<i64>)> {
+pub struct Inputs {
+    pub arrays: Vec<Array>,
+    /// The file of each, unless they are made up.
+    pub files: Vec<PathBuf>,
+    paths: Vec<String>,
+}
+
+/// The bytes of a .npy file, where they are from, and the input that they are for unless it is the next.
+struct Given {
+    input: Option<usize>,
+    file: PathBuf,
+    bytes: Vec<u8>,
+}
+
+struct Wanted {
+    inputs: Vec<TensorInfo>,
+    paths: Vec<String>,
+}
+
+fn parse_shape(text: &str) -> Result<(String, Vec<i64>)> {
     let parse = || {
-        let (index, sizes) = text.split_once('=')?;
+        let (input, sizes) = text.rsplit_once('=')?;
         let sizes = sizes.split(['x', ',']).map(|size| size.trim().parse().ok().filter(|&size| size >= 0));
-        Some((index.parse().ok()?, sizes.collect::<Option<_>>()?))
+        Some((input.into(), sizes.collect::<Option<_>>()?))
     };
-    parse().context("write the input's index and its sizes, as in 0=8x32")
+    parse().context("write the input's index or name and its sizes, as in 0=8x32")
+}
+
+impl Wanted {
+    /// By its path, by the compiled code's name, or by its index, as `numpy.savez` writes that too.
+    fn find(&self, name: &str) -> Option<usize> {
+        let number = ["input", "arr_"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+        (self.paths.iter().position(|path| path == name))
+            .or_else(|| self.inputs.iter().position(|input| input.name == name))
+            .or_else(|| number.parse().ok().filter(|&index| index < self.inputs.len()))
+    }
+
+    fn require(&self, name: &str) -> Result<usize> {
+        self.find(name)
+            .with_context(|| format!("the model has no input {name:?}; it takes {}", list_paths(&self.paths)))
+    }
+
+    /// A file may have `=` in its name, and so may an input.
+    fn split<'a>(&self, argument: &'a Path) -> Result<(Option<usize>, &'a Path)> {
+        let bytes = argument.as_os_str().as_bytes();
+        let halves =
+            |at: usize| (String::from_utf8_lossy(&bytes[..at]), Path::new(OsStr::from_bytes(&bytes[at + 1..])));
+        let splits = Vec::from_iter((0..bytes.len()).filter(|&at| bytes[at] == b'=' && !argument.exists()).map(halves));
+        let named = splits.iter().rfind(|(name, _)| self.find(name).is_some());
+        match named.or_else(|| splits.iter().find(|(_, file)| file.exists())) {
+            Some((name, file)) => Ok((Some(self.require(name)?), file)),
+            None => Ok((None, argument)),
+        }
+    }
+
+    fn open(&self, position: usize, argument: &Path) -> Result<Vec<Given>> {
+        let (input, file) = self.split(argument)?;
+        let bytes =
+            std::fs::read(file).with_context(|| format!("input {}, {}", input.unwrap_or(position), file.display()))?;
+        if !npz::is_npz(&bytes) {
+            return Ok(vec![Given { input, file: file.into(), bytes }]);
+        }
+        ensure!(input.is_none(), "{} names its arrays itself; give it without a name", file.display());
+        let named =
+            |(name, bytes): (String, _)| Ok(Given { input: Some(self.require(&name)?), file: file.into(), bytes });
+        npz::read(&bytes)
+            .and_then(|all| all.into_iter().map(named).collect())
+            .with_context(|| file.display().to_string())
+    }
+
+    /// One for each input. Those without a name take the places that are left, in order.
+    fn arrange(&self, given: Vec<Given>) -> Result<Vec<Given>> {
+        let (count, mut places) = (given.len(), Vec::from_iter(self.inputs.iter().map(|_| None)));
+        let (named, unnamed): (Vec<_>, Vec<_>) = given.into_iter().partition(|given| given.input.is_some());
+        let has_names = !named.is_empty();
+        for (index, given) in named.into_iter().filter_map(|given| Some((given.input?, given))) {
+            ensure!(places[index].replace(given).is_none(), "{} is given twice", label("input", index, &self.paths));
+        }
+        places.iter_mut().filter(|place| place.is_none()).zip(unnamed).for_each(|(place, given)| *place = Some(given));
+        let missing = Vec::from_iter(self.paths.iter().zip(&places).filter(|it| it.1.is_none()).map(|it| it.0.clone()));
+        ensure!(!has_names || missing.is_empty(), "no --input gives {}; give all inputs or none", list_paths(&missing));
+        ensure!(
+            count == places.len(),
+            "the number of --input files is {count}, but the model takes {}; give all of them or none",
+            places.len()
+        );
+        Ok(places.into_iter().flatten().collect())
+    }
 }
 
 impl InputArguments {
-    pub fn arrays(&self, program: &Program) -> Result<Vec<Array>> {
-        let inputs = Vec::from_iter(program.inputs()?.iter().map(|input| input.dtype));
-        if let Some((index, _)) = self.shapes.iter().find(|(index, _)| *index >= inputs.len()) {
-            bail!("--shape names input {index}, but the model has {}, counted from 0", inputs.len());
+    pub fn read(&self, program: &Program) -> Result<Inputs> {
+        let wanted = Wanted { inputs: program.inputs()?, paths: program.interface()?.input_paths };
+        if self.files.is_empty() {
+            return Ok(Inputs { arrays: self.made_up(program, &wanted)?, files: Vec::new(), paths: wanted.paths });
         }
-        ensure!(
-            self.files.is_empty() || self.files.len() == inputs.len(),
-            "the number of --input files is {}, but the model takes {}; give all of them or none",
-            self.files.len(),
-            inputs.len()
-        );
-        if !self.files.is_empty() {
-            let read = |(index, (file, dtype)): (usize, (&PathBuf, _))| {
-                npy::read(file, dtype).with_context(|| format!("input {index}, {}", file.display()))
-            };
-            return self.files.iter().zip(inputs).enumerate().map(read).collect();
+        let (mut given, mut arrays, mut files) = (Vec::new(), Vec::new(), Vec::new());
+        for (position, argument) in self.files.iter().enumerate() {
+            given.extend(wanted.open(position, argument)?);
         }
-        let given = |index| self.shapes.iter().rfind(|(named, _)| *named == index).map(|(_, shape)| &shape[..]);
-        let shapes = program.input_shapes(&Vec::from_iter((0..inputs.len()).map(given)))?;
-        inputs.into_iter().zip(shapes).map(|(dtype, shape)| Array::made_up(dtype, shape)).collect()
+        for (index, Given { file, bytes, .. }) in wanted.arrange(given)?.into_iter().enumerate() {
+            let subject = || format!("{}, {}", label("input", index, &wanted.paths), file.display());
+            arrays.push(npy::read(bytes, wanted.inputs[index].dtype).with_context(subject)?);
+            files.push(file);
+        }
+        Ok(Inputs { arrays, files, paths: wanted.paths })
     }
 
+    fn made_up(&self, program: &Program, wanted: &Wanted) -> Result<Vec<Array>> {
+        let mut given = vec![None; wanted.inputs.len()];
+        for (name, shape) in &self.shapes {
+            let index = name.parse().or_else(|_| wanted.require(name))?;
+            let Some(place) = given.get_mut(index) else {
+                bail!("--shape names input {index}, but the model has {}, counted from 0", wanted.inputs.len());
+            };
+            *place = Some(&shape[..]);
+        }
+        let shapes = program.input_shapes(&given)?;
+        wanted.inputs.iter().zip(shapes).map(|(input, shape)| Array::made_up(input.dtype, shape)).collect()
+    }
+}
+
+impl Inputs {
     /// A line and an object for each input.
-    pub fn describe(&self, arrays: &[Array]) -> (Vec<String>, Vec<Value>) {
+    pub fn describe(&self) -> (Vec<String>, Vec<Value>) {
         let describe = |(index, array): (usize, &Array)| {
             let (file, stored) =
                 (self.files.get(index).map(|file| file.to_string_lossy()), npy::stored_as(array.dtype));
@@ -62,9 +157,9 @@ impl InputArguments {
                 Some(file) => format!("from the {stored} in {file}"),
             };
             let mut object = array.to_json();
-            object["file"] = json!(file);
-            (format!("input {index}: {array}, {origin}"), object)
+            (object["file"], object["path"]) = (json!(file), json!(self.paths[index]));
+            (format!("{}: {array}, {origin}", label("input", index, &self.paths)), object)
         };
-        arrays.iter().enumerate().map(describe).unzip()
+        self.arrays.iter().enumerate().map(describe).unzip()
     }
 }

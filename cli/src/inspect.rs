@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use devbound::Interface;
 use devbound::format::payload::Weight;
 use devbound::format::{Dim, TensorSpec};
 use devbound::inspect::{self, Method, Needs};
@@ -10,6 +11,7 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 use crate::Report;
+use crate::names::{is_named, label, list_paths};
 use crate::precision::kinds_of_work;
 
 const WEIGHTS_SHOWN: usize = 12;
@@ -27,8 +29,8 @@ pub struct Arguments {
 }
 
 pub fn describe(arguments: &Arguments) -> Result<Report> {
-    let (report, needs) = inspect::describe_with_needs(&arguments.model, arguments.weights.as_deref())?;
-    let (format, mut methods) = (report.format, Vec::from_iter(report.methods.into_iter().zip(needs)));
+    let (report, more) = inspect::describe_in_full(&arguments.model, arguments.weights.as_deref())?;
+    let (format, mut methods) = (report.format, Vec::from_iter(report.methods.into_iter().zip(more)));
     if let Some(wanted) = &arguments.method {
         let names = list(methods.iter().map(|(method, _)| &method.name));
         methods.retain(|(method, _)| method.name == *wanted);
@@ -45,16 +47,21 @@ fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-fn method_lines((method, needs): &(Method, Needs)) -> Vec<String> {
+fn method_lines((method, (needs, interface)): &(Method, (Needs, Interface))) -> Vec<String> {
     let absent = if method.obstacle.is_some() { "not known" } else { "not stated in the file" };
     let mut lines = Vec::new();
-    for (role, specs) in [("input", &method.inputs), ("output", &method.outputs)] {
+    for (role, specs, paths) in
+        [("input", &method.inputs, &interface.input_paths), ("output", &method.outputs, &interface.output_paths)]
+    {
         let line = |(index, spec): (usize, &TensorSpec)| {
-            format!("{role} {index}: {} [{}]", spec.dtype, list(spec.dims.iter().map(dim_text)))
+            format!("{}: {} [{}]", label(role, index, paths), spec.dtype, list(spec.dims.iter().map(dim_text)))
         };
         match specs {
             Some(specs) => lines.extend(specs.iter().enumerate().map(line)),
-            None => lines.push(format!("{role}s: {absent}")),
+            None if !(0..paths.len()).any(|index| is_named(role, index, paths)) => {
+                lines.push(format!("{role}s: {absent}"))
+            }
+            None => lines.push(format!("{role}s: {absent}, but for their names: {}", list_paths(paths))),
         }
     }
     let size = method.weight_bytes.map_or(format!("size {absent}"), |bytes| HumanBytes(bytes as u64).to_string());
@@ -70,6 +77,9 @@ fn method_lines((method, needs): &(Method, Needs)) -> Vec<String> {
             }
         }
     }
+    // The nesting is long, and the names above say what people need of it.
+    let notes = interface.metadata.iter().filter(|(key, _)| !["in_spec", "out_spec"].contains(&key.as_str()));
+    lines.extend(notes.map(|(key, value)| format!("metadata {}: {value:?}", key.escape_debug())));
     let none = if method.obstacle.is_some() { "none seen" } else { "none" };
     let found = [
         ("architectures", list(&method.architectures)),
@@ -99,7 +109,7 @@ fn dim_text(dim: &Dim) -> String {
     dim.symbol.as_ref().map_or(range.clone(), |symbol| format!("{symbol} = {range}"))
 }
 
-fn method_json((method, needs): &(Method, Needs)) -> Value {
+fn method_json((method, (needs, interface)): &(Method, (Needs, Interface))) -> Value {
     let dim = |dim: &Dim| match dim.fixed_size() {
         Some(size) => json!(size),
         None => json!({ "min": dim.min, "max": (dim.max != i64::MAX).then_some(dim.max), "symbol": dim.symbol }),
@@ -112,6 +122,9 @@ fn method_json((method, needs): &(Method, Needs)) -> Value {
         "name": method.name,
         "inputs": specs(&method.inputs),
         "outputs": specs(&method.outputs),
+        "input_paths": interface.input_paths,
+        "output_paths": interface.output_paths,
+        "metadata": interface.metadata,
         "weights": method.weights.as_ref().map(|weights| weights.iter().map(weight).collect::<Value>()),
         "weight_bytes": method.weight_bytes,
         "architectures": method.architectures.iter().map(ToString::to_string).collect::<Value>(),

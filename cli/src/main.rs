@@ -13,11 +13,15 @@ mod run;
 
 mod inputs;
 
+mod npz;
+
 mod npy;
 
 mod model;
 
 mod array;
+
+mod names;
 
 mod precision;
 
@@ -44,7 +48,7 @@ enum Command {
     Devices,
     /// Describe a model, without a GPU and without running its code
     Inspect(inspect::Arguments),
-    /// Run a model once, on .npy files or made-up inputs
+    /// Run a model once, on .npy or .npz files or made-up inputs
     Run(run::Arguments),
     /// Measure a model's latency
     Bench(bench::Arguments),

@@ -1,8 +1,9 @@
 //! The model that the arguments name, loaded on their GPU.
 
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use devbound::{Gpu, LoadOptions, Program, Stream, Tensor};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -22,6 +23,9 @@ pub struct LoadArguments {
     /// The .ptd of a .pte [default: the one in its folder]
     #[arg(long, value_name = "FILE")]
     pub weights: Option<PathBuf>,
+    /// Change weights after the load, to those in a safetensors file or a .ptd
+    #[arg(long, value_name = "FILE")]
+    update_weights: Vec<PathBuf>,
     /// Let a dynamic size be 0 or 1, if the model was exported for that; its file says 2 either way
     #[arg(long = "allow-sizes-below-2")]
     allow_sizes_below_2: bool,
@@ -55,7 +59,9 @@ impl LoadArguments {
     /// No file that the command reads may be written, under any name.
     pub fn refuse_overwriting(&self, inputs: &[PathBuf], file: &Path, flag: &str) -> Result<()> {
         let is_same = |source: &&PathBuf| source.is_file() && same_file::is_same_file(file, source).unwrap_or(false);
-        if let Some(source) = inputs.iter().chain([&self.model]).chain(&self.weights).find(is_same) {
+        if let Some(source) =
+            inputs.iter().chain([&self.model]).chain(&self.weights).chain(&self.update_weights).find(is_same)
+        {
             bail!("{} would overwrite the input {}; choose another {flag}", file.display(), source.display());
         }
         // The weights may have been found without being named.
@@ -64,13 +70,42 @@ impl LoadArguments {
     }
 }
 
+/// The method to run, which it derefs to.
+pub enum Loaded {
+    Alone(Program),
+    /// The model, and the method's place in it.
+    Among(devbound::Model, usize),
+}
+
+impl Loaded {
+    fn among(model: devbound::Model, wanted: Option<&str>) -> Result<Self> {
+        let names = Vec::from_iter(model.methods().map(|(name, _)| name));
+        let is_usual = |name: &str| names.len() == 1 || ["forward", "model"].contains(&name);
+        let found = names.iter().position(|&name| wanted.map_or(is_usual(name), |wanted| wanted == name));
+        let index = found.with_context(|| format!("give --method one of these: {}", names.join(", ")))?;
+        Ok(Self::Among(model, index))
+    }
+}
+
+impl Deref for Loaded {
+    type Target = Program;
+
+    fn deref(&self) -> &Program {
+        match self {
+            Self::Alone(program) => program,
+            Self::Among(model, index) => model.methods().nth(*index).expect("it was found there").1,
+        }
+    }
+}
+
 pub struct Model {
-    pub program: Program,
+    pub program: Loaded,
     pub stream: Stream,
 }
 
 impl Model {
-    pub fn load(arguments: &LoadArguments) -> Result<Self> {
+    /// A state is that of all methods, so `has_state` loads the others too.
+    pub fn load(arguments: &LoadArguments, has_state: bool) -> Result<Self> {
         let name = &arguments.device;
         let gpu =
             Gpu::open(name.strip_prefix("cuda:").unwrap_or(name).parse().or_else(|_| devbound::find_device(name))?)?;
@@ -81,9 +116,8 @@ impl Model {
             bar.set_length(total as u64);
             bar.set_position(done as u64);
         };
-        let declarations = arguments.declarations.join(";");
-        let program = LoadOptions::new()
-            .method(arguments.method.as_deref())
+        let (declarations, method) = (arguments.declarations.join(";"), arguments.method.as_deref());
+        let options = LoadOptions::new()
             .weights(arguments.weights.as_deref())
             .replay(!arguments.no_replay)
             .optimize(!arguments.no_optimizer)
@@ -94,9 +128,13 @@ impl Model {
             .declare(&declarations)
             .model_sha256(arguments.sha256.as_deref())
             .weights_sha256(arguments.weights_sha256.as_deref())
-            .progress(&show_progress)
-            .load(&gpu, &arguments.model)?;
+            .progress(&show_progress);
+        let program = match has_state {
+            true => Loaded::among(options.load_model(&gpu, &arguments.model)?, method)?,
+            false => Loaded::Alone(options.method(method).load(&gpu, &arguments.model)?),
+        };
         bar.finish_and_clear();
+        arguments.update_weights.iter().try_for_each(|file| program.weights().update_from_file(file))?;
         Ok(Self { program, stream: Stream::new(&gpu)? })
     }
 

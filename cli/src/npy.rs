@@ -38,8 +38,8 @@ pub fn stored_as(dtype: DType) -> DType {
 }
 
 /// Reads an array for an input of type `wanted`. Only that type's stand-in is converted.
-pub fn read(path: &Path, wanted: DType) -> Result<Array> {
-    let mut array = parse(std::fs::read(path)?)?;
+pub fn read(bytes: Vec<u8>, wanted: DType) -> Result<Array> {
+    let mut array = parse(bytes)?;
     if array.dtype == stored_as(wanted) {
         if wanted == DType::Bfloat16 {
             let values = array.bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
@@ -78,10 +78,14 @@ fn parse(mut bytes: Vec<u8>) -> Result<Array> {
 
 /// Writes a row-major array.
 pub fn write(path: &Path, array: &Array) -> Result<()> {
+    write_to(File::create(path)?, array)
+}
+
+pub fn write_to(file: impl Write, array: &Array) -> Result<()> {
     let code = TYPE_CODES.iter().find(|(dtype, _)| *dtype == stored_as(array.dtype));
     let dtype = npyz::DType::new_scalar(code.context("NumPy has no such type")?.1.parse()?);
     let shape: Vec<_> = array.shape.iter().map(|&size| size as u64).collect();
-    let file = BufWriter::new(File::create(path)?);
+    let file = BufWriter::new(file);
     let mut file = WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(file).write_header_only()?;
     if array.dtype == DType::Bfloat16 {
         for &bytes in array.bytes.as_chunks().0 {

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::array::Array;
 use crate::inputs::InputArguments;
 use crate::model::{LoadArguments, Model};
-use crate::{Report, npy};
+use crate::names::label;
+use crate::{Report, npy, npz};
 
 const VALUES_SHOWN: usize = 6;
 
@@ -21,32 +22,39 @@ pub struct Arguments {
     /// Write output0.npy, output1.npy and so on there. bfloat16 is written as float32, which loses nothing
     #[arg(long, short, value_name = "FOLDER")]
     output_dir: Option<PathBuf>,
+    /// Write all outputs to one .npz, under the names that the model gives them
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Start from a saved state
+    #[arg(long, value_name = "FILE")]
+    load_state: Option<PathBuf>,
+    /// Save the state after the call. It may be the file of --load-state
+    #[arg(long, value_name = "FILE")]
+    save_state: Option<PathBuf>,
     /// Show the steps that a call replays, or write them to a file: for Graphviz if it ends in .dot or .gv
     #[arg(long, value_name = "FILE", require_equals = true)]
     plan: Option<Option<PathBuf>>,
 }
 
 pub fn once(arguments: &Arguments) -> Result<Report> {
-    let model = Model::load(&arguments.load)?;
-    let mut inputs = arguments.inputs.arrays(&model.program)?;
-    let files = match &arguments.output_dir {
-        Some(folder) => output_files(arguments, folder, model.program.outputs()?.len())?,
-        None => Vec::new(),
-    };
-    let (mut lines, input_objects) = arguments.inputs.describe(&inputs);
-    let plan = arguments
-        .plan
-        .as_ref()
-        .map(|file| plan(arguments, &model, &inputs, file.as_deref(), &mut lines))
-        .transpose()?;
-    let (mut output_objects, mut written) = (Vec::new(), Vec::new());
-    for (index, output) in model.run(&mut inputs)?.iter().enumerate() {
+    let model = Model::load(&arguments.load, arguments.load_state.is_some() || arguments.save_state.is_some())?;
+    let (mut inputs, paths) = (arguments.inputs.read(&model.program)?, model.program.interface()?.output_paths);
+    let files = arguments.output_dir.as_deref().map_or(Ok(Vec::new()), |folder| output_files(folder, paths.len()))?;
+    refuse_overwriting(arguments, &inputs.files, &files)?;
+    let (mut lines, input_objects) = inputs.describe();
+    let plan =
+        arguments.plan.as_ref().map(|file| plan(&model, &inputs.arrays, file.as_deref(), &mut lines)).transpose()?;
+    arguments.load_state.iter().try_for_each(|file| model.program.state().restore(file, &model.stream))?;
+    let (outputs, mut output_objects, mut written) = (model.run(&mut inputs.arrays)?, Vec::new(), Vec::new());
+    for (index, output) in outputs.iter().enumerate() {
+        let label = label("output", index, &paths);
         let Some(output) = output else {
-            lines.push(format!("output {index}: None"));
+            lines.push(format!("{label}: None"));
             output_objects.push(Value::Null);
             continue;
         };
-        let (mut line, mut object) = (format!("output {index}: {output}"), output.to_json());
+        let (mut line, mut object) = (format!("{label}: {output}"), output.to_json());
+        object["path"] = json!(paths[index]);
         if let Some(file) = files.get(index) {
             npy::write(file, output).with_context(|| format!("cannot write {}", file.display()))?;
             written.push(file);
@@ -65,11 +73,23 @@ pub fn once(arguments: &Arguments) -> Result<Report> {
         lines.push(line);
         output_objects.push(object);
     }
+    if let Some(file) = &arguments.output {
+        let names = write_archive(file, &paths, &outputs)?;
+        lines.push(format!("outputs: written to {} as {}", file.display(), names.join(", ")));
+        for (object, name) in output_objects.iter_mut().filter(|object| !object.is_null()).zip(names) {
+            object["name_in_archive"] = json!(name);
+        }
+    }
     let stale = arguments.output_dir.as_deref().map_or(Ok(Vec::new()), |folder| other_outputs(folder, &written))?;
     if !stale.is_empty() {
         lines.push(format!("left from an earlier run, and not of this one: {}", stale.join(", ")));
     }
     let notice = model.cpu_notice()?;
+    // Last, so that a run that fails can be repeated from the same state.
+    if let Some(file) = &arguments.save_state {
+        model.program.state().save(file, &model.stream)?;
+        lines.push(format!("state: written to {}", file.display()));
+    }
     let mut json = json!({
         "device": model.ordinal(),
         "inputs": input_objects,
@@ -85,20 +105,13 @@ pub fn once(arguments: &Arguments) -> Result<Report> {
 }
 
 /// Returns the plan's text.
-fn plan(
-    arguments: &Arguments,
-    model: &Model,
-    inputs: &[Array],
-    file: Option<&Path>,
-    lines: &mut Vec<String>,
-) -> Result<String> {
+fn plan(model: &Model, inputs: &[Array], file: Option<&Path>, lines: &mut Vec<String>) -> Result<String> {
     let plan = model.program.plan(&Vec::from_iter(inputs.iter().map(|input| &input.shape[..])))?;
     let text = plan.to_string();
     let Some(file) = file else {
         lines.extend(["plan:".into()].into_iter().chain(text.lines().map(|line| format!("  {line}"))));
         return Ok(text);
     };
-    arguments.load.refuse_overwriting(&arguments.inputs.files, file, "--plan")?;
     let is_graphviz = file.extension().is_some_and(|extension| extension == "dot" || extension == "gv");
     std::fs::write(file, if is_graphviz { plan.graphviz().to_string() } else { text.clone() })
         .with_context(|| format!("cannot write {}", file.display()))?;
@@ -119,11 +132,28 @@ fn other_outputs(folder: &Path, written: &[&PathBuf]) -> Result<Vec<String>> {
 }
 
 /// Makes the folder.
-fn output_files(arguments: &Arguments, folder: &Path, count: usize) -> Result<Vec<PathBuf>> {
+fn output_files(folder: &Path, count: usize) -> Result<Vec<PathBuf>> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
-    let files: Vec<_> = (0..count).map(|index| folder.join(format!("output{index}.npy"))).collect();
-    files
-        .iter()
-        .try_for_each(|file| arguments.load.refuse_overwriting(&arguments.inputs.files, file, "--output-dir"))
-        .map(|()| files)
+    Ok((0..count).map(|index| folder.join(format!("output{index}.npy"))).collect())
+}
+
+fn refuse_overwriting(arguments: &Arguments, inputs: &[PathBuf], outputs: &[PathBuf]) -> Result<()> {
+    let (load, with_state) = (&arguments.load, [inputs, arguments.load_state.as_slice()].concat());
+    let plan = arguments.plan.iter().flatten().map(|file| (file, "--plan"));
+    let others = arguments.output.iter().map(|file| (file, "--output")).chain(plan);
+    for (file, flag) in outputs.iter().map(|file| (file, "--output-dir")).chain(others) {
+        load.refuse_overwriting(&with_state, file, flag)?;
+    }
+    arguments.save_state.iter().try_for_each(|file| load.refuse_overwriting(inputs, file, "--save-state"))
+}
+
+/// Returns the names in the archive. If one of the model's would not do as a file's, all outputs are numbered.
+fn write_archive(file: &Path, paths: &[String], outputs: &[Option<Array>]) -> Result<Vec<String>> {
+    let is_named = paths.iter().all(|path| npz::is_safe_name(path));
+    let name = |index: usize| if is_named { paths[index].clone() } else { format!("output{index}") };
+    let present = outputs.iter().enumerate().filter_map(|(index, output)| Some((name(index), output.as_ref()?)));
+    let (names, arrays): (Vec<_>, Vec<_>) = present.unzip();
+    npz::write(file, names.iter().map(String::as_str).zip(arrays))
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    Ok(names)
 }
