@@ -8,8 +8,10 @@
 #define DEVBOUND_HPP
 
 #include <array>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -122,9 +124,39 @@ private:
     Sizes shape_, strides_;
 };
 
+class Event;
 class StreamRef;
 
 namespace detail {
+
+// What `function` writes through its last argument.
+template <class Answer, class Function, class... Arguments>
+Result<Answer> fetch(Function function, Arguments... arguments) {
+    Answer answer{};
+    if (Result<> asked = function(arguments..., &answer); !asked) return asked;
+    return answer;
+}
+
+// The same for a struct that starts with its size.
+template <class Info, class Function, class... Arguments>
+Result<Info> ask(Function function, Arguments... arguments) {
+    Info answer{};
+    answer.size = sizeof answer;
+    if (Result<> asked = function(arguments..., &answer); !asked) return asked;
+    return answer;
+}
+
+inline uint64_t count(std::chrono::microseconds limit) {
+    return limit.count() < 0 ? 0 : static_cast<uint64_t>(limit.count());
+}
+
+// A handle that has replaced another is 0.
+inline void end_program(int32_t gpu, devbound_program program) {
+    if (program) devbound_destroy(gpu, program);
+}
+inline void end_model(int32_t gpu, devbound_model model) {
+    if (model) devbound_model_destroy(gpu, model);
+}
 
 // A handle of one GPU, which is released when this object and all that were made from it are gone.
 template <class Handle>
@@ -142,14 +174,35 @@ protected:
     // Owns `handle` if the call that made it succeeded, and keeps this object's own handle until after `release`.
     template <class Child, class Made, class Release>
     Result<Child> adopt(Result<> made, const Made &handle, Release release) const {
-        if (!made) return made;
-        auto end = [parent = handle_, gpu = device_, release](Made *owned) { release(gpu, *owned), delete owned; };
-        return Child(device_, std::shared_ptr<Made>(new Made(handle), end));
+        return adopt_under<Child>(handle_, made, handle, release);
+    }
+
+    // As adopt, but it keeps only the Device, so that a chain of forks does not hold the state of each.
+    template <class Child, class Made, class Release>
+    Result<Child> adopt_beside(Result<> made, const Made &handle, Release release) const {
+        return adopt_under<Child>(root(), made, handle, release);
     }
 
     int32_t device_;
     std::shared_ptr<Handle> handle_;
     friend StreamRef;
+
+private:
+    std::shared_ptr<void> root() const { return root_ ? root_ : handle_; }
+
+    template <class Child, class Made, class Release>
+    Result<Child> adopt_under(std::shared_ptr<void> parent, Result<> made, const Made &handle, Release release) const {
+        if (!made) return made;
+        auto end = [parent, gpu = device_, release](Made *owned) { release(gpu, *owned), delete owned; };
+        Child child(device_, std::shared_ptr<Made>(new Made(handle), end));
+        static_cast<Owner<Made> &>(child).root_ = root();
+        return child;
+    }
+
+    // The Device's handle, except in that itself.
+    std::shared_ptr<void> root_;
+    template <class>
+    friend class Owner;
 };
 
 inline std::vector<devbound_tensor> descriptors(const std::vector<Tensor> &tensors) {
@@ -161,10 +214,34 @@ inline std::vector<devbound_tensor> descriptors(const std::vector<Tensor> &tenso
 
 }  // namespace detail
 
+inline const char *version() { return devbound_version(); }
+inline const char *status_name(devbound_status status) { return devbound_status_name(status); }
+inline Result<> set_log_callback(devbound_log_callback callback, void *user, int32_t max_level) {
+    return devbound_set_log_callback(callback, user, max_level);
+}
+// The table of C functions, for a plug-in that does not link the library. It is null if that is older than the header.
+inline const devbound_api *api() { return devbound_get_api(DEVBOUND_API_VERSION); }
+
+inline Result<int32_t> device_count() { return detail::fetch<int32_t>(devbound_device_count); }
+inline Result<int32_t> current_device() { return detail::fetch<int32_t>(devbound_device_current); }
+inline Result<int32_t> find_device(const std::string &uuid) {
+    return detail::fetch<int32_t>(devbound_device_find, uuid.c_str());
+}
+inline Result<devbound_device_info> device_info(int32_t ordinal) {
+    return detail::ask<devbound_device_info>(devbound_device_get_info, ordinal);
+}
+
 class Stream : public detail::Owner<void *> {
 public:
     using Owner::Owner;
     Result<> synchronize() const { return devbound_synchronize(device(), get()); }
+    Result<> synchronize_for(std::chrono::microseconds limit) const {
+        return devbound_synchronize_for(device(), get(), detail::count(limit));
+    }
+    // Makes later work on this stream wait for an event of any GPU.
+    Result<> wait_for(const Event &event) const;
+    // Says that the work queued here so far uses the block around `pointer`, which may be another GPU's.
+    Result<> record_use(const void *pointer) const { return devbound_record_use(device(), pointer, get()); }
 };
 
 // A Stream, which it keeps alive; or a CUstream or cudaStream_t, which must outlive it; or else the default stream.
@@ -179,7 +256,22 @@ private:
     std::shared_ptr<void *> kept_;
 };
 
-// Device memory. It is freed in the order of the stream that it was allocated on.
+class Event : public detail::Owner<devbound_event> {
+public:
+    using Owner::Owner;
+    Result<> record(StreamRef stream = {}) const { return devbound_event_record(device(), get(), stream.get()); }
+    Result<> wait() const { return devbound_event_wait(device(), get(), DEVBOUND_FOREVER); }
+    // DEVBOUND_ERROR_TIMEOUT if it has not passed by then. With no time at all, it only asks.
+    Result<> wait_for(std::chrono::microseconds limit) const {
+        return devbound_event_wait(device(), get(), detail::count(limit));
+    }
+};
+
+inline Result<> Stream::wait_for(const Event &event) const {
+    return devbound_stream_wait_event(device(), get(), event.get());
+}
+
+// Device memory. It is freed in the order of the stream that it was allocated on or, if unordered, after all work.
 class Buffer : public detail::Owner<void *> {
 public:
     using Owner::Owner;
@@ -192,6 +284,23 @@ public:
     }
     Result<> copy_to(void *to, size_t bytes, StreamRef stream = {}) const {
         return devbound_copy(device(), to, get(), bytes, stream.get());
+    }
+    Result<> fill(uint8_t value, StreamRef stream = {}) const {
+        return devbound_memset(device(), get(), value, size(), stream.get());
+    }
+
+private:
+    size_t size_ = 0;
+    friend class Device;
+};
+
+// Pinned host memory, which every GPU can reach. It is freed after all work on its GPU.
+class HostBuffer : public detail::Owner<void *> {
+public:
+    using Owner::Owner;
+    size_t size() const noexcept { return handle_ ? size_ : 0; }
+    Tensor tensor(devbound_dtype dtype, Tensor::Sizes shape, Tensor::Sizes strides = {}) const {
+        return {get(), {DEVBOUND_DEVICE_CUDA_HOST, 0}, dtype, std::move(shape), std::move(strides)};
     }
 
 private:
@@ -227,9 +336,80 @@ private:
     friend class Program;
 };
 
-class Program : public detail::Owner<devbound_program> {
+// As devbound_weight_info. `why_fixed` is empty if an update can change it.
+struct WeightInfo {
+    std::string name;
+    devbound_dtype dtype;
+    Tensor::Sizes shape;
+    bool is_state;
+    std::string why_fixed;
+};
+
+namespace detail {
+
+// What a Program and a Model have in common: a state and weights.
+class Stateful : public Owner<devbound_owner> {
 public:
     using Owner::Owner;
+
+    Result<> save_state(const std::string &path, StreamRef stream = {}) const {
+        return devbound_state_save(device(), get(), path.c_str(), stream.get());
+    }
+    Result<std::string> save_state_bytes(StreamRef stream = {}) const {
+        std::string bytes;
+        // The first round only learns the size, which a call on another thread may still raise.
+        for (size_t size = 0;; bytes.resize(size)) {
+            void *to = bytes.empty() ? nullptr : bytes.data();
+            Result<> saved = devbound_state_save_bytes(device(), get(), to, bytes.size(), &size, stream.get());
+            if (size > bytes.size()) continue;
+            if (!saved) return saved;
+            return bytes.resize(size), std::move(bytes);
+        }
+    }
+    Result<> restore_state(const std::string &path, StreamRef stream = {}) const {
+        return devbound_state_restore(device(), get(), path.c_str(), stream.get());
+    }
+    Result<> restore_state_bytes(std::string_view bytes, StreamRef stream = {}) const {
+        return devbound_state_restore_bytes(device(), get(), bytes.data(), bytes.size(), stream.get());
+    }
+
+    Result<std::vector<WeightInfo>> weights() const {
+        std::vector<WeightInfo> all;
+        auto add = [](void *user, const devbound_weight_info *it) noexcept {
+            static_cast<std::vector<WeightInfo> *>(user)->push_back(
+                {it->name, it->dtype, Tensor::Sizes(it->shape, it->shape + it->ndim), it->is_state != 0,
+                 it->why_fixed ? it->why_fixed : ""});
+        };
+        if (Result<> listed = devbound_weights_list(device(), get(), add, &all); !listed) return listed;
+        return all;
+    }
+    Result<> update_weights(const std::vector<std::pair<std::string, Tensor>> &named, StreamRef stream = {}) const {
+        std::vector<const char *> names;
+        std::vector<devbound_tensor> tensors;
+        for (const auto &[name, tensor] : named) names.push_back(name.c_str()), tensors.push_back(tensor.get());
+        return devbound_weights_update(device(), get(), names.data(), tensors.data(), names.size(), stream.get());
+    }
+    // Safetensors or a .ptd.
+    Result<> update_weights_from_file(const std::string &path) const {
+        return devbound_weights_update_file(device(), get(), path.c_str());
+    }
+    Result<> update_weights_from_bytes(std::string_view bytes) const {
+        return devbound_weights_update_bytes(device(), get(), bytes.data(), bytes.size());
+    }
+
+protected:
+    // Leaves `replacement` as if it were moved from, if the call that used it up succeeded.
+    static Result<> use_up(Result<> replaced, Stateful &replacement) {
+        if (replaced) *std::exchange(replacement.handle_, nullptr) = 0;
+        return replaced;
+    }
+};
+
+}  // namespace detail
+
+class Program : public detail::Stateful {
+public:
+    using Stateful::Stateful;
 
     // Into tensors of the caller's. Where the model returns None, pass an empty one.
     Result<> execute(const std::vector<Tensor> &inputs, const std::vector<Tensor> &outputs,
@@ -259,18 +439,66 @@ public:
         return outputs;
     }
 
-    Result<devbound_program_info> info() const { return ask<devbound_program_info>(devbound_program_get_info); }
+    Result<devbound_program_info> info() const {
+        return detail::ask<devbound_program_info>(devbound_program_get_info, device(), get());
+    }
+    // It also answers after a fatal fault.
+    Result<devbound_program_info> peek_info() const {
+        return detail::ask<devbound_program_info>(devbound_program_peek_info, device(), get());
+    }
     Result<devbound_tensor_info> input(size_t index) const {
-        return ask<devbound_tensor_info>(devbound_program_get_input, index);
+        return detail::ask<devbound_tensor_info>(devbound_program_get_input, device(), get(), index);
     }
     Result<devbound_tensor_info> output(size_t index) const {
-        return ask<devbound_tensor_info>(devbound_program_get_output, index);
+        return detail::ask<devbound_tensor_info>(devbound_program_get_output, device(), get(), index);
     }
+    Result<std::map<std::string, std::string>> metadata() const {
+        auto facts = info();
+        if (!facts) return Result<>(facts);
+        std::map<std::string, std::string> all;
+        for (size_t index = 0; index < facts->metadata_count; ++index) {
+            const char *key = nullptr, *value = nullptr;
+            if (Result<> got = devbound_program_get_metadata(device(), get(), index, &key, &value); !got) return got;
+            all.emplace(key, value);
+        }
+        return all;
+    }
+
+    // Chooses each size that is -1, and every size of an input whose `ndim` is -1.
+    Result<std::vector<devbound_shape>> input_shapes(std::vector<devbound_shape> shapes) const {
+        Result<> completed = devbound_program_input_shapes(device(), get(), shapes.data(), shapes.size());
+        if (!completed) return completed;
+        return shapes;
+    }
+    // These two look only at the inputs' types and shapes.
+    Result<std::vector<devbound_shape>> output_shapes(const std::vector<Tensor> &inputs) const {
+        auto facts = info();
+        if (!facts) return Result<>(facts);
+        const auto from = detail::descriptors(inputs);
+        std::vector<devbound_shape> to(facts->output_count);
+        Result<> got = devbound_program_output_shapes(device(), get(), from.data(), from.size(), to.data(), to.size());
+        if (!got) return got;
+        return to;
+    }
+    Result<> prepare(const std::vector<Tensor> &inputs, size_t concurrency = 1) const {
+        const auto from = detail::descriptors(inputs);
+        return devbound_program_prepare(device(), get(), from.data(), from.size(), concurrency);
+    }
+
     Result<> reset(StreamRef stream = {}) const { return devbound_program_reset(device(), get(), stream.get()); }
     Result<> seed(uint64_t value) const { return devbound_program_seed(device(), get(), value); }
     Result<Program> clone() const {
         devbound_program other = 0;
-        return adopt<Program>(devbound_program_clone(device(), get(), &other), other, devbound_destroy);
+        return adopt_beside<Program>(devbound_program_clone(device(), get(), &other), other, detail::end_program);
+    }
+    Result<Program> fork(StreamRef stream = {}) const {
+        devbound_program other = 0;
+        Result<> forked = devbound_program_fork(device(), get(), stream.get(), &other);
+        return adopt_beside<Program>(forked, other, detail::end_program);
+    }
+    // Other threads may go on calling this program. After a failure, `replacement` is as it was.
+    Result<> replace(Program &&replacement) const {
+        return use_up(devbound_program_replace(device(), get(), replacement.get()), replacement);
     }
 
 private:
@@ -283,13 +511,37 @@ private:
         const auto from = detail::descriptors(inputs);
         return devbound_execute(device(), get(), from.data(), from.size(), to.data(), to.size(), stream.get());
     }
+};
 
-    template <class Info, class Function, class... Index>
-    Result<Info> ask(Function function, Index... index) const {
-        Info answer{};
-        answer.size = sizeof answer;
-        if (Result<> asked = function(device(), get(), index..., &answer); !asked) return asked;
-        return answer;
+// All the methods of a file, over one set of weights and one state.
+class Model : public detail::Stateful {
+public:
+    using Stateful::Stateful;
+
+    Result<std::vector<std::string>> method_names() const {
+        const char *const *names = nullptr;
+        size_t count = 0;
+        if (Result<> listed = devbound_model_list_methods(device(), get(), &names, &count); !listed) return listed;
+        return std::vector<std::string>(names, names + count);
+    }
+    Result<Program> method(const std::string &name) const {
+        devbound_program found = 0;
+        return adopt<Program>(devbound_model_get_method(device(), get(), name.c_str(), &found), found, [](auto...) {});
+    }
+
+    Result<> reset(StreamRef stream = {}) const { return devbound_model_reset(device(), get(), stream.get()); }
+    Result<Model> clone() const {
+        devbound_model other = 0;
+        return adopt_beside<Model>(devbound_model_clone(device(), get(), &other), other, detail::end_model);
+    }
+    Result<Model> fork(StreamRef stream = {}) const {
+        devbound_model other = 0;
+        Result<> forked = devbound_model_fork(device(), get(), stream.get(), &other);
+        return adopt_beside<Model>(forked, other, detail::end_model);
+    }
+    // Other threads may go on calling this model's methods. After a failure, `replacement` is as it was.
+    Result<> replace(Model &&replacement) const {
+        return use_up(devbound_model_replace(device(), get(), replacement.get()), replacement);
     }
 };
 
@@ -346,6 +598,12 @@ public:
     }
 };
 
+// While it lasts, the host's own CUDA calls on this thread go to its GPU. It must end on that thread, innermost first.
+class Scope : public detail::Owner<int32_t> {
+public:
+    using Owner::Owner;
+};
+
 // One counted devbound_init.
 class Device : public detail::Owner<int32_t> {
 public:
@@ -356,11 +614,27 @@ public:
         return Device(ordinal, nullptr).adopt<Device>(devbound_init(ordinal, options), ordinal, shut_down);
     }
 
-    // It fills in the size of `options`.
+    // The loads fill in the size of `options`. `weights` is the .ptd of a .pte.
     Result<Program> load(const std::string &path, devbound_load_options options = {}) const {
-        devbound_program program = 0;
-        options.size = sizeof options;
-        return adopt<Program>(devbound_load(device(), path.c_str(), &options, &program), program, devbound_destroy);
+        return loaded<Program>(devbound_load, options, path.c_str());
+    }
+    Result<Program> load_bytes(std::string_view file, std::string_view weights = {},
+                               devbound_load_options options = {}) const {
+        return loaded<Program>(devbound_load_bytes, options, file.data(), file.size(), or_null(weights),
+                               weights.size());
+    }
+    Result<Program> load_delegate(std::string_view payload, devbound_named_data data,
+                                  devbound_load_options options = {}) const {
+        data.size = sizeof data;
+        return loaded<Program>(devbound_load_delegate, options, payload.data(), payload.size(), &data);
+    }
+    Result<Model> load_model(const std::string &path, devbound_load_options options = {}) const {
+        return loaded<Model>(devbound_model_load, options, path.c_str());
+    }
+    Result<Model> load_model_bytes(std::string_view file, std::string_view weights = {},
+                                   devbound_load_options options = {}) const {
+        return loaded<Model>(devbound_model_load_bytes, options, file.data(), file.size(), or_null(weights),
+                             weights.size());
     }
     // PTX, a cubin or a fatbin.
     Result<Module> load_module(const std::string &path) const {
@@ -376,14 +650,93 @@ public:
         void *stream = nullptr;
         return adopt<Stream>(devbound_stream_create(device(), &stream), stream, devbound_stream_destroy);
     }
+    Result<Event> create_event() const {
+        devbound_event event = 0;
+        return adopt<Event>(devbound_event_create(device(), &event), event, devbound_event_destroy);
+    }
+    Result<Scope> enter_scope() const {
+        auto leave = [](int32_t gpu, int32_t) { devbound_scope_leave(gpu); };
+        return adopt<Scope>(devbound_scope_enter(device()), device(), leave);
+    }
+
     Result<Buffer> alloc(size_t bytes, StreamRef stream = {}) const {
         void *block = nullptr;
-        auto release = [stream](int32_t gpu, void *owned) { devbound_free(gpu, owned, stream.get()); };
-        auto buffer = adopt<Buffer>(devbound_alloc(device(), bytes, stream.get(), &block), block, release);
-        if (buffer) buffer->size_ = bytes;
-        return buffer;
+        return sized<Buffer>(devbound_alloc(device(), bytes, stream.get(), &block), block, bytes, FreeOn{stream});
+    }
+    Result<Buffer> alloc_aligned(size_t bytes, size_t alignment, StreamRef stream = {}) const {
+        void *block = nullptr;
+        Result<> made = devbound_alloc_aligned(device(), bytes, alignment, stream.get(), &block);
+        return sized<Buffer>(made, block, bytes, FreeOn{stream});
+    }
+    // For any stream at once.
+    Result<Buffer> alloc_unordered(size_t bytes, size_t alignment = 0) const {
+        void *block = nullptr;
+        Result<> made = devbound_alloc_unordered(device(), bytes, alignment, &block);
+        return sized<Buffer>(made, block, bytes, devbound_free_unordered);
+    }
+    Result<HostBuffer> alloc_host(size_t bytes) const {
+        void *block = nullptr;
+        return sized<HostBuffer>(devbound_host_alloc(device(), bytes, &block), block, bytes, devbound_host_free);
+    }
+    Result<> trim() const { return devbound_trim(device()); }
+    Result<> set_memory_limit(size_t bytes) const { return devbound_set_memory_limit(device(), bytes); }
+    Result<devbound_memory_stats> memory_stats() const {
+        return detail::ask<devbound_memory_stats>(devbound_memory_get_stats, device());
+    }
+    // It also answers after a fatal fault.
+    Result<devbound_memory_stats> peek_memory_stats() const {
+        return detail::ask<devbound_memory_stats>(devbound_memory_peek_stats, device());
+    }
+
+    Result<> health() const { return devbound_health(device()); }
+    Result<> enable_peer_access(const Device &peer) const {
+        return devbound_enable_peer_access(device(), peer.device());
+    }
+
+    // These take any memory, and any stream of this GPU.
+    Result<> copy(void *to, const void *from, size_t bytes, StreamRef stream = {}) const {
+        return devbound_copy(device(), to, from, bytes, stream.get());
+    }
+    Result<> fill(void *to, uint8_t value, size_t bytes, StreamRef stream = {}) const {
+        return devbound_memset(device(), to, value, bytes, stream.get());
+    }
+    Result<> record_use(const void *pointer, StreamRef stream) const {
+        return devbound_record_use(device(), pointer, stream.get());
+    }
+    Result<> wait_for(const Event &event, StreamRef stream = {}) const {
+        return devbound_stream_wait_event(device(), stream.get(), event.get());
     }
     Result<> synchronize(StreamRef stream = {}) const { return devbound_synchronize(device(), stream.get()); }
+    Result<> synchronize_for(std::chrono::microseconds limit, StreamRef stream = {}) const {
+        return devbound_synchronize_for(device(), stream.get(), detail::count(limit));
+    }
+    Result<> check_pointer(const void *pointer, size_t bytes) const {
+        return devbound_check_pointer(device(), pointer, bytes);
+    }
+    Result<> check_stream(StreamRef stream) const { return devbound_check_stream(device(), stream.get()); }
+
+private:
+    struct FreeOn {
+        StreamRef stream;
+        void operator()(int32_t gpu, void *block) const { devbound_free(gpu, block, stream.get()); }
+    };
+
+    static const char *or_null(std::string_view bytes) { return bytes.empty() ? nullptr : bytes.data(); }
+
+    template <class Loaded, class Function, class... Source>
+    Result<Loaded> loaded(Function function, devbound_load_options options, Source... source) const {
+        devbound_owner made = 0;
+        options.size = sizeof options;
+        const auto end = std::is_same_v<Loaded, Model> ? detail::end_model : detail::end_program;
+        return adopt<Loaded>(function(device(), source..., &options, &made), made, end);
+    }
+
+    template <class Memory, class Release>
+    Result<Memory> sized(Result<> made, void *const &block, size_t bytes, Release release) const {
+        auto memory = adopt<Memory>(made, block, release);
+        if (memory) memory->size_ = bytes;
+        return memory;
+    }
 };
 
 }  // namespace devbound

@@ -16,7 +16,8 @@ SANITIZED_MLP = $(firstword $(SANITIZED_MODELS))
 test-asan: $(LIBRARY)
 	$(MAKE) run-sanitized STAGE=$(TARGET)/stage-asan SANITIZE='-fsanitize=address -fno-omit-frame-pointer'
 
-run-sanitized: $(LIBRARY) $(EXAMPLES) $(addprefix $(STAGE)/bin/,teardown soak abi_0.1 wrapper) $(SANITIZED_MODELS:=/cases.json)
+run-sanitized: $(LIBRARY) $(EXAMPLES) $(addprefix $(STAGE)/bin/,teardown soak abi_0.1 wrapper) $(SANITIZED_MODELS:=/cases.json) \
+		$(STAGE)/models/et16-methods/cases.json
 	for model in $(SANITIZED_MODELS); do $(SANITIZED)/run_model $$model || exit; done
 	HARNESS_CURRENT=other $(SANITIZED)/run_model_dlopen $(LIBRARY) $(SANITIZED_MLP)
 	$(SANITIZED)/launch_kernel
@@ -27,5 +28,7 @@ run-sanitized: $(LIBRARY) $(EXAMPLES) $(addprefix $(STAGE)/bin/,teardown soak ab
 	$(SANITIZED)/abi_0.1 $(SANITIZED_MLP)
 	$(SANITIZED)/wrapper model $(SANITIZED_MLP)
 	$(SANITIZED)/wrapper kernel testkit/src/kernels.ptx
+	$(SANITIZED)/wrapper serving $(STAGE)/models/et16-methods
+	$(SANITIZED)/wrapper device
 	$(SANITIZED)/wrapper moves
 	$(SANITIZED)/wrapper failure

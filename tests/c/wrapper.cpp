@@ -12,15 +12,15 @@ using namespace devbound;
 template <class... T>
 constexpr bool move_only = ((std::is_nothrow_move_constructible_v<T> && std::is_nothrow_move_assignable_v<T> &&
                              !std::is_copy_constructible_v<T> && !std::is_copy_assignable_v<T>) && ...);
-static_assert(move_only<Device, Program, Buffer, Stream, Kernel, Module, Output>);
+static_assert(move_only<Device, Program, Buffer, Stream, Kernel, Module, Output, Model, Event, HostBuffer, Scope>);
 static_assert(dtype_of<bool>().code == DEVBOUND_DTYPE_BOOL && dtype_of<uint16_t>().code == DEVBOUND_DTYPE_UINT);
 static_assert(dtype_of<int64_t>().code == DEVBOUND_DTYPE_INT && dtype_of<double>().bits == 64);
 
-static size_t blocks_in_use(const Device &gpu) {
-    devbound_memory_stats stats{};
-    stats.size = sizeof stats;
-    Result<>(devbound_memory_get_stats(gpu.device(), &stats)).value();
-    return stats.blocks_in_use;
+static size_t blocks_in_use(const Device &gpu) { return gpu.memory_stats()->blocks_in_use; }
+
+static std::string read_file(const std::string &path) {
+    std::ifstream file(path);
+    return {std::istreambuf_iterator<char>(file), {}};
 }
 
 static std::vector<float> read_floats(const std::string &path, size_t count) {
@@ -53,6 +53,93 @@ static void model(int32_t ordinal, const std::string &folder) {
     EXPECT(program.run({Tensor::host(input.data(), {1, 7})}).status() == DEVBOUND_ERROR_TENSOR_MISMATCH);
     EXPECT(program.run({Tensor::host(input.data(), {1, 8}, {1})}).status() == DEVBOUND_ERROR_INVALID_ARGUMENT);
     EXPECT(program.execute({tensor}, {devbound_tensor{}}).status() == DEVBOUND_ERROR_INVALID_ARGUMENT);
+
+    EXPECT(program.input_shapes({{-1, {}, {}}})->at(0).shape[1] == 8);
+    EXPECT(program.output_shapes({tensor})->at(0).shape[1] == 4 && program.prepare({tensor}, 2));
+    EXPECT(program.metadata()->at("method_name") == "forward" && program.input(0)->path == std::string("input0"));
+
+    const char *name = program.input(0)->name;
+    const uint64_t calls = program.peek_info()->calls;
+    auto next = gpu.load_bytes(read_file(folder + "/model.pte"), read_file(folder + "/aoti_cuda_blob.ptd")).value();
+    EXPECT(program.replace(std::move(next)) && !next.get() && program.info()->calls == calls);
+    EXPECT(program.input(0)->name == name && program.fork()->run({tensor})->at(0).to_host<float>().value() == output);
+
+    devbound_named_data nothing{};
+    nothing.get = [](void *, const char *, const void **, size_t *) { return DEVBOUND_ERROR_NOT_FOUND; };
+    EXPECT(gpu.load_delegate("", nothing).status() == DEVBOUND_ERROR_NOT_FOUND);
+}
+
+// `forward` adds its input times the weight `scale` to a total, which `peek` gives for an input of zeros.
+static void serving(int32_t ordinal, const std::string &folder) {
+    const std::vector<float> zeros(16), ones(16, 1);
+    auto call = [](const Model &model, const char *method, const std::vector<float> &input) {
+        return model.method(method)->run({Tensor::host(input.data(), {16})})->at(0).to_host<float>().value();
+    };
+    auto gpu = Device::open(ordinal).value();
+    auto model = gpu.load_model(folder + "/model.pte").value();
+    EXPECT(model.method_names().value() == std::vector<std::string>{"forward", "peek"});
+    EXPECT(model.method("decode").status() == DEVBOUND_ERROR_NOT_FOUND);
+    const auto weights = model.weights().value();
+    EXPECT(weights.size() == 2 && weights[0].name == "scale" && weights[0].shape == Tensor::Sizes{16});
+    EXPECT(weights[0].why_fixed.empty() && weights[1].is_state);
+
+    const auto first = call(model, "peek", zeros);
+    EXPECT(model.update_weights({{"scale", Tensor::host(ones.data(), {16})}}));
+    call(model, "forward", ones);
+    const auto second = call(model, "peek", zeros);
+    EXPECT(second[3] == first[3] + 1 && call(model.clone().value(), "peek", zeros) == first);
+
+    const std::string saved = model.save_state_bytes().value();
+    EXPECT(model.reset() && call(model, "peek", zeros) == first);
+    EXPECT(model.restore_state_bytes(saved) && call(model, "peek", zeros) == second);
+    EXPECT(model.save_state("/absent/state").status() == DEVBOUND_ERROR_NOT_FOUND);
+    EXPECT(model.restore_state(folder + "/model.pte").status() == DEVBOUND_ERROR_INVALID_FILE);
+
+    // Each fork frees the one before it.
+    size_t blocks = 0;
+    for (int generation = 0; generation < 4; ++generation) {
+        model = model.fork().value();
+        EXPECT(call(model, "peek", zeros) == second && gpu.synchronize() && gpu.trim());
+        EXPECT(generation == 0 || blocks == blocks_in_use(gpu));
+        blocks = blocks_in_use(gpu);
+    }
+
+    const std::string ptd = folder + "/aoti_cuda_blob.ptd";
+    EXPECT(model.update_weights_from_file(ptd) && model.update_weights_from_bytes(read_file(ptd)));
+    const auto peek = model.method("peek").value();
+    EXPECT(model.replace(gpu.load_model_bytes(read_file(folder + "/model.pte"), read_file(ptd)).value()));
+    EXPECT(peek.run({Tensor::host(zeros.data(), {16})})->at(0).to_host<float>().value() == first);
+}
+
+static void device(int32_t ordinal) {
+    using std::chrono::seconds;
+    EXPECT(device_count().value() == ordinal + 1 && find_device(device_info(ordinal)->uuid).value() == ordinal);
+    EXPECT(api()->version() == version() && status_name(DEVBOUND_OK) == std::string("DEVBOUND_OK"));
+    EXPECT(set_log_callback(nullptr, nullptr, 0));
+    auto gpu = Device::open(ordinal).value();
+    {
+        const auto scope = gpu.enter_scope().value();
+        EXPECT(current_device().value() == ordinal);
+    }
+    EXPECT(devbound_scope_leave(ordinal) == DEVBOUND_ERROR_INVALID_ARGUMENT);
+    EXPECT(gpu.health() && gpu.enable_peer_access(gpu).status() == DEVBOUND_ERROR_INVALID_ARGUMENT);
+
+    auto writer = gpu.create_stream().value(), reader = gpu.create_stream().value();
+    auto event = gpu.create_event().value();
+    auto pinned = gpu.alloc_host(64).value();
+    auto buffer = gpu.alloc_aligned(64, 4096, writer).value();
+    EXPECT(reinterpret_cast<uintptr_t>(buffer.get()) % 4096 == 0 && pinned.size() == 64);
+    EXPECT(buffer.fill(7, writer) && gpu.fill(buffer.get(), 9, 1, writer) && event.record(writer));
+    EXPECT(reader.wait_for(event) && gpu.wait_for(event, reader) && gpu.copy(pinned.get(), buffer.get(), 64, reader));
+    EXPECT(reader.record_use(buffer.get()) && gpu.record_use(buffer.get(), reader));
+    EXPECT(reader.synchronize_for(seconds(60)) && gpu.synchronize_for(seconds(60)));
+    EXPECT(event.wait() && event.wait_for(seconds(0)));
+    EXPECT(static_cast<char *>(pinned.get())[0] == 9 && static_cast<char *>(pinned.get())[63] == 7);
+
+    EXPECT(gpu.check_stream(reader) && gpu.check_pointer(gpu.alloc_unordered(32)->get(), 32));
+    EXPECT(gpu.check_pointer(buffer.get(), 1 << 30).status() == DEVBOUND_ERROR_INVALID_POINTER);
+    EXPECT(gpu.set_memory_limit(1 << 26) && gpu.peek_memory_stats()->limit_bytes == 1 << 26);
+    EXPECT(gpu.alloc(1 << 27).status() == DEVBOUND_ERROR_OUT_OF_MEMORY);
 }
 
 static void kernel(int32_t ordinal, const std::string &ptx) {
@@ -109,6 +196,8 @@ int main(int count, char **arguments) {
     const std::string check = arguments[1], file = arguments[count - 1];
     if (check == "model") model(devices - 1, file);
     else if (check == "kernel") kernel(devices - 1, file);
+    else if (check == "serving") serving(devices - 1, file);
+    else if (check == "device") device(devices - 1);
     else if (check == "moves") moves(devices - 1);
     else if (check == "failure") failure(devices - 1);
     else EXPECT(!"the check exists");
