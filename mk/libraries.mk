@@ -1,6 +1,6 @@
 # Model libraries that are written by hand, to reach what no exported fixture does.
 
-STAGED += $(patsubst %,$(STAGE)/lib/model_%.so,operators products attention lacking layers bridge bridge_libraries)
+STAGED += $(patsubst %,$(STAGE)/lib/model_%.so,operators products attention lacking layers bridge bridge_libraries prefill decode)
 
 LIBRARY_HEADERS := $(wildcard tests/libraries/*.hpp)
 
@@ -11,6 +11,12 @@ $(STAGE)/lib/model_%.so: tests/libraries/%.cpp $(LIBRARY_HEADERS)
 $(STAGE)/lib/model_bridge_libraries.so: tests/libraries/bridge.cpp $(LIBRARY_HEADERS)
 	@mkdir -p $(@D)
 	$(COMPILE_CXX) -O0 -g1 -DWITH_LIBRARIES -shared -fPIC $< -o $@
+
+$(STAGE)/lib/model_prefill.so: TOKENS := -DLEAST=2 -DMOST=32
+$(STAGE)/lib/model_decode.so: TOKENS := -DLEAST=1 -DMOST=1
+$(STAGE)/lib/model_prefill.so $(STAGE)/lib/model_decode.so: tests/libraries/decoder.cpp $(LIBRARY_HEADERS)
+	@mkdir -p $(@D)
+	$(COMPILE_CXX) -O0 -g1 $(TOKENS) -shared -fPIC $< -o $@
 
 # Under a name that no search finds. A test opens it, and devbound then finds it by its soname.
 STAGED += $(STAGE)/lib/cublaslt_stand_in.so

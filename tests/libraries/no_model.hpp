@@ -6,6 +6,7 @@
 
 // The caller's counts start at 0, and stay there.
 SUCCEEDS(CreateWithDevice)
+#ifndef HAS_INPUTS_AND_WEIGHTS
 SUCCEEDS(GetConstantDataSize)
 SUCCEEDS(GetConstantDtype)
 SUCCEEDS(GetConstantFromFolded)
@@ -15,6 +16,7 @@ SUCCEEDS(GetConstantType)
 SUCCEEDS(GetInputName)
 SUCCEEDS(GetNumConstants)
 SUCCEEDS(GetNumInputs)
+#endif
 #ifndef HAS_OUTPUTS
 SUCCEEDS(GetNumOutputs)
 #endif

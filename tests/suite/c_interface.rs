@@ -12,6 +12,14 @@ fn output_of(command: &mut Command) -> String {
     child::succeed(command).stdout
 }
 
+/// In the order of their names.
+pub fn exported_functions() -> Vec<String> {
+    let listing = output_of(Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(stage::lib("libdevbound.so")));
+    let mut names = Vec::from_iter(listing.lines().map(String::from));
+    names.sort();
+    names
+}
+
 fn run_harnesses(current: Option<&str>) {
     for name in ["et16-mlp", "et16-convnet", "et16-encoder", "pt2-encoder"] {
         let (linked, mut opened) =
@@ -41,15 +49,11 @@ cases!(
     }
 
     fn the_library_exports_exactly_its_table_and_the_function_that_returns_it() {
-        let listing =
-            output_of(Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(stage::lib("libdevbound.so")));
         let table = HEADER.split_once("typedef struct devbound_api {").unwrap().1.split_once('}').unwrap().0;
         let members = table.split("(*").skip(1).map(|rest| format!("devbound_{}", rest.split_once(')').unwrap().0));
         let mut expected: Vec<_> = members.chain(["devbound_get_api".into()]).collect();
-        let mut exported: Vec<_> = listing.lines().collect();
         expected.sort();
-        exported.sort();
-        assert_eq!(exported, expected);
+        assert_eq!(exported_functions(), expected);
     }
 
     fn the_library_has_a_soname_and_links_only_the_c_and_cxx_runtimes() {

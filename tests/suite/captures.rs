@@ -3,23 +3,23 @@
 use crate::support::*;
 
 /// A host's graph, of what `work` queues on `stream` in global mode.
-struct HostGraph {
+pub struct HostGraph {
     graph: usize,
     executable: usize,
     stream: Pointer,
 }
 
 impl HostGraph {
-    fn capture(stream: Pointer, work: impl FnOnce()) -> Self {
+    pub fn capture(stream: Pointer, work: impl FnOnce()) -> Self {
         let graph = host::capture(stream as usize, work);
         Self { graph, executable: host::instantiate(graph), stream }
     }
 
-    fn launch(&self) {
+    pub fn launch(&self) {
         cu!(cuGraphLaunch(self.executable, self.stream)).check();
     }
 
-    fn destroy(self) {
+    pub fn destroy(self) {
         host::synchronize(self.stream as usize);
         cu!(cuGraphExecDestroy(self.executable)).check();
         cu!(cuGraphDestroy(self.graph)).check();

@@ -131,6 +131,77 @@ cases!(
         assert!(!failed.succeeded() && object["error"].as_str().unwrap().contains("absent.so"), "{failed}");
     }
 
+    #[needs(Sm90)]
+    fn inputs_are_given_by_name_in_any_order_or_in_an_archive() {
+        let (_scratch, calls) = (enter_scratch(), Fixture::load("pt2default-python-values").calls);
+        let run =
+            |arguments: &str| format!("run models/pt2default-python-values/model.pt2 --device 0 -o out {arguments}");
+        inputs(&calls[0].inputs);
+        let file = |index: usize| std::fs::read(format!("in{index}.npy")).unwrap();
+        let archive = |path: &str, names: &[&str], options| {
+            let members = names.iter().enumerate().rev().map(|(index, name)| (format!("{name}.npy"), file(index)));
+            std::fs::write(path, zipped(&members.collect(), options)).unwrap();
+        };
+        archive("all.npz", &["arr_0", "arr_1", "gain", "shift"], Default::default());
+        archive("some.npz", &["input0", "arg2_1"], crate::support::stored());
+        archive("typo.npz", &["arr_0", "arr_1", "gian", "shift"], crate::support::stored());
+        std::fs::write("gain=odd.npy", file(0)).unwrap();
+        for arguments in [
+            "-i shift=in3.npy -i in0.npy -i gain=in2.npy -i in1.npy",
+            "-i all.npz",
+            "-i shift=in3.npy -i some.npz -i 2=in2.npy",
+            "-i gain=odd.npy -i in1.npy -i in2.npy -i in3.npy",
+        ] {
+            assert_eq!(report(&run(arguments))["inputs"][2]["path"], "gain");
+            assert_written(&calls[0].outputs[..1]);
+            std::fs::remove_dir_all("out").unwrap();
+        }
+        assert!(printed(&run("--shape gain=6")).contains("input 3 (shift): float32 [6]"));
+        refused(&run("-i typo.npz"), "typo.npz: the model has no input \"gian\"; it takes input0, input1, gain, shift");
+        refused(&run("-i gian=in2.npy"), "no input \"gian\"");
+        refused(&run("-i gain=absent.npy"), "input 2, absent.npy");
+        refused(&run("-i some.npz"), "no --input gives gain, shift");
+        refused(&run("-i all.npz -i gain=in2.npy"), "input 2 (gain) is given twice");
+        refused(&run("-i all.npz --output all.npz"), "would overwrite the input all.npz");
+        std::fs::write("cut.npz", &std::fs::read("all.npz").unwrap()[..200]).unwrap();
+        refused(&run("-i cut.npz"), "cut.npz: it is cut short");
+        assert_eq!(inspect("models/pt2default-python-values/model.pt2")[0]["input_paths"][3], "shift");
+    }
+
+    fn outputs_are_archived_under_their_names_unless_one_would_leave_its_folder() {
+        use crate::names::{dictionary, leaf, set_spec};
+        let _scratch = enter_scratch();
+        Decoder::new(1).write(".");
+        for (key, name) in [("logits", "logits"), ("é \"x\"", "é \"x\""), ("../up", "output0"), ("a\nb", "output0")] {
+            set_spec("OUT_SPEC", &dictionary(json!([key]), &[leaf()]));
+            let output = report("run decoder.pt2 --method decode -d 0 --output all.npz -o out")["outputs"][0].take();
+            assert_eq!([&output["path"], &output["name_in_archive"]], [key, name]);
+            let expected = [(format!("{name}.npy"), std::fs::read("out/output0.npy").unwrap())];
+            assert_eq!(unzipped(&std::fs::read("all.npz").unwrap()), expected);
+        }
+    }
+
+    fn a_state_goes_from_one_run_to_the_next_and_weights_are_updated() {
+        let (_scratch, decoder) = (enter_scratch(), Decoder::new(2));
+        Decoder::new(1).write(".");
+        std::fs::write("new", crate::updates::safetensors_of(&[("embedding", &[16, 16], &decoder.embedding)])).unwrap();
+        let run =
+            "run decoder.pt2 -d 0 --update-weights new -i tokens=t.npy -i positions=p.npy -o out --save-state state";
+        let tokens = [3i64, 1, 4, 1];
+        let steps = [(0..2, "prefill"), (2..3, "decode --load-state state"), (3..4, "decode --load-state state")];
+        for (range, method) in steps {
+            let (count, end) = (range.len() as i64, range.end);
+            save("t.npy", "<i8", false, &[1, count], bytemuck::cast_slice(&tokens[range.clone()]));
+            save("p.npy", "<i8", false, &[count], bytemuck::cast_slice(&Vec::from_iter(range)));
+            printed(&format!("{run} --method {method}"));
+            let written = std::fs::read("out/output0.npy").unwrap();
+            assert!(written.ends_with(bytemuck::cast_slice(&decoder.logits(&tokens[..end]))), "{method}");
+        }
+        refused(run, "give --method one of these: decode, prefill");
+        refused(&format!("{run} --method decode --load-state new"), "not a state that devbound saved");
+        refused("run decoder.pt2 -d 0 --method decode --save-state decoder.pt2", "would overwrite the input");
+    }
+
     fn devices_lists_every_gpu() {
         host::init();
         let (listed, text) = (report("devices"), printed("devices"));

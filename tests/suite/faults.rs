@@ -126,6 +126,27 @@ cases!(
         assert_eq!((later_calls[6](), take_log()), (DEVBOUND_ERROR_FAULT, vec![report]));
     }
 
+    #[needs(Sm90)]
+    fn after_a_fault_the_statistics_and_counters_can_still_be_peeked_at() {
+        let model = Model::load(start(), "et16-mlp");
+        let (gpu, kernel) = (model.gpu, Kernel::adder(model.gpu));
+        model.check_all(Place::Host, NULL);
+        let before = stats(gpu);
+        ok(launch_wild(kernel, NULL));
+        refused(unsafe { devbound_synchronize(gpu, NULL) }, DEVBOUND_ERROR_FAULT, &["fatal fault"]);
+
+        let mut after = get_sized(|stats| unsafe { devbound_memory_peek_stats(gpu, stats) });
+        let mut info = get_sized(|info| unsafe { devbound_program_peek_info(gpu, model.handle, info) });
+        assert_eq!((after.in_use_bytes, after.peak_reserved_bytes), (before.in_use_bytes, before.peak_reserved_bytes));
+        assert_eq!((info.calls, info.replays, info.failures), (2, 2, 0));
+        refused(unsafe { devbound_memory_get_stats(gpu, &mut after) }, DEVBOUND_ERROR_FAULT, &["fatal fault"]);
+        refused(
+            unsafe { devbound_program_get_info(gpu, model.handle, &mut info) },
+            DEVBOUND_ERROR_FAULT,
+            &["fatal fault"],
+        );
+    }
+
     #[needs(Simulator)]
     fn a_system_whose_streams_cannot_write_a_word_still_gets_its_host_outputs() {
         let model = Model::load(start(), "et16-mlp");

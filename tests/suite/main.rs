@@ -12,6 +12,7 @@ mod copies;
 mod cpp;
 mod damage;
 mod devices;
+mod examples;
 mod executorch;
 mod exporters;
 mod fast_path;
@@ -19,7 +20,9 @@ mod faults;
 mod large_models;
 mod launcher;
 mod loading;
+mod methods;
 mod models;
+mod names;
 mod nvidia_libraries;
 mod operators;
 mod optimizer;
@@ -32,6 +35,7 @@ mod pytorch215;
 mod relations;
 mod repacked;
 mod rust_interface;
+mod saved_state;
 mod serving;
 mod shapes;
 mod shortages;
@@ -39,6 +43,7 @@ mod support;
 mod tensors;
 mod threads;
 mod tuning;
+mod updates;
 
 fn main() {
     testkit::main()

@@ -1,10 +1,12 @@
 //! Short forms of the calls that the cases make most. Each panics, with the library's message, if the call fails.
 
 mod array;
+mod decoder;
 mod kernel;
 mod lender;
 mod model;
 mod package;
+mod rust;
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Mutex;
@@ -14,12 +16,15 @@ pub use testkit::fixture::{self, Fixture};
 pub use testkit::{cases, child, cu, host, sim};
 
 pub use self::array::{Array, Place};
+pub use self::decoder::Decoder;
 pub use self::kernel::{Kernel, one_block, pointer_arg, value_arg};
 pub use self::lender::Lender;
 pub use self::model::{Model, c_path, declaring, options};
 pub use self::package::{
-    load_package, members_of, run_check, staged_library, stored, unzipped, without_source, write_package, zipped,
+    Members, load_package, members_of, run_check, staged_library, stored, unzipped, without_source, write_package,
+    zipped,
 };
+pub use self::rust::{answer, check_answer, fails, load_fixture, open_gpu};
 
 pub type Pointer = *mut c_void;
 pub const NULL: Pointer = std::ptr::null_mut();
