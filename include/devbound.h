@@ -93,6 +93,11 @@
 #define DEVBOUND_LOAD_NO_TIMING 16
 
 /*
+ Leave the model's checks of indices as they are, so that a bad one is a fatal fault.
+ */
+#define DEVBOUND_LOAD_NO_INDEX_GUARDS 32
+
+/*
  As a time limit: none.
  */
 #define DEVBOUND_FOREVER 18446744073709551615ull
@@ -313,6 +318,17 @@ typedef struct devbound_named_data {
     void (*release)(void *user, const void *data);
 } devbound_named_data;
 
+/*
+ 0 is never valid; a stale or foreign value is detected.
+ */
+typedef uint64_t devbound_event;
+
+/*
+ Told how a submitted call has ended, on a thread of the driver's. The stream waits for it, and it must not call CUDA or
+ devbound. `message` lasts until it returns, and is empty for `DEVBOUND_OK`.
+ */
+typedef void (*devbound_done_callback)(void *user, devbound_status status, const char *message);
+
 typedef struct devbound_program_info {
     /*
      Set this to `sizeof(devbound_program_info)`.
@@ -362,6 +378,11 @@ typedef struct devbound_program_info {
      For `devbound_program_get_metadata`.
      */
     size_t metadata_count;
+    /*
+     NULL if a bad index fails only its call, and otherwise why it would end the GPU's context. For a program that cannot
+     be recorded, that is known after a call. It lasts as long as the program.
+     */
+    const char *why_unguarded;
 } devbound_program_info;
 
 /*
@@ -469,11 +490,6 @@ typedef struct devbound_memory_stats {
     uint64_t driver_allocations;
     uint64_t driver_frees;
 } devbound_memory_stats;
-
-/*
- 0 is never valid; a stale or foreign value is detected.
- */
-typedef uint64_t devbound_event;
 
 /*
  0 is never valid; a stale or foreign value is detected.
@@ -677,6 +693,17 @@ typedef struct devbound_api {
                                       void *stream);
     devbound_status (*weights_update_file)(int32_t device, devbound_owner owner, const char *path);
     devbound_status (*weights_update_bytes)(int32_t device, devbound_owner owner, const void *from, size_t bytes);
+    devbound_status (*submit)(int32_t device,
+                              devbound_program program,
+                              const struct devbound_tensor *inputs,
+                              size_t input_count,
+                              struct devbound_tensor *outputs,
+                              size_t output_count,
+                              void *stream,
+                              devbound_event event,
+                              devbound_done_callback callback,
+                              void *user);
+    devbound_status (*program_check)(int32_t device, devbound_program program, uint64_t *number);
 } devbound_api;
 
 #define DEVBOUND_OK 0
@@ -790,6 +817,17 @@ typedef struct devbound_api {
  The process has no file descriptor left, its limit on the size of files is too low, or the disk is full.
  */
 #define DEVBOUND_ERROR_OUT_OF_RESOURCES 22
+
+/*
+ An index was out of range, or another of the model's checks failed on the GPU. That call's outputs are not valid, and
+ the GPU stays usable.
+ */
+#define DEVBOUND_ERROR_BAD_INDEX 23
+
+/*
+ An earlier call failed on the GPU, and may have left the state half written. Reset or restore it.
+ */
+#define DEVBOUND_ERROR_STATE_SPOILED 24
 
 /*
  What the environment variable `DEVBOUND_PRECISION` says (`strict`, `pytorch` or `tf32`), or else strict.
@@ -943,6 +981,9 @@ devbound_status devbound_load_delegate(int32_t device,
  Any other must match the result, and its descriptor is never written. Where the model returns Python's `None`, pass
  such an empty descriptor, which stays empty. A refused call changes nothing.
 
+ An index out of range is `DEVBOUND_ERROR_BAD_INDEX`. A call with host outputs returns that, and for any other the next
+ wait for `stream` does, or `devbound_program_check`.
+
  Calls of a program with state run one at a time, in order across streams. A call that the host captures is outside
  that order: the host orders its graph's launches against other calls and resets.
  */
@@ -953,6 +994,34 @@ devbound_status devbound_execute(int32_t device,
                                  struct devbound_tensor *outputs,
                                  size_t output_count,
                                  void *stream);
+
+/*
+ As `devbound_execute`, but it does not wait for outputs on the host, which must be pinned. Every pinned tensor is read
+ and written on `stream`, so leave it alone until the call has ended. Other host inputs are read during this function.
+
+ `event`, unless it is 0, is recorded after the call, and a wait for it gives that call's own status. `callback`, unless
+ it is NULL, is given the same. It is called once if this returns `DEVBOUND_OK` and the GPU has no fatal fault first.
+ */
+devbound_status devbound_submit(int32_t device,
+                                devbound_program program,
+                                const struct devbound_tensor *inputs,
+                                size_t input_count,
+                                struct devbound_tensor *outputs,
+                                size_t output_count,
+                                void *stream,
+                                devbound_event event,
+                                devbound_done_callback callback,
+                                void *user);
+
+/*
+ For calls with device outputs, and launches of a graph that has captured one. Gives the status and message of the oldest
+ that has been found to fail on the GPU, and stores its number among the program's calls, from 1. Each is given once,
+ whether or not a wait has told of it. With none left the number is 0, and the status says whether the state is sound. It
+ does not wait, so use it after a wait that was not devbound's. `number` may be NULL.
+ */
+devbound_status devbound_program_check(int32_t device,
+                                       devbound_program program,
+                                       uint64_t *number);
 
 /*
  Ends the handle at once. The memory is released when queued work, calls on other threads and any host graph are
@@ -1282,7 +1351,8 @@ devbound_status devbound_stream_create(int32_t device, void **stream);
 devbound_status devbound_stream_destroy(int32_t device, void *stream);
 
 /*
- Waits for the work queued on `stream`.
+ Waits for the work queued on `stream`. If that has calls that failed on the GPU, it names them, once. So do a wait for
+ an event after them, and a copy to pageable memory.
  */
 devbound_status devbound_synchronize(int32_t device, void *stream);
 

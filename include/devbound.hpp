@@ -415,13 +415,31 @@ public:
     Result<> execute(const std::vector<Tensor> &inputs, const std::vector<Tensor> &outputs,
                      StreamRef stream = {}) const {
         auto to = detail::descriptors(outputs);
-        for (size_t index = 0; index < to.size(); ++index) {
-            if (!to[index].data && !to[index].shape && !is_none(index)) {
-                return Error(DEVBOUND_ERROR_INVALID_ARGUMENT, "execute: an output is empty; run() allocates outputs");
-            }
-        }
+        if (Result<> given = check_given(to); !given) return given;
         return call(inputs, to, stream);
     }
+
+    // As execute, without waiting for outputs on the host, which must be pinned. A wait for `done` gives the call's status.
+    Result<> submit(const std::vector<Tensor> &inputs, const std::vector<Tensor> &outputs, StreamRef stream,
+                    const Event &done) const {
+        if (!done.get()) return Error(DEVBOUND_ERROR_INVALID_HANDLE, "submit: the event was moved from");
+        return submit_raw(inputs, outputs, stream, done.get(), nullptr, nullptr);
+    }
+    // `done` takes a Result<>, under the rules of devbound_done_callback, and is destroyed on that thread too.
+    template <class Callback, class = std::invoke_result_t<Callback &, Result<>>>
+    Result<> submit(const std::vector<Tensor> &inputs, const std::vector<Tensor> &outputs, StreamRef stream,
+                    Callback done) const {
+        auto kept = std::make_unique<Callback>(std::move(done));
+        auto tell = [](void *user, devbound_status status, const char *message) noexcept {
+            const std::unique_ptr<Callback> own(static_cast<Callback *>(user));
+            (*own)(status == DEVBOUND_OK ? Result<>(DEVBOUND_OK) : Result<>(Error(status, message)));
+        };
+        Result<> submitted = submit_raw(inputs, outputs, stream, 0, tell, kept.get());
+        if (submitted) kept.release();
+        return submitted;
+    }
+    // The oldest failure of a call with device outputs, as devbound_program_check gives it.
+    Result<> check(uint64_t *number = nullptr) const { return devbound_program_check(device(), get(), number); }
 
     // Into new device tensors.
     Result<std::vector<Output>> run(const std::vector<Tensor> &inputs, StreamRef stream = {}) const {
@@ -505,6 +523,23 @@ private:
     bool is_none(size_t index) const {
         auto facts = output(index);
         return facts && facts->is_none;
+    }
+
+    Result<> check_given(const std::vector<devbound_tensor> &outputs) const {
+        for (size_t index = 0; index < outputs.size(); ++index) {
+            if (!outputs[index].data && !outputs[index].shape && !is_none(index)) {
+                return Error(DEVBOUND_ERROR_INVALID_ARGUMENT, "execute: an output is empty; run() allocates outputs");
+            }
+        }
+        return DEVBOUND_OK;
+    }
+
+    Result<> submit_raw(const std::vector<Tensor> &inputs, const std::vector<Tensor> &outputs, const StreamRef &stream,
+                        devbound_event event, devbound_done_callback callback, void *user) const {
+        auto from = detail::descriptors(inputs), to = detail::descriptors(outputs);
+        if (Result<> given = check_given(to); !given) return given;
+        return devbound_submit(device(), get(), from.data(), from.size(), to.data(), to.size(), stream.get(), event,
+                               callback, user);
     }
 
     Result<> call(const std::vector<Tensor> &inputs, std::vector<devbound_tensor> &to, const StreamRef &stream) const {

@@ -49,6 +49,8 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
     });
     let (precision_line, precision) = precision::describe(&model.program.info()?);
     lines.extend(precision_line);
+    let why_unguarded = model.program.why_unguarded()?;
+    lines.extend(why_unguarded.iter().map(|why| format!("a bad index would be a fatal fault, because {why}")));
     lines.push(format!("{:<24}{:>11}{:>11}{:>11}{:>11}", "microseconds, with wait", "least", "median", "p99", "most"));
     let mut json = json!({
         "device": model.ordinal(),
@@ -56,6 +58,7 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
         "inputs": input_objects,
         "calls": arguments.calls,
         "why_not_replayed": why_not_replayed,
+        "why_unguarded": why_unguarded,
         "precision": precision,
         "runs_on_cpu": notice.is_some(),
     });

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use crate::error::Result;
 use crate::ops::Code;
 use crate::plan::{Access, Address, Base, Step};
-use crate::replay::{Revision, Runnable, Seeds, Weights};
+use crate::replay::{Patches, Revision, Runnable, Weights};
 
 #[derive(Default)]
 pub struct Folding {
@@ -57,7 +57,7 @@ impl Folding {
         }
         for (step, code) in &self.steps {
             let resolve = |address: Address| addresses[&address.base] + address.offset;
-            Runnable { step, code }.queue(gpu, resolve, Seeds::default(), revision.stream)?;
+            Runnable { step, code }.queue(gpu, resolve, Patches::default(), revision.stream)?;
         }
         // The load left an empty weight in the place of each temporary.
         for &(index, _) in self.made.iter().filter(|&&(index, _)| weights.all[index].bytes == 0) {

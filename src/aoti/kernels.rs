@@ -9,9 +9,13 @@ use super::tensor_maps::TensorMaps;
 use crate::device::Gpu;
 use crate::error::{Result, error};
 use crate::format::library::Library as Elf;
+use crate::format::ptx::guarding::{self, Guarded};
+use crate::format::ptx::text_of;
 use crate::format::ptx_writes::written_parameters;
 use crate::kernel::{Kernel, Module};
-use crate::plan::Access;
+use crate::logging::log_line;
+use crate::ops::Settings;
+use crate::plan::{Access, GuardSlot};
 use crate::sync::Mutex;
 
 /// The library's handles are indices into these lists, plus one.
@@ -24,6 +28,10 @@ pub struct Kernels {
     modules: Vec<(Arc<Module>, Image)>,
     functions: Vec<Function>,
     pub tensor_maps: TensorMaps,
+    /// Whether a kernel may come to work on what a stopped one left unwritten.
+    may_follow_a_stop: Option<bool>,
+    /// Each with the PTX that it was compiled from.
+    guarded: Vec<(Arc<Kernel>, String)>,
 }
 
 /// An image in the library's file.
@@ -106,6 +114,8 @@ impl Image {
 
 pub struct Function {
     pub kernel: Arc<Kernel>,
+    /// If it is guarded. Its last parameter is then ours.
+    pub guard: Option<GuardSlot>,
     written: Option<u128>,
 }
 
@@ -144,15 +154,53 @@ impl Kernels {
         Ok(self.modules.len())
     }
 
-    pub fn find(&mut self, gpu: &Gpu, module: usize, name: &CStr) -> Result<usize> {
-        let (module, image) = by_handle(&self.modules, module)?;
+    /// For a method whose state another one's stopped call may have left half written.
+    pub fn expect_stops(&mut self) {
+        self.may_follow_a_stop = Some(true);
+    }
+
+    pub fn find(&mut self, gpu: &Gpu, settings: &Settings, module: usize, name: &CStr) -> Result<usize> {
+        let (module, image) = by_handle(&self.modules, module)?.clone();
         let kernel = module.kernel(gpu, name)?;
-        self.functions.push(Function { written: image.written_by(&kernel.name), kernel });
+        let mut function = Function { written: image.written_by(&kernel.name), kernel, guard: None };
+        let linked = self.linked.values().map(Image::bytes);
+        let may_stop = || linked.chain(self.files.values().map(|bytes| &**bytes)).any(guarding::may_assert);
+        if settings.is_guarded() && *self.may_follow_a_stop.get_or_insert_with(may_stop) {
+            match self.guard(gpu, &image, &mut function) {
+                Err(error) if error.is_terminal() || error.is_out_of_memory() => return Err(error),
+                Err(error) => {
+                    let reason = format!("kernel {} {error}", function.kernel.name);
+                    log_line!(Info, "a bad index will end the GPU's context, because {reason}");
+                    settings.give_up_guards(&reason);
+                }
+                Ok(()) => {}
+            }
+        }
+        self.functions.push(function);
         Ok(self.functions.len())
     }
 
+    /// Errors are predicates.
+    fn guard(&mut self, gpu: &Gpu, image: &Image, function: &mut Function) -> Result<()> {
+        let (name, architecture) = (&function.kernel.name, gpu.device.properties.architecture);
+        let rewritten =
+            text_of(image.bytes(), architecture).map_or(Err("has no PTX"), |it| guarding::guarded(&it, name));
+        let Some(Guarded { text, checks }) = rewritten.map_err(|why| error!(DEVBOUND_ERROR_UNSUPPORTED, "{why}"))?
+        else {
+            return Ok(());
+        };
+        let compiled = Module::load_rewritten(gpu, &text)
+            .and_then(|it| it.kernel(gpu, &CString::new(&**name).unwrap_or_default()));
+        let kernel = compiled.map_err(|error| error.about("has PTX that this driver cannot compile"))?;
+        let slot = kernel.function.argument_bytes() - guarding::PARAMETER_BYTES;
+        self.guarded.push((kernel.clone(), text));
+        (function.kernel, function.guard) = (kernel, Some(GuardSlot { slot, checks: checks.into() }));
+        Ok(())
+    }
+
     pub fn image_of(&self, kernel: &Arc<Kernel>) -> Option<&[u8]> {
-        self.modules.iter().find(|(module, _)| module.has(kernel)).map(|(_, image)| image.bytes())
+        let guarded = self.guarded.iter().find(|(it, _)| Arc::ptr_eq(it, kernel)).map(|(_, text)| text.as_bytes());
+        guarded.or_else(|| self.modules.iter().find(|(module, _)| module.has(kernel)).map(|(_, image)| image.bytes()))
     }
 
     pub fn function(&self, handle: usize) -> Result<&Function> {

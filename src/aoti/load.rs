@@ -128,6 +128,9 @@ fn from_library(
         parts.files.check_unchanged()?;
 
         let mut kernels = Kernels::default();
+        if parts.has_siblings {
+            kernels.expect_stops();
+        }
         kernels.files.extend(parts.kernel_files.iter().map(|(name, bytes)| (name.clone(), Arc::from(*bytes))));
         let container = Container::open(&mut upload.caller(), &images, bound, kernels, options.settings.clone())?;
         let (constants, &Options { checks_weights, shares_only_equals, .. }) = (container.constants()?, options);

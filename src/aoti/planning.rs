@@ -57,6 +57,7 @@ impl Compiled {
             gpu,
             resources: &self.resources,
             weights,
+            settings: &self.settings,
             recompiled: &self.recompiled,
             program: &self.name,
             skipped_passes: &self.settings.skipped_passes,

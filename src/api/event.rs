@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Gpu, Stream};
-use crate::device::{self, poll};
-use crate::driver;
+use crate::device;
 use crate::error::Result;
 
 /// A point in a stream's work. One that was never recorded counts as passed. It cannot be used in a capture.
@@ -18,27 +17,25 @@ pub struct Event {
 impl Event {
     /// Makes one for the streams of that GPU.
     pub fn new(gpu: &Gpu) -> Result<Self> {
-        let handle = gpu.with(|runtime, gpu| runtime.handles.insert(Arc::new(gpu.create_event()?)))?;
+        let handle = gpu.with(|runtime, gpu| runtime.handles.insert(Arc::new(device::Event::new(gpu)?)))?;
         Ok(Self { gpu: gpu.clone(), handle })
     }
 
     /// Moves it to the end of the work queued on `stream`.
     pub fn record(&self, stream: &Stream) -> Result<()> {
         self.gpu.with(|runtime, gpu| {
-            let (event, stream) = (runtime.handles.get::<driver::Event>(self.handle)?, stream.on(gpu)?);
-            Self::refuse_capture(stream).and_then(|()| gpu.record(&event, stream.raw))
+            let (event, stream) = (runtime.handles.get::<device::Event>(self.handle)?, stream.on(gpu)?);
+            Self::refuse_capture(stream).and_then(|()| event.record(gpu, stream, None))
         })
     }
 
-    /// Waits until it has passed, or gives [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) after `limit`.
+    /// Waits until it has passed, or gives [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) after `limit`. It tells of
+    /// failed calls as [`Stream::synchronize`] does.
     pub fn wait(&self, limit: Option<Duration>) -> Result<()> {
-        self.gpu.with(|runtime, gpu| {
-            let event = runtime.handles.get::<driver::Event>(self.handle)?;
-            limit.map_or_else(|| gpu.wait_for_event(&event), |limit| poll(limit, || gpu.has_passed(&event)))
-        })
+        self.gpu.with(|runtime, gpu| runtime.handles.get::<device::Event>(self.handle)?.wait(gpu, limit))
     }
 
-    pub(super) fn inner(&self) -> Result<Arc<driver::Event>> {
+    pub(super) fn inner(&self) -> Result<Arc<device::Event>> {
         self.gpu.with(|runtime, _| runtime.handles.get(self.handle))
     }
 
@@ -47,7 +44,7 @@ impl Event {
     }
 
     pub(crate) fn destroy(&self) -> Result<()> {
-        self.gpu.clean_up(|runtime, _| runtime.handles.remove::<driver::Event>(self.handle).map(drop))
+        self.gpu.clean_up(|runtime, _| runtime.handles.remove::<device::Event>(self.handle).map(drop))
     }
 }
 

@@ -1,12 +1,16 @@
 //! One call of a program, on tensors that Rust or C describes.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
-use super::{Buffer, Program, Stream, Tensor, TensorView};
-use crate::device;
-use crate::error::{Error, Result};
+use super::{Buffer, Event, Program, Stream, Tensor, TensorView};
+use crate::device::failures::Heir;
+use crate::device::{self, Fate};
+use crate::error::{Error, Result, fail};
 use crate::memory::{Claim, RealTensor};
 use crate::program::{self, Call, Profile};
+use crate::replay::Ticket;
 use crate::runtime::Runtime;
 use crate::signature::Signature;
 
@@ -15,8 +19,25 @@ pub(crate) trait Descriptor {
     /// For an output.
     fn asks_for_allocation(&self) -> bool;
 
+    /// Whether its memory is promised to the stream, if it is pinned and the call is submitted.
+    fn outlives_call(&self) -> bool;
+
     /// Errors are predicates.
     fn read(&self) -> Result<(RealTensor<'_>, Claim)>;
+}
+
+/// Who is told when a submitted call has ended.
+pub(crate) struct Completion<'c> {
+    pub event: Option<&'c Event>,
+    pub callback: Option<Box<dyn FnOnce(Result<()>) + Send>>,
+}
+
+/// How a call is made.
+pub(crate) enum Manner<'m> {
+    Plain,
+    Profiled(&'m mut Profile),
+    /// Without waiting for its outputs on the host.
+    Submitted(Completion<'m>),
 }
 
 /// Up to this many tensors, a call allocates nothing.
@@ -31,7 +52,8 @@ impl Program {
         let count = self.with(|_, program| Ok(program.signature().outputs.len()))?;
         let mut results = Vec::from_iter((0..count).map(|_| None));
         let outputs = Vec::from_iter((0..count).map(|_| TensorView::discard()));
-        self.run_views(inputs, &outputs, stream, None, |index, tensor| results[index] = Some(tensor)).map(|()| results)
+        self.run_views(inputs, &outputs, stream, Manner::Plain, |index, tensor| results[index] = Some(tensor))
+            .map(|()| results)
     }
 
     /// As [`Program::run`], into outputs that have the results' types and shapes. Those on the host are complete when it
@@ -39,30 +61,30 @@ impl Program {
     pub fn run_into(&self, inputs: &[TensorView], outputs: &[TensorView], stream: &Stream) -> Result<()> {
         // They can be freed only after the call.
         let mut discarded = Vec::new();
-        self.run_views(inputs, outputs, stream, None, |_, tensor| discarded.push(tensor))
+        self.run_views(inputs, outputs, stream, Manner::Plain, |_, tensor| discarded.push(tensor))
     }
 
     /// As [`Program::run_into`], with each step timed. It waits, takes far longer than a call, and is refused for a program
     /// that cannot be recorded.
     pub fn profile(&self, inputs: &[TensorView], outputs: &[TensorView], stream: &Stream) -> Result<Profile> {
         let (mut profile, mut discarded) = (Profile::default(), Vec::new());
-        self.run_views(inputs, outputs, stream, Some(&mut profile), |_, tensor| discarded.push(tensor))
+        self.run_views(inputs, outputs, stream, Manner::Profiled(&mut profile), |_, tensor| discarded.push(tensor))
             .map(|()| profile)
     }
 
-    fn run_views(
+    pub(super) fn run_views(
         &self,
         inputs: &[TensorView],
         outputs: &[TensorView],
         stream: &Stream,
-        profile: Option<&mut Profile>,
+        manner: Manner,
         mut take: impl FnMut(usize, Tensor),
     ) -> Result<()> {
         let adopt = |_: &Runtime, index, made: &RealTensor| {
             let buffer = Buffer { stream: stream.clone(), address: made.address, bytes: made.range.len() };
             take(index, Tensor { buffer, dtype: made.dtype, shape: made.shape.to_vec() });
         };
-        let execute = || self.execute([inputs.len(), outputs.len()], || Ok([inputs, outputs]), stream, profile, adopt);
+        let execute = || self.execute([inputs.len(), outputs.len()], || Ok([inputs, outputs]), stream, manner, adopt);
         let streams = inputs.iter().filter_map(TensorView::stream).chain(outputs.iter().filter_map(TensorView::stream));
         stream.in_order_with(streams, execute)
     }
@@ -75,16 +97,35 @@ impl Program {
         [input_count, output_count]: [usize; 2],
         given: impl FnOnce() -> Result<[&'t [D]; 2]>,
         stream: &Stream,
-        profile: Option<&mut Profile>,
+        manner: Manner,
         mut adopt: impl FnMut(&Runtime, usize, &RealTensor),
     ) -> Result<()> {
-        let run = |runtime: &Runtime, gpu: &device::Gpu, program: &program::Program| {
+        let (profile, completion) = match manner {
+            Manner::Plain => (None, None),
+            Manner::Profiled(profile) => (Some(profile), None),
+            Manner::Submitted(completion) => (None, Some(completion)),
+        };
+        let is_awaited = completion.as_ref().is_some_and(|it| it.event.is_some() || it.callback.is_some());
+        let heir = if is_awaited { Heir::Slot(Arc::default()) } else { Heir::Stream };
+        let run = |runtime: &Runtime, gpu: &device::Gpu, program: &program::Program, ticket: Ticket| {
             let (mut tensors, mut wanted, signature) = (Tensors::new(), Vec::new(), program.signature());
             Signature::check_count("inputs", input_count, signature.inputs.len())?;
             Signature::check_count("outputs", output_count, signature.outputs.len())?;
-            gather(runtime, gpu, given()?, &mut tensors, &mut wanted)?;
+            gather(runtime, gpu, given()?, completion.is_some(), &mut tensors, &mut wanted)?;
             let stream = stream.on(gpu)?;
-            program.execute(gpu, &mut Call { tensors: &mut tensors, input_count, wanted: &wanted, stream, profile })?;
+            let mut event = None;
+            if let Some(completion) = &completion {
+                stream.refuse_capture("a submitted call", "use devbound_execute")?;
+                event = completion.event.map(|it| runtime.handles.get::<device::Event>(it.handle)).transpose()?;
+            }
+            let failure = if let Heir::Slot(slot) = &ticket.heir { Some(slot.clone()) } else { None };
+            let mut call = Call { tensors: &mut tensors, input_count, wanted: &wanted, stream, ticket, profile };
+            program.execute(gpu, &mut call)?;
+            if let Some((completion, failure)) = completion.zip(failure) {
+                let fate = Fate { failures: gpu.device.failures.clone(), failure, turn: call.ticket.turn.take() };
+                let announced = announce(gpu, stream, fate, event, completion.callback);
+                announced.inspect_err(|_| program.free_outputs(gpu, &call))?;
+            }
             for place in wanted.into_iter().filter(|place| !signature.outputs[place - input_count].is_none()) {
                 adopt(runtime, place - input_count, &tensors[place]);
             }
@@ -92,11 +133,25 @@ impl Program {
         };
         self.gpu.with(|runtime, gpu| {
             let program = runtime.handles.get::<program::Program>(self.handle);
-            let outcome = program.and_then(|program| program.count(run(runtime, gpu, &program)));
+            let outcome =
+                program.and_then(|program| program.counting(heir, |ticket| run(runtime, gpu, &program, ticket)));
             gpu.reap_if_due();
             outcome
         })
     }
+}
+
+/// The callback is queued last, so that it is called only if all went well until then.
+#[cold]
+fn announce(
+    gpu: &device::Gpu,
+    stream: device::Stream,
+    fate: Fate,
+    event: Option<Arc<device::Event>>,
+    callback: Option<Box<dyn FnOnce(Result<()>) + Send>>,
+) -> Result<()> {
+    event.map_or(Ok(()), |event| event.record(gpu, stream, Some(fate.clone())))?;
+    callback.map_or(Ok(()), |callback| gpu.call_back(stream.raw, Box::new(move || callback(fate.outcome()))))
 }
 
 /// Adds the checked inputs and outputs to `tensors`, and the places of those to allocate to `wanted`.
@@ -105,6 +160,7 @@ fn gather<'t>(
     runtime: &Runtime,
     gpu: &device::Gpu,
     [inputs, outputs]: [&'t [impl Descriptor]; 2],
+    is_submitted: bool,
     tensors: &mut Tensors<'t>,
     wanted: &mut Vec<usize>,
 ) -> Result<()> {
@@ -117,8 +173,20 @@ fn gather<'t>(
             }
             let name = |error: Error| error.of(format_args!("{role} {index}"));
             let (tensor, claim) = given.read().map_err(name)?;
-            runtime.memory().check_program_argument(gpu, &tensor, claim).map_err(name)?;
-            tensors.push(tensor);
+            let is_pinned = runtime.memory().check_program_argument(gpu, &tensor, claim).map_err(name)?;
+            if !(is_submitted && tensor.on_host) {
+                tensors.push(tensor);
+            } else if is_pinned && given.outlives_call() || tensor.range.is_empty() {
+                // SAFETY: the caller of a submitted call keeps its pinned memory until that has ended.
+                tensors.push(unsafe { tensor.left_to_the_stream() });
+            } else if tensors.len() < inputs.len() {
+                tensors.push(tensor);
+            } else {
+                fail!(
+                    DEVBOUND_ERROR_INVALID_POINTER,
+                    "output {index} is not pinned, so the stream cannot fill it; use memory from devbound_host_alloc"
+                );
+            }
         }
     }
     Ok(())

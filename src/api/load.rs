@@ -33,6 +33,7 @@ pub struct LoadOptions<'a> {
     replay: bool,
     optimizes: bool,
     chooses_by_timing: bool,
+    guards_indices: bool,
     allows_sizes_below_2: bool,
     checks_weights: bool,
     precision: Option<Precision>,
@@ -53,6 +54,7 @@ impl Default for LoadOptions<'_> {
             replay: true,
             optimizes: true,
             chooses_by_timing: true,
+            guards_indices: true,
             allows_sizes_below_2: false,
             checks_weights: true,
             precision: None,
@@ -112,6 +114,11 @@ impl<'a> LoadOptions<'a> {
     /// processes.
     pub fn choose_by_timing(self, chooses: bool) -> Self {
         Self { chooses_by_timing: chooses, ..self }
+    }
+
+    /// `false` leaves the model's checks of indices as they are, so that a bad one is a fatal fault.
+    pub fn guard_indices(self, guards: bool) -> Self {
+        Self { guards_indices: guards, ..self }
     }
 
     /// Lets a dynamic size whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
@@ -253,6 +260,9 @@ impl<'a> LoadOptions<'a> {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->weights_path is only for devbound_load");
         }
         let settings = Arc::new(Settings::new(self.precision, self.optimizes, self.chooses_by_timing)?);
+        if !self.guards_indices {
+            settings.give_up_guards("the load options turn guards off");
+        }
         let mut declarations = Declarations::parse(declarations)?;
         declarations.shared.clone_from(&self.shared_dims);
         let model = digest(origin, "model_sha256", self.model_sha256)?;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Gpu, Owner, State, Stream, Weights};
 use crate::aoti::Interface;
 use crate::device;
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, fail};
 use crate::format::DType;
 use crate::plan::{Graphviz, Layout, Plan};
 use crate::program::{self, ProgramInfo};
@@ -132,6 +132,18 @@ impl Program {
     /// `None` if calls are replayed as a CUDA graph.
     pub fn why_not_replayed(&self) -> Result<Option<String>> {
         self.with(|_, program| Ok(program.why_not_replayed().map(|reason| reason.to_string_lossy().into())))
+    }
+
+    /// `None` if a bad index fails only its call. Otherwise it ends the GPU's context, for this reason.
+    pub fn why_unguarded(&self) -> Result<Option<String>> {
+        self.with(|_, program| Ok(program.why_unguarded().map(|reason| reason.to_string_lossy().into())))
+    }
+
+    /// The oldest call with outputs on the GPU that has been found to fail, and its number among the program's calls,
+    /// from 1. Each is given once, whether or not a wait has told of it. With none left, a state that may be spoiled is an
+    /// error. It does not wait.
+    pub fn take_failure(&self) -> Result<Option<(u64, Error)>> {
+        self.with(|gpu, program| program.take_failure(gpu))
     }
 
     /// Completes the shapes of a call's inputs. A size of -1, or every size of a shape that is `None`, is chosen: as the

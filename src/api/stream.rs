@@ -60,22 +60,23 @@ impl Stream {
         &self.gpu
     }
 
-    /// Waits for the work queued so far.
+    /// Waits for the work queued so far. It gives [`ErrorKind::BadIndex`](crate::ErrorKind::BadIndex), once, if that has
+    /// calls that failed on the GPU.
     #[inline]
     pub fn synchronize(&self) -> Result<()> {
-        self.with(|gpu, stream| gpu.synchronize(stream, None).inspect(|()| gpu.reap_if_due()))
+        self.with(|gpu, stream| gpu.await_results(stream, None).inspect(|()| gpu.reap_if_due()))
     }
 
     /// As [`Stream::synchronize`], or [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) after `limit`.
     pub fn synchronize_for(&self, limit: Duration) -> Result<()> {
         // Nothing is reaped, since that can wait for other streams.
-        self.with(|gpu, stream| gpu.synchronize(stream, Some(limit)))
+        self.with(|gpu, stream| gpu.await_results(stream, Some(limit)))
     }
 
     /// Makes later work on this stream wait for an event of any GPU.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         let event = event.inner()?;
-        self.with(|gpu, stream| Event::refuse_capture(stream).and_then(|()| gpu.order_after(stream.raw, &event)))
+        self.with(|gpu, stream| Event::refuse_capture(stream).and_then(|()| gpu.order_after(stream.raw, &event.raw)))
     }
 
     /// Makes later work on this stream wait for the work queued on `other` so far.

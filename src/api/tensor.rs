@@ -102,9 +102,16 @@ pub struct TensorView<'a> {
 
 #[derive(Debug)]
 enum Viewed<'a> {
-    Slice { bytes: usize, is_read_only: bool },
+    Slice {
+        bytes: usize,
+        is_read_only: bool,
+    },
     Buffer(&'a Buffer),
-    Foreign { ordinal: i32 },
+    Foreign {
+        ordinal: i32,
+    },
+    /// A submitted call's own output.
+    Pinned,
     Nothing,
 }
 
@@ -153,6 +160,14 @@ impl<'a> TensorView<'a> {
         Self { strides: Some(strides), ..self }
     }
 
+    pub(super) fn of_pinned(address: usize, dtype: DType, shape: &'a [i64]) -> Self {
+        Self::at(address, dtype, shape, Viewed::Pinned)
+    }
+
+    pub(super) fn shape(&self) -> &'a [i64] {
+        self.shape
+    }
+
     pub(super) fn stream(&self) -> Option<&'a Stream> {
         if let Viewed::Buffer(buffer) = self.memory { Some(&buffer.stream) } else { None }
     }
@@ -163,11 +178,16 @@ impl Descriptor for TensorView<'_> {
         matches!(self.memory, Viewed::Nothing)
     }
 
+    fn outlives_call(&self) -> bool {
+        matches!(self.memory, Viewed::Pinned)
+    }
+
     fn read(&self) -> Result<(RealTensor<'_>, Claim)> {
         let (claim, room) = match self.memory {
             Viewed::Slice { bytes, .. } => (Claim::Host, Some(bytes)),
             Viewed::Buffer(buffer) => (Claim::Device(buffer.stream.gpu().ordinal()), Some(buffer.bytes)),
             Viewed::Foreign { ordinal } => (Claim::Device(ordinal), None),
+            Viewed::Pinned => (Claim::Pinned, None),
             Viewed::Nothing => fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "is discarded, which only an output can be"),
         };
         if let Some(strides) = self.strides.filter(|strides| strides.len() != self.shape.len()) {

@@ -2,11 +2,12 @@
 
 use std::ffi::{CStr, c_int};
 use std::ops::Range;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUfunction_attribute::{self, *};
 use cudarc::driver::sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+use cudarc::driver::sys::CUjitInputType::CU_JIT_INPUT_PTX;
 use cudarc::driver::sys::CUlaunchConfig;
 use smallvec::SmallVec;
 
@@ -98,6 +99,20 @@ impl Current<'_> {
             }
         })?;
         Ok(Module(Arc::new(self.own(raw, driver.table.cuModuleUnload))))
+    }
+
+    /// The machine code for this GPU. `ptx` is an image of that kind.
+    pub fn compile(&self, ptx: &Image) -> Result<Vec<u8>> {
+        let (driver, mut raw, mut start, mut bytes) = (self.relaxed()?, 0, null(), 0);
+        let (kind, text) = (CU_JIT_INPUT_PTX as u32, &ptx.bytes);
+        // SAFETY: the pointers are to locals, and the result is copied before its owner goes.
+        unsafe {
+            call!(driver, cuLinkCreate_v2(0, null(), null_mut(), &mut raw))?;
+            let _owner = self.own(raw, driver.table.cuLinkDestroy);
+            call!(driver, cuLinkAddData_v2(raw, kind, text.as_ptr(), text.len(), null(), 0, null(), null_mut()))?;
+            call!(driver, cuLinkComplete(raw, &mut start, &mut bytes))?;
+            Ok(std::slice::from_raw_parts(start, bytes).to_vec())
+        }
     }
 
     pub fn function(&self, module: &Module, name: &CStr) -> Result<Option<Function>> {

@@ -46,6 +46,21 @@ impl OwnedStream {
 pub struct Event(Owned);
 
 impl Current<'_> {
+    /// Has a thread of the driver's run `work` when the stream gets here, unless the GPU faults first. It must not call CUDA.
+    pub fn call_back(&self, stream: RawStream, work: Box<dyn FnOnce() + Send>) -> Result<()> {
+        type Work = Box<dyn FnOnce() + Send>;
+        extern "C" fn run(work: usize) {
+            // SAFETY: the pointer came from `Box::into_raw` below, and the driver calls this once.
+            let work = unsafe { Box::from_raw(work as *mut Work) };
+            _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        }
+        let (driver, work) = (self.bound()?, Box::into_raw(Box::new(work)));
+        // SAFETY: the stream is alive. If the driver does not take the work, it is dropped here.
+        unsafe {
+            call!(driver, cuLaunchHostFunc(stream.0, run, work as usize)).inspect_err(|_| drop(Box::from_raw(work)))
+        }
+    }
+
     /// For a question about a stream. One that was created knows its context, so only the default ones need ours current.
     #[inline]
     fn for_stream(&self, stream: RawStream) -> Result<&'static Driver> {

@@ -92,6 +92,10 @@ table! {
     cuEventQuery(Handle);
     cuEventSynchronize(Handle);
 
+    cuLinkCreate_v2(c_uint, *const u32, *mut usize, *mut Handle);
+    cuLinkAddData_v2(Handle, u32, *const u8, usize, *const c_char, c_uint, *const u32, *mut usize);
+    cuLinkComplete(Handle, *mut *const u8, *mut usize);
+    cuLinkDestroy(Handle);
     cuModuleLoadDataEx(*mut Handle, *const u8, c_uint, *const u32, *mut usize);
     cuModuleUnload(Handle);
     cuModuleGetFunction(*mut Handle, Handle, *const c_char);

@@ -283,6 +283,20 @@ pub struct devbound_api {
         unsafe extern "C" fn(device: i32, owner: devbound_owner, path: *const c_char) -> devbound_status,
     pub weights_update_bytes:
         unsafe extern "C" fn(device: i32, owner: devbound_owner, from: *const c_void, bytes: usize) -> devbound_status,
+    pub submit: unsafe extern "C" fn(
+        device: i32,
+        program: devbound_program,
+        inputs: *const devbound_tensor,
+        input_count: usize,
+        outputs: *mut devbound_tensor,
+        output_count: usize,
+        stream: *mut c_void,
+        event: devbound_event,
+        callback: devbound_done_callback,
+        user: *mut c_void,
+    ) -> devbound_status,
+    pub program_check:
+        unsafe extern "C" fn(device: i32, program: devbound_program, number: *mut u64) -> devbound_status,
 }
 
 static API: devbound_api = devbound_api {
@@ -367,6 +381,8 @@ static API: devbound_api = devbound_api {
     weights_update: devbound_weights_update,
     weights_update_file: devbound_weights_update_file,
     weights_update_bytes: devbound_weights_update_bytes,
+    submit: devbound_submit,
+    program_check: devbound_program_check,
 };
 
 /// Pass `DEVBOUND_API_VERSION`. Returns a static table, or NULL if the library is older than that version.

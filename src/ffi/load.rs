@@ -27,6 +27,8 @@ pub const DEVBOUND_LOAD_SKIP_WEIGHT_CHECK: u64 = 4;
 pub const DEVBOUND_LOAD_NO_OPTIMIZER: u64 = 8;
 /// Choose no algorithm by timing, so that results repeat bit for bit between processes.
 pub const DEVBOUND_LOAD_NO_TIMING: u64 = 16;
+/// Leave the model's checks of indices as they are, so that a bad one is a fatal fault.
+pub const DEVBOUND_LOAD_NO_INDEX_GUARDS: u64 = 32;
 
 /// Where `float32` operands may be rounded to TF32, which is several times faster and keeps 11 of their 24 binary digits.
 /// It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN. Unless it is strict, those
@@ -194,7 +196,8 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
         | DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2
         | DEVBOUND_LOAD_SKIP_WEIGHT_CHECK
         | DEVBOUND_LOAD_NO_OPTIMIZER
-        | DEVBOUND_LOAD_NO_TIMING;
+        | DEVBOUND_LOAD_NO_TIMING
+        | DEVBOUND_LOAD_NO_INDEX_GUARDS;
     if options.flags & !KNOWN_FLAGS != 0 {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "options->flags has the unknown bits {:#x}", options.flags & !KNOWN_FLAGS);
     }
@@ -220,6 +223,7 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
         .replay(options.flags & DEVBOUND_LOAD_NO_REPLAY == 0)
         .optimize(options.flags & DEVBOUND_LOAD_NO_OPTIMIZER == 0)
         .choose_by_timing(options.flags & DEVBOUND_LOAD_NO_TIMING == 0)
+        .guard_indices(options.flags & DEVBOUND_LOAD_NO_INDEX_GUARDS == 0)
         .allow_sizes_below_2(options.flags & DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 != 0)
         .check_weights(options.flags & DEVBOUND_LOAD_SKIP_WEIGHT_CHECK == 0)
         .precision(precision)

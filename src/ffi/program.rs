@@ -1,11 +1,11 @@
 //! Running programs, and the rest of their lives once they are loaded.
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 
 use super::arguments::{self, Promised, result};
-use super::barrier::entry;
-use super::{devbound_program, devbound_tensor};
-use crate::api::{Gpu, Program};
+use super::barrier::{c_string, entry};
+use super::{devbound_event, devbound_program, devbound_tensor};
+use crate::api::{Completion, Event, Gpu, Manner, Program};
 use crate::error::Result;
 use crate::memory::RealTensor;
 use crate::plan::Layout;
@@ -26,6 +26,9 @@ pub(super) fn borrowed(device: i32, handle: devbound_program) -> Program {
 /// Any other must match the result, and its descriptor is never written. Where the model returns Python's `None`, pass
 /// such an empty descriptor, which stays empty. A refused call changes nothing.
 ///
+/// An index out of range is `DEVBOUND_ERROR_BAD_INDEX`. A call with host outputs returns that, and for any other the next
+/// wait for `stream` does, or `devbound_program_check`.
+///
 /// Calls of a program with state run one at a time, in order across streams. A call that the host captures is outside
 /// that order: the host orders its graph's launches against other calls and resets.
 #[unsafe(no_mangle)]
@@ -39,19 +42,81 @@ pub unsafe extern "C" fn devbound_execute(
     stream: *mut c_void,
 ) -> devbound_status {
     entry("devbound_execute", || {
-        let given = || {
-            Ok([Promised::slice(inputs, input_count, "inputs")?, Promised::slice(outputs, output_count, "outputs")?])
-        };
-        let adopt = |runtime: &Runtime, index, made: &RealTensor| {
-            outputs.add(index).write(devbound_tensor::allocated(runtime, device, made))
-        };
-        borrowed(device, program).execute(
-            [input_count, output_count],
-            given,
-            &arguments::stream(device, stream),
-            None,
-            adopt,
-        )
+        call(device, program, (inputs, input_count), (outputs, output_count), stream, Manner::Plain)
+    })
+}
+
+#[inline]
+unsafe fn call(
+    device: i32,
+    program: devbound_program,
+    (inputs, input_count): (*const devbound_tensor, usize),
+    (outputs, output_count): (*mut devbound_tensor, usize),
+    stream: *mut c_void,
+    manner: Manner,
+) -> Result<()> {
+    let given =
+        || Ok([Promised::slice(inputs, input_count, "inputs")?, Promised::slice(outputs, output_count, "outputs")?]);
+    let adopt = |runtime: &Runtime, index, made: &RealTensor| {
+        outputs.add(index).write(devbound_tensor::allocated(runtime, device, made))
+    };
+    let stream = arguments::stream(device, stream);
+    borrowed(device, program).execute([input_count, output_count], given, &stream, manner, adopt)
+}
+
+/// Told how a submitted call has ended, on a thread of the driver's. The stream waits for it, and it must not call CUDA or
+/// devbound. `message` lasts until it returns, and is empty for `DEVBOUND_OK`.
+pub type devbound_done_callback =
+    Option<unsafe extern "C" fn(user: *mut c_void, status: devbound_status, message: *const c_char)>;
+
+/// As `devbound_execute`, but it does not wait for outputs on the host, which must be pinned. Every pinned tensor is read
+/// and written on `stream`, so leave it alone until the call has ended. Other host inputs are read during this function.
+///
+/// `event`, unless it is 0, is recorded after the call, and a wait for it gives that call's own status. `callback`, unless
+/// it is NULL, is given the same. It is called once if this returns `DEVBOUND_OK` and the GPU has no fatal fault first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_submit(
+    device: i32,
+    program: devbound_program,
+    inputs: *const devbound_tensor,
+    input_count: usize,
+    outputs: *mut devbound_tensor,
+    output_count: usize,
+    stream: *mut c_void,
+    event: devbound_event,
+    callback: devbound_done_callback,
+    user: *mut c_void,
+) -> devbound_status {
+    entry("devbound_submit", || {
+        let (event, user) = ((event != 0).then(|| Event { gpu: Gpu::borrowed(device), handle: event }), user as usize);
+        let callback = callback.map(|callback| {
+            Box::new(move |outcome: Result<()>| {
+                let (status, message) =
+                    outcome.err().map(|it| (it.status(), c_string(&it.to_string()))).unwrap_or_default();
+                callback(user as *mut c_void, status, message.as_ptr())
+            }) as _
+        });
+        let manner = Manner::Submitted(Completion { event: event.as_ref(), callback });
+        call(device, program, (inputs, input_count), (outputs, output_count), stream, manner)
+    })
+}
+
+/// For calls with device outputs, and launches of a graph that has captured one. Gives the status and message of the oldest
+/// that has been found to fail on the GPU, and stores its number among the program's calls, from 1. Each is given once,
+/// whether or not a wait has told of it. With none left the number is 0, and the status says whether the state is sound. It
+/// does not wait, so use it after a wait that was not devbound's. `number` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_program_check(
+    device: i32,
+    program: devbound_program,
+    number: *mut u64,
+) -> devbound_status {
+    entry("devbound_program_check", || {
+        let mut unwanted = 0;
+        let number = if number.is_null() { &mut unwanted } else { result(number, "number", 0)? };
+        let Some((call, error)) = borrowed(device, program).take_failure()? else { return Ok(()) };
+        *number = call;
+        Err(error)
     })
 }
 

@@ -46,6 +46,9 @@ pub struct devbound_program_info {
     pub runs_on_cpu: u64,
     /// For `devbound_program_get_metadata`.
     pub metadata_count: usize,
+    /// NULL if a bad index fails only its call, and otherwise why it would end the GPU's context. For a program that cannot
+    /// be recorded, that is known after a call. It lasts as long as the program.
+    pub why_unguarded: *const c_char,
 }
 
 // SAFETY: it starts with its size, and is plain data without padding.
@@ -113,6 +116,7 @@ fn info_of(program: &Program) -> devbound_program_info {
         has_float32_products: info.has_float32_products.into(),
         runs_on_cpu: info.runs_on_cpu.into(),
         metadata_count: program.interface().metadata.len(),
+        why_unguarded: program.why_unguarded().map_or(null(), |reason| program.record.keep_text(reason.to_bytes())),
     }
 }
 

@@ -35,7 +35,8 @@ pub extern "C" fn devbound_stream_destroy(device: i32, stream: *mut c_void) -> d
     entry("devbound_stream_destroy", || Gpu::borrowed(device).destroy_stream(stream as usize))
 }
 
-/// Waits for the work queued on `stream`.
+/// Waits for the work queued on `stream`. If that has calls that failed on the GPU, it names them, once. So do a wait for
+/// an event after them, and a copy to pageable memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_synchronize(device: i32, stream: *mut c_void) -> devbound_status {
     entry("devbound_synchronize", || arguments::stream(device, stream).synchronize())

@@ -102,6 +102,10 @@ impl Descriptor for Promised<devbound_tensor> {
         self.is_zeroed()
     }
 
+    fn outlives_call(&self) -> bool {
+        true
+    }
+
     #[inline]
     fn read(&self) -> Result<(RealTensor<'_>, Claim)> {
         let claim = match self.device.device_type {

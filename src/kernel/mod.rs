@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 pub use self::arguments::{Argument, Given};
 #[cfg(test)]
 pub use self::builtin::declared_fields;
-pub use self::builtin::{Arguments, Builtin, Builtins, Parameter, Reads, Ready, Seed, Writes, spread_over};
+pub use self::builtin::{Arguments, Builtin, Builtins, Guard, Parameter, Reads, Ready, Seed, Writes, spread_over};
 pub(crate) use self::builtin::{builtin, parameters};
 pub use self::module::{Module, check_architecture, wrong_architecture};
 use crate::device::{Gpu, Label, Stream};

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
+use sha2::{Digest, Sha256};
+
 use super::Kernel;
-use crate::device::Gpu;
+use crate::device::{CacheFile, Gpu};
 use crate::driver;
 use crate::error::{Error, Result, error, fail};
 use crate::format::ptx::waiting::waiting_ptx;
@@ -47,7 +49,21 @@ impl Module {
     /// Compiles the image's PTX so that its kernels can be launched early. `None` if it has none that can be rewritten so.
     pub fn load_waiting(gpu: &Gpu, bytes: &[u8]) -> Result<Option<Self>> {
         let ptx = waiting_ptx(bytes, gpu.device.properties.architecture);
-        ptx.map(|ptx| Ok(Self { waits: true, ..Self::load(gpu, ptx.as_bytes())? })).transpose()
+        ptx.map(|ptx| Ok(Self { waits: true, ..Self::load_rewritten(gpu, &ptx)? })).transpose()
+    }
+
+    /// Keeps the machine code on disk, after a digest of it and its source.
+    pub fn load_rewritten(gpu: &Gpu, ptx: &str) -> Result<Self> {
+        let (file, digest) =
+            (gpu.cache_file("kernels", ptx), |code: &[u8]| Sha256::new_with_prefix(ptx).chain_update(code).finalize());
+        let kept = file.as_ref().and_then(CacheFile::read).unwrap_or_default();
+        if let Some((_, code)) = kept.split_at_checked(Sha256::output_size()).filter(|(it, code)| **it == *digest(code))
+        {
+            return Self::load(gpu, code);
+        }
+        let code = gpu.compile(&image::parse(ptx.as_bytes())?)?;
+        file.inspect(|file| file.write(&[&digest(&code), &code[..]].concat()));
+        Self::load(gpu, &code)
     }
 
     pub fn has(&self, kernel: &Arc<Kernel>) -> bool {

@@ -54,6 +54,8 @@ pub struct Placement<'a> {
     pub range: Range<usize>,
     /// The CPU reads and writes it during the call; otherwise it is ordered on the stream.
     pub on_host: bool,
+    /// In pinned host memory, and ordered on the stream.
+    pub is_remote: bool,
     /// Only one on the host can be.
     pub is_read_only: bool,
 }
@@ -67,6 +69,7 @@ impl<'a> RealTensor<'a> {
         strides: None,
         range: 0..0,
         on_host: false,
+        is_remote: false,
         is_read_only: false,
     });
 
@@ -89,7 +92,16 @@ impl<'a> RealTensor<'a> {
             fail!(DEVBOUND_ERROR_INVALID_POINTER, "has strides that lead outside the address space");
         };
         let (shape, strides) = (Cow::Borrowed(shape), strides.filter(|_| !is_row_major).map(Cow::Borrowed));
-        Ok(Self(Placement { address, dtype, shape, strides, range: start..end, on_host, is_read_only: false }))
+        Ok(Self(Placement {
+            address,
+            dtype,
+            shape,
+            strides,
+            range: start..end,
+            on_host,
+            is_remote: false,
+            is_read_only: false,
+        }))
     }
 
     /// # Safety
@@ -98,11 +110,17 @@ impl<'a> RealTensor<'a> {
         let (span, strides) = (layout.span(), (!layout.is_row_major()).then(|| layout.strides.to_vec().into()));
         let range = address.wrapping_add_signed(span.start)..address.wrapping_add_signed(span.end);
         let (dtype, shape) = (layout.dtype, layout.shape.to_vec().into());
-        Self(Placement { address, dtype, shape, strides, range, on_host, is_read_only: false })
+        Self(Placement { address, dtype, shape, strides, range, on_host, is_remote: false, is_read_only: false })
     }
 
     pub fn read_only(self) -> Self {
         Self(Placement { is_read_only: true, ..self.0 })
+    }
+
+    /// # Safety
+    /// It must be in pinned memory that stays allocated until the work on it has run.
+    pub unsafe fn left_to_the_stream(self) -> Self {
+        Self(Placement { on_host: false, is_remote: true, ..self.0 })
     }
 
     /// Whether a change to it can be stored.
@@ -153,9 +171,9 @@ impl Memory {
         fail!(DEVBOUND_ERROR_WRONG_DEVICE, "is labelled as {label}, but is {}", describe(kind))
     }
 
-    /// Also refuses a tensor on another GPU.
+    /// Also refuses a tensor on another GPU. Says whether it is in pinned memory.
     #[inline]
-    pub fn check_program_argument(&self, gpu: &Gpu, tensor: &RealTensor, claim: Claim) -> Result<()> {
+    pub fn check_program_argument(&self, gpu: &Gpu, tensor: &RealTensor, claim: Claim) -> Result<bool> {
         match self.check_label(gpu, tensor, claim)? {
             Some(kind @ MemoryKind::Device(other)) if other != gpu.ordinal() => fail!(
                 DEVBOUND_ERROR_WRONG_DEVICE,
@@ -163,7 +181,7 @@ impl Memory {
                 describe(kind),
                 gpu.ordinal()
             ),
-            _ => Ok(()),
+            kind => Ok(kind == Some(MemoryKind::Pinned)),
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::driver::RawStream;
 use crate::error::{Result, error};
 use crate::format::DType;
 use crate::kernel::Kernel;
-use crate::nvidia::{cublas, cudnn, cufft};
+use crate::nvidia::{Choices, cublas, cudnn, cufft};
 use crate::plan::operators::LibraryCall;
 use crate::plan::{Access, Address, Operand, Step, Work};
 
@@ -45,10 +45,12 @@ impl Code {
     }
 
     /// The library's suggestion of that rank, if it has one. Each is as exact as the precision demands.
-    pub fn suggestion(gpu: &Gpu, call: &LibraryCall, rank: usize) -> Result<Option<Self>> {
+    pub fn suggestion(gpu: &Gpu, choices: &Choices, call: &LibraryCall, rank: usize) -> Result<Option<Self>> {
         Ok(match call {
             LibraryCall::Product { problem, .. } => cublas::suggestion(gpu, problem, rank)?.map(Self::Cublas),
-            LibraryCall::Convolution(problem) => problem.plan(gpu, Some(rank))?.map(Self::Cudnn),
+            LibraryCall::Convolution(problem) => {
+                choices.get(gpu, &(problem.clone(), rank), || problem.plan(gpu, Some(rank)))?.map(Self::Cudnn)
+            }
             LibraryCall::Attention(_) | LibraryCall::Fourier { .. } => None,
         })
     }

@@ -11,7 +11,7 @@ use crate::kernel::{Builtin, Builtins, Parameter, Ready, spread_over};
 use crate::memory::{Memory, StridedCopy};
 use crate::nvidia::Choices;
 use crate::plan::operators::ALIGNMENT;
-use crate::plan::{Address, Base, Geometry, Layout, Step};
+use crate::plan::{Address, Base, Geometry, GuardSlot, Layout, Step, Work};
 
 /// A reason for [`Executor::forbid_replay`].
 pub const STEPS_ON_CPU: &str = "it has steps that run on the CPU";
@@ -112,11 +112,34 @@ impl Queue<'_, '_> {
         if items == 0 { Ok(()) } else { self.launch(builtin, spread_over(self.gpu, items), job) }
     }
 
+    /// As [`Queue::launch_over`], for a job with a guard. Each of `checks` is what that one says when it fails.
+    pub fn launch_checking(
+        &mut self,
+        builtin: Builtin,
+        items: usize,
+        job: &impl Parameter,
+        checks: &[String],
+    ) -> Result<()> {
+        if items == 0 {
+            return Ok(());
+        }
+        let ready = self.resources.builtins.ready(self.gpu, builtin, spread_over(self.gpu, items), job)?;
+        let guard = ready.arguments.guard.map(|slot| GuardSlot { slot, checks: checks.into() });
+        self.submit_guarded(ready, guard.filter(|_| self.settings.is_guarded()))
+    }
+
     fn submit(&mut self, ready: Ready) -> Result<()> {
+        self.submit_guarded(ready, None)
+    }
+
+    fn submit_guarded(&mut self, ready: Ready, guard: Option<GuardSlot>) -> Result<()> {
         if ready.arguments.pointers.iter().any(|pointer| Address::of(pointer.address).is_none()) {
             fail!(DEVBOUND_ERROR_MODEL, "the model passes a CPU tensor to {}", ready.kernel.name);
         }
-        let (step, kernel) = ready.into_step();
+        let (mut step, kernel) = ready.into_step();
+        if let Work::Kernel(call) = &mut step.work {
+            call.guard = guard;
+        }
         self.executor.submit(step, Code::Kernel(kernel))
     }
 

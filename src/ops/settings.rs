@@ -1,5 +1,7 @@
 //! What a caller can say about how a program's operators are computed.
 
+use std::ffi::{CStr, CString};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use itertools::Itertools;
@@ -38,6 +40,8 @@ pub struct Settings {
     pub precision: Precision,
     pub preference: Preference,
     pub skipped_passes: Vec<&'static str>,
+    /// Why a bad index would end the context, once that is known.
+    why_unguarded: OnceLock<CString>,
     seen: AtomicU32,
 }
 
@@ -83,7 +87,25 @@ impl Settings {
         let preference = from_environment("DEVBOUND_PREFER", &preferences)?.unwrap_or(Preference::Faster);
         let mut skipped_passes = if optimizes { skipped_passes()? } else { pass_names().collect() };
         skipped_passes.extend((!chooses_by_timing).then_some(TIMING));
-        Ok(Self { precision, preference, skipped_passes, seen: AtomicU32::new(0) })
+        let settings = Self { precision, preference, skipped_passes, why_unguarded: OnceLock::new(), seen: 0.into() };
+        if from_environment("DEVBOUND_INDEX_GUARDS", &[("on", true), ("off", false)])? == Some(false) {
+            settings.give_up_guards("DEVBOUND_INDEX_GUARDS is off");
+        }
+        Ok(settings)
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        self.why_unguarded.get().is_none()
+    }
+
+    pub fn why_unguarded(&self) -> Option<&CStr> {
+        self.why_unguarded.get().map(CString::as_c_str)
+    }
+
+    /// For all the program's kernels, since one that goes on after another has stopped might write anywhere. `reason`
+    /// completes "because".
+    pub fn give_up_guards(&self, reason: &str) {
+        _ = self.why_unguarded.set(CString::new(reason).unwrap_or_default());
     }
 
     /// Asking also notes that the program has such work.

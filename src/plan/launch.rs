@@ -12,12 +12,13 @@ pub struct KernelCall {
     /// The slots at which a descriptor of the operand goes, in place of its address and of a mask for its second word.
     pub tensor_maps: Vec<(usize, Tiling)>,
     pub seed: Option<SeedSlot>,
+    pub guard: Option<GuardSlot>,
 }
 
 impl KernelCall {
     pub fn new(name: Arc<str>, geometry: Geometry, arguments: &[u8]) -> Self {
-        let (attributes, tensor_maps, seed) = Default::default();
-        Self { name, geometry, attributes, arguments: arguments.into(), tensor_maps, seed }
+        let (attributes, tensor_maps, seed, guard) = Default::default();
+        Self { name, geometry, attributes, arguments: arguments.into(), tensor_maps, seed, guard }
     }
 }
 
@@ -29,6 +30,14 @@ pub struct SeedSlot {
     pub draw: u64,
 }
 
+/// The place in a kernel's arguments through which it notes a failed check, and learns of an earlier one.
+#[derive(Clone, Hash)]
+pub struct GuardSlot {
+    pub slot: usize,
+    /// What each of its checks says when it fails.
+    pub checks: Arc<[String]>,
+}
+
 /// The size of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Geometry {
@@ -38,6 +47,12 @@ pub struct Geometry {
     pub block: [u32; 3],
     /// Dynamic shared memory. The opt-in above 48 KiB happens by itself.
     pub shared_bytes: u32,
+}
+
+impl Geometry {
+    pub fn blocks(&self) -> u64 {
+        self.grid.iter().map(|&size| u64::from(size)).product()
+    }
 }
 
 /// The layout of `CUlaunchAttribute`.

@@ -19,7 +19,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 pub use self::address::{Address, Base};
 pub use self::graphviz::Graphviz;
-pub use self::launch::{Attribute, Geometry, KernelCall, SeedSlot, Tiling};
+pub use self::launch::{Attribute, Geometry, GuardSlot, KernelCall, SeedSlot, Tiling};
 pub use self::layout::{Dims, Layout, MAX_RANK, measure};
 use self::operators::LibraryCall;
 pub use self::step::{Access, Operand, Step, Work};

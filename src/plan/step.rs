@@ -104,6 +104,11 @@ impl Step {
         self.operands.iter().any(|ours| other.operands.iter().any(|theirs| ours.conflicts_with(theirs)))
     }
 
+    /// The launch, if it has a guard.
+    pub fn guarded(&self) -> Option<&KernelCall> {
+        if let Work::Kernel(call) = &self.work { call.guard.is_some().then_some(call) } else { None }
+    }
+
     pub fn seed(&self) -> Option<SeedSlot> {
         if let Work::Kernel(call) = &self.work { call.seed } else { None }
     }

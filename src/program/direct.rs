@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, Weak};
 
+use crate::aoti::Compiled;
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::host;
+use crate::kernel;
 use crate::memory::{Block, RealTensor, StridedCopy};
 use crate::ops::{self, Code, Executor, Place, Resources, Storage};
-use crate::plan::{Access, Address, Base, Layout, Step};
-use crate::replay::{Runnable, Weights, copy_on_device, is_aligned_on_device};
+use crate::plan::{Access, Address, Base, KernelCall, Layout, Step};
+use crate::replay::{Guard, Patches, Runnable, StateUse, Ticket, Weights, copy_on_device, is_aligned_on_device};
 use crate::signature::Input;
 
 struct Buffer {
@@ -23,8 +25,12 @@ struct Buffer {
 pub struct Direct<'e, 'd> {
     gpu: &'e Gpu<'d>,
     resources: &'e Resources,
+    compiled: &'e Compiled,
     weights: &'e Weights,
     stream: Stream,
+    ticket: Ticket<'e>,
+    /// From the first guarded step on.
+    guard: Option<Guard>,
     weight_addresses: Vec<usize>,
     buffers: Vec<Option<Buffer>>,
     /// While the call may still be refused: what state and inputs held before they were first written.
@@ -46,21 +52,45 @@ fn bytes_of(tensor: &ops::Tensor) -> &[u8] {
 impl<'e, 'd> Direct<'e, 'd> {
     pub fn new(
         gpu: &'e Gpu<'d>,
-        resources: &'e Resources,
+        compiled: &'e Compiled,
         weights: &'e Weights,
         stream: Stream,
+        ticket: Ticket<'e>,
         backs_up: bool,
     ) -> Result<Self> {
         let (weight_addresses, _) = weights.addresses(gpu, &[])?;
         Ok(Self {
             gpu,
-            resources,
+            resources: &compiled.resources,
+            compiled,
+            ticket,
+            guard: None,
             weights,
             stream,
             weight_addresses,
             buffers: Vec::new(),
             backups: backs_up.then(Vec::new),
         })
+    }
+
+    /// The guard must be kept for the run's work.
+    pub fn finish(mut self) -> Option<Guard> {
+        self.guard.take()
+    }
+
+    fn guard_for(&mut self, launch: &KernelCall) -> Result<kernel::Guard> {
+        if self.guard.is_none() {
+            let state =
+                (&*self.weights.state, if self.ticket.turn.is_some() { StateUse::Writes } else { StateUse::None });
+            let guard = Guard::new(self.gpu, state, self.compiled.label.clone(), None, self.stream)?;
+            self.guard.insert(guard).begin(self.gpu, &self.ticket, self.stream)?;
+        }
+        Ok(self.guard.as_mut().map(|guard| guard.enlist(launch, false)).unwrap_or_default())
+    }
+
+    /// The host's code must never see what a stopped kernel has left, since it may size a tensor by that.
+    fn download(&self, to: &mut [u8], from: usize) -> Result<()> {
+        self.gpu.download(to, from, self.stream.raw).and_then(|()| self.ticket.verdict(self.gpu, self.guard.as_ref()))
     }
 
     /// Frees what the model has let go of, and returns a free place in the list.
@@ -167,7 +197,7 @@ impl<'e, 'd> Direct<'e, 'd> {
                     let address = far.as_ref().map_or(on_device.address, |far| far.address);
                     if to_host {
                         far.map_or(Ok(()), |far| self.transfer(&far, from))?;
-                        gpu.download(&mut bytes, address, stream.raw)?;
+                        self.download(&mut bytes, address)?;
                         self.transfer(to, &near)?;
                     } else {
                         self.transfer(&near, from)?;
@@ -182,7 +212,9 @@ impl<'e, 'd> Direct<'e, 'd> {
 
     pub fn stage(&mut self, input: &Input, given: &RealTensor, needs_copy: bool) -> Result<Staged> {
         let layout = input.layout(&given.shape)?;
-        let in_place = !input.on_host && !needs_copy && is_aligned_on_device(given) && given.layout().is_like(&layout);
+        let in_place = !(input.on_host || given.is_remote || needs_copy)
+            && is_aligned_on_device(given)
+            && given.layout().is_like(&layout);
         let storage = match input.on_host {
             true => Storage::on_host(layout.span_bytes())?,
             false => self.add(layout.span_bytes(), in_place.then_some(given.address))?,
@@ -246,8 +278,16 @@ impl Executor for Direct<'_, '_> {
             self.before_write(operand.address.base, operand.access)?;
         }
         let seeds = step.seed().map(|_| self.weights.state.take_seeds(1)).unwrap_or_default();
+        let launch = step.guarded().filter(|_| self.compiled.settings.is_guarded());
+        let patches = Patches { seeds, guard: launch.map(|it| self.guard_for(it)).transpose()?.unwrap_or_default() };
+        // A kernel that could not be guarded has only now come to light, and must not run after a stop.
+        if self.guard.is_some() && !self.compiled.settings.is_guarded() {
+            self.gpu
+                .synchronize(self.stream, None)
+                .and_then(|()| self.ticket.verdict(self.gpu, self.guard.as_ref()))?;
+        }
         let step = Runnable { step: &step, code: &code };
-        let queued = step.queue(self.gpu, |address| self.resolve(address), seeds, self.stream);
+        let queued = step.queue(self.gpu, |address| self.resolve(address), patches, self.stream);
         step.note_queued(self.gpu, self.stream);
         queued
     }
@@ -256,7 +296,7 @@ impl Executor for Direct<'_, '_> {
         if !self.knows(from.base) {
             fail!(DEVBOUND_ERROR_MODEL, "the model reads a tensor that it has freed");
         }
-        self.gpu.download(to, self.resolve(from), self.stream.raw)
+        self.download(to, self.resolve(from))
     }
 
     fn write(&mut self, to: Address, from: &[u8]) -> Result<()> {

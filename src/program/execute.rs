@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::direct::Direct;
 use super::{Profile, Program};
+use crate::device::failures::Heir;
 use crate::device::{Fence, Gpu, Stream};
 use crate::error::{Error, Result, error, fail};
 use crate::memory::RealTensor;
 use crate::plan::{Access, GRANULE, Layout};
-use crate::replay::{Entry, cannot_keep_change, refuse_lost_change};
+use crate::replay::{Entry, Ticket, cannot_keep_change, refuse_lost_change};
 use crate::sync::Mutex;
 
 pub struct Call<'c, 't> {
@@ -19,6 +20,7 @@ pub struct Call<'c, 't> {
     /// The places in `tensors` of the outputs that are ours to allocate. Until then they are empty.
     pub wanted: &'c [usize],
     pub stream: Stream,
+    pub ticket: Ticket<'c>,
     /// If it is there, the call is timed step by step.
     pub profile: Option<&'c mut Profile>,
 }
@@ -57,22 +59,27 @@ fn refuse_capture(reason: &str) -> Error {
 }
 
 impl Program {
-    /// Counts a call, whether it got as far as `execute` or not.
+    /// Counts a call, whether it gets as far as `execute` or not.
     #[inline]
-    pub fn count(&self, outcome: Result<()>) -> Result<()> {
-        self.record.calls.fetch_add(1, Relaxed);
-        outcome.inspect_err(|_| _ = self.record.failures.fetch_add(1, Relaxed))
+    pub fn counting(&self, heir: Heir, call: impl FnOnce(Ticket) -> Result<()>) -> Result<()> {
+        let tally = &self.record.tally;
+        let ticket = Ticket { tally, number: tally.calls.fetch_add(1, Relaxed) + 1, heir, turn: None };
+        call(ticket).inspect_err(|_| _ = tally.failures.fetch_add(1, Relaxed))
     }
 
     #[inline]
     pub fn execute(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
         let _range = crate::nvtx::range("execute", &self.compiled.name);
-        self.check_and_run(gpu, call).inspect_err(|_| {
-            let memory = &self.compiled.resources.memory;
-            for &index in call.wanted {
-                _ = memory.free(gpu, &memory.device, call.tensors[index].address, Some(call.stream));
-            }
-        })
+        self.check_and_run(gpu, call).inspect_err(|_| self.free_outputs(gpu, call))
+    }
+
+    /// Those that were allocated for a call that has failed.
+    #[cold]
+    pub fn free_outputs(&self, gpu: &Gpu, call: &Call) {
+        let memory = &self.compiled.resources.memory;
+        for &index in call.wanted {
+            _ = memory.free(gpu, &memory.device, call.tensors[index].address, Some(call.stream));
+        }
     }
 
     #[inline]
@@ -109,7 +116,7 @@ impl Program {
             return self.run_directly(gpu, call, false);
         }
         let wants_graph = || entry.has_had(self.calls_before_graph()) && !gpu.device.debug;
-        if entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, wants_graph)? {
+        if entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, &mut call.ticket, wants_graph)? {
             self.record.replays.fetch_add(1, Relaxed);
         }
         Ok(())
@@ -178,7 +185,7 @@ impl Program {
 
     /// The host's graph gets the kernels one by one, on scratch memory that lives as long as it does.
     #[inline(never)]
-    fn run_captured(&self, gpu: &Gpu, call: &Call, entry: &Entry) -> Result<()> {
+    fn run_captured(&self, gpu: &Gpu, call: &mut Call, entry: &Entry) -> Result<()> {
         if entry.linked.draws_random_numbers() {
             return Err(refuse_capture("it draws random numbers, which the host's graph would repeat"));
         }
@@ -189,7 +196,7 @@ impl Program {
         }
         let instance = Arc::new(Mutex::new(entry.new_instance(gpu)?));
         gpu.keep_for(call.stream, instance.clone())?;
-        instance.lock().run(gpu, call.tensors, call.stream, || false).map(drop)
+        instance.lock().run(gpu, call.tensors, call.stream, &mut call.ticket, || false).map(drop)
     }
 
     #[inline(never)]
@@ -220,19 +227,31 @@ impl Program {
     fn run_directly(&self, gpu: &Gpu, call: &mut Call, may_be_refused: bool) -> Result<()> {
         let (state, stream) = (&self.weights.state, call.stream);
         let mut turn = state.take_turn(gpu, stream)?;
-        let mut direct = Direct::new(gpu, &self.compiled.resources, &self.weights, stream, may_be_refused)?;
+        let (had_state, waits) = (state.is_written(), call.tensors[call.input_count..].iter().any(|it| it.on_host));
+        if waits {
+            call.ticket.heir = Heir::Caller;
+        }
+        if had_state {
+            call.ticket.admit(gpu, state, stream)?;
+        }
+        let mut direct = Direct::new(gpu, &self.compiled, &self.weights, stream, call.ticket.clone(), may_be_refused)?;
         let outcome = self.stage_run_deliver(gpu, call, &mut direct).inspect_err(|_| direct.undo());
-        drop(direct);
+        let guard = direct.finish();
         gpu.note_queued(&self.compiled.label, stream);
         // Also after a failure, since some of the work may be queued.
         let passed_on = if state.is_written() { turn.place_or_wait(gpu, stream) } else { Ok(()) };
-        outcome.and(passed_on).and(self.fence_direct_work(gpu, stream))?;
-        drop(turn);
-        if call.tensors[call.input_count..].iter().any(|output| output.on_host) {
-            gpu.synchronize(stream, None)
-        } else {
-            Ok(())
+        let mut outcome = outcome.and(passed_on).and(self.fence_direct_work(gpu, stream));
+        // The guard did not know of a state that this very run has brought to light.
+        if guard.is_some() && !had_state && state.is_written() {
+            let verdict = gpu.synchronize(stream, None).and_then(|()| call.ticket.verdict(gpu, guard.as_ref()));
+            outcome = outcome.and(verdict.inspect_err(|error| state.soundness.now().spoil_now(error)));
         }
+        drop(turn);
+        if waits {
+            outcome =
+                outcome.and_then(|()| gpu.synchronize(stream, None).and(call.ticket.verdict(gpu, guard.as_ref())));
+        }
+        outcome.and(guard.map_or(Ok(()), |guard| guard.retire(gpu, stream)))
     }
 
     fn stage_run_deliver(&self, gpu: &Gpu, call: &mut Call, direct: &mut Direct) -> Result<()> {

@@ -171,6 +171,18 @@ impl Program {
         }
     }
 
+    /// `None` if a bad index fails only its call.
+    pub fn why_unguarded(&self) -> Option<&CStr> {
+        self.compiled.settings.why_unguarded()
+    }
+
+    /// The oldest failure on the GPU that was not its caller's own to hear of, with the number of its call. Without one, it
+    /// refuses a state that may be spoiled.
+    pub fn take_failure(&self, gpu: &Gpu) -> Result<Option<(u64, Error)>> {
+        let failure = gpu.device.failures.take(&self.record.tally);
+        if failure.is_some() { Ok(failure) } else { self.weights.state.check(gpu).map(|()| None) }
+    }
+
     /// The plan for these inputs, recorded now if it is new. `None` if the program cannot be recorded.
     #[cold]
     fn entry(&self, gpu: &Gpu, inputs: &[Layout]) -> Result<Option<Arc<Entry>>> {
@@ -243,10 +255,10 @@ impl Program {
             state_bytes: self.weights.state.written_bytes(),
             scratch_bytes: entries.iter().map(|entry| entry.scratch_bytes()).sum(),
             plans: entries.len(),
-            calls: self.record.calls.load(Relaxed),
+            calls: self.record.tally.calls.load(Relaxed),
             replays: self.record.replays.load(Relaxed),
             evictions: self.cache.evictions.load(Relaxed),
-            failures: self.record.failures.load(Relaxed),
+            failures: self.record.tally.failures.load(Relaxed),
             precision: settings.precision,
             has_float32_convolutions: settings.has_seen(Float32Work::Convolutions),
             has_float32_products: settings.has_seen(Float32Work::Products),

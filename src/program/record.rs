@@ -2,15 +2,16 @@
 
 use std::collections::HashSet;
 use std::ffi::{CString, c_char};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use crate::device::failures::Tally;
 use crate::sync::Mutex;
 
 #[derive(Default)]
 pub struct Record {
-    pub(super) calls: AtomicU64,
+    pub tally: Arc<Tally>,
     pub(super) replays: AtomicU64,
-    pub(super) failures: AtomicU64,
     /// Whether a model owns the handle.
     pub is_method: AtomicBool,
     /// What C has been given pointers to. Each value is kept once, so replacing a model with its like adds nothing.

@@ -7,18 +7,23 @@ use std::time::{Duration, Instant};
 use itertools::{Itertools, izip};
 
 use super::route::{Route, host_copy};
-use super::{Linked, Seeds, Weights, copy_on_device};
-use crate::device::{Fence, Gpu, Stream};
+use super::{Guard, Linked, Patches, Seeds, StateUse, Ticket, Weights, copy_on_device};
+use crate::device::failures::Heir;
+use crate::device::{Fence, Gpu, Label, Stream};
 use crate::driver::{Executable, Nodes};
 use crate::error::{Result, fail};
+use crate::kernel;
 use crate::memory::{Block, RealTensor};
 use crate::ops::Resources;
-use crate::plan::{Address, Base};
+use crate::plan::{Address, Base, Step};
 
 pub struct Instance {
     graph: Option<Replay>,
     addresses: Addresses,
     seeds: Seeds,
+    guard: Option<Guard>,
+    /// For each step, if there is a guard.
+    guard_arguments: Vec<kernel::Guard>,
     routes: Vec<Route>,
     /// The first step that a call runs. Those before it are constant, unless their weights have become state.
     first_step: usize,
@@ -84,8 +89,10 @@ impl Instance {
         let first_step = if linked.sources_of_constants().any(has_moved) { 0 } else { plan.constant_steps };
         let scratch = resources.memory.device.block(gpu, plan.scratch_bytes, None)?;
         let buffers = plan.offsets.iter().map(|offset| scratch.address + offset).collect();
-        Ok(Self {
+        let mut instance = Self {
             graph: None,
+            guard: None,
+            guard_arguments: Vec::new(),
             addresses: Addresses { buffers, weights: weight_addresses },
             seeds: Seeds::default(),
             first_step,
@@ -99,7 +106,35 @@ impl Instance {
             linked: linked.clone(),
             weights: weights.clone(),
             resources: resources.clone(),
-        })
+        };
+        linked.guarded_as.as_ref().map_or(Ok(()), |program| instance.set_up_guard(gpu, program)).map(|()| instance)
+    }
+
+    /// Constant steps that can fail run here, where their failure is known at once and is no single call's.
+    fn set_up_guard(&mut self, gpu: &Gpu, program: &Label) -> Result<()> {
+        let (linked, weights, stream) = (self.linked.clone(), self.weights.clone(), gpu.service_stream());
+        let (once, each_call) = linked.plan.steps.split_at(self.first_step);
+        let writes = linked.written_weights.iter().any(|&(weight, access)| weights.all[weight].becomes_state(access));
+        let state_use = if writes { StateUse::Writes } else { StateUse::Reads };
+        let blocks = each_call.iter().filter_map(Step::guarded).map(|launch| launch.geometry.blocks()).sum();
+        let enlist = |guard: &mut Guard, steps: &[Step], counts| {
+            Vec::from_iter(steps.iter().map(|it| it.guarded().map(|it| guard.enlist(it, counts)).unwrap_or_default()))
+        };
+        self.guard_arguments = vec![kernel::Guard::default(); once.len()];
+        if once.iter().any(|step| step.guarded().is_some()) {
+            let mut guard = Guard::new(gpu, (&weights.state, StateUse::None), program.clone(), None, stream)?;
+            self.guard_arguments = enlist(&mut guard, once, false);
+            let ticket = Ticket { tally: &Arc::default(), number: 0, heir: Heir::Caller, turn: None };
+            let queued = guard.begin(gpu, &ticket, stream).and_then(|()| self.make_constants(gpu, stream));
+            queued.and(gpu.wait_for_stream(stream.raw))?;
+            ticket
+                .verdict(gpu, Some(&guard))
+                .map_err(|error| error.about("with these weights, no call can succeed"))?;
+        }
+        let mut guard = Guard::new(gpu, (&weights.state, state_use), program.clone(), Some(blocks), stream)?;
+        self.guard_arguments.extend(enlist(&mut guard, each_call, true));
+        self.guard = Some(guard);
+        gpu.wait_for_stream(stream.raw)
     }
 
     /// Does all the allocating that a later call might.
@@ -135,6 +170,11 @@ impl Instance {
         gpu.launch_graph(&mut graph.executable, stream).and(gpu.wait_for_stream(stream)).map(|()| started.elapsed())
     }
 
+    /// For the last call, once it has been waited for.
+    pub(super) fn verdict(&self, gpu: &Gpu, ticket: &Ticket) -> Result<()> {
+        ticket.verdict(gpu, self.guard.as_ref())
+    }
+
     pub(super) fn address_of(&self, buffer: usize) -> usize {
         self.addresses.buffers[buffer]
     }
@@ -148,8 +188,14 @@ impl Instance {
         Ok(self.staging.insert(staging).address)
     }
 
+    fn patches(&self, step: usize) -> Patches {
+        Patches { seeds: self.seeds, guard: self.guard_arguments.get(step).copied().unwrap_or_default() }
+    }
+
     fn queue_steps(&self, gpu: &Gpu, mut steps: Range<usize>, stream: Stream) -> Result<()> {
-        steps.try_for_each(|step| self.linked.step(step).queue(gpu, self.addresses.resolver(), self.seeds, stream))
+        steps.try_for_each(|step| {
+            self.linked.step(step).queue(gpu, self.addresses.resolver(), self.patches(step), stream)
+        })
     }
 
     /// A host's graph has them as its first nodes, since nothing runs while it is captured.
@@ -174,7 +220,7 @@ impl Instance {
             nodes.push(self.linked.step(step).add_to(
                 gpu,
                 self.addresses.resolver(),
-                self.seeds,
+                self.patches(step),
                 &mut graph,
                 &after,
             )?);
@@ -189,6 +235,7 @@ impl Instance {
         gpu: &Gpu,
         tensors: &[RealTensor],
         stream: Stream,
+        ticket: &mut Ticket,
         wants_graph: impl FnOnce() -> bool,
     ) -> Result<bool> {
         let mut pairs = tensors.iter().zip_eq(&self.linked.plan.arguments);
@@ -202,12 +249,17 @@ impl Instance {
             self.graph = Some(self.build_graph(gpu)?);
         }
         if stream.is_capturing() {
-            return self.queue(gpu, tensors, staging, stream).map(|_| false);
+            return self.queue(gpu, tensors, staging, stream, ticket).map(|_| false);
         }
 
         let state = self.weights.state.is_written().then(|| self.weights.state.clone());
         let mut turn = state.as_ref().map(|state| state.take_turn(gpu, stream)).transpose()?;
-        let mut outcome = self.queue(gpu, tensors, staging, stream);
+        let waits = staging != 0 && self.returns_to_host(tensors);
+        if waits {
+            ticket.heir = Heir::Caller;
+        }
+        state.iter().try_for_each(|state| ticket.admit(gpu, state, stream))?;
+        let mut outcome = self.queue(gpu, tensors, staging, stream, ticket).map(|()| waits);
         // From here on the GPU is at work, so the time is free.
         gpu.note_queued(&self.linked.label, stream);
         if let Ok(true) = outcome {
@@ -218,10 +270,15 @@ impl Instance {
             turn.iter_mut().for_each(|fence| fence.clear());
             self.fence.clear();
             self.fence_guards_staging = false;
+            self.verdict(gpu, ticket)?;
             self.deliver(tensors, staging);
         } else {
             // Also after a failure, since some of the work may be queued.
             self.fence_guards_staging |= staging != 0;
+            // Its kernels may have counted the call or not, so the next lease makes a new instance.
+            if outcome.is_err() && self.guard.is_some() {
+                self.epoch = u64::MAX;
+            }
             let fenced = self.fence.place_or_wait(gpu, stream);
             let passed_on = turn.as_mut().map_or(Ok(()), |fence| fence.place_or_wait(gpu, stream));
             outcome.and(fenced).and(passed_on)?;
@@ -252,16 +309,33 @@ impl Instance {
         while let Some(&step) = outdated.last() {
             // Only an empty argument reaches a library's step.
             if linked.plan.steps[step].can_be_patched() {
-                linked.step(step).patch(gpu, self.addresses.resolver(), self.seeds, executable, nodes[step][0])?;
+                let patches =
+                    Patches { seeds: self.seeds, guard: self.guard_arguments.get(step).copied().unwrap_or_default() };
+                linked.step(step).patch(gpu, self.addresses.resolver(), patches, executable, nodes[step][0])?;
             }
             outdated.pop();
         }
         Ok(())
     }
 
-    /// Queues the copies in, the steps and the copies out. Says whether anything comes back to the host.
     #[inline]
-    fn queue(&mut self, gpu: &Gpu, tensors: &[RealTensor], staging: usize, stream: Stream) -> Result<bool> {
+    fn returns_to_host(&self, tensors: &[RealTensor]) -> bool {
+        let Linked { plan, usages, .. } = &*self.linked;
+        let is_returned = |index: usize| index >= plan.input_count || usages[index].is_returned(&tensors[index]);
+        (0..tensors.len()).any(|index| tensors[index].on_host && is_returned(index))
+    }
+
+    /// Queues the copies in, the steps and the copies out.
+    #[inline]
+    fn queue(
+        &mut self,
+        gpu: &Gpu,
+        tensors: &[RealTensor],
+        staging: usize,
+        stream: Stream,
+        ticket: &Ticket,
+    ) -> Result<()> {
+        self.guard.iter_mut().try_for_each(|guard| guard.begin(gpu, ticket, stream))?;
         self.make_constants(gpu, stream)?;
         let (linked, plan, resources) = (&*self.linked, &self.linked.plan, &*self.resources);
         let each = || izip!(&plan.arguments, &linked.usages, tensors, &self.routes);
@@ -291,13 +365,11 @@ impl Instance {
             None => self.queue_steps(gpu, self.first_step..plan.steps.len(), stream)?,
         }
 
-        let mut returns_to_host = false;
         for (index, (argument, usage, tensor, route)) in each().enumerate() {
             if index < plan.input_count && !usage.is_returned(tensor) {
                 continue;
             }
             let (used, staged) = (self.addresses.buffers[argument.buffer], staging + usage.staging_offset);
-            returns_to_host |= tensor.on_host;
             // SAFETY: these are the copies above, the other way.
             unsafe {
                 match route {
@@ -313,7 +385,7 @@ impl Instance {
                 }
             }
         }
-        Ok(returns_to_host)
+        Ok(())
     }
 
     /// Copies finished results from the staging memory to the caller's host tensors.

@@ -29,6 +29,8 @@ pub struct Linked {
     pub(super) written_weights: Vec<(usize, Access)>,
     /// The steps that each call gives a new seed.
     pub(super) seeded: Vec<usize>,
+    /// How failed calls name the program, if it is guarded and has a step that needs that.
+    pub(super) guarded_as: Option<Label>,
 }
 
 /// What the steps do with an argument.
@@ -46,6 +48,7 @@ impl Linked {
     /// The recorder's plan must have been given its arguments.
     pub fn new(destination: &Destination, Recorder { plan, mut code, .. }: Recorder) -> Result<Self> {
         let &Destination { gpu, resources, program, skipped_passes, .. } = destination;
+        let is_guarded = destination.settings.is_guarded();
         let mut plan = passes::run_all(plan, destination, skipped_passes, cfg!(debug_assertions) || gpu.device.debug)?;
         let rereading = Vec::from_iter(plan.steps.iter().positions(|step| matches!(step.work, Work::Lines(_))));
         for step in plan.steps.iter_mut().filter(|step| step.code.is_none()) {
@@ -80,6 +83,8 @@ impl Linked {
             label: label(program, &plan.steps),
             written_weights: plan.written_weights(),
             seeded: plan.steps.iter().positions(|step| step.seed().is_some()).collect(),
+            guarded_as: (is_guarded && plan.steps.iter().any(|step| step.guarded().is_some()))
+                .then(|| format!("program {program}").into()),
             plan,
             code,
         })

@@ -2,6 +2,7 @@
 
 mod cache;
 mod entry;
+mod guard;
 mod instance;
 mod linked;
 mod profile;
@@ -16,13 +17,14 @@ mod weights;
 
 pub use self::cache::{Cache, Limits};
 pub use self::entry::Entry;
+pub use self::guard::{Guard, StateUse, Ticket};
 pub use self::instance::Instance;
 pub use self::linked::Linked;
 pub use self::recorder::Recorder;
 pub use self::revision::Revision;
 pub use self::route::{cannot_keep_change, copy_on_device, is_aligned_on_device, refuse_lost_change};
 pub use self::state::{State, Values};
-pub use self::step::{Runnable, Seeds};
+pub use self::step::{Patches, Runnable, Seeds};
 pub use self::target::Destination;
 pub use self::tuning::{Front, Recompiled};
 pub use self::weights::{Weight, Weights};

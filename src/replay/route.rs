@@ -112,9 +112,12 @@ impl Linked {
     #[inline]
     pub(super) fn route(&self, index: usize, tensors: &[RealTensor]) -> Route {
         let (layout, tensor) = (&self.plan.arguments[index].layout, &tensors[index]);
+        let is_worth_mapping = || layout.span_bytes().saturating_mul(self.usages[index].visits) <= MAPPED_TRAFFIC;
         if tensor.on_host {
-            let traffic = layout.span_bytes().saturating_mul(self.usages[index].visits);
-            return if traffic <= MAPPED_TRAFFIC { Route::Mapped } else { Route::Transferred };
+            return if is_worth_mapping() { Route::Mapped } else { Route::Transferred };
+        }
+        if tensor.is_remote && !is_worth_mapping() {
+            return Route::Rearranged;
         }
         // Generated code assumes that nothing it writes overlaps another argument. Moving the input aside settles
         // that, and the output moves too if the input would later be copied back over it.

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use crate::device::{Gpu, Stream};
 use crate::driver::{Executable, Graph, Launch, Node, Nodes, RawStream};
 use crate::error::Result;
-use crate::kernel::{Kernel, Packed};
+use crate::kernel::{Guard, Kernel, Packed};
 use crate::ops::{Code, Slots};
 use crate::plan::operators::LibraryCall;
 use crate::plan::{Address, KernelCall, Step, Work};
@@ -23,6 +23,13 @@ impl Seeds {
     fn of(self, draw: u64) -> u64 {
         self.0.wrapping_add(draw.wrapping_mul(Self::STRIDE))
     }
+}
+
+/// What a launch is given beside its addresses. With the default, a failed check is a fault.
+#[derive(Clone, Copy, Default)]
+pub struct Patches {
+    pub seeds: Seeds,
+    pub guard: Guard,
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +65,7 @@ impl<'s> Runnable<'s> {
         self,
         gpu: &Gpu,
         resolve: impl Fn(Address) -> usize,
-        seeds: Seeds,
+        patches: Patches,
         then: impl FnOnce(&Launch) -> Result<T>,
     ) -> Result<T> {
         let Kind::Kernel(call, kernel) = self.kind() else { unreachable!("only a kernel is launched") };
@@ -67,7 +74,11 @@ impl<'s> Runnable<'s> {
             arguments[operand.slot..][..WORD].copy_from_slice(&resolve(operand.address).to_ne_bytes());
         }
         if let Some(seed) = call.seed {
-            arguments[seed.slot..][..WORD].copy_from_slice(&seeds.of(seed.draw).to_ne_bytes());
+            arguments[seed.slot..][..WORD].copy_from_slice(&patches.seeds.of(seed.draw).to_ne_bytes());
+        }
+        if let Some(guard) = &call.guard {
+            let bytes = bytemuck::bytes_of(&patches.guard.0);
+            arguments[guard.slot..][..bytes.len()].copy_from_slice(bytes);
         }
         for (slot, tiling) in &call.tensor_maps {
             let place = &mut arguments[*slot..];
@@ -92,10 +103,10 @@ impl<'s> Runnable<'s> {
         unsafe { self.code.queue_library(gpu, call, slots, stream) }
     }
 
-    pub fn queue(self, gpu: &Gpu, resolve: impl Fn(Address) -> usize, seeds: Seeds, stream: Stream) -> Result<()> {
+    pub fn queue(self, gpu: &Gpu, resolve: impl Fn(Address) -> usize, patches: Patches, stream: Stream) -> Result<()> {
         match self.kind() {
             Kind::Kernel(_, kernel) => {
-                self.with_launch(gpu, resolve, seeds, |launch| kernel.queue(gpu, launch, stream))
+                self.with_launch(gpu, resolve, patches, |launch| kernel.queue(gpu, launch, stream))
             }
             Kind::Library(call) => {
                 let slots = self.slots(resolve);
@@ -113,7 +124,7 @@ impl<'s> Runnable<'s> {
         self,
         gpu: &Gpu,
         resolve: impl Fn(Address) -> usize,
-        seeds: Seeds,
+        patches: Patches,
         graph: &mut Graph,
         after: &[Node],
     ) -> Result<Nodes> {
@@ -124,7 +135,7 @@ impl<'s> Runnable<'s> {
                     _ => None,
                 };
                 let after = if early.is_some() { &[] } else { after };
-                let node = self.with_launch(gpu, resolve, seeds, |launch| gpu.add_kernel(graph, after, launch))?;
+                let node = self.with_launch(gpu, resolve, patches, |launch| gpu.add_kernel(graph, after, launch))?;
                 early.map_or(Ok(()), |before| gpu.add_early_edge(graph, before, node)).map(|()| smallvec![node])
             }
             Kind::Library(call) => {
@@ -139,10 +150,10 @@ impl<'s> Runnable<'s> {
         self,
         gpu: &Gpu,
         resolve: impl Fn(Address) -> usize,
-        seeds: Seeds,
+        patches: Patches,
         graph: &mut Executable,
         node: Node,
     ) -> Result<()> {
-        self.with_launch(gpu, resolve, seeds, |launch| gpu.update_kernel(graph, node, launch))
+        self.with_launch(gpu, resolve, patches, |launch| gpu.update_kernel(graph, node, launch))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Recompiled, Weights};
 use crate::device::Gpu;
 use crate::nvidia::cublas;
-use crate::ops::Resources;
+use crate::ops::{Resources, Settings};
 use crate::plan::operators::ProductProblem;
 use crate::plan::passes::Target;
 
@@ -13,6 +13,7 @@ pub struct Destination<'t, 'd> {
     pub gpu: &'t Gpu<'d>,
     pub resources: &'t Arc<Resources>,
     pub weights: &'t Weights,
+    pub settings: &'t Settings,
     pub recompiled: &'t Recompiled,
     /// How reports refer to the program.
     pub program: &'t str,
@@ -40,6 +41,7 @@ impl Target for Destination<'_, '_> {
 
     /// Each instance of each plan keeps its own.
     fn bytes_for_constants(&self) -> usize {
-        if self.is_fixed { 64 << 20 } else { 4 << 20 }
+        let weight_bytes = || self.weights.all.iter().map(|weight| weight.bytes).sum::<usize>();
+        if self.is_fixed { (weight_bytes() / 4).max(32 << 20) } else { 4 << 20 }
     }
 }

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::driver::Event;
+use crate::device::Event;
 use crate::error::{Error, Result, error};
 use crate::kernel::{Kernel, Module};
 use crate::program::{Family, Program};

@@ -50,6 +50,18 @@ static void model(int32_t ordinal, const std::string &folder) {
     EXPECT(program.reset() && program.seed(1));
     EXPECT(program.run({buffer.tensor(dtype_of<float>(), {1, 8})})->at(0).to_host<float>().value() == output);
 
+    {
+        auto pinned = gpu.alloc_host(16).value();
+        auto done = gpu.create_event().value();
+        const Tensor result = pinned.tensor(dtype_of<float>(), {1, 4});
+        EXPECT(program.submit({tensor}, {result}, {}, done) && done.wait() && program.check());
+        EXPECT(std::equal(output.begin(), output.end(), static_cast<float *>(pinned.get())));
+        const auto told = std::make_shared<int>(0);
+        const auto tell = [told](Result<> outcome) { *told += outcome ? 1 : 100; };
+        EXPECT(program.submit({tensor}, {result}, {}, tell) && !program.submit({tensor}, {}, {}, tell));
+        EXPECT(gpu.synchronize() && *told == 1 && told.use_count() == 2);
+    }
+
     EXPECT(program.run({Tensor::host(input.data(), {1, 7})}).status() == DEVBOUND_ERROR_TENSOR_MISMATCH);
     EXPECT(program.run({Tensor::host(input.data(), {1, 8}, {1})}).status() == DEVBOUND_ERROR_INVALID_ARGUMENT);
     EXPECT(program.execute({tensor}, {devbound_tensor{}}).status() == DEVBOUND_ERROR_INVALID_ARGUMENT);

@@ -187,11 +187,13 @@ CHECK(random_numbers_have_their_range_mean_and_spread) {
     expect_moments(read(wide), 0, std::ldexp(1, 64) / std::sqrt(12));
 }
 
-CHECK(an_index_past_the_end_is_a_fault) { read(put(counting(F32, {3}), {indices({3})}, make(F32, {}, {1}))); }
+CHECK(an_index_past_the_end_fails_the_call) { read(put(counting(F32, {3}), {indices({3})}, make(F32, {}, {1}))); }
 
-CHECK(an_index_before_the_start_is_a_fault) { read(select(counting(F32, {3}), {indices({-4})})); }
+CHECK(an_index_before_the_start_fails_the_call) { read(select(counting(F32, {3}), {indices({-4})})); }
 
-CHECK(a_negative_scatter_index_is_a_fault) {
+CHECK(an_index_into_nothing_fails_the_call) { read(select(empty(F32, {0}), {indices({0})})); }
+
+CHECK(a_negative_scatter_index_fails_the_call) {
     const Tensor out = counting(F32, {3});
     ok(aoti_torch_cuda_scatter_value_out(out, out, 0, indices({-1}), 1));
     read(out);

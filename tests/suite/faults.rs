@@ -7,6 +7,10 @@ use testkit::code::{CUDA_ERROR_NOT_SUPPORTED, CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERR
 use crate::support::*;
 
 /// Runs the encoder on a token that its embedding lacks.
+fn unguarded_encoder(gpu: i32) -> Model {
+    Model::load_with(gpu, "et16-encoder", devbound_load_options { flags: DEVBOUND_LOAD_NO_INDEX_GUARDS, ..options() })
+}
+
 fn run_out_of_range(encoder: &Model, stream: Pointer) -> devbound_status {
     let mut tokens = encoder.fixture.calls[0].inputs[0].clone();
     tokens.bytes[..8].copy_from_slice(&1000i64.to_ne_bytes());
@@ -80,8 +84,7 @@ cases!(
     fn after_a_device_side_assert_every_call_gives_the_first_report_and_clean_up_is_quiet() {
         capture_log(DEVBOUND_LOG_DEBUG);
         let gpu = start();
-        let (encoder, finished, kernel) =
-            (Model::load(gpu, "et16-encoder"), Model::load(gpu, "et16-mlp"), Kernel::adder(gpu));
+        let (encoder, finished, kernel) = (unguarded_encoder(gpu), Model::load(gpu, "et16-mlp"), Kernel::adder(gpu));
         let (stream, word, info) =
             (stream(gpu), alloc(gpu, 4, NULL), get_sized(|info| unsafe { devbound_device_get_info(gpu, info) }));
         let (event, mut output) =
@@ -225,7 +228,7 @@ cases!(
 
     #[needs(Sm90, Env("DEVBOUND_DEBUG", "1"))]
     fn debug_mode_names_the_kernel_of_a_model() {
-        let encoder = Model::load(start(), "et16-encoder");
+        let encoder = unguarded_encoder(start());
         encoder.check_all(Place::Host, NULL);
         assert_eq!(text(encoder.info().why_not_replayed), "DEVBOUND_DEBUG is set");
         refused(run_out_of_range(&encoder, NULL), DEVBOUND_ERROR_FAULT, &[", in kernel triton_", "arguments (0x"]);

@@ -5,6 +5,7 @@
 mod abi;
 mod allocator;
 mod allocator_properties;
+mod bad_indices;
 mod c_interface;
 mod captures;
 mod command;
@@ -39,6 +40,7 @@ mod saved_state;
 mod serving;
 mod shapes;
 mod shortages;
+mod submitting;
 mod support;
 mod tensors;
 mod threads;

@@ -322,7 +322,7 @@ cases!(
         update();
         assert_eq!(Decoder::feed(&model, &[3], 0, &stream), new.logits(&[3]));
         update();
-        assert_eq!(gpu.memory_stats().unwrap().blocks_in_use, 2);
+        assert_eq!(gpu.memory_stats().unwrap().blocks_in_use, 3, "the embedding, the cache, and its flag");
     }
 
     #[needs(Sm90)]

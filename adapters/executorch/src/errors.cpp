@@ -12,12 +12,14 @@ Error code_for(devbound_status status) {
         case DEVBOUND_ERROR_WRONG_DEVICE:
         case DEVBOUND_ERROR_INVALID_POINTER:
         case DEVBOUND_ERROR_TENSOR_MISMATCH:
+        case DEVBOUND_ERROR_BAD_INDEX:
             return Error::InvalidArgument;
         case DEVBOUND_ERROR_NOT_INITIALIZED:
         case DEVBOUND_ERROR_CAPTURE:
         case DEVBOUND_ERROR_FAULT:
         case DEVBOUND_ERROR_CONTEXT_RESET:
         case DEVBOUND_ERROR_FORKED:
+        case DEVBOUND_ERROR_STATE_SPOILED:
             return Error::InvalidState;
         case DEVBOUND_ERROR_NO_DRIVER:
         case DEVBOUND_ERROR_UNSUPPORTED:

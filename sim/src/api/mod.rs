@@ -24,6 +24,7 @@ mod device;
 mod graph;
 mod hooks;
 mod launch;
+mod link;
 mod memory;
 mod module;
 mod pointer;

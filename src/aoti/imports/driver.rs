@@ -29,7 +29,9 @@ unsafe extern "C" fn cuModuleLoad(out: Out<usize>, path: *const c_char) -> i32 {
 unsafe extern "C" fn cuModuleGetFunction(out: Out<usize>, module: usize, name: *const c_char) -> i32 {
     // SAFETY: the library passes a C string.
     let name = unsafe { text(name) };
-    in_session(|session| session.kernels.find(session.gpu, module, name).map(|function| _ = out.write(function)))
+    in_session(|session| {
+        session.kernels.find(session.gpu, session.settings, module, name).map(|function| _ = out.write(function))
+    })
 }
 
 /// The launcher opts in to large shared memory by itself.
@@ -115,15 +117,18 @@ unsafe fn launch(
     kernel.admit(session.gpu, geometry)?;
     let mut arguments = Packed::new();
     arguments.resize(kernel.function.argument_bytes(), 0);
-    for (index, range) in kernel.function.parameters.iter().enumerate() {
+    let (guard, parameters) = (function.guard.clone(), &kernel.function.parameters);
+    for (index, range) in parameters[..parameters.len() - usize::from(guard.is_some())].iter().enumerate() {
         // SAFETY: passed on from the caller.
         arguments[range.clone()].copy_from_slice(unsafe { list(*values.add(index), range.len() as i64) });
     }
     let access = |offset, address: Address| session.executor.knows(address.base).then(|| function.access(offset));
-    let tensor_maps = session.kernels.tensor_maps.found_in(&arguments)?;
-    let call = KernelCall { attributes, tensor_maps, ..KernelCall::new(kernel.name.clone(), geometry, &arguments) };
+    let own = &arguments[..guard.as_ref().map_or(arguments.len(), |guard| guard.slot)];
+    let tensor_maps = session.kernels.tensor_maps.found_in(own)?;
+    let call =
+        KernelCall { attributes, tensor_maps, guard, ..KernelCall::new(kernel.name.clone(), geometry, &arguments) };
     let (step, code) = (Step::kernel(call, access), Code::Kernel(kernel.clone()));
-    let scratch = session.kernels.tensor_maps.scratch_of(&arguments, geometry.grid);
+    let scratch = session.kernels.tensor_maps.scratch_of(own, geometry.grid);
     if let Some((buffer, bytes)) = scratch.filter(|&(buffer, _)| session.executor.knows(Base::Buffer(buffer))) {
         session.executor.enlarge(buffer, bytes)?;
     }

@@ -1,17 +1,19 @@
 //! Reading and rewriting the PTX of a kernel.
 
-#[allow(dead_code)]
 mod body;
-#[allow(dead_code)]
 pub mod following;
+pub mod guarding;
 pub mod waiting;
 
+use std::cmp::Reverse;
+
+use itertools::Itertools;
 use memchr::memmem;
 use object::{Object, ObjectSection};
 
 use super::image::{self, Kind};
 
-/// The PTX that the image's machine code for that architecture was made from, if the image holds it.
+/// The PTX that the image was made from, if it holds that uncompressed and in a form for that architecture.
 pub fn text_of(bytes: &[u8], architecture: u32) -> Option<String> {
     let text = match image::parse(bytes).ok()?.kind {
         // Triton's cubins hold it for a debugger, with NULs for line ends and with the debugging sections emptied.
@@ -21,12 +23,12 @@ pub fn text_of(bytes: &[u8], architecture: u32) -> Option<String> {
             text.split("\n.section").next()?.to_owned()
         }
         Kind::Fatbin => {
-            let entries = image::fatbin_entries(bytes).ok()?.into_iter().filter(|(it, _)| it.runs_on(architecture));
-            let (_, best) = entries.max_by_key(|(it, _)| (!it.is_ptx, it.sm))?;
-            return text_of(best?, architecture);
+            let entries = image::fatbin_entries(bytes).ok()?.into_iter();
+            let best_first = entries.sorted_by_key(|(it, _)| Reverse((it.runs_on(architecture), !it.is_ptx, it.sm)));
+            return best_first.filter_map(|(_, bytes)| bytes).find_map(|bytes| text_of(bytes, architecture));
         }
         Kind::Ptx => {
-            let text = &str::from_utf8(bytes).ok()?[memmem::find(bytes, b"\n.version ")?..];
+            let text = &str::from_utf8(bytes).ok()?[memmem::find(bytes, b"\n.version ").unwrap_or(0)..];
             text.trim_end_matches('\0').to_owned()
         }
     };

@@ -13,7 +13,7 @@ use std::sync::Arc;
 #[cfg(test)]
 pub use self::parameters::declared_fields;
 pub(crate) use self::parameters::parameters;
-pub use self::parameters::{Arguments, Parameter, Reads, Seed, Writes};
+pub use self::parameters::{Arguments, Guard, Parameter, Reads, Seed, Writes};
 use super::{Kernel, Module};
 use crate::device::{Gpu, Stream};
 use crate::driver::Launch;

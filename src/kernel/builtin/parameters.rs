@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use crate::format::ptx::guarding::PARAMETER_BYTES;
 use crate::kernel::Packed;
 
 /// A pointer that the kernel only reads through. It may be null.
@@ -19,6 +20,11 @@ pub struct Writes(pub usize);
 #[repr(transparent)]
 pub struct Seed(u64);
 
+/// The addresses that `guard.cuh` describes, and the kernel's number. They are filled in when the launch is queued.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct Guard(pub [u64; PARAMETER_BYTES / size_of::<u64>()]);
+
 #[derive(Clone, Copy)]
 pub struct PointerSlot {
     /// In the packed bytes.
@@ -34,6 +40,8 @@ pub struct Arguments {
     pub pointers: SmallVec<[PointerSlot; 8]>,
     /// Where in the bytes a [`Seed`] is.
     pub seed: Option<usize>,
+    /// The same for a [`Guard`].
+    pub guard: Option<usize>,
 }
 
 impl Arguments {
@@ -76,6 +84,13 @@ impl Parameter for Writes {
 impl Parameter for Seed {
     fn append_to(&self, arguments: &mut Arguments) {
         arguments.seed = Some(arguments.bytes.len());
+        self.0.append_to(arguments);
+    }
+}
+
+impl Parameter for Guard {
+    fn append_to(&self, arguments: &mut Arguments) {
+        arguments.guard = Some(arguments.bytes.len());
         self.0.append_to(arguments);
     }
 }

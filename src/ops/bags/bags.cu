@@ -1,5 +1,6 @@
 // Embedding bags. A thread has one column of one bag.
 
+#include "kernel/builtin/guard.cuh"
 #include "ops/numbers.cuh"
 
 enum Mode : u64 { SUM, MEAN, MAXIMUM };
@@ -10,6 +11,7 @@ struct Bags {
     Type element, index;
     u64 mode;
     i64 bags, width, rows, index_count, offset_count, padding_index, table_steps[2];
+    Guard guard;
 };
 
 // Loading this many before using any hides the wait for each.
@@ -22,9 +24,9 @@ __device__ void pool(const Bags &job, i64 bag, i64 column) {
         return job.index.size == 8 ? reinterpret_cast<const i64 *>(list)[at] : reinterpret_cast<const i32 *>(list)[at];
     };
     const auto value_at = [&](const char *at) { return Sum(as_real(element, load(at, SIZE))); };
-    const i64 begin = integer(job.offsets, bag), end = bag + 1 < job.bags ? integer(job.offsets, bag + 1) : job.index_count;
+    i64 begin = integer(job.offsets, bag), end = bag + 1 < job.bags ? integer(job.offsets, bag + 1) : job.index_count;
     const bool offsets_are_in_order = (bag > 0 ? begin >= 0 : begin == 0) && begin <= end && end <= job.index_count;
-    assert(offsets_are_in_order);
+    if (!HOLDS(job.guard, 1, offsets_are_in_order)) begin = end = 0;
 
     Sum pooled = 0;
     i64 count = 0, winner = -1;
@@ -35,7 +37,7 @@ __device__ void pool(const Bags &job, i64 bag, i64 column) {
         bool indices_are_in_range = true;
         for (int turn = 0; turn < BATCH; ++turn) rows[turn] = integer(job.indices, min(first + turn, end - 1));
         for (int turn = 0; turn < BATCH; ++turn) indices_are_in_range &= u64(rows[turn]) < job.rows;
-        assert(indices_are_in_range);
+        if (!HOLDS(job.guard, 2, indices_are_in_range)) break;
         for (int turn = 0; turn < BATCH; ++turn) {
             values[turn] = value_at(job.table + rows[turn] * job.table_steps[0] + column * job.table_steps[1]);
         }
@@ -61,6 +63,7 @@ __device__ void pool(const Bags &job, i64 bag, i64 column) {
 }
 
 extern "C" __global__ void devbound_embedding_bags(const __grid_constant__ Bags job) {
+    count_launch(job.guard);
     const u64 threads = max(job.width, 1ll);
     for (u64 item = first_item(); item < job.bags * threads; item += item_stride()) {
         const i64 bag = item / threads, column = item % threads;

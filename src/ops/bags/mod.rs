@@ -5,7 +5,7 @@ use super::shapes::row_major;
 use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
+use crate::kernel::{Builtin, Guard, Reads, Writes, builtin, parameters};
 use crate::plan::Layout;
 
 const BAGS: Builtin = builtin!("bags.ptx", c"devbound_embedding_bags");
@@ -15,7 +15,7 @@ parameters! { "bags.cu":
         pooled: Writes, bag_of_index: Writes, bag_sizes: Writes, winners: Writes,
         table: Reads, indices: Reads, offsets: Reads, factors: Reads, element: Type, index: Type, mode: u64,
         bags: i64, width: i64, rows: i64, index_count: i64, offset_count: i64, padding_index: i64,
-        table_steps: [i64; 2],
+        table_steps: [i64; 2], guard: Guard,
     }
 }
 
@@ -27,7 +27,7 @@ pub enum Pooling {
 }
 
 /// Gives the pooled rows, each index's bag, each bag's size, and for a maximum the rows that it came from. An index or
-/// an offset out of range fails a device-side assertion.
+/// an offset out of range fails the call.
 pub struct EmbeddingBag<'t> {
     pub table: &'t Tensor,
     pub indices: &'t Tensor,
@@ -97,7 +97,12 @@ impl Operator<4> for EmbeddingBag<'_> {
             offset_count: offsets.layout.shape[0],
             padding_index: self.padding_index,
             table_steps: [table.step(0), table.step(1)],
+            guard: Guard::default(),
         };
-        queue.launch_over(BAGS, (bags * width.max(1)) as usize, &job)
+        let checks = [
+            format!("offsets out of order: they must rise from 0 to at most {}", job.index_count),
+            format!("index out of bounds: 0 <= index < {}", job.rows),
+        ];
+        queue.launch_checking(BAGS, (bags * width.max(1)) as usize, &job, &checks)
     }
 }

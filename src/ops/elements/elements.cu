@@ -1,5 +1,6 @@
 // Work on one element at a time, over tensors of any strides: conversion, indexing and the keys of a sort.
 
+#include "kernel/builtin/guard.cuh"
 #include "ops/numbers.cuh"
 
 __device__ Literal convert(Type to, Type from, Literal value) {
@@ -74,15 +75,17 @@ struct Locate {
     Type index;
     i64 lowest, size, step;
     u64 adds;
+    Guard guard;
     Walk walk;
 };
 
 // Turns indices into a dimension into offsets in bytes.
 extern "C" __global__ void devbound_locate(const __grid_constant__ Locate job) {
+    count_launch(job.guard);
     for_each(job.walk, [&](char *to, const char *from, const char *) {
-        const i64 index = as_integer(job.index, load(from, job.index.size));
+        i64 index = as_integer(job.index, load(from, job.index.size));
         const bool index_is_in_range = index >= job.lowest && index < job.size;
-        assert(index_is_in_range);
+        if (!HOLDS(job.guard, 1, index_is_in_range)) index = 0;
         store(to, 8, (job.adds ? load(to, 8) : 0) + (index < 0 ? index + job.size : index) * job.step);
     });
 }

@@ -5,7 +5,7 @@ use super::numbers::{Category, Literal, Type, Walk, category, is_float8, is_inde
 use super::{Place, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::kernel::{Builtin, builtin, parameters};
+use crate::kernel::{Builtin, Guard, builtin, parameters};
 use crate::plan::Layout;
 
 const APPLY: Builtin = builtin!("elements.ptx", c"devbound_apply");
@@ -13,7 +13,7 @@ const LOCATE: Builtin = Builtin { name: c"devbound_locate", ..APPLY };
 
 parameters! { "elements.cu":
     struct Apply { operation: u32, guiding: u32, to: Type, from: Type, literal: Literal, walk: Walk }
-    struct Locate { index: Type, lowest: i64, size: i64, step: i64, adds: u64, walk: Walk }
+    struct Locate { index: Type, lowest: i64, size: i64, step: i64, adds: u64, guard: Guard, walk: Walk }
 }
 
 /// Those from `Add` to `Maximum` are atomic, and need a target whose elements have 4 or 8 bytes.
@@ -96,7 +96,7 @@ impl Queue<'_, '_> {
     }
 
     /// The offset in bytes that `indices`, each into a dimension of `tensor` and broadcast to `shape`, add up to. An
-    /// index out of range fails a device-side assertion.
+    /// index out of range fails the call.
     pub(super) fn locate(
         &mut self,
         tensor: &Tensor,
@@ -110,15 +110,24 @@ impl Queue<'_, '_> {
                 fail!(DEVBOUND_ERROR_MODEL, "the model uses {} as indices", index.layout);
             }
             let (index, size) = (self.on_device(index)?.expand(shape)?, tensor.layout.shape[*dim]);
+            let (lowest, items) = (if wraps { -size } else { 0 }, offsets.layout.elements());
+            if size == 0 && items > 0 {
+                fail!(
+                    DEVBOUND_ERROR_BAD_INDEX,
+                    "the model indexes dimension {dim} of {}, which is empty",
+                    tensor.layout
+                );
+            }
             let job = Locate {
                 index: index.layout.dtype.into(),
-                lowest: if wraps { -size } else { 0 },
+                lowest,
                 size,
                 step: tensor.step(*dim),
                 adds: (count > 0).into(),
+                guard: Guard::default(),
                 walk: Walk::new(&offsets, [Some(&index), None]),
             };
-            self.launch_over(LOCATE, offsets.layout.elements(), &job)?;
+            self.launch_checking(LOCATE, items, &job, &[format!("index out of bounds: {lowest} <= index < {size}")])?;
         }
         Ok(offsets)
     }

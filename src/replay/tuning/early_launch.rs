@@ -1,6 +1,4 @@
 //! Recompiles kernels so that each is launched while the one before it still runs, and waits on the GPU.
-//!
-//! The driver keeps what it compiles in its own cache on disk.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::CString;
@@ -35,9 +33,13 @@ pub(super) fn recompile(destination: &Destination, linked: &mut Linked, front: &
     {
         return Ok(());
     }
+    // Waiting costs each block a little, which a grid of many waves does not win back.
+    let most_blocks = 16 * u64::from(gpu.device.properties.multiprocessors);
     // A cooperative launch or one of clusters needs all its blocks' room at once.
     let plain_launch = |step: &Step| match (&step.work, step.code.map(|index| (index, &linked.code[index]))) {
-        (Work::Kernel(call), Some((index, Code::Kernel(kernel)))) if call.attributes.is_empty() => {
+        (Work::Kernel(call), Some((index, Code::Kernel(kernel))))
+            if call.attributes.is_empty() && call.geometry.blocks() <= most_blocks =>
+        {
             Some((index, kernel.clone(), call.geometry))
         }
         _ => None,

@@ -38,6 +38,7 @@ impl<'r, 'd> Rehearsal<'r, 'd> {
                 safe.plan.steps[index] = safe.clock_reading(gpu, resources)?;
             }
         }
+        safe.guarded_as = None;
         Ok(Arc::new(safe))
     }
 

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use super::forgive;
 use super::memo::Memo;
 use crate::error::Result;
-use crate::logging::log_line;
 use crate::memory::Block;
 use crate::ops::{Code, Slots, TIMING};
 use crate::plan::operators::LibraryCall;
@@ -44,7 +43,9 @@ impl Algorithms {
             if !self.chosen.contains_key(&key) {
                 let memo = Memo::new(gpu, "algorithms", &key);
                 let choice = match memo.read(RANKS) {
-                    Some(rank) => rank.map_or(Ok(None), |rank| Code::suggestion(gpu, call, rank)),
+                    Some(rank) => {
+                        rank.map_or(Ok(None), |rank| Code::suggestion(gpu, &destination.resources.choices, call, rank))
+                    }
                     None if Instant::now() > self.deadline => Ok(None),
                     None => self.fastest(destination, step, call, &linked.code[code]).map(|best| {
                         let (rank, code) = best.unzip();
@@ -79,17 +80,12 @@ impl Algorithms {
         let limit = HOPELESS * bench.time(usual, 1)?;
         let (mut best, mut to_beat) = (None, bench.time(usual, CALLS)?.div_f64(LEAST_GAIN));
         for rank in (1..RANKS).take_while(|_| Instant::now() < self.deadline) {
-            let started = Instant::now();
-            let Some(code) = Code::suggestion(destination.gpu, call, rank)? else { continue };
-            let built = started.elapsed();
+            let Some(code) = Code::suggestion(destination.gpu, &destination.resources.choices, call, rank)? else {
+                continue;
+            };
             let time =
                 bench.time(&code, 1).and_then(|once| (once < limit).then(|| bench.time(&code, CALLS)).transpose());
             let time = forgive(time, call)?;
-            log_line!(
-                Debug,
-                "suggestion {rank} for {call}: {time:?}, built in {built:?}, tried in {:?}",
-                started.elapsed()
-            );
             if let Some(time) = time.filter(|&time| time < to_beat) {
                 (best, to_beat) = (Some((rank, code)), time);
             }

@@ -70,12 +70,14 @@ fn access<const N: usize>(op: &mut Op) -> Lowered {
         return Err(format!("'{}' moves {count} values, not {}", op.opcode, registers.len()));
     }
     let at = op.address(usize::from(!write), space)?;
-    let access = Access { bytes: (N * count) as u64, write };
+    let (access, is_atomic) = (Access { bytes: (N * count) as u64, write }, op.has("relaxed") || op.has("volatile"));
     op.code.run(move |warp, memory, mask| {
         let mut hosts = [std::ptr::null_mut::<[u8; N]>(); LANES];
+        memory.is_atomic = is_atomic;
         for lane in lanes(mask) {
             hosts[lane] = memory.locate(warp, lane, at, access)?.cast();
         }
+        memory.is_atomic = false;
         for (index, &register) in registers.iter().enumerate() {
             let elements = warp.rows[register].iter_mut().zip(&hosts).filter(|(_, host)| !host.is_null());
             let elements = elements.map(|(value, host)| (value, host.wrapping_add(index)));

@@ -1,0 +1,161 @@
+//! The memory through which guarded kernels stop a call and tell of it. `kernel/builtin/guard.cuh` has its layout.
+
+use std::sync::Arc;
+
+use super::State;
+use crate::device::failures::{AlarmOwner, Failures, Heir, LOG_BYTES, LOGGED_CALLS, QueuedCall, Tally, Turn, Watch};
+use crate::device::{Fence, Gpu, Stream, Urgency};
+use crate::driver::Event;
+use crate::error::Result;
+use crate::kernel;
+use crate::memory::Block;
+use crate::ops::Resources;
+use crate::plan::KernelCall;
+
+const WORD: usize = size_of::<u64>();
+/// A `Record`, a word that stays zero, and one that nobody reads. The counters come after them.
+const HEAD_BYTES: usize = 4 * WORD;
+
+/// Which call is being queued, and who hears if it fails on the GPU.
+#[derive(Clone)]
+pub struct Ticket<'t> {
+    pub tally: &'t Arc<Tally>,
+    pub number: u64,
+    pub heir: Heir,
+    /// Once it has been admitted to a state.
+    pub turn: Option<Turn>,
+}
+
+impl Ticket<'_> {
+    fn queued(&self, gpu: &Gpu, stream: Stream) -> QueuedCall {
+        let (order, heir) = (gpu.device.failures.next_order(), self.heir.clone());
+        QueuedCall { tally: self.tally.clone(), number: self.number, stream: stream.id, order, heir }
+    }
+
+    /// For the holder of the state's turn. Refuses the call if that state is known to be spoiled.
+    pub fn admit(&mut self, gpu: &Gpu, state: &State, stream: Stream) -> Result<()> {
+        gpu.device.failures.collect();
+        state.soundness.admit(&self.queued(gpu, stream)).map(|turn| self.turn = Some(turn))
+    }
+
+    /// For a call that has been waited for.
+    #[inline]
+    pub fn verdict(&self, gpu: &Gpu, guard: Option<&Guard>) -> Result<()> {
+        if guard.is_none() && self.turn.is_none() {
+            return Ok(());
+        }
+        gpu.device.failures.collect();
+        let outcome = self.turn.as_ref().map_or(Ok(()), Turn::check);
+        let outcome = outcome.and_then(|()| guard.and_then(|guard| guard.watch.failure()).map_or(Ok(()), Err));
+        outcome.inspect_err(|_| gpu.device.failures.withdraw(self.tally, self.number))
+    }
+}
+
+/// What a run does with its program's state.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StateUse {
+    None,
+    Reads,
+    Writes,
+}
+
+/// For calls that run one after another. Whoever drops it must know that no queued work uses it.
+pub struct Guard {
+    watch: Arc<Watch>,
+    failures: Arc<Failures>,
+    /// What every kernel is given, but for its counters and its number.
+    common: kernel::Guard,
+    used_bytes: usize,
+    calls: usize,
+    /// Before the last call that was a multiple of half the log.
+    milestone: Option<Event>,
+    words: Block,
+    _log: Block,
+    _alarm: AlarmOwner,
+}
+
+fn zeroed_pinned(gpu: &Gpu, resources: &Resources, bytes: usize) -> Result<Block> {
+    let block = resources.memory.pinned.block(gpu, bytes, None)?;
+    // SAFETY: the block is pinned host memory that nothing else uses.
+    unsafe { (block.address as *mut u64).write(0) };
+    Ok(block)
+}
+
+impl Guard {
+    /// With counters for that many blocks, or with none for a single run. It is ready for work that comes later on `stream`.
+    pub fn new(
+        gpu: &Gpu,
+        (state, state_use): (&State, StateUse),
+        program: Arc<str>,
+        blocks: Option<u64>,
+        stream: Stream,
+    ) -> Result<Self> {
+        let (resources, failures) = (&*state.resources, gpu.device.failures.clone());
+        let spoil_flag = (state_use != StateUse::None).then(|| state.spoil_flag(gpu)).transpose()?;
+        let (alarm, alarm_address) = failures.alarm(|| {
+            zeroed_pinned(gpu, resources, WORD).map(|it| (it.address, it)).map(|(at, it)| (Arc::new(it) as _, at))
+        })?;
+        let log = zeroed_pinned(gpu, resources, LOG_BYTES)?;
+        let bytes = HEAD_BYTES + WORD * blocks.unwrap_or(0) as usize;
+        let words = resources.memory.device.block(gpu, bytes, None)?;
+        // SAFETY: the block has that size, and its owner keeps it for the work on that stream.
+        unsafe { gpu.fill(words.address, 0, bytes, stream.raw) }?;
+
+        let writes = state_use == StateUse::Writes;
+        let is_spoiled = spoil_flag.unwrap_or(words.address + 2 * WORD);
+        let spoils = if writes { is_spoiled } else { words.address + 3 * WORD };
+        let common =
+            kernel::Guard([0, words.address, is_spoiled, spoils, log.address, alarm_address, 0].map(|it| it as u64));
+        let most_calls = if blocks.is_some() { LOGGED_CALLS } else { 1 };
+        let watch = Watch::new(log.address, program, writes.then(|| state.soundness.clone()), most_calls);
+        // SAFETY: the guard holds both, and removes the watch before it lets go of them.
+        unsafe { failures.add(&watch) };
+        let (used_bytes, calls, milestone) = (HEAD_BYTES, 0, None);
+        Ok(Self { watch, failures, common, used_bytes, calls, milestone, words, _log: log, _alarm: alarm })
+    }
+
+    /// The argument for a guarded launch. If there are counters, that must then be a part of every call.
+    pub fn enlist(&mut self, launch: &KernelCall, counts: bool) -> kernel::Guard {
+        let checks = launch.guard.as_ref().map(|guard| guard.checks.clone()).unwrap_or_default();
+        let mut argument = self.common;
+        argument.0[6] = self.watch.add_kernel(launch.name.clone(), checks);
+        if counts {
+            argument.0[0] = (self.words.address + self.used_bytes) as u64;
+            self.used_bytes += WORD * launch.geometry.blocks() as usize;
+            assert!(self.used_bytes <= self.words.bytes, "there is a counter for every block");
+        }
+        argument
+    }
+
+    /// Before each call's kernels are queued.
+    pub fn begin(&mut self, gpu: &Gpu, ticket: &Ticket, stream: Stream) -> Result<()> {
+        self.calls += 1;
+        // A thread that is this far ahead of the GPU waits, so that the log cannot overflow.
+        if self.calls.is_multiple_of(LOGGED_CALLS / 2) {
+            let event = self.milestone.take().map_or_else(|| gpu.create_event(), Ok)?;
+            gpu.wait_for_event(&event)?;
+            self.failures.collect();
+            gpu.record(self.milestone.insert(event), stream.raw)?;
+        }
+        if self.watch.add_call(ticket.queued(gpu, stream), ticket.turn.clone()) {
+            // Forgetting an old failure spares the kernels asking whether it is their own call's.
+            // SAFETY: the word is ours, and this comes between two calls.
+            unsafe { gpu.fill(self.words.address, 0, WORD, stream.raw) }?;
+        }
+        Ok(())
+    }
+
+    /// Keeps it until the work on `stream` is done.
+    pub fn retire(self, gpu: &Gpu, stream: Stream) -> Result<()> {
+        let mut fence = Fence::default();
+        let placed = fence.place_or_wait(gpu, stream);
+        gpu.device.retire(self, fence, Urgency::Eventually);
+        placed
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.failures.remove(&self.watch);
+    }
+}

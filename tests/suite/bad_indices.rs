@@ -1,0 +1,288 @@
+//! An index out of range fails its call, and nothing else. On the simulator, any access out of bounds is a fault.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use devbound::{ErrorKind, LoadOptions, Program, Stream, TensorView};
+
+use crate::support::*;
+
+/// Twice the rows of a table of 100 by 8, for 2 by 5 indices.
+pub const LOOKUP: &str = "pt2default-token-lookup";
+const LOOKUP_FAILURE: [&str; 2] = ["in kernel triton_poi_fused_embedding_mul_0", "0 <= index < 100"];
+
+/// The first call's tensors, with `value` at one place of an input.
+pub fn spoilt(model: &Model, [input, at]: [usize; 2], value: i64, place: Place) -> (Vec<Array>, Vec<Array>) {
+    let ((mut inputs, outputs), mut tensor) = (model.arrays(0, place), model.fixture.calls[0].inputs[input].clone());
+    tensor.bytes[8 * at..][..8].copy_from_slice(&value.to_ne_bytes());
+    inputs[input] = Array::new(model.gpu, place, &tensor);
+    (inputs, outputs)
+}
+
+fn bad_values(size: i64) -> [i64; 3] {
+    [size, -(1 << 40), 1 << 40]
+}
+
+fn load(name: &str, flags: u64) -> Model {
+    Model::load_with(start(), name, devbound_load_options { flags, ..options() })
+}
+
+/// Tries each bad value in every `step`th place of an input, and a good call after each.
+fn check_places(model: &Model, input: usize, size: i64, step: usize, phrases: &[&str]) {
+    assert!(model.info().why_unguarded.is_null(), "{}", text(model.info().why_unguarded));
+    let places = (0..model.fixture.calls[0].inputs[input].bytes.len() / 8).step_by(step);
+    for (at, value) in places.flat_map(|at| bad_values(size).map(|value| (at, value))) {
+        let (inputs, outputs) = spoilt(model, [input, at], value, Place::Host);
+        refused(model.execute(&inputs, &outputs, NULL), DEVBOUND_ERROR_BAD_INDEX, phrases);
+        model.check_call(0, Place::Host, NULL);
+    }
+    assert_eq!(2 * model.info().failures, model.info().calls);
+}
+
+fn failed_calls(model: &Model) -> Vec<u64> {
+    let next = || {
+        let mut number = 0;
+        (unsafe { devbound_program_check(model.gpu, model.handle, &mut number) } != DEVBOUND_OK).then_some(number)
+    };
+    std::iter::from_fn(next).collect()
+}
+
+fn feed(model: &devbound::Model, token: i64, position: i64, stream: &Stream) -> devbound::Result<devbound::Tensor> {
+    let (tokens, positions) = ([token], [position]);
+    let inputs = [TensorView::of_slice(&tokens, &[1, 1]), TensorView::of_slice(&positions, &[1])];
+    Ok(model.method("decode")?.run(&inputs, stream)?.remove(0).unwrap())
+}
+
+/// In one of three ways, by `way`.
+fn look_up(program: &Program, indices: &[i64], way: usize, stream: &Stream) -> devbound::Result<Vec<f32>> {
+    let (inputs, mut rows) = ([TensorView::of_slice(indices, &[2, 5])], vec![0.0; 80]);
+    match way % 3 {
+        0 => program.run_into(&inputs, &[TensorView::of_mut_slice(&mut rows, &[2, 5, 8])], stream).map(|()| rows),
+        1 => program.run(&inputs, stream)?.remove(0).unwrap().to_vec(),
+        _ => program.submit(&inputs, stream)?.wait()?.remove(0).unwrap().to_vec(),
+    }
+}
+
+/// Eight threads make `calls` calls, one in a hundred of them bad, while the weights change 100 times.
+fn serve_while_weights_change(calls: usize) {
+    const VERSIONS: usize = 100;
+    let (gpu, stream) = open_gpu();
+    let (program, _) = load_fixture(&gpu, LOOKUP);
+    let name = program.weights().list().unwrap().remove(0).name;
+    let set_version = |version: usize| {
+        let table = Vec::from_iter((0..800).map(|at| (1000 * version + at) as f32));
+        program.weights().update(&[(&name, TensorView::of_slice(&table, &[100, 8]))], &stream).unwrap();
+    };
+    let settled =
+        || gpu.trim().and_then(|()| gpu.memory_stats()).map(|it| (it.in_use_bytes, it.blocks_in_use)).unwrap();
+    set_version(0);
+    program.prepare(&[&[2, 5]], 8).unwrap();
+    let (at_first, [begun, newest], mut reserved) = (settled(), [0; 2].map(AtomicUsize::new), Vec::new());
+    let serve = || {
+        let stream = Stream::new(&gpu).unwrap();
+        while let number = begun.fetch_add(1, SeqCst)
+            && number < calls
+        {
+            // So that the changes are spread over the whole run.
+            host::eventually("the weights change", || newest.load(SeqCst) + 2 >= number * VERSIONS / calls);
+            let (mut indices, least) =
+                (Vec::from_iter((0..10).map(|at| ((number + 7 * at) % 100) as i64)), newest.load(SeqCst));
+            if number % 100 == 99 {
+                indices[number / 100 % 10] = bad_values(100)[number / 1000 % 3];
+                fails(look_up(&program, &indices, number / 100, &stream), ErrorKind::BadIndex, LOOKUP_FAILURE[1]);
+                continue;
+            }
+            let rows = look_up(&program, &indices, number, &stream).unwrap();
+            let version = rows[0] as usize / 2000;
+            let expected = (0..80).map(|at| 2.0 * (1000 * version + 8 * indices[at / 8] as usize + at % 8) as f32);
+            assert!((least..=newest.load(SeqCst) + 1).contains(&version) && expected.eq(rows), "call {number}");
+        }
+    };
+    std::thread::scope(|scope| {
+        (0..8).for_each(|_| _ = scope.spawn(serve));
+        for version in 1..=VERSIONS {
+            host::eventually("more calls are made", || begun.load(SeqCst) >= (version - 1) * calls / VERSIONS);
+            set_version(version);
+            newest.store(version, SeqCst);
+            reserved.push(gpu.memory_stats().unwrap().reserved_bytes);
+        }
+    });
+    let info = program.info().unwrap();
+    assert_eq!([info.calls, info.failures], [calls, calls / 100].map(|count| count as u64));
+    assert_eq!((settled(), reserved[VERSIONS - 1]), (at_first, reserved[VERSIONS / 4]), "{reserved:?}");
+}
+
+cases!(
+    #[needs(Sm90)]
+    fn a_lookup_refuses_each_bad_index_and_answers_the_next_call() {
+        for flags in [0, DEVBOUND_LOAD_NO_REPLAY] {
+            check_places(&load(LOOKUP, flags), 0, 100, 1, &LOOKUP_FAILURE);
+        }
+    }
+
+    #[needs(Sm90, Env("DEVBOUND_DEBUG", "1"))]
+    fn so_it_does_in_debug_mode() {
+        check_places(&load(LOOKUP, 0), 0, 100, 9, &LOOKUP_FAILURE);
+    }
+
+    #[needs(Sm90, Seconds(300))]
+    fn an_embedding_that_is_fused_with_a_norm_survives_also_when_prepared() {
+        let step = if sim::is_simulated() { 1000 } else { 1 };
+        check_places(&load("pt2-encoder", 0), 0, 256, step, &["embedding", "0 <= index < 256"]);
+        let model = load("et16-encoder", DEVBOUND_LOAD_NO_TIMING);
+        let input = &model.arrays(0, Place::Host).0[0];
+        ok(unsafe { devbound_program_prepare(model.gpu, model.handle, &input.descriptor, 1, 1) });
+        check_places(&model, 0, 256, step, &["embedding", "0 <= index < 256"]);
+    }
+
+    #[needs(Sm90)]
+    fn our_own_operators_survive() {
+        check_places(&load("pt2default-bags", 0), 0, 1000, 5, &["devbound_embedding_bags", "0 <= index < "]);
+        check_places(&load("pt2default-bags", 0), 1, 13, 1, &["offsets out of order"]);
+        check_places(&load("et16-scatter", 0), 1, 8, 5, &["devbound_locate", "0 <= index < 8"]);
+    }
+
+    #[needs(Sm90)]
+    fn a_wait_names_the_calls_that_failed_and_the_others_in_flight_are_right() {
+        for flags in [0, DEVBOUND_LOAD_NO_REPLAY] {
+            let model = load(LOOKUP, flags);
+            let (gpu, held, other) = (model.gpu, stream(model.gpu), stream(model.gpu));
+            let calls = [0, 100, 0, 0, 1 << 40, -101, 0].map(|value| match value {
+                0 => model.arrays(0, Place::Device),
+                _ => spoilt(&model, [0, 3], value, Place::Device),
+            });
+            calls.iter().for_each(|(inputs, outputs)| ok(model.execute(inputs, outputs, held)));
+            model.check_call(1, Place::Device, other);
+            model.check_call(2, Place::Host, held);
+            let phrases = ["call 2 of program", LOOKUP_FAILURE[1], "2 more on this stream, call 5, call 6"];
+            refused(unsafe { devbound_synchronize(gpu, held) }, DEVBOUND_ERROR_BAD_INDEX, &phrases);
+            [0, 2, 3, 6].into_iter().for_each(|good| model.assert_outputs(0, &calls[good].1, held));
+            assert_eq!((failed_calls(&model), model.info().failures), (vec![2, 5, 6], 3));
+        }
+    }
+
+    #[needs(Sm90)]
+    fn an_event_answers_for_the_calls_before_it_and_a_copy_to_the_host_for_all() {
+        let model = load(LOOKUP, 0);
+        let (gpu, on, (inputs, outputs)) = (model.gpu, stream(model.gpu), spoilt(&model, [0, 0], 100, Place::Device));
+        let [before, after] = [0; 2].map(|_| get(|event| unsafe { devbound_event_create(gpu, event) }));
+        for event in [before, after] {
+            ok(unsafe { devbound_event_record(gpu, event, on) });
+            ok(model.execute(&inputs, &outputs, on));
+        }
+        host::synchronize(on as _);
+        ok(devbound_event_wait(gpu, before, DEVBOUND_FOREVER));
+        refused(devbound_event_wait(gpu, after, DEVBOUND_FOREVER), DEVBOUND_ERROR_BAD_INDEX, &["call 1 of"]);
+        let copied = unsafe { devbound_copy(gpu, [0u8; 4].as_mut_ptr().cast(), outputs[0].descriptor.data, 4, on) };
+        refused(copied, DEVBOUND_ERROR_BAD_INDEX, &["call 2 of"]);
+        synchronize(gpu, on);
+    }
+
+    #[needs(Sm90, Seconds(300))]
+    fn no_failure_is_lost_among_thousands_that_nobody_waits_for() {
+        let model = load(LOOKUP, 0);
+        let (on, good, bad) =
+            (host_stream(model.gpu), model.arrays(0, Place::Device), spoilt(&model, [0, 9], 100, Place::Device));
+        for number in 1..=2600 {
+            let (inputs, outputs) = if number % 7 == 0 { &good } else { &bad };
+            ok(model.execute(inputs, outputs, on));
+        }
+        host::synchronize(on as _);
+        assert_eq!(failed_calls(&model), Vec::from_iter((1..=2600).filter(|number| number % 7 != 0)));
+        model.assert_outputs(0, &good.1, on);
+    }
+
+    #[needs(Sm90)]
+    fn a_hosts_graph_survives_and_says_which_launch_failed() {
+        let model = load(LOOKUP, 0);
+        let (gpu, on, (inputs, outputs)) = (model.gpu, host_stream(model.gpu), model.arrays(0, Place::Device));
+        let graph = host::instantiate(host::capture(on as _, || ok(model.execute(&inputs, &outputs, on))));
+        let first = model.fixture.calls[0].inputs[0].values::<i64>()[0];
+        for value in [first, 100, first] {
+            ok(unsafe { devbound_copy(gpu, inputs[0].descriptor.data, (&raw const value).cast(), 8, on) });
+            cu!(cuGraphLaunch(graph, on)).check();
+        }
+        model.assert_outputs(0, &outputs, on);
+        let check = || unsafe { devbound_program_check(gpu, model.handle, std::ptr::null_mut()) };
+        refused(check(), DEVBOUND_ERROR_BAD_INDEX, &["launch 2 of the captured call 1 of program"]);
+        ok(check());
+    }
+
+    // The decoder's second kernel walks the cache from the position, which only its first kernel checks.
+    fn a_spoiled_state_says_so_until_it_is_reset_or_restored() {
+        for replays in [true, false] {
+            let ((gpu, stream), decoder) = (open_gpu(), Decoder::new(1));
+            let model = LoadOptions::new().replay(replays).load_model_bytes(&gpu, &decoder.package(), None).unwrap();
+            let (clone, other) = (model.try_clone().unwrap(), Stream::new(&gpu).unwrap());
+            Decoder::feed(&model, &[3, 4], 0, &stream);
+            let saved = model.state().to_bytes(&stream).unwrap();
+
+            let bad = feed(&model, 5, 1 << 30, &stream).unwrap();
+            // It is refused at once if the GPU has been quick.
+            let later = feed(&model, 5, 2, &other).and_then(|logits| logits.to_vec::<f32>());
+            fails(later, ErrorKind::StateSpoiled, "reset or restore it: call 1 of program");
+            fails(bad.to_vec::<f32>(), ErrorKind::BadIndex, "in kernel remember: index out of bounds: 0 <= index < 16");
+            fails(feed(&model, 5, 2, &stream), ErrorKind::StateSpoiled, "in kernel remember");
+            fails(model.state().to_bytes(&stream), ErrorKind::StateSpoiled, "reset or restore");
+            fails(model.fork(&stream), ErrorKind::StateSpoiled, "reset or restore");
+            fails(model.method("prefill").unwrap().take_failure(), ErrorKind::StateSpoiled, "reset or restore");
+            assert_eq!(Decoder::feed(&clone, &[7], 0, &stream), decoder.logits(&[7]));
+
+            model.state().restore_bytes(&saved, &stream).unwrap();
+            assert_eq!(Decoder::feed(&model, &[3, 4, 5], 2, &stream), decoder.logits(&[3, 4, 5]));
+            // A reset that is queued before the failure is known counts too.
+            let _bad = feed(&model, 16, 3, &stream).unwrap();
+            model.reset(&other).unwrap();
+            assert_eq!(Decoder::feed(&model, &[9, 8], 0, &other), decoder.logits(&[9, 8]));
+            fails(stream.synchronize(), ErrorKind::BadIndex, "until it is reset");
+            assert_eq!(Decoder::feed(&model, &[9, 8, 1], 2, &stream), decoder.logits(&[9, 8, 1]));
+        }
+    }
+
+    #[needs(Sm90)]
+    fn a_model_whose_ptx_cannot_be_read_loads_unguarded_and_says_so() {
+        let mut members = members_of(LOOKUP);
+        let (_, cubin) = members.iter_mut().find(|(path, _)| path.ends_with(".cubin")).unwrap();
+        let at = memchr::memmem::find(cubin, b"$L__tmp0:").unwrap();
+        cubin[at..][..9].copy_from_slice(b"/* tmp */");
+        let model = Model::from_bytes(start(), LOOKUP, &zipped(&members, stored()), options()).unwrap();
+        assert!(text(model.info().why_unguarded).ends_with("mul_0 has PTX that devbound cannot read"));
+        model.check_all(Place::Host, NULL);
+        let (inputs, outputs) = spoilt(&model, [0, 0], 100, Place::Host);
+        refused(model.execute(&inputs, &outputs, NULL), DEVBOUND_ERROR_FAULT, &["CUDA_ERROR_ASSERT"]);
+    }
+
+    #[needs(Simulator, Env("DEVBOUND_SIM_DRIVER_VERSION", "12040"))]
+    fn so_does_one_whose_ptx_is_too_new_for_the_driver() {
+        let model = load(LOOKUP, 0);
+        assert!(text(model.info().why_unguarded).contains("has PTX that this driver cannot compile"));
+        model.check_all(Place::Device, NULL);
+    }
+
+    #[needs(Sm90)]
+    fn guarded_kernels_are_kept_on_disk_and_damage_costs_only_time() {
+        let cache = tempfile::tempdir().unwrap();
+        unsafe { std::env::set_var("DEVBOUND_CACHE", cache.path()) };
+        let check = || check_places(&load(LOOKUP, 0), 0, 100, 10, &LOOKUP_FAILURE);
+        check();
+        let file = std::fs::read_dir(cache.path().join("kernels")).unwrap().next().unwrap().unwrap().path();
+        let whole = std::fs::read(&file).unwrap();
+        if sim::is_simulated() {
+            assert!(!sim::trace(check).iter().any(|call| call.contains("cuLink")));
+        }
+        for damaged in [&whole[..whole.len() / 2], &[], &[&whole[..100], b"!", &whole[101..]].concat()] {
+            std::fs::write(&file, damaged).unwrap();
+            check();
+            assert_eq!(std::fs::read(&file).unwrap().len(), whole.len());
+        }
+    }
+
+    #[needs(Simulator, Seconds(300))]
+    fn eight_threads_are_served_through_bad_calls_and_new_weights() {
+        serve_while_weights_change(3000);
+    }
+
+    #[needs(RealGpu, Sm90, Seconds(300))]
+    fn so_they_are_for_100_000_calls() {
+        serve_while_weights_change(100_000);
+    }
+);
