@@ -65,6 +65,8 @@ def our_answers(
     if case.can_be_captured and precision != "strict":
         program.prepare(calls[0])
     yield from (("C", number, program.run(call, outputs)) for number, call in enumerate(calls))
+    if reason := program.why_unguarded():
+        raise ValueError(f"a bad index would be a fault, because {reason}")
     program.destroy()
     shapes = [[tensor.shape for tensor in call] for call in calls]
     for number in sorted({shapes.index(shape) for shape in shapes}):

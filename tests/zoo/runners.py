@@ -25,6 +25,10 @@ class LoadOptions(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("defaults", c_uint64 * 11), ("precision", c_uint64))
 
 
+class ProgramInfo(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("others", c_uint64 * 15), ("why_unguarded", ctypes.c_char_p))
+
+
 def set_pytorch_precision(precision: str) -> None:
     torch.backends.cudnn.allow_tf32 = precision != "strict"
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
@@ -54,6 +58,11 @@ class Program(devbound.Program):
 
     def prepare(self, inputs: Tensors) -> None:
         devbound.call("program_prepare", GPU, self.handle, descriptors(inputs), c_size_t(len(inputs)), c_size_t(1))
+
+    def why_unguarded(self) -> str:
+        info = ProgramInfo(size=ctypes.sizeof(ProgramInfo))
+        devbound.call("program_get_info", GPU, self.handle, byref(info))
+        return (info.why_unguarded or b"").decode()
 
     def run(self, inputs: Tensors, output_count: int) -> Tensors:
         types = {code: dtype for dtype, code in DLPACK_TYPES.items()}

@@ -1,5 +1,6 @@
 """Times a call with its wait, on device tensors: in PyTorch's runner, in a CUDA graph of that, and in devbound."""
 
+import itertools
 import os
 import statistics
 import time
@@ -18,7 +19,7 @@ from torch.profiler import ProfilerActivity, profile
 
 PRECISION = "pytorch"
 ROUNDS, CALLS_IN_A_ROUND, UNTIMED_CALLS = 5, 40, 3
-PROFILED_CALLS, STARTS = 10, 3
+PROFILED_CALLS, STARTS, GUARD_COPIES = 10, 5, 5
 PASSES = "values", "own_products", "merge", "constants", "branches", "timing", "early_launch"
 
 Call = Callable[[], object]
@@ -48,6 +49,7 @@ class Contest:
         self.costs["cold_ms"] = self.devbound_start_ms()
         starts = [(milliseconds(self.start_pytorch)[0], self.devbound_start_ms()) for _ in range(STARTS)]
         self.costs["pytorch_ms"], self.costs["devbound_ms"] = map(statistics.median, zip(*starts, strict=True))
+        devbound.call("trim", runners.GPU)
         with self.noting_memory("devbound_mib"):
             self.calls["devbound"] = self.start_devbound()[1]
         for skipped in ["all", *PASSES] if with_passes_off else []:
@@ -77,8 +79,20 @@ class Contest:
     def devbound_start_ms(self) -> float:
         taken, (program, _) = milliseconds(self.start_devbound)
         program.destroy()
-        devbound.call("trim", runners.GPU)
         return taken
+
+    def guard_costs(self) -> dict[str, float]:
+        """Where a program's memory happens to lie moves its time by as much as guards do, so each side has several."""
+        loads, calls = defaultdict(list), {}
+        for copy, guards in itertools.product(range(GUARD_COPIES), ("on", "off")):
+            with mock.patch.dict(os.environ, DEVBOUND_INDEX_GUARDS=guards, DEVBOUND_SKIP_PASSES="timing"):
+                taken, loaded = milliseconds(lambda: runners.Program(self.file, PRECISION))
+                loads[guards].append(taken)
+                loaded.destroy()
+                calls[f"{guards} {copy}"] = self.start_devbound()[1]
+        times = self.medians(calls)
+        on, off = (statistics.median(times[f"{it} {copy}"] for copy in range(GUARD_COPIES)) for it in ("on", "off"))
+        return {"guards_ratio": on / off, "guards_ms": statistics.median(loads["on"]) - statistics.median(loads["off"])}
 
     def start_devbound(self) -> tuple[runners.Program, Call]:
         """Loads, prepares and calls once."""
@@ -108,11 +122,11 @@ class Contest:
                 samples.append((time.perf_counter() - start) * 1e6)
         return samples
 
-    def medians(self) -> dict[str, float]:
+    def medians(self, calls: dict[str, Call]) -> dict[str, float]:
         """The runners take turns, so that a drift of the clocks meets all alike."""
         samples: dict[str, list[float]] = defaultdict(list)
         for _ in range(ROUNDS):
-            for name, call in self.calls.items():
+            for name, call in calls.items():
                 samples[name] += self.microseconds(call, UNTIMED_CALLS + CALLS_IN_A_ROUND)[UNTIMED_CALLS:]
         return {name: statistics.median(each) for name, each in samples.items()}
 

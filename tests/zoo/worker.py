@@ -47,7 +47,9 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
     parent.recv()
     os.environ["DEVBOUND_CACHE"] = str(work / "caches/devbound")
     contest = Contest(case, file, work / "caches", options.passes) if file.suffix == ".pt2" else None
-    medians = contest.medians() if contest else {}
+    medians = contest.medians(contest.calls) if contest else {}
+    if contest and options.guards:
+        contest.costs |= contest.guard_costs()
     if contest and options.profile:
         (options.out / f"{name}.profile.txt").write_text("\n".join(contest.profiles()) + "\n")
     parent.send({"microseconds": medians, "costs": contest.costs if contest else {}})

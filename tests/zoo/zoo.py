@@ -96,6 +96,14 @@ def report_costs(figures: dict[str, dict[str, Any]]) -> list[str]:
     return misses
 
 
+def report_guards(figures: dict[str, dict[str, Any]]) -> None:
+    costs = {name: figure["costs"] for name, figure in figures.items() if "guards_ms" in figure.get("costs", {})}
+    print("\n| Model | Guards add to a call | And to a load, ms |\n|---|--:|--:|")
+    for name, cost in costs.items():
+        print(f"| `{name}` | {cost['guards_ratio'] - 1:.1%} | {cost['guards_ms']:.1f} |")
+    print(f"\nGeometric mean: {statistics.geometric_mean(cost['guards_ratio'] for cost in costs.values()) - 1:.2%}")
+
+
 def all_names() -> list[str]:
     from architectures import MODELS
 
@@ -113,12 +121,15 @@ def main() -> None:
     parser.add_argument("--pack", action="store_true", help="also archive each model without its seeded weights")
     parser.add_argument("--profile", action="store_true", help="write each model's kernels to NAME.profile.txt")
     parser.add_argument("--passes", action="store_true", help="also time each model with each pass turned off")
+    parser.add_argument("--guards", action="store_true", help="also measure what guarding indices costs")
     options = parser.parse_args()
     options.names = options.names or all_names()
     options.stage, options.out = options.stage.resolve(), options.out.resolve()
     figures = measure(options)
     (options.out / "figures.json").write_text(json.dumps(figures, indent=2))
     misses = report(figures) + report_costs(figures)
+    if options.guards:
+        report_guards(figures)
     sys.exit("\n".join(misses) or None)
 
 
