@@ -7,8 +7,9 @@ use super::constants::{SharedWeights, Supplier, upload_named};
 use super::container::{Container, bind};
 use super::file::{FileDigests, Origin, Parts, WeightSource};
 use super::file::{check_all, check_beside};
+use super::images::Stored;
 use super::imports::open_libraries;
-use super::kernels::{Kernels, LinkedImage, load_ahead};
+use super::kernels::Kernels;
 use super::obstacles::refuse_library;
 use super::own_weights::OwnWeights;
 use super::upload::{Progress, Upload};
@@ -21,7 +22,7 @@ use crate::kernel::check_architecture;
 use crate::ops::{Resources, Settings};
 use crate::replay::{State, Weights};
 use crate::signature::Declarations;
-use crate::sync::{Mutex, with_help};
+use crate::sync::{Mutex, with_help, with_helpers};
 
 pub struct Options<'a> {
     pub method: Option<&'a str>,
@@ -60,11 +61,16 @@ fn from_parts(
 ) -> Result<(Compiled, Weights)> {
     let (variant, library, verdict) = (parts.variant, parts.library, OnceLock::<Result<()>>::new());
     let verify = || verdict.get_or_init(|| variant.map_or(Ok(()), |variant| Ok(variant.verify(library)?))).clone();
-    let (send_images, sent_images) = mpsc::channel::<Vec<LinkedImage>>();
+    let (send_images, sent_images) = mpsc::channel::<Vec<Stored>>();
     // What fails there is done again here when it is needed, and reported then.
     let help = move || {
         if let (Ok(()), Ok(images)) = (verify(), sent_images.recv()) {
-            _ = resources.device.enter().and_then(|gpu| load_ahead(&gpu, &images));
+            let (helpers, left) = ((images.len() / 16).min(2), Mutex::new(images.iter()));
+            let take_turns = || {
+                let mut mine = std::iter::from_fn(|| left.lock().next());
+                _ = resources.device.enter().and_then(|gpu| mine.try_for_each(|image| image.load_ahead(&gpu)));
+            };
+            with_helpers(helpers, &take_turns, take_turns);
         }
     };
     let work = move || {
@@ -76,9 +82,10 @@ fn from_parts(
         for bytes in elf.kernel_images(parts.kernel_files) {
             check_architecture(gpu, &image::parse(bytes)?.architectures)?;
         }
-        let images = LinkedImage::all_in(&elf);
-        _ = send_images.send(images.clone());
-        from_library(gpu, resources, name, parts, options, Unopened { elf, images, verify: &verify })
+        let images = Stored::all_in(&elf);
+        let files = Vec::from_iter(parts.kernel_files.iter().map(|(_, bytes)| Stored::of_file(bytes)));
+        _ = send_images.send([&images[..], &files].concat());
+        from_library(gpu, resources, name, parts, options, Unopened { elf, images, files, verify: &verify })
     };
     // Damage to the library explains any other failure.
     with_help(help, work).map_err(|error| verify().err().unwrap_or(error))
@@ -86,7 +93,9 @@ fn from_parts(
 
 struct Unopened<'a> {
     elf: Elf<'a>,
-    images: Vec<LinkedImage<'a>>,
+    images: Vec<Stored<'a>>,
+    /// One for each of the parts' kernel files.
+    files: Vec<Stored<'a>>,
     /// Must pass before any of the library's code runs.
     verify: &'a dyn Fn() -> Result<()>,
 }
@@ -97,7 +106,7 @@ fn from_library(
     name: &str,
     parts: &Parts,
     options: &Options,
-    Unopened { elf, images, verify }: Unopened,
+    Unopened { elf, images, files, verify }: Unopened,
 ) -> Result<(Compiled, Weights)> {
     open_libraries(gpu, &elf)?;
     let (shared_weights, state) = match &options.share_with {
@@ -131,7 +140,9 @@ fn from_library(
         if parts.has_siblings {
             kernels.expect_stops();
         }
-        kernels.files.extend(parts.kernel_files.iter().map(|(name, bytes)| (name.clone(), Arc::from(*bytes))));
+        kernels
+            .files
+            .extend(parts.kernel_files.iter().zip(&files).map(|((name, _), file)| (name.clone(), file.copied())));
         let container = Container::open(&mut upload.caller(), &images, bound, kernels, options.settings.clone())?;
         let (constants, &Options { checks_weights, shares_only_equals, .. }) = (container.constants()?, options);
         let mut supplier =

@@ -14,10 +14,11 @@ use smallvec::SmallVec;
 
 use super::context::Owned;
 use super::table::Handle;
-use super::{Current, Launch, RawStream, code};
+use super::{Current, Launch, OwnedStream, RawStream, code};
 use crate::error::{Result, fail};
 
-pub struct Graph(Owned);
+/// With the stream on which libraries are captured into it, once there has been one.
+pub struct Graph(Owned, Option<OwnedStream>);
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
@@ -64,7 +65,7 @@ impl Current<'_> {
         let (driver, mut raw) = (self.relaxed()?, 0);
         // SAFETY: the pointer is to a local.
         unsafe { call!(driver, cuGraphCreate(&mut raw, 0)) }?;
-        Ok(Graph(self.own(raw, driver.table.cuGraphDestroy)))
+        Ok(Graph(self.own(raw, driver.table.cuGraphDestroy), None))
     }
 
     pub fn add_kernel(&self, graph: &mut Graph, after: &[Node], launch: &Launch) -> Result<Node> {
@@ -109,7 +110,7 @@ impl Current<'_> {
         queue: impl FnOnce(RawStream) -> Result<()>,
     ) -> Result<Nodes> {
         const MODE: u32 = CU_STREAM_CAPTURE_MODE_RELAXED as u32;
-        let (driver, owned) = (self.relaxed()?, self.create_stream()?);
+        let (driver, owned) = (self.relaxed()?, graph.1.take().map_or_else(|| self.create_stream(), Ok)?);
         let (stream, raw) = (owned.raw(), graph.0.raw);
         // SAFETY: the stream and the graph are ours alone, and the nodes are the graph's.
         unsafe {
@@ -128,10 +129,11 @@ impl Current<'_> {
         });
         // SAFETY: ends the capture begun above.
         let ended = unsafe { call!(driver, cuStreamEndCapture(stream.0, &mut 0)) };
-        queued.and_then(|last| ended.map(|()| last))
+        queued.and_then(|last| ended.map(|()| last)).inspect(|_| graph.1 = Some(owned))
     }
 
-    pub fn instantiate(&self, graph: Graph) -> Result<Executable> {
+    pub fn instantiate(&self, mut graph: Graph) -> Result<Executable> {
+        graph.1 = None;
         let (driver, mut raw) = (self.relaxed()?, 0);
         // SAFETY: the graph is ours alone.
         unsafe { call!(driver, cuGraphInstantiateWithFlags(&mut raw, graph.0.raw, 0)) }?;

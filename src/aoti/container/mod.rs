@@ -16,7 +16,8 @@ pub use self::binding::{Bound, bind};
 use self::cxx::ErrorStream;
 pub use self::session::{Session, in_session};
 use self::weight_handles::WeightHandles;
-use crate::aoti::kernels::{Kernels, LinkedImage};
+use crate::aoti::images::Stored;
+use crate::aoti::kernels::Kernels;
 use crate::aoti::obstacles::lacks_entry_point;
 use crate::aoti::own_weights::OwnWeights;
 use crate::device::Gpu;
@@ -94,7 +95,7 @@ impl Container {
     /// Weights that are linked into the library reach the executor during this call.
     pub fn open(
         caller: &mut Caller,
-        images: &[LinkedImage],
+        images: &[Stored],
         bound: Bound,
         mut kernels: Kernels,
         settings: Arc<Settings>,

@@ -9,7 +9,7 @@ use crate::device::Gpu;
 use crate::error::Result;
 use crate::format::ptx::waiting::FIRST_ARCHITECTURE;
 use crate::kernel::{Kernel, Module};
-use crate::ops::{Code, EARLY_LAUNCH};
+use crate::ops::{Code, EARLY_LAUNCH, Resources};
 use crate::plan::{Step, Work};
 use crate::replay::{Destination, Linked};
 use crate::sync::{Mutex, with_helpers};
@@ -73,16 +73,26 @@ pub(super) fn recompile(destination: &Destination, linked: &mut Linked, front: &
 /// `None` for a kernel that cannot be made to wait.
 type Outcome = Result<Option<Arc<Kernel>>>;
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Waiting(usize);
+
 fn compile_all<'k>(
     destination: &Destination,
     jobs: Vec<(&'k Arc<Kernel>, Vec<u8>)>,
 ) -> Vec<(&'k Arc<Kernel>, Outcome)> {
     const HELPERS: usize = 4;
     let (device, helpers) = (destination.gpu.device, HELPERS.min(jobs.len() / 4));
+    let Resources { builtins, choices, .. } = &**destination.resources;
     let (jobs, outcomes) = (Mutex::new(jobs), Mutex::new(Vec::new()));
     let take_turns = || {
         for (original, image) in std::iter::from_fn(|| jobs.lock().pop()) {
-            let outcome = device.enter().and_then(|gpu| compile(&gpu, original, &image));
+            let outcome = device.enter().and_then(|gpu| match builtins.image_of(original) {
+                // Ours last as long as the device, and all programs share them.
+                Some(_) => {
+                    choices.get(&gpu, &Waiting(Arc::as_ptr(original).addr()), || compile(&gpu, original, &image))
+                }
+                None => compile(&gpu, original, &image),
+            });
             outcomes.lock().push((original, outcome));
         }
     };
