@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
-use crate::aoti::Compiled;
+use super::Program;
+use super::direct_guards::Lent;
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::host;
@@ -10,7 +11,7 @@ use crate::kernel;
 use crate::memory::{Block, RealTensor, StridedCopy};
 use crate::ops::{self, Code, Executor, Place, Resources, Storage};
 use crate::plan::{Access, Address, Base, KernelCall, Layout, Step};
-use crate::replay::{Guard, Patches, Runnable, StateUse, Ticket, Weights, copy_on_device, is_aligned_on_device};
+use crate::replay::{Patches, Runnable, Ticket, Weights, copy_on_device, is_aligned_on_device};
 use crate::signature::Input;
 
 struct Buffer {
@@ -25,12 +26,12 @@ struct Buffer {
 pub struct Direct<'e, 'd> {
     gpu: &'e Gpu<'d>,
     resources: &'e Resources,
-    compiled: &'e Compiled,
+    program: &'e Program,
     weights: &'e Weights,
     stream: Stream,
     ticket: Ticket<'e>,
     /// From the first guarded step on.
-    guard: Option<Guard>,
+    lent: Option<Lent>,
     weight_addresses: Vec<usize>,
     buffers: Vec<Option<Buffer>>,
     /// While the call may still be refused: what state and inputs held before they were first written.
@@ -52,19 +53,19 @@ fn bytes_of(tensor: &ops::Tensor) -> &[u8] {
 impl<'e, 'd> Direct<'e, 'd> {
     pub fn new(
         gpu: &'e Gpu<'d>,
-        compiled: &'e Compiled,
-        weights: &'e Weights,
+        program: &'e Program,
         stream: Stream,
         ticket: Ticket<'e>,
         backs_up: bool,
     ) -> Result<Self> {
+        let weights = &*program.weights;
         let (weight_addresses, _) = weights.addresses(gpu, &[])?;
         Ok(Self {
             gpu,
-            resources: &compiled.resources,
-            compiled,
+            resources: &program.compiled.resources,
+            program,
             ticket,
-            guard: None,
+            lent: None,
             weights,
             stream,
             weight_addresses,
@@ -73,24 +74,27 @@ impl<'e, 'd> Direct<'e, 'd> {
         })
     }
 
-    /// The guard must be kept for the run's work.
-    pub fn finish(mut self) -> Option<Guard> {
-        self.guard.take()
+    /// The guard must be given back.
+    pub fn finish(mut self) -> Option<Lent> {
+        self.lent.take()
     }
 
     fn guard_for(&mut self, launch: &KernelCall) -> Result<kernel::Guard> {
-        if self.guard.is_none() {
-            let state =
-                (&*self.weights.state, if self.ticket.turn.is_some() { StateUse::Writes } else { StateUse::None });
-            let guard = Guard::new(self.gpu, state, self.compiled.label.clone(), None, self.stream)?;
-            self.guard.insert(guard).begin(self.gpu, &self.ticket, self.stream)?;
+        let Program { direct_guards, compiled, .. } = self.program;
+        if self.lent.is_none() {
+            let lent = direct_guards.lend(self.gpu, &self.weights.state, &compiled.label, &self.ticket, self.stream)?;
+            self.lent.insert(lent).guard.begin(self.gpu, &self.ticket, self.stream)?;
         }
-        Ok(self.guard.as_mut().map(|guard| guard.enlist(launch, false)).unwrap_or_default())
+        Ok(self.lent.as_mut().map(|lent| lent.guard.enlist(launch, false)).unwrap_or_default())
+    }
+
+    fn verdict(&self) -> Result<()> {
+        self.ticket.verdict(self.gpu, self.lent.as_ref().map(|lent| &lent.guard))
     }
 
     /// The host's code must never see what a stopped kernel has left, since it may size a tensor by that.
     fn download(&self, to: &mut [u8], from: usize) -> Result<()> {
-        self.gpu.download(to, from, self.stream.raw).and_then(|()| self.ticket.verdict(self.gpu, self.guard.as_ref()))
+        self.gpu.download(to, from, self.stream.raw).and_then(|()| self.verdict())
     }
 
     /// Frees what the model has let go of, and returns a free place in the list.
@@ -278,13 +282,11 @@ impl Executor for Direct<'_, '_> {
             self.before_write(operand.address.base, operand.access)?;
         }
         let seeds = step.seed().map(|_| self.weights.state.take_seeds(1)).unwrap_or_default();
-        let launch = step.guarded().filter(|_| self.compiled.settings.is_guarded());
+        let launch = step.guarded().filter(|_| self.program.compiled.settings.is_guarded());
         let patches = Patches { seeds, guard: launch.map(|it| self.guard_for(it)).transpose()?.unwrap_or_default() };
         // A kernel that could not be guarded has only now come to light, and must not run after a stop.
-        if self.guard.is_some() && !self.compiled.settings.is_guarded() {
-            self.gpu
-                .synchronize(self.stream, None)
-                .and_then(|()| self.ticket.verdict(self.gpu, self.guard.as_ref()))?;
+        if self.lent.is_some() && !self.program.compiled.settings.is_guarded() {
+            self.gpu.synchronize(self.stream, None).and_then(|()| self.verdict())?;
         }
         let step = Runnable { step: &step, code: &code };
         let queued = step.queue(self.gpu, |address| self.resolve(address), patches, self.stream);

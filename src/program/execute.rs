@@ -234,24 +234,24 @@ impl Program {
         if had_state {
             call.ticket.admit(gpu, state, stream)?;
         }
-        let mut direct = Direct::new(gpu, &self.compiled, &self.weights, stream, call.ticket.clone(), may_be_refused)?;
+        let mut direct = Direct::new(gpu, self, stream, call.ticket.clone(), may_be_refused)?;
         let outcome = self.stage_run_deliver(gpu, call, &mut direct).inspect_err(|_| direct.undo());
-        let guard = direct.finish();
+        let lent = direct.finish();
+        let guard = lent.as_ref().map(|lent| &lent.guard);
         gpu.note_queued(&self.compiled.label, stream);
         // Also after a failure, since some of the work may be queued.
         let passed_on = if state.is_written() { turn.place_or_wait(gpu, stream) } else { Ok(()) };
         let mut outcome = outcome.and(passed_on).and(self.fence_direct_work(gpu, stream));
         // The guard did not know of a state that this very run has brought to light.
         if guard.is_some() && !had_state && state.is_written() {
-            let verdict = gpu.synchronize(stream, None).and_then(|()| call.ticket.verdict(gpu, guard.as_ref()));
+            let verdict = gpu.synchronize(stream, None).and_then(|()| call.ticket.verdict(gpu, guard));
             outcome = outcome.and(verdict.inspect_err(|error| state.soundness.now().spoil_now(error)));
         }
         drop(turn);
         if waits {
-            outcome =
-                outcome.and_then(|()| gpu.synchronize(stream, None).and(call.ticket.verdict(gpu, guard.as_ref())));
+            outcome = outcome.and_then(|()| gpu.synchronize(stream, None).and(call.ticket.verdict(gpu, guard)));
         }
-        outcome.and(guard.map_or(Ok(()), |guard| guard.retire(gpu, stream)))
+        outcome.and(lent.map_or(Ok(()), |lent| self.direct_guards.take_back(gpu, lent, stream)))
     }
 
     fn stage_run_deliver(&self, gpu: &Gpu, call: &mut Call, direct: &mut Direct) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod direct;
+mod direct_guards;
 mod execute;
 mod family;
 mod profile;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::catalog::{Catalog, WeightInfo};
+use self::direct_guards::DirectGuards;
 pub use self::execute::Call;
 pub use self::family::{Family, clone_together, fork_together};
 pub use self::profile::{Profile, StepTime};
@@ -38,6 +40,7 @@ pub struct Program {
     replay: bool,
     /// After the work of direct runs, which has no instance to keep the weights and kernels for it.
     direct_fences: Mutex<Vec<Fence>>,
+    direct_guards: DirectGuards,
     pub family: Arc<Family>,
     pub record: Arc<Record>,
 }
@@ -119,7 +122,16 @@ impl Program {
         weights.addresses(gpu, &compiled.written_weights)?;
         let weights = Arc::new(weights);
         let cache = Cache::new(limits, weights.clone(), compiled.resources.clone())?;
-        Ok(Self { cache, weights, compiled, replay, direct_fences: Mutex::default(), family, record })
+        Ok(Self {
+            cache,
+            weights,
+            compiled,
+            replay,
+            direct_fences: Mutex::default(),
+            direct_guards: DirectGuards::default(),
+            family,
+            record,
+        })
     }
 
     /// The same code and plans over `weights`.
@@ -269,6 +281,7 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
+        self.direct_guards.retire(&self.compiled.resources.device);
         for fence in self.direct_fences.lock().drain(..) {
             self.compiled.resources.device.retire((self.weights.clone(), self.compiled.clone()), fence, Urgency::Soon);
         }

@@ -36,6 +36,7 @@ impl Program {
             compiled: replacement.compiled.clone(),
             replay: replacement.replay,
             direct_fences: Default::default(),
+            direct_guards: Default::default(),
             family: replacement.family.clone(),
             record: self.record.clone(),
         })

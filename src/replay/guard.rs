@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::State;
 use crate::device::failures::{AlarmOwner, Failures, Heir, LOG_BYTES, LOGGED_CALLS, QueuedCall, Tally, Turn, Watch};
-use crate::device::{Fence, Gpu, Stream, Urgency};
+use crate::device::{Gpu, Stream};
 use crate::driver::Event;
 use crate::error::Result;
 use crate::kernel;
@@ -65,6 +65,7 @@ pub struct Guard {
     failures: Arc<Failures>,
     /// What every kernel is given, but for its counters and its number.
     common: kernel::Guard,
+    pub state_use: StateUse,
     used_bytes: usize,
     calls: usize,
     /// Before the last call that was a multiple of half the log.
@@ -82,12 +83,12 @@ fn zeroed_pinned(gpu: &Gpu, resources: &Resources, bytes: usize) -> Result<Block
 }
 
 impl Guard {
-    /// With counters for that many blocks, or with none for a single run. It is ready for work that comes later on `stream`.
+    /// With counters for that many blocks. It is ready for work that comes later on `stream`.
     pub fn new(
         gpu: &Gpu,
         (state, state_use): (&State, StateUse),
         program: Arc<str>,
-        blocks: Option<u64>,
+        blocks: u64,
         stream: Stream,
     ) -> Result<Self> {
         let (resources, failures) = (&*state.resources, gpu.device.failures.clone());
@@ -96,7 +97,7 @@ impl Guard {
             zeroed_pinned(gpu, resources, WORD).map(|it| (it.address, it)).map(|(at, it)| (Arc::new(it) as _, at))
         })?;
         let log = zeroed_pinned(gpu, resources, LOG_BYTES)?;
-        let bytes = HEAD_BYTES + WORD * blocks.unwrap_or(0) as usize;
+        let bytes = HEAD_BYTES + WORD * blocks as usize;
         let words = resources.memory.device.block(gpu, bytes, None)?;
         // SAFETY: the block has that size, and its owner keeps it for the work on that stream.
         unsafe { gpu.fill(words.address, 0, bytes, stream.raw) }?;
@@ -105,20 +106,21 @@ impl Guard {
         let is_spoiled = spoil_flag.unwrap_or(words.address + 2 * WORD);
         let spoils = if writes { is_spoiled } else { words.address + 3 * WORD };
         let common =
-            kernel::Guard([0, words.address, is_spoiled, spoils, log.address, alarm_address, 0].map(|it| it as u64));
-        let most_calls = if blocks.is_some() { LOGGED_CALLS } else { 1 };
-        let watch = Watch::new(log.address, program, writes.then(|| state.soundness.clone()), most_calls);
+            kernel::Guard([0, words.address, is_spoiled, spoils, log.address, alarm_address, 0, 0].map(|it| it as u64));
+        let watch = Watch::new(log.address, program, writes.then(|| state.soundness.clone()));
         // SAFETY: the guard holds both, and removes the watch before it lets go of them.
         unsafe { failures.add(&watch) };
         let (used_bytes, calls, milestone) = (HEAD_BYTES, 0, None);
-        Ok(Self { watch, failures, common, used_bytes, calls, milestone, words, _log: log, _alarm: alarm })
+        Ok(Self { watch, failures, common, state_use, used_bytes, calls, milestone, words, _log: log, _alarm: alarm })
     }
 
-    /// The argument for a guarded launch. If there are counters, that must then be a part of every call.
+    /// The argument for a guarded launch. One that `counts` must then be a part of every call, and any other
+    /// is for the call that has begun.
     pub fn enlist(&mut self, launch: &KernelCall, counts: bool) -> kernel::Guard {
         let checks = launch.guard.as_ref().map(|guard| guard.checks.clone()).unwrap_or_default();
         let mut argument = self.common;
         argument.0[6] = self.watch.add_kernel(launch.name.clone(), checks);
+        argument.0[7] = self.calls as u64;
         if counts {
             argument.0[0] = (self.words.address + self.used_bytes) as u64;
             self.used_bytes += WORD * launch.geometry.blocks() as usize;
@@ -143,14 +145,6 @@ impl Guard {
             unsafe { gpu.fill(self.words.address, 0, WORD, stream.raw) }?;
         }
         Ok(())
-    }
-
-    /// Keeps it until the work on `stream` is done.
-    pub fn retire(self, gpu: &Gpu, stream: Stream) -> Result<()> {
-        let mut fence = Fence::default();
-        let placed = fence.place_or_wait(gpu, stream);
-        gpu.device.retire(self, fence, Urgency::Eventually);
-        placed
     }
 }
 

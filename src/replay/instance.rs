@@ -122,16 +122,18 @@ impl Instance {
         };
         self.guard_arguments = vec![kernel::Guard::default(); once.len()];
         if once.iter().any(|step| step.guarded().is_some()) {
-            let mut guard = Guard::new(gpu, (&weights.state, StateUse::None), program.clone(), None, stream)?;
-            self.guard_arguments = enlist(&mut guard, once, false);
+            let mut guard = Guard::new(gpu, (&weights.state, StateUse::None), program.clone(), 0, stream)?;
             let ticket = Ticket { tally: &Arc::default(), number: 0, heir: Heir::Caller, turn: None };
-            let queued = guard.begin(gpu, &ticket, stream).and_then(|()| self.make_constants(gpu, stream));
+            let queued = guard.begin(gpu, &ticket, stream).and_then(|()| {
+                self.guard_arguments = enlist(&mut guard, once, false);
+                self.make_constants(gpu, stream)
+            });
             queued.and(gpu.wait_for_stream(stream.raw))?;
             ticket
                 .verdict(gpu, Some(&guard))
                 .map_err(|error| error.about("with these weights, no call can succeed"))?;
         }
-        let mut guard = Guard::new(gpu, (&weights.state, state_use), program.clone(), Some(blocks), stream)?;
+        let mut guard = Guard::new(gpu, (&weights.state, state_use), program.clone(), blocks, stream)?;
         self.guard_arguments.extend(enlist(&mut guard, each_call, true));
         self.guard = Some(guard);
         gpu.wait_for_stream(stream.raw)

@@ -63,16 +63,19 @@ struct Notes {
 
 impl Watch {
     /// `log` is the address of [`LOG_BYTES`] of pinned memory, whose first word is zero.
-    pub fn new(log: usize, program: Arc<str>, spoils: Option<Arc<Soundness>>, most_calls: usize) -> Arc<Self> {
-        let notes = Notes { calls: VecDeque::with_capacity(most_calls), ..Notes::default() };
+    pub fn new(log: usize, program: Arc<str>, spoils: Option<Arc<Soundness>>) -> Arc<Self> {
+        let notes = Notes { calls: VecDeque::with_capacity(LOGGED_CALLS), ..Notes::default() };
         Arc::new(Self { log, program, spoils, notes: Mutex::new(notes) })
     }
 
     /// Returns the number by which the kernel is to name itself.
     pub fn add_kernel(&self, name: Arc<str>, checks: Arc<[String]>) -> u64 {
         let kernels = &mut self.notes.lock().kernels;
-        kernels.push((name, checks));
-        kernels.len() as u64 - 1
+        let known = kernels.iter().position(|it| it.0 == name && it.1 == checks);
+        known.unwrap_or_else(|| {
+            kernels.push((name, checks));
+            kernels.len() - 1
+        }) as u64
     }
 
     /// Before its kernels are queued. Says whether a call has failed since the last one was added.

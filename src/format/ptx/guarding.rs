@@ -12,7 +12,7 @@ use super::body::{Body, Statement, names};
 use super::following::Following;
 
 /// The size of the parameter that a guarded kernel has after its own.
-pub const PARAMETER_BYTES: usize = 56;
+pub const PARAMETER_BYTES: usize = 64;
 
 pub struct Guarded {
     pub text: String,

@@ -5,6 +5,9 @@ use crate::format::image;
 
 /// Waiting comes first, so at most one earlier kernel is ever unfinished.
 const PROLOGUE: &str = "\ngriddepcontrol.wait;\ngriddepcontrol.launch_dependents;\n";
+/// With these, code of ours names a later place to wait, and what to do until then.
+const IF_EARLY: &str = "// if early: ";
+const OWN_PLACE: &str = "// if early: wait";
 /// The first architecture and the first version of PTX that have those instructions.
 pub const FIRST_ARCHITECTURE: u32 = 90;
 const FIRST_VERSION: (u32, u32) = (7, 8);
@@ -37,7 +40,13 @@ fn with_prologues(text: &str) -> Option<String> {
         if header.contains([';', '/']) {
             return None;
         }
-        rewritten.extend([".entry ", header, "{", PROLOGUE, body]);
+        rewritten.extend([".entry ", header, "{"]);
+        match body.split_once(OWN_PLACE) {
+            Some((before, after)) if !before.contains("ld.global") => {
+                rewritten.extend([&before.replace(IF_EARLY, ""), PROLOGUE, after])
+            }
+            _ => rewritten.extend([PROLOGUE, body]),
+        }
     }
     Some(rewritten)
 }
@@ -58,6 +67,16 @@ mod tests {
              .func f() {{ret;}}\n.entry b()\n.reqntid 32\n{{{PROLOGUE}ld.global.u32 y;}}"
         );
         assert_eq!(waiting_ptx(module("8.4", kernels).as_bytes(), 90), Some(expected));
+    }
+
+    #[test]
+    fn a_kernel_may_prefetch_before_it_waits_but_not_load() {
+        let rewritten = |first: &str| {
+            let kernel = format!(".entry a() {{{first}\n// if early: prefetch.L2 [p];\n// if early: wait\nret;}}");
+            waiting_ptx(module("8.4", &kernel).as_bytes(), 90).unwrap()
+        };
+        assert!(rewritten("").ends_with(&format!("{{\nprefetch.L2 [p];\n{PROLOGUE}\nret;}}")));
+        assert!(rewritten("ld.global.nc.u32 x;").contains(&format!("{{{PROLOGUE}ld.global.u32 x;\n// if")));
     }
 
     #[test]

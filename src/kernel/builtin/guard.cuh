@@ -21,13 +21,14 @@ struct Log {
 
 // All zeros if nobody watches.
 struct Guard {
-    u64 *counters;  // One for each block. Null if the kernel runs once, as call 1.
+    u64 *counters;  // One for each block. Null if the launch is made for one call.
     Record *record;
     const u64 *is_spoiled;  // Of the state that the call reads.
     u64 *spoils;            // The same, if the call writes that state.
     volatile Log *log;
     volatile u64 *alarm;  // In the host's memory: some log of this GPU has news.
     u32 kernel, unused;
+    u64 call;  // If there are no counters.
 };
 
 // Every thread calls this first.
@@ -38,7 +39,7 @@ __device__ inline void count_launch(const Guard &guard) {
 
 // `check` counts from 1. Only a call's first failure is logged.
 __device__ inline void note_failure(const Guard &guard, u32 check) {
-    const u64 call = guard.counters ? atomicAdd(guard.counters + blockIdx.x, 0) : 1;
+    const u64 call = guard.counters ? atomicAdd(guard.counters + blockIdx.x, 0) : guard.call;
     if (atomicMax(&guard.record->failed_call, call) >= call) return;
     atomicMax(guard.spoils, 1);
     const u64 before = atomicAdd(&guard.record->failures, 1);

@@ -56,6 +56,17 @@ template <u32 ROWS, u32 COLUMNS, u32 DEPTH> __device__ inline void multiply(cons
         lines[line] = line < ROWS ? (const uint4 *)job.left + 1ull * min(top + line, job.rows - 1) * job.left_step
                                   : (const uint4 *)part.right + 1ull * min(first + line - ROWS, part.columns - 1) * part.right_step;
 
+    // In a launch that starts early, the weights are on their way while the kernel before still runs. `waiting.rs` turns these
+    // comments into instructions.
+#pragma unroll
+    for (u32 turn = 0; turn < 2; ++turn) {
+        const u32 word = (turn * LANES + threadIdx.x) * 8;
+#pragma unroll
+        for (u32 line = ROWS; line < ROWS + COLUMNS; ++line)
+            if (top == 0 && word < job.words) asm volatile("// if early: prefetch.L2 [%0];" ::"l"(lines[line] + word));
+    }
+    asm volatile("// if early: wait" ::: "memory");
+
     // The element that this lane ends with. Its bias is loaded now, beside the first words.
     constexpr u32 COUNT = ROWS * COLUMNS, LANES_EACH = LANES / COUNT;
     const u32 own = threadIdx.x / LANES_EACH, row = top + own / COLUMNS, column = first + own % COLUMNS;
