@@ -91,7 +91,7 @@ class Contest:
                 loaded.destroy()
                 calls[f"{guards} {copy}"] = self.start_devbound()[1]
         times = self.medians(calls)
-        on, off = (statistics.median(times[f"{it} {copy}"] for copy in range(GUARD_COPIES)) for it in ("on", "off"))
+        on, off = (statistics.fmean(times[f"{it} {copy}"] for copy in range(GUARD_COPIES)) for it in ("on", "off"))
         return {"guards_ratio": on / off, "guards_ms": statistics.median(loads["on"]) - statistics.median(loads["off"])}
 
     def start_devbound(self) -> tuple[runners.Program, Call]:
