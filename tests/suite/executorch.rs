@@ -214,6 +214,28 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn sessions_keep_a_state_each_which_their_methods_share() {
+        let gpu = last_gpu();
+        for (name, more) in [("et16-stateful", ""), ("et16-methods", ""), ("et16-methods", "load=first")] {
+            let report = check(&[(name, &format!("DEVBOUND_DEVICE={gpu} sessions=total {more}"))], gpu);
+            assert!(report.contains("session bytes: 64\n"), "{name}: {report}");
+        }
+    }
+
+    #[needs(Sm90)]
+    fn a_buffer_that_no_method_has_fails_the_check_of_coverage() {
+        let failure = "coverage failed: Error::InvalidProgram";
+        check_refused(&stage::model("et16-methods"), "sessions=cache", failure, &["a buffer named cache"]);
+    }
+
+    #[needs(Sm90)]
+    fn a_call_in_a_destroyed_session_or_outside_its_context_is_refused() {
+        let (model, failure) = (stage::model("et16-methods"), "execute failed: Error::InvalidArgument");
+        check_refused(&model, "sessions=total session=stale", failure, &["session 0 was destroyed"]);
+        check_refused(&model, "sessions=total session=foreign load=first", failure, &["method forward was not loaded"]);
+    }
+
+    #[needs(Sm90)]
     fn missing_weights_are_reported_as_not_found() {
         check_refused(&stage::model(MLP), "weights=", "load failed: Error::NotFound", &["load the model's .ptd too"]);
     }

@@ -1,8 +1,8 @@
 // The backend that ExecuTorch knows as "CudaBackend".
 #include <executorch/runtime/backend/interface.h>
 
-#include "family.hpp"
 #include "options.hpp"
+#include "sessions.hpp"
 #include "text.hpp"
 
 namespace devbound::adapter {
@@ -75,16 +75,23 @@ public:
             new Family::Member{specs->method, specs->target, Delegate(std::move(*gpu)),
                                shares ? Family::of(*identity) : std::make_shared<Family>()});
         RETURN_IF_ERROR(member->family->join(*member, payload, data));
+        if (const auto sessions = loading_sessions()) {
+            sessions->add(*member, payload, *context.get_named_data_map());
+            member->sessions = sessions;
+        }
         processed->Free();
         return member.release();
     }
 
     Error execute(BackendExecutionContext &, DelegateHandle *handle, Span<EValue *> arguments) const override {
-        return static_cast<Family::Member *>(handle)->delegate.execute(arguments);
+        return execute_in_active_session(*static_cast<Family::Member *>(handle), arguments);
     }
 
     void destroy(DelegateHandle *handle) const override {
         if (const std::unique_ptr<Family::Member> member{static_cast<Family::Member *>(handle)}) {
+            if (const auto sessions = member->sessions.lock()) {
+                sessions->remove(*member);
+            }
             member->family->leave(*member);
         }
     }

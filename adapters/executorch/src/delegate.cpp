@@ -15,8 +15,23 @@ Delegate::~Delegate() {
     }
 }
 
-Error Delegate::load(std::string_view payload, const devbound_named_data &data, const devbound_load_options &options) {
+Error Delegate::load(std::string_view payload, const devbound_named_data &data, const std::string &method,
+                     devbound_program relative) {
+    devbound_load_options options{};
+    options.size = sizeof options;
+    options.flags = DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2;
+    options.method = method.c_str();
+    options.share_with = relative;
     RETURN_IF_ERROR(check(devbound_load_delegate(gpu(), payload.data(), payload.size(), &data, &options, &program_)));
+    return set_up();
+}
+
+Error Delegate::clone(const Delegate &other) {
+    RETURN_IF_ERROR(check(devbound_program_clone(gpu(), other.program_, &program_)));
+    return set_up();
+}
+
+Error Delegate::set_up() {
     devbound_program_info info{};
     info.size = sizeof info;
     RETURN_IF_ERROR(check(devbound_program_get_info(gpu(), program_, &info)));

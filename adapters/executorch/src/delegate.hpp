@@ -22,10 +22,15 @@ public:
     int32_t gpu() const { return gpu_.ordinal(); }
     devbound_program program() const { return program_; }
 
-    Error load(std::string_view payload, const devbound_named_data &data, const devbound_load_options &options);
+    // It shares the weights and state of `relative`, unless that is 0.
+    Error load(std::string_view payload, const devbound_named_data &data, const std::string &method,
+               devbound_program relative);
+    // In place of a load: the same weights, and the state as it was at the other's.
+    Error clone(const Delegate &other);
     Error execute(Arguments arguments);
 
 private:
+    Error set_up();
     Error prepare_if_fixed();
     Error check_kinds(Arguments arguments) const;
     Error describe_inputs(Arguments arguments);

@@ -23,12 +23,7 @@ Error Family::join(Member &member, std::string_view payload, NamedData &data) {
     const std::lock_guard lock(mutex_);
     const Result<devbound_program> relative = relative_of(member);
     RETURN_IF_ERROR(relative.error());
-    devbound_load_options options{};
-    options.size = sizeof options;
-    options.flags = DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2;
-    options.method = member.method.c_str();
-    options.share_with = *relative;
-    RETURN_IF_ERROR(member.delegate.load(payload, data.callbacks(), options));
+    RETURN_IF_ERROR(member.delegate.load(payload, data.callbacks(), member.method, *relative));
     members_.push_back(&member);
     return Error::Ok;
 }

@@ -9,6 +9,8 @@
 
 namespace devbound::adapter {
 
+class Sessions;
+
 class Family {
 public:
     struct Member {
@@ -17,6 +19,8 @@ public:
         int target;
         Delegate delegate;
         std::shared_ptr<Family> family;
+        // Those of the context that it was loaded in, if any.
+        std::weak_ptr<Sessions> sessions = {};
     };
 
     // The same object for as long as anything holds it.

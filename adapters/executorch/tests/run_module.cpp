@@ -13,6 +13,8 @@
 //     stream=N         call on a stream of that GPU
 //     threads=new      make each call, and read each output, on a new thread
 //     read=last        read no output but the last call's, so that nothing waits in between
+//     sessions=NAME    load in a context with that buffer, and make the calls in three sessions and in none, in turns
+//     session=stale    make them in a destroyed session; session=foreign in one of a context that lacks a method
 //     time=N           print the median time of N more calls
 #include <devbound.h>
 #include <dlfcn.h>
@@ -22,6 +24,7 @@
 
 #include <chrono>
 #include <devbound/executorch.hpp>
+#include <devbound/mutable_state.hpp>
 #include <filesystem>
 #include <future>
 #include <iomanip>
@@ -29,6 +32,7 @@
 
 #include "cases.hpp"
 
+using namespace executorch::backends::cuda::detail;
 using namespace executorch::extension;
 using namespace executorch::runtime;
 using executorch::aten::Device;
@@ -126,6 +130,11 @@ public:
             require(options.set_options("CudaBackend", {&option, 1}), "set_options");
             require(module_->load(options), "load");
         }
+        if (has("sessions")) {
+            context_ = mutable_state_create_context();
+            mutable_state_register_fqns(context_, {settings_.at("sessions")});
+            mutable_state_begin_load(context_);
+        }
         for (Call &call : calls_) {
             require(module_->load_method(has("load") ? calls_[0].method : call.method), "load");
             for (TensorPtr &input : call.inputs) {
@@ -135,6 +144,9 @@ public:
     }
 
     std::string run() {
+        if (has("sessions")) {
+            return run_in_sessions();
+        }
         if (has("stream")) {
             stream_ = create_stream(number("stream"));
         }
@@ -158,6 +170,46 @@ public:
 private:
     bool has(const char *setting) const { return settings_.count(setting) != 0; }
     int number(const char *setting) const { return std::stoi(settings_.at(setting)); }
+
+    int create_session() const {
+        const Result<int> session = mutable_state_create_session(context_);
+        require(session.error(), "create_session");
+        return *session;
+    }
+
+    // Each session is one call behind the one before it, and begins after that one has changed its state.
+    std::string run_in_sessions() {
+        require(mutable_state_available(context_) ? mutable_state_validate_coverage(context_) : Error::Internal,
+                "coverage");
+        const std::string mistake = has("session") ? settings_.at("session") : "";
+        if (mistake == "foreign") {
+            mutable_state_end_load();
+        }
+        std::vector<int> sessions{-1};
+        std::array<std::ostringstream, 4> reports;
+        for (size_t turn = 0; turn < calls_.size() + reports.size(); ++turn) {
+            if (sessions.size() < reports.size()) {
+                sessions.insert(sessions.end() - 1, create_session());
+            }
+            if (mistake == "stale") {
+                mutable_state_destroy_session(context_, sessions[0]);
+            }
+            for (size_t index = 0; index <= turn && index < reports.size(); ++index) {
+                if (turn - index < calls_.size()) {
+                    mutable_state_set_active(context_, sessions[index]);
+                    for (const EValue &output : execute(calls_[turn - index])) {
+                        print(reports[index], output.toTensor());
+                    }
+                }
+            }
+        }
+        mutable_state_end_load();
+        for (const std::ostringstream &report : reports) {
+            require(report.str() == reports[0].str() ? Error::Ok : Error::Internal, "comparing the sessions");
+        }
+        // The context is left to show that its sessions end with the methods.
+        return reports[0].str() + "session bytes: " + std::to_string(mutable_state_bytes_per_session(context_)) + "\n";
+    }
 
     BackendOption enabled(const char *setting) const {
         BackendOption option;
@@ -213,6 +265,7 @@ private:
     std::vector<Call> calls_;
     std::unique_ptr<Module> module_;
     cudaStream_t stream_ = nullptr;
+    int context_ = 0;
 };
 
 std::vector<Job> parse(int count, char **arguments) {
