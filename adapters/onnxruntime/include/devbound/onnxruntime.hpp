@@ -1,0 +1,132 @@
+// devbound for ONNX Runtime, header-only: an allocator in place of the CUDA provider's arena. docs/onnxruntime.md has
+// an example. Failures are exceptions, as in ONNX Runtime's C++ interface.
+#ifndef DEVBOUND_ONNXRUNTIME_HPP
+#define DEVBOUND_ONNXRUNTIME_HPP
+
+#include <onnxruntime_cxx_api.h>
+
+#include <algorithm>
+#include <devbound.hpp>
+#include <mutex>
+#include <unordered_map>
+
+static_assert(ORT_API_VERSION >= 23, "allocators get their streams from ONNX Runtime 1.23 on");
+
+namespace devbound::onnxruntime {
+
+// Memory of one GPU, for any thread. It is registered with `env` while it lasts. The environment must outlive it, and
+// it must outlive the sessions and values that use it.
+class Allocator final : public OrtAllocator {
+public:
+    Allocator(Ort::Env &env, int device)
+        : OrtAllocator{}, gpu_(Device::open(device).value()), env_(env),
+          info_("Cuda", OrtDeviceAllocator, device, OrtMemTypeDefault) {
+        version = ORT_API_VERSION;
+        Info = [](const OrtAllocator *it) -> const OrtMemoryInfo * {
+            return static_cast<const Allocator *>(it)->info_;
+        };
+        Alloc = Reserve = [](OrtAllocator *it, size_t bytes) {
+            return static_cast<Allocator *>(it)->allocate(bytes, nullptr);
+        };
+        AllocOnStream = [](OrtAllocator *it, size_t bytes, OrtSyncStream *stream) {
+            return static_cast<Allocator *>(it)->allocate(
+                bytes, stream ? Ort::GetApi().SyncStream_GetHandle(stream) : nullptr);
+        };
+        Free = [](OrtAllocator *it, void *block) { static_cast<Allocator *>(it)->release(block); };
+        GetStats = [](const OrtAllocator *it, OrtKeyValuePairs **stats) noexcept {
+            return static_cast<const Allocator *>(it)->report(stats);
+        };
+        // Registering would silently take the other's place, and whichever ended first would unregister both.
+        OrtAllocator *other = nullptr;
+        Ort::ThrowOnError(Ort::GetApi().GetSharedAllocator(env_, info_, &other));
+        if (other) {
+            const std::string message = "the environment already has an allocator for GPU " + std::to_string(device) +
+                                        "; use that one, or unregister it";
+            throw Error(DEVBOUND_ERROR_INVALID_ARGUMENT, message.c_str());
+        }
+        Ort::ThrowOnError(Ort::GetApi().RegisterAllocator(env_, this));
+    }
+    Allocator(const Allocator &) = delete;
+    ~Allocator() { Ort::GetApi().ReleaseStatus(Ort::GetApi().UnregisterAllocator(env_, info_)); }
+
+    // For the limit, the statistics, and programs that share the pool.
+    const Device &gpu() const noexcept { return gpu_; }
+
+    // Adds the CUDA provider to `options`, on this GPU, this allocator and a new stream, which it returns. `provider`
+    // has any other options of the provider.
+    void *configure(Ort::SessionOptions &options, std::unordered_map<std::string, std::string> provider = {}) {
+        for (const std::string ours : {"device_id", "user_compute_stream", "has_user_compute_stream"}) {
+            if (provider.count(ours)) {
+                throw Error(DEVBOUND_ERROR_INVALID_ARGUMENT,
+                            ("configure: leave " + ours + " to the allocator").c_str());
+            }
+        }
+        provider["device_id"] = std::to_string(gpu_.device());
+        Ort::CUDAProviderOptions cuda;
+        cuda.Update(provider);
+        void *stream = create_stream();
+        cuda.UpdateWithValue("user_compute_stream", stream);
+        options.AppendExecutionProvider_CUDA_V2(*cuda);
+        options.AddConfigEntry("session.use_env_allocators", "1");
+        // A memory pattern is one block for each run that belongs to no stream, so its reuse would wait for the whole
+        // GPU.
+        options.DisableMemPattern();
+        return stream;
+    }
+
+    // A cudaStream_t that lasts as long as the allocator.
+    void *create_stream() {
+        Stream stream = gpu_.create_stream().value();
+        const std::lock_guard lock(mutex_);
+        return streams_.emplace_back(std::move(stream)).get();
+    }
+
+    // ONNX Runtime frees without naming a stream, and perhaps after it has destroyed the one that it allocated on. So
+    // only blocks of our own streams are freed in stream order, and the others after all work on the GPU.
+    //
+    // It throws, as the arena does, since ONNX Runtime does not check every result for null.
+    void *allocate(size_t bytes, void *stream) {
+        void *block = nullptr;
+        Result<>(stream ? devbound_alloc(gpu_.device(), bytes, stream, &block)
+                        : devbound_alloc_unordered(gpu_.device(), bytes, 0, &block)).value();
+        const std::lock_guard lock(mutex_);
+        if (block &&
+            std::any_of(streams_.begin(), streams_.end(), [&](const Stream &it) { return it.get() == stream; })) {
+            stream_of_.emplace(block, stream);
+        }
+        return block;
+    }
+
+    void release(void *block) noexcept {
+        std::unique_lock lock(mutex_);
+        const auto ordered = stream_of_.extract(block);
+        lock.unlock();
+        if (ordered) devbound_free(gpu_.device(), block, ordered.mapped());
+        else devbound_free_unordered(gpu_.device(), block);
+    }
+
+private:
+    // Of the whole pool, under ONNX Runtime's names.
+    OrtStatus *report(OrtKeyValuePairs **pairs) const {
+        const OrtApi &ort = Ort::GetApi();
+        const auto stats = gpu_.peek_memory_stats();
+        if (!stats) return ort.CreateStatus(ORT_FAIL, stats.message());
+        ort.CreateKeyValuePairs(pairs);
+        ort.AddKeyValuePair(*pairs, "Limit", stats->limit_bytes ? std::to_string(stats->limit_bytes).c_str() : "-1");
+        ort.AddKeyValuePair(*pairs, "InUse", std::to_string(stats->in_use_bytes).c_str());
+        ort.AddKeyValuePair(*pairs, "MaxInUse", std::to_string(stats->peak_in_use_bytes).c_str());
+        ort.AddKeyValuePair(*pairs, "TotalAllocated", std::to_string(stats->reserved_bytes).c_str());
+        return nullptr;
+    }
+
+    Device gpu_;
+    OrtEnv *env_;
+    Ort::MemoryInfo info_;
+    std::mutex mutex_;
+    std::vector<Stream> streams_;
+    std::unordered_map<void *, void *> stream_of_;
+};
+
+}  // namespace devbound::onnxruntime
+
+#endif  // DEVBOUND_ONNXRUNTIME_HPP
