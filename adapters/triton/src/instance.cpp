@@ -1,0 +1,99 @@
+#include "instance.hpp"
+
+#include "failure.hpp"
+
+namespace devbound::triton {
+namespace {
+
+std::optional<int32_t> gpu_of(TRITONBACKEND_ModelInstance *instance) {
+    const auto kind = ask<TRITONSERVER_InstanceGroupKind>(TRITONBACKEND_ModelInstanceKind, instance);
+    if (kind != TRITONSERVER_INSTANCEGROUPKIND_GPU) return std::nullopt;
+    return ask<int32_t>(TRITONBACKEND_ModelInstanceDeviceId, instance);
+}
+
+uint64_t nanoseconds_now() {
+    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+}  // namespace
+
+Instance::Instance(TRITONBACKEND_ModelInstance *instance, Served &served)
+    : instance_(instance), served_(served), copy_(served.place(gpu_of(instance))), runner_(copy_->gpu) {
+    const std::string line = ask<const char *>(TRITONBACKEND_ModelInstanceName, instance) +
+                             (" runs on GPU " + std::to_string(copy_->gpu.device()));
+    log_failure(TRITONSERVER_LogMessage(TRITONSERVER_LOG_INFO, "devbound", 0, line.c_str()));
+}
+
+void Instance::execute(TRITONBACKEND_Request **requests, uint32_t count) {
+    const uint64_t start = nanoseconds_now();
+    std::deque<Request> all;
+    for (uint32_t index = 0; index < count; ++index)
+        all.emplace_back(requests[index], served_.signature(), copy_->gpu.device());
+    const uint64_t run_start = nanoseconds_now();
+    try {
+        run(all);
+    } catch (const std::exception &) {
+        for (Request &request : all) request.job.failure = std::current_exception();
+    }
+    const uint64_t run_end = nanoseconds_now();
+
+    uint64_t rows = 0;
+    for (uint32_t index = 0; index < count; ++index) {
+        const Job &job = all[index].job;
+        if (!job.failure) rows += served_.settings().max_batch_size && !job.inputs.empty() ? job.inputs[0].shape[0] : 1;
+        log_failure(TRITONBACKEND_ModelInstanceReportStatistics(instance_, requests[index], !job.failure, start,
+                                                                run_start, run_end, nanoseconds_now()));
+    }
+    if (rows) {
+        log_failure(TRITONBACKEND_ModelInstanceReportBatchStatistics(instance_, rows, start, run_start, run_end,
+                                                                     nanoseconds_now()));
+    }
+    for (uint32_t index = 0; index < count; ++index) {
+        all[index].respond();
+        log_failure(TRITONBACKEND_RequestRelease(requests[index], TRITONSERVER_REQUEST_RELEASE_ALL));
+    }
+}
+
+void Instance::run(std::deque<Request> &requests) {
+    const Settings &settings = served_.settings();
+    std::vector<Job *> batch;
+    for (Request &request : requests) {
+        if (settings.sequence_slots) run_in_sequence(request);
+        else if (settings.max_batch_size && !request.job.inputs.empty()) batch.push_back(&request.job);
+        else runner_.run_alone(copy_->program, request.job);
+    }
+    runner_.run_joined(copy_->program, batch);
+    // A program that cannot be recorded shows its state only by running.
+    if (!settings.sequence_slots && !served_.signature().is_replayed && copy_->program.info()->state_bytes) {
+        refuse("the model has state, which all clients would share; add sequence_batching to its configuration");
+    }
+}
+
+void Instance::run_in_sequence(Request &request) try {
+    const Sequence sequence = request.sequence();
+    if (sequence.starts) {
+        states_.erase(sequence.id);
+        drop_abandoned_states();
+        states_.emplace(sequence.id, State{copy_->program.clone().value(), {}});
+    }
+    const auto state = states_.find(sequence.id);
+    if (state == states_.end())
+        refuse("the sequence has no state, since its start failed or it was idle too long; start it again");
+    runner_.run_alone(state->second.program, request.job);
+    state->second.last_used = Clock::now();
+    if (sequence.ends) states_.erase(state);
+} catch (const std::exception &) {
+    request.job.failure = std::current_exception();
+}
+
+// The server does not tell a backend that a sequence has timed out. A start while all slots seem taken shows it.
+void Instance::drop_abandoned_states() {
+    if (states_.size() < served_.settings().sequence_slots) return;
+    const Clock::time_point now = Clock::now();
+    for (auto state = states_.begin(); state != states_.end();) {
+        const auto idle = std::chrono::duration_cast<std::chrono::microseconds>(now - state->second.last_used);
+        state = idle > served_.settings().max_sequence_idle ? states_.erase(state) : std::next(state);
+    }
+}
+
+}  // namespace devbound::triton

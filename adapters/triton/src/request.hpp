@@ -1,0 +1,40 @@
+// One of Triton's requests, as a job and its response.
+#pragma once
+
+#include <triton/core/tritonbackend.h>
+
+#include <variant>
+
+#include "runner.hpp"
+#include "signature.hpp"
+
+namespace devbound::triton {
+
+struct Sequence {
+    using Id = std::variant<uint64_t, std::string>;
+    Id id;
+    bool starts, ends;
+};
+
+class Request {
+public:
+    // A request that cannot be read becomes a job that has failed.
+    Request(TRITONBACKEND_Request *request, const Signature &signature, int32_t gpu) noexcept;
+    Request(const Request &) = delete;
+
+    Job job;
+
+    Sequence sequence() const;
+    // Sends the outputs or the failure.
+    void respond() noexcept;
+
+private:
+    Job::Input read_input(const Port &port) const;
+    Span reserve(const Port &port, devbound_dtype dtype, Tensor::Sizes shape, size_t bytes) const;
+
+    TRITONBACKEND_Request *request_;
+    TRITONBACKEND_Response *response_ = nullptr;
+    int32_t gpu_;
+};
+
+}  // namespace devbound::triton

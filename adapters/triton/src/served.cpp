@@ -1,0 +1,60 @@
+#include "served.hpp"
+
+#include <algorithm>
+#include <set>
+
+namespace devbound::triton {
+
+Served::Served(TRITONBACKEND_Model *model) : settings_(read_settings(model)) {
+    unclaimed_ = copy_on(settings_.gpus[0]);
+    complete_config(model, signature_.emplace(unclaimed_->program));
+    settings_ = read_settings(model);
+}
+
+std::shared_ptr<const Served::Copy> Served::place(std::optional<int32_t> gpu) {
+    const std::lock_guard lock(mutex_);
+    const auto instances = [&](int32_t on) {
+        return copies_[on].use_count() - (unclaimed_ && unclaimed_->gpu.device() == on);
+    };
+    const auto has_fewer = [&](int32_t one, int32_t other) { return instances(one) < instances(other); };
+    const auto copy = copy_on(gpu.value_or(*std::min_element(settings_.gpus.begin(), settings_.gpus.end(), has_fewer)));
+    if (copy == unclaimed_) unclaimed_.reset();
+    prepare(copy->program, copy.use_count());
+    return copy;
+}
+
+std::shared_ptr<const Served::Copy> Served::copy_on(int32_t ordinal) {
+    if (auto copy = copies_[ordinal].lock()) return copy;
+    constexpr int64_t default_plans = 64;
+    devbound_load_options options{};
+    // PyTorch's runner does not hold a size to the lower bound of 2 either.
+    options.flags = DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2;
+    options.method = settings_.method.empty() ? nullptr : settings_.method.c_str();
+    options.declarations = settings_.declarations.empty() ? nullptr : settings_.declarations.c_str();
+    options.precision = settings_.precision;
+    options.max_plans = std::max(default_plans, settings_.max_batch_size);
+    Device gpu = Device::open(ordinal).value();
+    Program program = gpu.load(settings_.file, options).value();
+    auto copy = std::make_shared<const Copy>(Copy{std::move(gpu), std::move(program)});
+    copies_[ordinal] = copy;
+    return copy;
+}
+
+// Only shapes that are known before the first request. Sequences run on clones, which would not gain.
+void Served::prepare(const Program &program, size_t instances) const {
+    if (!signature_->is_replayed || settings_.sequence_slots) return;
+    const bool is_batched = settings_.max_batch_size > 0;
+    std::set<int64_t> batches(settings_.preferred_batch_sizes.begin(), settings_.preferred_batch_sizes.end());
+    batches.insert({1, std::max<int64_t>(settings_.max_batch_size, 1)});
+    for (const int64_t batch : batches) {
+        std::vector<Tensor> inputs;
+        for (Port port : signature_->inputs) {
+            if (is_batched) port.least[0] = port.most[0] = batch;
+            if (port.least != port.most) return;
+            inputs.emplace_back(nullptr, devbound_device{}, port.dtype, port.least);
+        }
+        program.prepare(inputs, instances).value();
+    }
+}
+
+}  // namespace devbound::triton

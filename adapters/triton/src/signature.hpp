@@ -1,0 +1,37 @@
+// What a program takes and gives.
+#pragma once
+
+#include <devbound.hpp>
+
+namespace devbound::triton {
+
+struct Port {
+    std::string name;
+    devbound_dtype dtype;
+    Tensor::Sizes least, most;
+    bool is_none;
+    // False for an output that only running the model reveals.
+    bool is_known;
+
+    explicit Port(const devbound_tensor_info &info)
+        : name(info.path), dtype(info.dtype), is_none(info.is_none), is_known(info.ndim >= 0) {
+        if (!is_known) return;
+        least.assign(info.min_shape, info.min_shape + info.ndim);
+        most.assign(info.max_shape, info.max_shape + info.ndim);
+    }
+};
+
+struct Signature {
+    std::vector<Port> inputs, outputs;
+    bool is_replayed, has_state;
+
+    explicit Signature(const Program &program) {
+        const devbound_program_info info = program.info().value();
+        is_replayed = !info.why_not_replayed;
+        has_state = info.state_bytes > 0;
+        for (size_t index = 0; index < info.input_count; ++index) inputs.emplace_back(program.input(index).value());
+        for (size_t index = 0; index < info.output_count; ++index) outputs.emplace_back(program.output(index).value());
+    }
+};
+
+}  // namespace devbound::triton
