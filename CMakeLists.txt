@@ -1,4 +1,5 @@
-# For FetchContent and add_subdirectory: defines devbound::devbound, which Cargo builds. To install, use `make install`.
+# For FetchContent and add_subdirectory: defines devbound::devbound, which Cargo builds, and devbound::tensorrt and
+# devbound::onnxruntime. To install, use `make install`.
 cmake_minimum_required(VERSION 3.18)
 project(devbound LANGUAGES NONE)
 
@@ -24,6 +25,14 @@ set_target_properties(devbound::devbound PROPERTIES
   IMPORTED_LOCATION "${library}"
   IMPORTED_SONAME libdevbound.so.0
   INTERFACE_INCLUDE_DIRECTORIES "${CMAKE_CURRENT_SOURCE_DIR}/include")
+
+foreach(runtime tensorrt onnxruntime)
+  add_library(devbound::${runtime} INTERFACE IMPORTED GLOBAL)
+  set_target_properties(devbound::${runtime} PROPERTIES
+    INTERFACE_COMPILE_FEATURES cxx_std_17
+    INTERFACE_INCLUDE_DIRECTORIES "${CMAKE_CURRENT_SOURCE_DIR}/adapters/${runtime}/include"
+    INTERFACE_LINK_LIBRARIES devbound::devbound)
+endforeach()
 
 # Built only if something depends on it.
 add_custom_target(devbound_simulator COMMAND ${cargo_build} --package devbound-sim USES_TERMINAL VERBATIM)

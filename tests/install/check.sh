@@ -1,6 +1,7 @@
 #!/bin/bash
 # Builds and runs a program outside the checkout in each way that docs/install.md offers, on the installed simulator.
 # Arguments, all absolute: an installed prefix, the tarball, the et16-mlp folder, and a folder for Cargo to build in.
+# RUNTIME_HEADERS is a CMake list of the folders that have the headers of TensorRT and ONNX Runtime.
 set -euo pipefail
 prefix=$1 tarball=$2 model=$3/model.pte cargo_folder=$4
 checkout=$PWD
@@ -40,7 +41,8 @@ is_static static
 runs_kernel ./static
 
 echo "== find_package"
-build found -DCMAKE_PREFIX_PATH="$prefix"
+build found -DCMAKE_PREFIX_PATH="$prefix" -DRUNTIME_HEADERS="$RUNTIME_HEADERS"
+expect "1024 bytes for TensorRT" found/runtimes
 runs_model found/app
 is_static found/app_static
 runs_model found/app_static
@@ -57,12 +59,17 @@ expect "output 0: float32 [1, 4]" "$unpacked/bin/devbound" run "$model" --device
 for needed in libdevbound.so.0 libexecutorch.so; do
     expect "$unpacked/lib/devbound-executorch/$needed" ldd "$unpacked/lib/devbound-executorch/libexecutorch_backend_cuda.so"
 done
+backend=$(< unpacked/triton_backend.txt)
+expect "$unpacked/lib/devbound-triton/devbound/libdevbound.so.0" ldd "$backend"
+expect "--backend-directory=$unpacked/lib/devbound-triton " "$unpacked/bin/devbound-triton" "${3%/*}" --server echo
 
 echo "== FetchContent"
 # A commit of the files as they are now, so that uncommitted changes are tested too.
 git init --quiet --initial-branch main origin
 git -C origin --work-tree "$checkout" add --all
 git -C origin -c user.name=test -c user.email= commit --quiet --message snapshot
-build fetched -DREPOSITORY="file://$scratch/origin" -DDEVBOUND_PROFILE=dev -DDEVBOUND_TARGET_DIR="$cargo_folder"
+build fetched -DREPOSITORY="file://$scratch/origin" -DDEVBOUND_PROFILE=dev -DDEVBOUND_TARGET_DIR="$cargo_folder" \
+    -DRUNTIME_HEADERS="$RUNTIME_HEADERS"
+expect "1024 bytes for TensorRT" fetched/runtimes
 runs_model fetched/app
 echo "All five ways work."
