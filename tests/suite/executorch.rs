@@ -232,6 +232,7 @@ cases!(
     fn a_call_in_a_destroyed_session_or_outside_its_context_is_refused() {
         let (model, failure) = (stage::model("et16-methods"), "execute failed: Error::InvalidArgument");
         check_refused(&model, "sessions=total session=stale", failure, &["session 0 was destroyed"]);
+        check_refused(&model, "sessions=total session=ended", failure, &["context 1 was destroyed"]);
         check_refused(&model, "sessions=total session=foreign load=first", failure, &["method forward was not loaded"]);
     }
 

@@ -15,6 +15,7 @@
 //     read=last        read no output but the last call's, so that nothing waits in between
 //     sessions=NAME    load in a context with that buffer, and make the calls in three sessions and in none, in turns
 //     session=stale    make them in a destroyed session; session=foreign in one of a context that lacks a method
+//     session=ended    make them after the context is destroyed
 //     time=N           print the median time of N more calls
 #include <devbound.h>
 #include <dlfcn.h>
@@ -193,6 +194,9 @@ private:
             }
             if (mistake == "stale") {
                 mutable_state_destroy_session(context_, sessions[0]);
+            }
+            if (mistake == "ended") {
+                mutable_state_destroy_context(context_);
             }
             for (size_t index = 0; index <= turn && index < reports.size(); ++index) {
                 if (turn - index < calls_.size()) {

@@ -10,7 +10,7 @@
 #include <mutex>
 #include <unordered_map>
 
-static_assert(ORT_API_VERSION >= 23, "allocators get their streams from ONNX Runtime 1.23 on");
+static_assert(ORT_API_VERSION >= 24, "devbound needs ONNX Runtime 1.24 or later");
 
 namespace devbound::onnxruntime {
 

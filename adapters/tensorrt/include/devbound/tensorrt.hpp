@@ -43,8 +43,8 @@ public:
 
     const Device &gpu() const noexcept { return gpu_; }
 
-    // No stream is also what TensorRT passes for memory that any stream will use, such as an engine's weights. The
-    // default stream would not order that against non-blocking ones, so it is treated as cudaMalloc and cudaFree do.
+    // The inherited allocate and deallocate come here with no stream, for memory that any stream may use. The default
+    // stream would not order that against non-blocking ones, so it is treated as cudaMalloc and cudaFree treat it.
     void *allocateAsync(uint64_t size, uint64_t alignment, nvinfer1::AllocatorFlags,
                         cudaStream_t stream) noexcept override {
         void *block = nullptr;
