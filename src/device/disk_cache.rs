@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use sha2::{Digest, Sha256};
 
 use super::Gpu;
+use crate::host;
 
 pub struct CacheFile(PathBuf);
 
@@ -33,7 +34,9 @@ impl CacheFile {
     }
 
     pub fn write(&self, bytes: &[u8]) {
-        _ = self.0.parent().map(std::fs::create_dir_all);
-        _ = std::fs::write(&self.0, bytes);
+        if bytes.len() as u64 <= host::file_size_limit() {
+            _ = self.0.parent().map(std::fs::create_dir_all);
+            _ = std::fs::write(&self.0, bytes);
+        }
     }
 }

@@ -45,8 +45,8 @@ pub fn parse(bytes: &[u8]) -> Result<Image<'_>> {
 
 fn ptx(bytes: &[u8]) -> Result<Image<'static>> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let (text, after) = bytes.split_at(bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len()));
-    let source = String::from_utf8_lossy(text);
+    let (text, after) = bytes.split_at(memchr::memchr(0, bytes).unwrap_or(bytes.len()));
+    let source = str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed);
     let mut words = ptx_words(&source);
     if words.next() != Some(".version") {
         return Err(malformed!("the image is not a cubin, a fatbin, or PTX (which starts with a .version directive)"));
@@ -56,7 +56,10 @@ fn ptx(bytes: &[u8]) -> Result<Image<'static>> {
     }
     let target = words.nth(1).filter(|&word| word == ".target").and_then(|_| words.take(4).find_map(ptx_target));
     let target = target.ok_or_else(|| malformed!("the PTX has no `.target sm_NN` directive after its .version"))?;
-    let cleaned = text.iter().copied().filter(|&byte| byte != b'\r').chain([0]).collect();
+    let mut cleaned = [text, &[0]].concat();
+    if text.contains(&b'\r') {
+        cleaned.retain(|&byte| byte != b'\r');
+    }
     Ok(Image { kind: Kind::Ptx, bytes: Cow::Owned(cleaned), architectures: vec![target] })
 }
 

@@ -54,8 +54,10 @@ impl Module {
 
     /// Keeps the machine code on disk, after a digest of it and its source.
     pub fn load_rewritten(gpu: &Gpu, ptx: &str) -> Result<Self> {
-        let (file, digest) =
-            (gpu.cache_file("kernels", ptx), |code: &[u8]| Sha256::new_with_prefix(ptx).chain_update(code).finalize());
+        let source = hex::encode(Sha256::digest(ptx));
+        let (file, digest) = (gpu.cache_file("kernels", &source), |code: &[u8]| {
+            Sha256::new_with_prefix(&source).chain_update(code).finalize()
+        });
         let kept = file.as_ref().and_then(CacheFile::read).unwrap_or_default();
         if let Some((_, code)) = kept.split_at_checked(Sha256::output_size()).filter(|(it, code)| **it == *digest(code))
         {

@@ -8,7 +8,10 @@ pub struct Statement<'t> {
     /// Such as `!%p1`, or empty.
     pub predicate: &'t str,
     pub opcode: &'t str,
+    pub mnemonic: &'t str,
     pub operands: &'t str,
+    /// Whether it has an address that is no parameter's.
+    pub uses_memory: bool,
     pub is_labelled: bool,
     /// For a branch, the statement that it leads to.
     pub target: Option<usize>,
@@ -24,22 +27,25 @@ pub struct Body<'t> {
 
 /// The registers, parameters and variables in a piece of PTX.
 pub fn names(text: &str) -> impl Iterator<Item = &str> {
-    let words = text.split(|it: char| !(it.is_ascii_alphanumeric() || matches!(it, '_' | '%' | '$' | '.')));
-    words.filter(|word| word.starts_with(|it: char| !it.is_ascii_digit() && it != '.'))
+    let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'%' | b'$' | b'.');
+    let mut rest = text;
+    let words = std::iter::from_fn(move || {
+        let word = &rest[rest.bytes().position(|byte| is_part(&byte))?..];
+        let (word, after) = word.split_at(word.bytes().position(|byte| !is_part(&byte)).unwrap_or(word.len()));
+        rest = after;
+        Some(word)
+    });
+    words.filter(|word| !matches!(word.as_bytes()[0], b'0'..=b'9' | b'.'))
 }
 
 impl<'t> Statement<'t> {
-    pub fn mnemonic(&self) -> &'t str {
-        self.opcode.split('.').next().unwrap_or_default()
-    }
-
     /// Whether a part of the opcode starts so.
     pub fn has(&self, part: &str) -> bool {
         self.opcode.split('.').any(|piece| piece.starts_with(part))
     }
 
     pub fn ends_thread(&self) -> bool {
-        matches!(self.mnemonic(), "ret" | "exit" | "trap")
+        matches!(self.mnemonic, "ret" | "exit" | "trap")
     }
 
     pub fn can_go_on(&self) -> bool {
@@ -47,17 +53,28 @@ impl<'t> Statement<'t> {
     }
 
     pub fn is_failed_assertion(&self) -> bool {
-        self.mnemonic() == "call" && names(self.operands).any(|name| name == "__assertfail")
+        self.mnemonic == "call" && names(self.operands).any(|name| name == "__assertfail")
     }
 
     fn parse(text: &'t str, span: Range<usize>, is_labelled: bool) -> Self {
         let split = |text: &'t str| {
-            text.split_at(text.find(|it: char| it.is_ascii_whitespace() || it == '[').unwrap_or(text.len()))
+            text.split_at(text.bytes().position(|it| it.is_ascii_whitespace() || it == b'[').unwrap_or(text.len()))
         };
         let whole = &text[span.start..span.end - 1];
         let (predicate, rest) = whole.strip_prefix('@').map_or(("", whole), split);
-        let (opcode, operands) = split(rest.trim_start());
-        Self { span, predicate, opcode, operands: operands.trim(), is_labelled, target: None }
+        let (opcode, operands) = split(rest.trim_ascii_start());
+        let mnemonic = &opcode[..opcode.bytes().position(|byte| byte == b'.').unwrap_or(opcode.len())];
+        let uses_memory = operands.as_bytes().contains(&b'[') && !opcode.contains(".param");
+        Self {
+            span,
+            predicate,
+            opcode,
+            mnemonic,
+            operands: operands.trim_ascii(),
+            uses_memory,
+            is_labelled,
+            target: None,
+        }
     }
 }
 
@@ -70,23 +87,24 @@ impl<'t> Body<'t> {
         let start = parameters.end + text[parameters.end..].find('{')? + 1;
         let (mut statements, mut labels, mut depth, mut at) = (Vec::new(), Vec::<(&str, usize)>::new(), 1, start);
         while depth > 0 {
-            let rest = text[at..].trim_start();
+            let rest = text[at..].trim_ascii_start();
             at = text.len() - rest.len();
+            let find = |byte| memchr::memchr(byte, rest.as_bytes());
             let word = rest.split_ascii_whitespace().next()?;
             at += match word.as_bytes() {
                 [brace @ (b'{' | b'}'), ..] => {
                     depth += if *brace == b'{' { 1 } else { -1 };
                     1
                 }
-                [b'/', b'/', ..] | b".loc" => rest.find('\n')?,
+                [b'/', b'/', ..] | b".loc" => find(b'\n')?,
                 [b'/', ..] => return None,
-                [b'.', ..] => rest.find(';')? + 1,
+                [b'.', ..] => find(b';')? + 1,
                 [.., b':'] => {
                     labels.push((&word[..word.len() - 1], statements.len()));
                     word.len()
                 }
                 _ => {
-                    let length = rest.find(';')? + 1;
+                    let length = find(b';')? + 1;
                     statements.push(Statement::parse(text, at..at + length, false));
                     length
                 }
@@ -94,7 +112,7 @@ impl<'t> Body<'t> {
         }
         statements.push(Statement { span: at - 1..at - 1, ..Statement::parse("ret;", 0..4, false) });
         for index in 0..statements.len() {
-            match statements[index].mnemonic() {
+            match statements[index].mnemonic {
                 "brx" => return None,
                 // Inline assembly repeats its labels, each time in a scope of its own.
                 "bra" => {

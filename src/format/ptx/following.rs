@@ -5,13 +5,13 @@
 
 use std::ops::RangeInclusive;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::body::{Body, Statement, names};
 
-/// Stand for all global memory, for the kernel's parameters, and for all shared and local memory.
-const DATA: &str = ".data";
-const PARAMETERS: &str = ".parameters";
+const DATA: u8 = 1;
+const ARGUMENT: u8 = 2;
+/// Stands for all shared and local memory.
 const ON_CHIP: &str = ".on_chip";
 
 /// Whether the kernel is safe to run on any data. False too if its text cannot be read.
@@ -32,53 +32,88 @@ fn addresses<'t>(statement: &Statement<'t>) -> impl Iterator<Item = &'t str> {
 
 /// The compiler's own arrays, which are in local memory, are indexed within their bounds.
 fn is_access(statement: &Statement) -> bool {
-    statement.operands.contains('[') && !statement.has("param") && !statement.has("local")
+    statement.uses_memory && !statement.has("local")
 }
 
 fn is_global(statement: &Statement) -> bool {
     is_access(statement) && (statement.has("global") || !statement.has("shared"))
 }
 
-/// The names that a statement writes and reads. A first operand that is no address is taken to be written.
-fn flow<'t>(statement: &Statement<'t>) -> (Vec<&'t str>, Vec<&'t str>) {
-    let operands = statement.operands;
-    let end = match operands.as_bytes().first() {
-        Some(b'{') => operands.find('}'),
-        Some(b'(') => operands.find(')'),
-        _ => operands.find(','),
-    };
-    let (first, rest) = operands.split_at(end.unwrap_or(operands.len()));
-    let (mut written, mut read) = (Vec::from_iter(names(first)), Vec::from_iter(names(rest)));
-    if operands.contains('[') && !statement.has("param") {
-        let (stores, is_global) = (first.starts_with('['), is_global(statement));
-        if stores {
-            written.clear();
-        } else {
-            read.retain(|_| statement.mnemonic() != "ld");
-            read.push(ON_CHIP);
-        }
-        // An address with no space may be of either kind.
-        if !statement.has("global") || statement.has("shared") {
-            written.extend((stores || statement.mnemonic() == "atom").then_some(ON_CHIP));
-        } else if !stores {
-            read.clear();
-        }
-        read.extend((is_global && statement.mnemonic() != "st").then_some(DATA));
-    } else if matches!(statement.mnemonic(), "wgmma" | "tcgen05") {
-        read.push(DATA);
-    }
-    read.extend(names(statement.predicate));
-    (written, read)
+/// Which names can hold data, and which an argument.
+#[derive(Default)]
+struct Flow<'t> {
+    nodes: FxHashMap<&'t str, usize>,
+    /// For each node, [`DATA`] and [`ARGUMENT`] if they reach it.
+    marks: Vec<u8>,
+    edges: Vec<(usize, usize)>,
 }
 
-fn reached<'t>(edges: &FxHashMap<&'t str, Vec<&'t str>>, source: &'t str) -> FxHashSet<&'t str> {
-    let (mut reached, mut pending) = (FxHashSet::default(), vec![source]);
-    while let Some(name) = pending.pop() {
-        if reached.insert(name) {
-            pending.extend(edges.get(name).into_iter().flatten());
+impl<'t> Flow<'t> {
+    fn of(text: &'t str, body: &Body<'t>) -> Self {
+        let mut flow = Self::default();
+        for name in names(&text[body.parameters.clone()]) {
+            let node = flow.node(name);
+            flow.marks[node] = ARGUMENT;
+        }
+        body.statements.iter().for_each(|statement| flow.add(statement));
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            for &(from, to) in &flow.edges {
+                has_changed |= flow.marks[from] & !flow.marks[to] != 0;
+                flow.marks[to] |= flow.marks[from];
+            }
+        }
+        flow
+    }
+
+    fn node(&mut self, name: &'t str) -> usize {
+        *self.nodes.entry(name).or_insert_with(|| {
+            self.marks.push(0);
+            self.marks.len() - 1
+        })
+    }
+
+    /// A first operand that is no address is taken to be written.
+    fn add(&mut self, statement: &Statement<'t>) {
+        let operands = statement.operands;
+        let closer = match operands.as_bytes().first() {
+            Some(b'{') => b'}',
+            Some(b'(') => b')',
+            _ => b',',
+        };
+        let (first, mut rest) =
+            operands.split_at(operands.bytes().position(|it| it == closer).unwrap_or(operands.len()));
+        let (mut written, mut reads_chip, mut writes_chip) = (first, false, false);
+        let mut loads = matches!(statement.mnemonic, "wgmma" | "tcgen05");
+        if statement.uses_memory {
+            // An address with no space may be of either kind.
+            let (stores, may_be_on_chip) =
+                (first.starts_with('['), !statement.has("global") || statement.has("shared"));
+            (reads_chip, writes_chip) =
+                (may_be_on_chip && !stores, may_be_on_chip && (stores || statement.mnemonic == "atom"));
+            loads |= is_global(statement) && statement.mnemonic != "st";
+            if stores {
+                written = "";
+            } else if statement.mnemonic == "ld" || !may_be_on_chip {
+                rest = "";
+            }
+        }
+        // Every name that is read flows through a node of the statement's own into every name that is written.
+        let own = self.marks.len();
+        self.marks.push(if loads { DATA } else { 0 });
+        for name in names(rest).chain(names(statement.predicate)).chain(reads_chip.then_some(ON_CHIP)) {
+            let node = self.node(name);
+            self.edges.push((node, own));
+        }
+        for name in names(written).chain(writes_chip.then_some(ON_CHIP)) {
+            let node = self.node(name);
+            self.edges.push((own, node));
         }
     }
-    reached
+
+    fn reaches<'n>(&self, mark: u8, mut names: impl Iterator<Item = &'n str>) -> bool {
+        names.any(|name| self.nodes.get(name).is_some_and(|&node| self.marks[node] & mark != 0))
+    }
 }
 
 /// The statements that a branch decides about, with those of the branches among them.
@@ -96,25 +131,21 @@ fn governed(body: &Body, branch: usize, target: usize) -> RangeInclusive<usize> 
 
 impl Following {
     pub fn of(text: &str, body: &Body) -> Self {
-        let mut edges = FxHashMap::from_iter([(PARAMETERS, Vec::from_iter(names(&text[body.parameters.clone()])))]);
-        for (written, read) in body.statements.iter().map(flow) {
-            read.into_iter().for_each(|name| edges.entry(name).or_default().extend(&written));
-        }
-        let (data, pointers) = (reached(&edges, DATA), reached(&edges, PARAMETERS));
-        let is_decided = |statement: &Statement| names(statement.predicate).any(|name| data.contains(name));
+        let flow = Flow::of(text, body);
+        let is_decided = |statement: &Statement| flow.reaches(DATA, names(statement.predicate));
         // The tables of the mathematical functions are not among the arguments.
-        let uses_argument = |it: &Statement| match it.mnemonic() {
-            "call" => names(it.operands).any(|name| pointers.contains(name)) && !it.is_failed_assertion(),
-            _ => is_global(it) && addresses(it).any(|name| pointers.contains(name)),
+        let uses_argument = |it: &Statement| match it.mnemonic {
+            "call" => flow.reaches(ARGUMENT, names(it.operands)) && !it.is_failed_assertion(),
+            _ => is_global(it) && flow.reaches(ARGUMENT, addresses(it)),
         };
-        let follows = |it: &Statement| match it.mnemonic() {
+        let follows = |it: &Statement| match it.mnemonic {
             "trap" => true,
             "call" => it.is_failed_assertion() || uses_argument(it),
             "ret" | "exit" => is_decided(it),
-            _ => is_access(it) && addresses(it).any(|name| data.contains(name)) || is_decided(it) && uses_argument(it),
+            _ => is_access(it) && flow.reaches(DATA, addresses(it)) || is_decided(it) && uses_argument(it),
         };
         let mut statements = Vec::from_iter(body.statements.iter().map(follows));
-        let mut waits_for_blocks = body.statements.iter().any(|it| it.has("cluster") && it.mnemonic() == "barrier");
+        let mut waits_for_blocks = body.statements.iter().any(|it| it.mnemonic == "barrier" && it.has("cluster"));
         for (branch, target) in body.branches().filter(|&(branch, _)| is_decided(&body.statements[branch])) {
             let range = governed(body, branch, target);
             let (repeats, inside) = (range.contains(&branch), &body.statements[range]);

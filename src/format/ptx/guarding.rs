@@ -51,7 +51,7 @@ struct Kernel<'t> {
 pub fn guarded(text: &str, kernel: &str) -> Result<Option<Guarded>, Obstacle> {
     let body = Body::of(text, kernel).ok_or("has PTX that devbound cannot read")?;
     let calls = Vec::from_iter(body.statements.iter().positions(Statement::is_failed_assertion));
-    let calls_others = body.statements.iter().filter(|it| it.mnemonic() == "call").count() > calls.len();
+    let calls_others = body.statements.iter().filter(|it| it.mnemonic == "call").count() > calls.len();
     // One more is its declaration.
     if calls_others && names(text).filter(|name| *name == "__assertfail").count() > calls.len() + 1 {
         return Err("has an assertion in a function that it calls");
@@ -117,7 +117,7 @@ fn is_whole_barrier(statement: &Statement) -> bool {
 
 /// What a block must not leave unfinished when it stops.
 fn holds_hardware(statement: &Statement) -> bool {
-    statement.has("bulk") || matches!(statement.mnemonic(), "wgmma" | "tcgen05" | "setmaxnreg")
+    statement.has("bulk") || matches!(statement.mnemonic, "wgmma" | "tcgen05" | "setmaxnreg")
 }
 
 type Edit = (Range<usize>, String);

@@ -19,8 +19,8 @@ pub fn text_of(bytes: &[u8], architecture: u32) -> Option<String> {
         // Triton's cubins hold it for a debugger, with NULs for line ends and with the debugging sections emptied.
         Kind::Cubin => {
             let section = object::File::parse(bytes).ok()?.section_by_name(".nv_debug_ptx_txt")?.data().ok()?;
-            let text = str::from_utf8(section).ok()?.replace('\0', "\n");
-            text.split("\n.section").next()?.to_owned()
+            let code = &section[..memmem::find(section, b"\0.section").unwrap_or(section.len())];
+            String::from_utf8(code.iter().map(|&byte| if byte == 0 { b'\n' } else { byte }).collect()).ok()?
         }
         Kind::Fatbin => {
             let entries = image::fatbin_entries(bytes).ok()?.into_iter();
