@@ -184,7 +184,7 @@ impl Current<'_> {
         unsafe { call!(driver, cuFuncSetAttribute(function.raw, attribute, bytes as c_int)) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn launch(&self, launch: &Launch, stream: RawStream) -> Result<()> {
         let (driver, function, pointers) = (self.bound()?, launch.function.raw, launch.pointers());
         let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = launch.geometry;
@@ -195,6 +195,13 @@ impl Current<'_> {
                 call!(driver, cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers, null()))
             };
         }
+        self.launch_with_attributes(launch, stream)
+    }
+
+    #[inline(never)]
+    fn launch_with_attributes(&self, launch: &Launch, stream: RawStream) -> Result<()> {
+        let (driver, function, pointers) = (self.bound()?, launch.function.raw, launch.pointers());
+        let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = launch.geometry;
         let config = CUlaunchConfig {
             gridDimX: gx,
             gridDimY: gy,

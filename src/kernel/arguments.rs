@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::Kernel;
 use crate::device::{Gpu, Stream};
 use crate::driver::Launch;
@@ -52,31 +50,45 @@ impl Kernel {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "kernel {name} takes {wanted} arguments, but {given} were given");
         }
         self.admit(gpu, geometry)?;
-        let (mut addresses, mut starts) = (SmallVec::<[_; 32]>::new(), SmallVec::<[usize; 32]>::new());
-        addresses.extend(std::iter::repeat_n([0; size_of::<usize>()], given));
+        let (mut few, mut many) = ([[0; size_of::<usize>()]; 32], Vec::new());
+        if given > few.len() {
+            many.resize(given, few[0]);
+        }
+        let addresses = if many.is_empty() { &mut few[..] } else { &mut many };
         let mut launch = Launch::new(&self.function, geometry, &[]);
-        for (index, (argument, slot)) in arguments.iter().zip(&mut addresses).enumerate() {
+        for (index, (argument, slot)) in arguments.iter().zip(addresses).enumerate() {
             let added = argument.read(gpu, memory).and_then(|argument| match argument {
                 Argument::Value(bytes) => launch.add(bytes),
                 Argument::Pointer { address, start, bytes } => {
                     *slot = address.to_ne_bytes();
                     launch.add(slot)?;
-                    if (address, bytes) == (0, 0) {
-                        return Ok(());
-                    }
-                    starts.push(start);
-                    memory.check_reachable(gpu, start, bytes)
+                    if (address, bytes) == (0, 0) { Ok(()) } else { memory.check_reachable(gpu, start, bytes) }
                 }
             });
             added.map_err(|error| error.of(format_args!("argument {index} of kernel {name}")))?;
         }
         let stream = stream()?;
         if stream.is_capturing() {
-            memory.hold_if_captured(gpu, stream, starts.iter().copied())?;
-            gpu.keep_for(stream, self.clone())?;
+            self.keep_for_graph(gpu, memory, arguments, stream)?;
         }
         let queued = self.queue(gpu, &launch, stream);
         gpu.note_queued(&self.label, stream);
         queued
+    }
+
+    #[cold]
+    fn keep_for_graph(
+        self: &Arc<Self>,
+        gpu: &Gpu,
+        memory: &Memory,
+        arguments: &[impl Given],
+        stream: Stream,
+    ) -> Result<()> {
+        let start = |argument| match argument {
+            Ok(Argument::Pointer { start, .. }) if start != 0 => Some(start),
+            _ => None,
+        };
+        memory.hold_if_captured(gpu, stream, arguments.iter().filter_map(|it| start(it.read(gpu, memory))))?;
+        gpu.keep_for(stream, self.clone())
     }
 }

@@ -100,7 +100,7 @@ impl Kernel {
     }
 
     /// Queues a launch of this kernel that [`Kernel::admit`] has passed.
-    #[inline]
+    #[inline(always)]
     pub fn queue(&self, gpu: &Gpu, launch: &Launch, stream: Stream) -> Result<()> {
         if gpu.device.debug && !stream.is_capturing() {
             return gpu.isolate(stream, || gpu.launch(launch, stream.raw), || self.describe(launch));

@@ -107,12 +107,12 @@ impl Handles {
         Ok(handle)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get<T: Kind>(&self, handle: u64) -> Result<Arc<T>> {
         self.get_from(&self.objects.read(), handle)
     }
 
-    #[inline]
+    #[inline(always)]
     fn get_from<T: Kind>(&self, objects: &Objects, handle: u64) -> Result<Arc<T>> {
         let object = objects.get(&handle).cloned();
         object.and_then(|object| object.downcast().ok()).ok_or_else(|| self.explain(handle, T::TAG))
