@@ -207,6 +207,39 @@ cases!(
         ok(check());
     }
 
+    #[needs(Simulator, Seconds(300))]
+    fn a_failure_of_the_driver_in_a_guarded_call_loses_no_later_verdict() {
+        for flags in [0, DEVBOUND_LOAD_NO_REPLAY] {
+            for nth in 1.. {
+                let model = load(LOOKUP, flags);
+                let (good, bad) = (model.arrays(0, Place::Host), spoilt(&model, [0, 0], 100, Place::Host));
+                let both = || [&bad, &good].map(|(inputs, outputs)| model.execute(inputs, outputs, NULL));
+                let (statuses, failed) =
+                    sim::with_failing_call(nth, cudarc::driver::sys::CUresult::CUDA_ERROR_UNKNOWN, both);
+                assert!(statuses[0] != DEVBOUND_OK && statuses[1] != DEVBOUND_ERROR_BAD_INDEX, "{failed:?}");
+                assert_eq!([both(), both()], [[DEVBOUND_ERROR_BAD_INDEX, DEVBOUND_OK]; 2], "call {nth}, {failed:?}");
+                model.assert_outputs(0, &good.1, NULL);
+                model.destroy();
+                if failed.is_none() {
+                    break;
+                }
+            }
+        }
+    }
+
+    #[needs(RealGpu, Sm90, Staged("models/et16-decoder", "large-models"))]
+    fn an_exported_decoder_is_right_again_after_a_bad_token_or_position_and_a_reset() {
+        let model = load("et16-decoder", 0);
+        for (input, value) in [0, 1].into_iter().flat_map(|input| bad_values(1 << 20).map(|value| (input, value))) {
+            let (inputs, outputs) = spoilt(&model, [input, 0], value, Place::Host);
+            refused(model.execute(&inputs, &outputs, NULL), DEVBOUND_ERROR_BAD_INDEX, &["index out of bounds"]);
+            refused(model.execute(&inputs, &outputs, NULL), DEVBOUND_ERROR_STATE_SPOILED, &["reset or restore"]);
+            model.reset(NULL);
+            model.check_all(Place::Device, NULL);
+            model.reset(NULL);
+        }
+    }
+
     // The decoder's second kernel walks the cache from the position, which only its first kernel checks.
     fn a_spoiled_state_says_so_until_it_is_reset_or_restored() {
         for replays in [true, false] {

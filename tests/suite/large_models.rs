@@ -57,7 +57,9 @@ cases!(
             .filter(|name| testkit::stage::model(name).exists());
         for name in ["et16-mlp", "et16-convnet", "et16-encoder", "pt2-encoder", "et16-dynamic"].into_iter().chain(large)
         {
-            let model = Model::load(start(), name);
+            // Timing could put another plan in the place of the one that is logged.
+            let model =
+                Model::load_with(start(), name, devbound_load_options { flags: DEVBOUND_LOAD_NO_TIMING, ..options() });
             let (inputs, _) = model.arrays(0, Place::Host);
             let descriptors: Vec<_> = inputs.iter().map(|input| input.descriptor).collect();
             ok(unsafe { devbound_program_prepare(model.gpu, model.handle, descriptors.as_ptr(), inputs.len(), 1) });

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import devbound
 import runners
 import torch
 from architectures import Case, Inputs, flatten, split
@@ -56,6 +57,20 @@ def pytorch_answers(case: Case, file: Path) -> list[Tensors]:
     return [run(flatten(call)) for call in case.calls]
 
 
+def survive_bad_indices(program: runners.Program, call: Tensors, outputs: int) -> None:
+    """Not every input of integers is an index, so a call may also succeed."""
+    for place in (place for place, tensor in enumerate(call) if tensor.dtype == torch.int64):
+        spoilt = [torch.full_like(it, 1 << 40) if index == place else it for index, it in enumerate(call)]
+        torch.cuda.synchronize()
+        try:
+            program.run(spoilt, outputs)
+        except devbound.Error as error:
+            if "failed in kernel" not in str(error):
+                raise
+            print(f"input {place} survived: {error}")
+        devbound.call("program_reset", runners.GPU, program.handle, None)
+
+
 def our_answers(
     case: Case, file: Path, stage: Path, precision: str, outputs: int
 ) -> Iterator[tuple[str, int, Tensors]]:
@@ -64,6 +79,8 @@ def our_answers(
     program = runners.Program(file, precision)
     if case.can_be_captured and precision != "strict":
         program.prepare(calls[0])
+    if precision != "strict":
+        survive_bad_indices(program, calls[0], outputs)
     yield from (("C", number, program.run(call, outputs)) for number, call in enumerate(calls))
     if reason := program.why_unguarded():
         raise ValueError(f"a bad index would be a fault, because {reason}")
