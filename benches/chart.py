@@ -1,10 +1,12 @@
-"""Draw the chart of docs/performance.md from the figures that `run.py --json` wrote."""
+"""Draw a chart of docs/performance.md from the figures that `run.py --json` or the zoo wrote."""
 
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
 
 from targets import PROGRAMS
 
@@ -16,14 +18,7 @@ BARS = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("figures", type=Path)
-    parser.add_argument("chart", type=Path)
-    arguments = parser.parse_args()
-    figures = json.loads(arguments.figures.read_text())
-
-    plt.rcParams["svg.fonttype"] = "none"
+def draw_calls(figures: dict[str, Any]) -> Figure:
     figure, axes = plt.subplots(figsize=(8, 3), layout="constrained")
     for place, (key, (label, colour)) in enumerate(BARS.items()):
         times = [figures[f"{name}/{key}"]["median"] / figures[f"{name}/bare_graph"]["median"] for name in PROGRAMS]
@@ -31,9 +26,30 @@ def main() -> None:
     axes.axhline(1, color="black", linewidth=0.6)
     axes.set_xticks(range(len(PROGRAMS)), PROGRAMS)
     axes.set_ylabel("time of a call / bare graph")
-    axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
-    figure.savefig(arguments.chart, metadata={"Date": None})
+    return figure
+
+
+def draw_zoo(figures: dict[str, Any]) -> Figure:
+    timed = {name: figure["microseconds"] for name, figure in figures.items() if figure.get("microseconds")}
+    speeds = sorted((times.get("graph", times["pytorch"]) / times["devbound"], name) for name, times in timed.items())
+    figure, axes = plt.subplots(figsize=(8, 4.5), layout="constrained")
+    bars = axes.barh([name for _, name in speeds], [speed for speed, _ in speeds], color=BARS["host"][1])
+    axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.axvline(1, color="black", linewidth=0.6)
+    axes.set_xlabel("times faster than PyTorch in a CUDA graph")
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("figures", type=Path)
+    parser.add_argument("chart", type=Path)
+    arguments = parser.parse_args()
+    figures = json.loads(arguments.figures.read_text())
+    plt.rcParams.update({"svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False})
+    is_zoo = any("microseconds" in figure for figure in figures.values())
+    (draw_zoo if is_zoo else draw_calls)(figures).savefig(arguments.chart, metadata={"Date": None})
 
 
 if __name__ == "__main__":
