@@ -3,7 +3,7 @@
 //
 //     onnxruntime_bench FILE.pt2 [cpu]
 //
-// With `cpu` both sessions use the CPU provider, which only tries this program out.
+// With `cpu` both sessions use the CPU provider, which only tries this program out, and nothing is timed.
 #include <devbound/onnxruntime.hpp>
 
 #include "convnet.hpp"
@@ -55,7 +55,8 @@ void run_on_zeros(const Device &gpu, const Program &program) {
     gpu.synchronize().value();
 }
 
-void compare_times(Network &stock, Network &ours, int rounds) {
+void compare_times(Network &stock, Network &ours) {
+    constexpr int rounds = 1000;
     std::array<std::vector<double>, 2> times;
     // In turns, and each first as often as the other.
     for (int turn = 0; turn < 2 * rounds; ++turn) {
@@ -99,9 +100,9 @@ int main(int count, char **arguments) try {
         std::printf("batch %ld: the same output; the pool holds %.1f MiB for it and %.1f for the .pt2, at most %.1f\n",
                     batch, (stats.in_use_bytes - before) / kMebibyte, before / kMebibyte,
                     stats.peak_in_use_bytes / kMebibyte);
-        compare_times(stock, ours, on_gpu ? 1000 : 2);
         if (!on_gpu) continue;
 
+        compare_times(stock, ours);
         EXPECT(stats.in_use_bytes > before);
         std::vector<Buffer> rest;
         for (size_t bytes = kLimit; bytes >= 4096; bytes /= 2) {
