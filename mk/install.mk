@@ -11,6 +11,7 @@ STATIC_FLAGS := -lgcc_s -lutil -lrt -lpthread -lm -ldl -Wl,-z,nodelete,--push-st
 CONFIGURED := pkgconfig/devbound.pc cmake/devbound/devbound-config.cmake cmake/devbound/devbound-config-version.cmake
 DIST := devbound-$(VERSION)-x86_64-linux
 DIST_ADAPTER = $(TARGET)/$(DIST)/lib/devbound-executorch
+CAN_BUILD_TRITON = $(wildcard $(JSON_INCLUDE))$(shell command -v $(MICROMAMBA))
 
 FULL_TESTS += test-install
 
@@ -38,7 +39,8 @@ install-triton: install triton
 # The ExecuTorch adapter has a folder of its own, so that its libexecutorch.so is on nobody's search path.
 dist: build executorch
 	rm -rf $(TARGET)/$(DIST)
-	$(MAKE) -o build install-triton DESTDIR= PREFIX=$(TARGET)/$(DIST)
+	$(if $(CAN_BUILD_TRITON),,@echo "the Triton backend is left out: it needs micromamba, or JSON_INCLUDE" >&2)
+	$(MAKE) -o build $(if $(CAN_BUILD_TRITON),install-triton,install) DESTDIR= PREFIX=$(TARGET)/$(DIST)
 	cp -r $(ADAPTER_PACKAGE) $(DIST_ADAPTER)
 	ln -sf ../libdevbound.so.0 $(DIST_ADAPTER)/libdevbound.so.0
 	cp -r $(ET_WHEEL)/executorch-*.dist-info/licenses $(DIST_ADAPTER)/executorch-licenses

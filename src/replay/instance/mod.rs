@@ -1,21 +1,23 @@
 //! The memory and the graph with which one call at a time replays a plan.
 
+mod guarding;
+mod rehearsing;
+
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use itertools::{Itertools, izip};
 
 use super::route::{Route, host_copy};
-use super::{Guard, Linked, Patches, Seeds, StateUse, Ticket, Weights, copy_on_device};
+use super::{Guard, Linked, Patches, Seeds, Ticket, Weights, copy_on_device};
 use crate::device::failures::Heir;
-use crate::device::{Fence, Gpu, Label, Stream};
+use crate::device::{Fence, Gpu, Stream};
 use crate::driver::{Executable, Nodes};
 use crate::error::{Result, fail};
 use crate::kernel;
 use crate::memory::{Block, RealTensor};
 use crate::ops::Resources;
-use crate::plan::{Address, Base, Step};
+use crate::plan::{Address, Base};
 
 pub struct Instance {
     graph: Option<Replay>,
@@ -110,35 +112,6 @@ impl Instance {
         linked.guarded_as.as_ref().map_or(Ok(()), |program| instance.set_up_guard(gpu, program)).map(|()| instance)
     }
 
-    /// Constant steps that can fail run here, where their failure is known at once and is no single call's.
-    fn set_up_guard(&mut self, gpu: &Gpu, program: &Label) -> Result<()> {
-        let (linked, weights, stream) = (self.linked.clone(), self.weights.clone(), gpu.service_stream());
-        let (once, each_call) = linked.plan.steps.split_at(self.first_step);
-        let writes = linked.written_weights.iter().any(|&(weight, access)| weights.all[weight].becomes_state(access));
-        let state_use = if writes { StateUse::Writes } else { StateUse::Reads };
-        let blocks = each_call.iter().filter_map(Step::guarded).map(|launch| launch.geometry.blocks()).sum();
-        let enlist = |guard: &mut Guard, steps: &[Step], counts| {
-            Vec::from_iter(steps.iter().map(|it| it.guarded().map(|it| guard.enlist(it, counts)).unwrap_or_default()))
-        };
-        self.guard_arguments = vec![kernel::Guard::default(); once.len()];
-        if once.iter().any(|step| step.guarded().is_some()) {
-            let mut guard = Guard::new(gpu, (&weights.state, StateUse::None), program.clone(), 0, stream)?;
-            let ticket = Ticket { tally: &Arc::default(), number: 0, heir: Heir::Caller, turn: None };
-            let queued = guard.begin(gpu, &ticket, stream).and_then(|()| {
-                self.guard_arguments = enlist(&mut guard, once, false);
-                self.make_constants(gpu, stream)
-            });
-            queued.and(gpu.wait_for_stream(stream.raw))?;
-            ticket
-                .verdict(gpu, Some(&guard))
-                .map_err(|error| error.about("with these weights, no call can succeed"))?;
-        }
-        let mut guard = Guard::new(gpu, (&weights.state, state_use), program.clone(), blocks, stream)?;
-        self.guard_arguments.extend(enlist(&mut guard, each_call, true));
-        self.guard = Some(guard);
-        gpu.wait_for_stream(stream.raw)
-    }
-
     /// Does all the allocating that a later call might.
     pub(super) fn prepare(&mut self, gpu: &Gpu, with_graph: bool) -> Result<()> {
         self.staging(gpu)?;
@@ -150,26 +123,6 @@ impl Instance {
             self.graph = Some(graph);
         }
         Ok(())
-    }
-
-    /// One whose buffers, the arguments too, start as zeros. All its work is waited for.
-    pub(super) fn for_rehearsal(
-        gpu: &Gpu,
-        linked: &Arc<Linked>,
-        weights: &Arc<Weights>,
-        resources: &Arc<Resources>,
-    ) -> Result<Self> {
-        let (mut instance, stream) = (Self::new(gpu, linked, weights, resources)?, gpu.service_stream());
-        // SAFETY: the block has that size, and the work is waited for.
-        unsafe { gpu.fill(instance.scratch.address, 0, linked.plan.scratch_bytes, stream.raw) }?;
-        instance.prepare(gpu, true).and(gpu.wait_for_stream(stream.raw)).map(|()| instance)
-    }
-
-    /// Times one launch of the graph, with its wait.
-    pub(super) fn rehearse(&mut self, gpu: &Gpu) -> Result<Duration> {
-        let (stream, started) = (gpu.service_stream().raw, Instant::now());
-        let graph = self.graph.as_mut().expect("a rehearsal's instance is prepared");
-        gpu.launch_graph(&mut graph.executable, stream).and(gpu.wait_for_stream(stream)).map(|()| started.elapsed())
     }
 
     /// For the last call, once it has been waited for.
