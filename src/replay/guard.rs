@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::State;
-use crate::device::failures::{AlarmOwner, Failures, Heir, LOG_BYTES, LOGGED_CALLS, QueuedCall, Tally, Turn, Watch};
-use crate::device::{Gpu, Stream};
+use crate::device::failures::{AlarmOwner, Heir, LOG_BYTES, LOGGED_CALLS, QueuedCall, Tally, Turn, Watch};
+use crate::device::{Device, Gpu, Stream};
 use crate::driver::Event;
 use crate::error::Result;
 use crate::kernel;
@@ -62,7 +62,7 @@ pub enum StateUse {
 /// For calls that run one after another. Whoever drops it must know that no queued work uses it.
 pub struct Guard {
     watch: Arc<Watch>,
-    failures: Arc<Failures>,
+    device: Arc<Device>,
     /// What every kernel is given, but for its counters and its number.
     common: kernel::Guard,
     pub state_use: StateUse,
@@ -91,7 +91,7 @@ impl Guard {
         blocks: u64,
         stream: Stream,
     ) -> Result<Self> {
-        let (resources, failures) = (&*state.resources, gpu.device.failures.clone());
+        let (resources, failures) = (&*state.resources, &gpu.device.failures);
         let spoil_flag = (state_use != StateUse::None).then(|| state.spoil_flag(gpu)).transpose()?;
         let (alarm, alarm_address) = failures.alarm(|| {
             zeroed_pinned(gpu, resources, WORD).map(|it| (it.address, it)).map(|(at, it)| (Arc::new(it) as _, at))
@@ -111,7 +111,18 @@ impl Guard {
         // SAFETY: the guard holds both, and removes the watch before it lets go of them.
         unsafe { failures.add(&watch) };
         let (used_bytes, calls, milestone) = (HEAD_BYTES, 0, None);
-        Ok(Self { watch, failures, common, state_use, used_bytes, calls, milestone, words, _log: log, _alarm: alarm })
+        Ok(Self {
+            watch,
+            device: gpu.device.clone(),
+            common,
+            state_use,
+            used_bytes,
+            calls,
+            milestone,
+            words,
+            _log: log,
+            _alarm: alarm,
+        })
     }
 
     /// The argument for a guarded launch. One that `counts` must then be a part of every call, and any other
@@ -136,7 +147,7 @@ impl Guard {
         if self.calls.is_multiple_of(LOGGED_CALLS / 2) {
             let event = self.milestone.take().map_or_else(|| gpu.create_event(), Ok)?;
             gpu.wait_for_event(&event)?;
-            self.failures.collect();
+            gpu.device.failures.collect();
             gpu.record(self.milestone.insert(event), stream.raw)?;
         }
         if self.watch.add_call(ticket.queued(gpu, stream), ticket.turn.clone()) {
@@ -150,6 +161,7 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.failures.remove(&self.watch);
+        // A reset of the context takes the log with it.
+        self.device.failures.remove(&self.watch, self.device.enter().is_ok());
     }
 }

@@ -240,6 +240,20 @@ cases!(
         }
     }
 
+    #[needs(Sm90)]
+    fn a_guarded_model_is_cleaned_up_after_a_context_reset_has_taken_its_log() {
+        let models = [0, DEVBOUND_LOAD_NO_REPLAY].map(|flags| load(LOOKUP, flags));
+        for model in &models {
+            let (inputs, outputs) = spoilt(model, [0, 0], 100, Place::Device);
+            ok(model.execute(&inputs, &outputs, NULL));
+        }
+        let gpu = models[0].gpu;
+        cu!(cuDevicePrimaryCtxReset_v2(gpu)).check();
+        refused(unsafe { devbound_synchronize(gpu, NULL) }, DEVBOUND_ERROR_CONTEXT_RESET, &[]);
+        models.into_iter().for_each(Model::destroy);
+        check_places(&load(LOOKUP, 0), 0, 100, 10, &LOOKUP_FAILURE);
+    }
+
     // The decoder's second kernel walks the cache from the position, which only its first kernel checks.
     fn a_spoiled_state_says_so_until_it_is_reset_or_restored() {
         for replays in [true, false] {

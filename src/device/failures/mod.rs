@@ -91,11 +91,12 @@ impl Failures {
         if let Some(alarm) = present(&self.registry.lock()) {
             return Ok(alarm);
         }
+        // If another thread was quicker, this is dropped after the lock is.
         let made = make()?;
         let mut registry = self.registry.lock();
         Ok(present(&registry).unwrap_or_else(|| {
             registry.alarm = Some((Arc::downgrade(&made.0), made.1));
-            made
+            made.clone()
         }))
     }
 
@@ -106,9 +107,10 @@ impl Failures {
         self.is_used.store(true, Ordering::Release);
     }
 
-    pub fn remove(&self, watch: &Arc<Watch>) {
+    pub fn remove(&self, watch: &Arc<Watch>, has_log: bool) {
         let mut registry = self.registry.lock();
-        let news = registry.watches.remove(&Arc::as_ptr(watch).addr()).map(|watch| registry.read(&watch));
+        let news =
+            registry.watches.remove(&Arc::as_ptr(watch).addr()).filter(|_| has_log).map(|watch| registry.read(&watch));
         drop(registry);
         warn(news.unwrap_or_default());
     }
