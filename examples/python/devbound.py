@@ -84,7 +84,7 @@ class Program:
 
     def __call__(self, *inputs: Array) -> Array:
         """Runs a model that has one output, from NumPy to NumPy."""
-        arrays = [np.asarray(array, order="C") for array in inputs]
+        arrays = [np.asarray(array, np.asarray(array).dtype.newbyteorder("="), order="C") for array in inputs]
         [output] = self.execute([tensor(array.ctypes.data, array.shape, array.dtype) for array in arrays], [Tensor()])
         try:
             result = np.empty(output.shape[: output.ndim], f"{DTYPE_KINDS[output.dtype_code]}{output.dtype_bits // 8}")

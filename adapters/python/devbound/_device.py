@@ -1,0 +1,75 @@
+"""A counted use of one GPU, and the streams that calls take turns on."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_int32, c_uint64, c_void_p, sizeof
+from typing import NamedTuple
+
+from . import _abi
+from ._library import call, clean_up, in_range
+
+
+class Lane(NamedTuple):
+    """One call at a time has it, so that a wait gives that call's own status."""
+
+    stream: int
+    event: int
+
+
+class Gpu:
+    """The GPU stays initialized while a model, a call or a result refers to this."""
+
+    def __init__(self, ordinal: int) -> None:
+        call("init", ordinal, None)
+        self.ordinal = ordinal
+        self.idle_lanes: list[Lane] = []
+        self._made: list[tuple[str, int | None]] = []
+        weakref.finalize(self, _shut_down, ordinal, self._made).atexit = False
+
+    def take_lane(self) -> Lane:
+        try:
+            return self.idle_lanes.pop()
+        except IndexError:
+            stream, event = c_void_p(), c_uint64()
+        call("stream_create", self.ordinal, byref(stream))
+        self._made.append(("stream_destroy", stream.value))
+        call("event_create", self.ordinal, byref(event))
+        self._made.append(("event_destroy", event.value))
+        return Lane(stream.value or 0, event.value)
+
+    @contextmanager
+    def stream(self) -> Iterator[int]:
+        lane = self.take_lane()
+        try:
+            yield lane.stream
+        finally:
+            self.idle_lanes.append(lane)
+
+
+def _shut_down(ordinal: int, made: list[tuple[str, int | None]]) -> None:
+    for destroy, handle in made:
+        clean_up(destroy, ordinal, handle)
+    clean_up("shutdown", ordinal)
+
+
+def device_count() -> int:
+    """How many GPUs the driver shows. It starts the driver, but opens no context."""
+    count = c_int32()
+    call("device_count", byref(count))
+    return count.value
+
+
+class MemoryStats(NamedTuple):
+    in_use_bytes: int
+    peak_in_use_bytes: int
+    reserved_bytes: int
+    peak_reserved_bytes: int
+    blocks_in_use: int
+
+
+def memory_stats(device: int) -> MemoryStats:
+    """Of devbound's pool on a GPU that is in use, with what any C host in the process has taken."""
+    stats = _abi.MemoryStats(size=sizeof(_abi.MemoryStats))
+    call("memory_peek_stats", in_range("device", device, 31), byref(stats))
+    return MemoryStats(*(getattr(stats, name) for name in MemoryStats._fields))

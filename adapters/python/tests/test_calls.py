@@ -1,0 +1,159 @@
+"""Calls with NumPy arrays."""
+
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import make_dataclass
+from typing import Any
+
+import numpy as np
+import pytest
+from support import GPU, assert_close, cases, first_case, load, path_of
+
+import devbound
+from devbound import _nesting
+
+MODELS = """et12-mlp et16-mlp et16-dynamic et16-methods et16-inplace et16-device-io pt2-dtypes pt2-dynamic
+pt2-index pt2-inplace pt2-item pt2-views pt2-stateful pt2default-python-values pt2default-cpu"""
+
+
+def unaligned_field(array: Any) -> Any:
+    records = np.zeros(array.shape, [("padding", "u1"), ("value", array.dtype)])
+    records["value"] = array
+    return records["value"]
+
+
+LAYOUTS: dict[str, Callable[[Any], Any]] = {
+    "big-endian": lambda array: array.astype(">f4"),
+    "column-major": np.asfortranarray,
+    "reversed": lambda array: array[::-1, ::-1].copy()[::-1, ::-1],
+    "with gaps": lambda array: np.repeat(array, 2, axis=1)[:, ::2],
+    "field of records": unaligned_field,
+}
+
+
+@pytest.mark.parametrize("submits", [False, True])
+@pytest.mark.parametrize("name", MODELS.split())
+def test_results_match_pytorchs(name: str, submits: bool) -> None:
+    with load(name) as model:
+        for case in cases(name):
+            method = model.methods[case["method"]] if "method" in case else model.forward
+            assert_close(
+                method.submit(*case["inputs"]).result() if submits else method(*case["inputs"]), case["outputs"]
+            )
+
+
+@pytest.mark.parametrize("submits", [False, True])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_is_read_and_changed_in_place(layout: str, submits: bool) -> None:
+    case, model = cases("pt2-inplace")[0], load("pt2-inplace")
+    inputs = list(map(LAYOUTS[layout], case["inputs"]))
+    assert_close(model.submit(*inputs).result() if submits else model(*inputs), case["outputs"])
+    assert_close([array.astype("=f4") for array in inputs], case["inputs_after"])
+
+
+def test_a_read_only_array_is_read_but_never_written() -> None:
+    given, expected = first_case("et16-mlp")
+    assert_close(load("et16-mlp")(np.broadcast_to(given, given.shape)), expected)
+    inputs = cases("pt2-inplace")[0]["inputs"]
+    with pytest.raises(devbound.InvalidArgumentError, match="changed input., which is read-only"):
+        load("pt2-inplace")(*(np.broadcast_to(array, array.shape) for array in inputs))
+    assert_close(inputs, cases("pt2-inplace")[0]["inputs"])
+
+
+def test_keywords_are_matched_by_name() -> None:
+    case, model = cases("pt2default-python-values")[0], load("pt2default-python-values")
+    x, y, gain, shift = case["inputs"]
+    assert_close(model(x, y, shift=shift, gain=gain), case["outputs"])
+    with pytest.raises(TypeError, match="bias is no input of the model; it takes input0, input1, gain, shift"):
+        model(x, y, gain=gain, bias=shift)
+    with pytest.raises(TypeError, match="takes 4 arrays .* but was given 3"):
+        model(x, y, gain=gain)
+    with pytest.raises(TypeError, match="argument 1 is a Python int"):
+        model(x, 3, y, gain=gain, shift=shift)
+
+
+def test_nested_arguments_are_matched_by_path() -> None:
+    a, b, c, d = (object() for _ in range(4))
+    past = [make_dataclass("Layer", ["key", "absent"])(d, None)]
+    matched = _nesting.match(["0.ids", "input1", "input2", "past.0.key"], [{"ids": a}, (b, c)], {"past": past})
+    assert list(matched.values()) == [a, b, c, d]
+
+
+def test_results_are_nested_as_the_models_were() -> None:
+    def node(kind: str | None, context: object, *children: object) -> object:
+        return {"type": kind, "context": json.dumps(context), "children_spec": children}
+
+    leaf = node(None, None)
+    layer = node("model.Layer", [["key"], ["absent"]], leaf)
+    spec = node(
+        "builtins.dict", ["logits", "past"], node("builtins.tuple", None, leaf), node("builtins.list", None, layer)
+    )
+    assert _nesting.nester(json.dumps([1, spec]), 2)([7, 8]) == {"logits": (7,), "past": [{"key": 8}]}
+
+
+def test_the_defaults_are_pytorchs() -> None:
+    x, *others = cases("pt2default-python-values")[0]["inputs"]
+    model = load("pt2default-python-values")
+    assert model.statistics().precision == "pytorch"
+    assert model(x[:1], *others)[0].shape == (1, 6)
+    strict = load("pt2default-python-values", precision="strict", allow_sizes_below_2=False)
+    assert strict.statistics().precision == "strict"
+    with pytest.raises(devbound.TensorMismatchError, match="2 to 40"):
+        strict(x[:1], *others)
+
+
+def test_a_refusal_has_its_class_and_the_next_call_works() -> None:
+    (given, expected), model = first_case("et16-mlp"), load("et16-mlp")
+    with pytest.raises(devbound.TensorMismatchError, match="float64"):
+        model(given.astype(float))
+    with pytest.raises(devbound.TensorMismatchError, match="input0 has the type object"):
+        model(given.astype(object))
+    with pytest.raises(devbound.NoSuchDeviceError, match="there is no GPU 9"):
+        devbound.load(path_of("et16-mlp"), 9)
+    with pytest.raises(devbound.InvalidArgumentError, match="device is 4294967296"):
+        devbound.load(path_of("et16-mlp"), 2**32)
+    with pytest.raises(devbound.NotFoundError, match="absent.pte"):
+        devbound.load("absent.pte", GPU)
+    with pytest.raises(devbound.InvalidFileError, match="SHA-256"):
+        load("et16-mlp", sha256="0" * 64)
+    assert_close(model(given), expected)
+
+
+def test_a_bad_index_fails_only_its_own_call() -> None:
+    (given, expected), model = first_case("pt2default-token-lookup"), load("pt2default-token-lookup")
+    with pytest.raises(devbound.BadIndexError, match="index out of bounds"):
+        model(given + 10**6)
+    bad, good = model.submit(given + 10**6), model.submit(given)
+    assert_close(good.result(), expected)
+    for _ in range(2):
+        with pytest.raises(devbound.BadIndexError, match="index out of bounds"):
+            bad.result()
+    assert_close(model.submit(given).result(), expected)
+    model.submit(given + 10**6)
+    assert_close(model.submit(given).result(), expected)
+
+
+def test_a_wait_that_timed_out_can_be_repeated() -> None:
+    given, expected = first_case("et16-mlp")
+    model = load("et16-mlp")
+    model.prepare(given)
+    pending = model.submit(given)
+    with pytest.raises(devbound.TimedOutError, match="still running"):
+        pending.result(timeout=0)
+    assert_close(pending.result(), expected)
+
+
+def test_threads_call_one_model() -> None:
+    model, calls = load("et16-mlp"), cases("et16-mlp") * 50
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(lambda case: model(*case["inputs"]), calls))
+    assert_close(results, [case["outputs"] for case in calls])
+
+
+def test_a_closed_model_and_its_methods_say_so() -> None:
+    with load("et16-mlp") as model:
+        method = model.forward
+    for closed in (model, method):
+        with pytest.raises(devbound.InvalidHandleError, match="the model is closed"):
+            closed(first_case("et16-mlp")[0])

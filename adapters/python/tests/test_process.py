@@ -1,0 +1,82 @@
+"""What the package shares with the rest of its process."""
+
+import ctypes
+import logging
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import in_new_process, load
+
+import devbound
+from devbound import _abi
+
+HEADER = Path(__file__).parents[3] / "include/devbound.h"
+PRINT_COPIES = "print(*{line.split()[-1] for line in open('/proc/self/maps') if %r in line})"
+
+
+def test_a_host_that_comes_later_shares_the_bundled_library() -> None:
+    code = """
+import ctypes, support
+model = support.load("et16-mlp")
+print(ctypes.CDLL("libdevbound.so.0").devbound_health(1))"""
+    assert in_new_process(code) == "0\n"
+
+
+def test_a_hosts_earlier_copy_is_the_only_one(tmp_path: Path) -> None:
+    copy = shutil.copy(Path(devbound.SIMULATOR).with_name("libdevbound.so.0"), tmp_path)
+    code = f"import ctypes; ctypes.CDLL({copy!r}); import support; support.load('et16-mlp')\n"
+    assert in_new_process(code + PRINT_COPIES % "libdevbound.so") == f"{copy}\n"
+
+
+def test_pips_nvidia_libraries_are_opened_at_the_first_load(tmp_path: Path) -> None:
+    library = tmp_path / "nvidia/cu13/lib/libcufft.so.12"
+    library.parent.mkdir(parents=True)
+    subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-Wl,-soname,libcufft.so.12", "-o", library], check=True)
+    mapped = PRINT_COPIES % "libcufft"
+    code = f"import support\n{mapped}\nsupport.load('et16-mlp')\n{mapped}"
+    assert in_new_process(code, PYTHONPATH=str(tmp_path)) == f"\n{library}\n"
+
+
+def test_log_lines_reach_logging(caplog: pytest.LogCaptureFixture) -> None:
+    devbound.forward_logs(logging.DEBUG)
+    with caplog.at_level(logging.DEBUG, "devbound"), pytest.raises(devbound.InvalidFileError):
+        load("et16-mlp", sha256="0" * 64)
+    devbound.forward_logs()
+    assert any(record.levelno == logging.DEBUG and "SHA-256" in record.message for record in caplog.records)
+
+
+def test_exit_with_live_objects_is_quiet() -> None:
+    code = """
+import os, peer, support
+os.dup2(1, 2)
+given, model = peer.Produced(support.first_case("et16-mlp")[0], 1), support.load("et16-mlp")
+capsule, pending = model(given).__dlpack__(), model.submit(given)"""
+    assert in_new_process(code) == ""
+
+
+def test_each_status_of_the_header_has_a_class() -> None:
+    statuses = re.findall(r"#define DEVBOUND_ERROR_(\w+) (\d+)", HEADER.read_text())
+    assert len(statuses) == len(devbound.Error.__subclasses__())
+    for name, number in statuses:
+        expected = name.replace("TIMEOUT", "TIMED_OUT").title().replace("_", "") + "Error"
+        assert getattr(devbound, expected).status == int(number)
+
+
+def test_the_structs_have_the_headers_layout() -> None:
+    structs: dict[str, type[ctypes.Structure]] = {
+        "shape": _abi.Shape,
+        "load_options": _abi.LoadOptions,
+        "program_info": _abi.ProgramInfo,
+        "tensor_info": _abi.TensorInfo,
+        "weight_info": _abi.WeightInfo,
+        "memory_stats": _abi.MemoryStats,
+    }
+    source = "".join(
+        f'_Static_assert(offsetof(devbound_{name}, {field}) == {getattr(kind, field).offset}, "{field}");\n'
+        for name, kind in structs.items()
+        for field, *_ in kind._fields_
+    )
+    subprocess.run(["cc", "-fsyntax-only", "-include", HEADER, "-xc", "-"], input=source.encode(), check=True)

@@ -1,0 +1,27 @@
+# The Python package, which docs/python.md describes.
+
+.PHONY: wheel test-python test-python-wheel test-python-git lint-python
+
+WHEELS = $(TARGET)/wheels
+CHECK_INSTALL = PYTHON=$(PYTHON) adapters/python/tests/check_install.sh $(abspath $(STAGE))/models
+
+FULL_TESTS += test-python
+
+wheel:
+	rm -rf $(WHEELS)
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir $(WHEELS) .
+
+test-python: test-python-wheel test-python-git
+
+test-python-wheel: wheel $(MODELS)
+	$(CHECK_INSTALL) $(abspath $(WHEELS))/devbound-*.whl --suite
+
+# It builds the last commit, unoptimised. Cargo would take that clone's output for this checkout's, so it has its own folder.
+test-python-git: $(MODELS)
+	CARGO_TARGET_DIR=$(abspath $(TARGET))/python-git CARGO_PROFILE_DEV_DEBUG=false CARGO_INCREMENTAL=0 \
+		DEVBOUND_BUILD_PROFILE=dev $(CHECK_INSTALL) "git+file://$(CURDIR)@$$(git rev-parse HEAD)"
+
+# Apart from the rest, where `devbound` is the module in examples/python.
+lint: lint-python
+lint-python:
+	mypy --cache-dir $(TARGET)/mypy-python adapters/python/devbound adapters/python/build_hook.py adapters/python/tests
