@@ -1,6 +1,6 @@
 # The examples, and the checks beside other software that docs/hosts.md describes.
 
-.PHONY: test-hosts
+.PHONY: test-hosts stage-package
 
 HOSTS_VENV = $(TARGET)/hosts-venv
 HOSTS_STAGED = $(patsubst tests/%,$(STAGE)/%,$(wildcard tests/hosts/*.py)) \
@@ -31,6 +31,12 @@ $(HOSTS_VENV)/installed: tests/hosts/requirements.txt
 	$(@D)/bin/pip install --quiet --no-deps --no-compile --no-cache-dir --requirement $<
 	touch $@
 
-test-hosts: $(LIBRARY) $(MODELS) $(EXAMPLES) $(HOSTS_STAGED) $(HOSTS_VENV)/installed
+# The Python package, with its examples beside it, where they find it before the ctypes module of the same name.
+stage-package: $(LIBRARY)
+	rm -rf $(STAGE)/package
+	DEVBOUND_BUILD_PROFILE=$(PROFILE) $(PYTHON) -m pip install --quiet --no-deps --target $(STAGE)/package .
+	install -m644 -t $(STAGE)/package adapters/python/examples/*.py
+
+test-hosts: stage-package $(MODELS) $(EXAMPLES) $(HOSTS_STAGED) $(HOSTS_VENV)/installed
 	$(ON_SIMULATOR) DEVBOUND_SIM_DEVICES=4 $(HOSTS_VENV)/bin/python $(STAGE)/hosts/check.py \
 		--soak-seconds 1 --limit 300 nvtx-printer cholespy joblib torchrun soak

@@ -24,4 +24,4 @@ test-python-git: $(MODELS)
 # Apart from the rest, where `devbound` is the module in examples/python.
 lint: lint-python
 lint-python:
-	mypy --cache-dir $(TARGET)/mypy-python adapters/python/devbound adapters/python/build_hook.py adapters/python/tests
+	mypy --cache-dir $(TARGET)/mypy-python $(addprefix adapters/python/,devbound build_hook.py examples tests)

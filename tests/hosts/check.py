@@ -35,12 +35,15 @@ class Check:
     packages: Sequence[str] = ()
     needs_real_gpu: bool = True
     runs_for: int = 0
+    needs_package: bool = False
 
     def obstacle(self) -> str | None:
         if self.needs_real_gpu and IS_SIMULATED:
             return "it needs a real GPU"
         if not shutil.which(str(self.command[0])):
             return f"there is no {self.command[0]}"
+        if self.needs_package and not (STAGE / "package").exists():
+            return "it needs `make stage-package`"
         missing = [package for package in self.packages if not importlib.util.find_spec(package)]
         return f"this Python lacks {', '.join(missing)}" if missing else None
 
@@ -68,8 +71,8 @@ def all_checks(soak_seconds: int) -> list[Check]:
         ),
         Check("nvtx-cupti", script("nvtx_ranges", "cupti"), ["nvidia"]),
         Check("nvtx-printer", script("nvtx_ranges", "printer"), needs_real_gpu=False),
-        Check("joblib", script("workers", "joblib"), ["joblib"], needs_real_gpu=False),
-        Check("torchrun", script("workers", "torchrun"), ["torch"], needs_real_gpu=False),
+        Check("joblib", script("workers", "joblib"), ["joblib"], needs_real_gpu=False, needs_package=True),
+        Check("torchrun", script("workers", "torchrun"), ["torch"], needs_real_gpu=False, needs_package=True),
         Check("soak", [STAGE / "bin/soak", soak_seconds, *soaked], needs_real_gpu=False, runs_for=soak_seconds),
     ]
 

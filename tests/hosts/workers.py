@@ -17,7 +17,7 @@ def main(launcher: str) -> None:
     order = [(worker + call) % 2 for worker in range(workers) for call in range(3)]
     with tempfile.NamedTemporaryFile(suffix=".npy") as inputs:
         np.save(inputs.name, np.stack(model.inputs)[order])
-        example = [str(STAGE / f"examples/{launcher}_workers.py"), str(model.path), inputs.name]
+        example = [str(STAGE / f"package/{launcher}_workers.py"), str(model.path), inputs.name]
         torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
         command = (
             [*example, str(workers)] if launcher == "joblib" else [*torchrun, f"--nproc-per-node={workers}", *example]

@@ -25,8 +25,14 @@ def name_of(dtype: Dtype) -> str:
     return _NAMES.get((dtype.code, dtype.bits), "unknown")
 
 
+@cache
+def _code_of(dtype: np.dtype[Any]) -> tuple[int, int] | None:
+    # NumPy works a name out anew each time, which takes microseconds.
+    return _CODES.get(dtype.name)
+
+
 def from_numpy(dtype: np.dtype[Any], path: str) -> Dtype:
-    if (code := _CODES.get(dtype.name)) is None:
+    if (code := _code_of(dtype)) is None:
         raise TensorMismatchError(f"{path} has the type {dtype}, which no model takes")
     return Dtype(*code, 1)
 

@@ -61,6 +61,13 @@ def test_a_read_only_array_is_read_but_never_written() -> None:
     assert_close(inputs, cases("pt2-inplace")[0]["inputs"])
 
 
+def test_arrays_may_be_empty() -> None:
+    rows, values = np.zeros((0, 8), np.float32), np.zeros(0, np.float32)
+    model = load("pt2-dynamic")
+    assert_close(model(rows, rows, values), [rows, values])
+    assert_close(model.submit(rows, rows, values).result(), [rows, values])
+
+
 def test_keywords_are_matched_by_name() -> None:
     case, model = cases("pt2default-python-values")[0], load("pt2default-python-values")
     x, y, gain, shift = case["inputs"]

@@ -1,6 +1,9 @@
 """Exchanges with another library's arrays."""
 
 import gc
+import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,9 @@ from support import GPU, assert_close, cases, first_case, in_new_process, load
 import devbound
 
 
-@pytest.mark.parametrize("name", ["et16-mlp", "pt2-index", "pt2-item", "pt2-stateful", "pt2default-python-values"])
+@pytest.mark.parametrize(
+    "name", ["et16-mlp", "pt2-dynamic", "pt2-index", "pt2-item", "pt2-stateful", "pt2default-python-values"]
+)
 def test_a_call_waits_for_work_on_the_producers_stream(name: str) -> None:
     model = load(name)
     for case in cases(name):
@@ -70,6 +75,27 @@ def test_results_are_of_the_producers_kind() -> None:
 
     given, expected = first_case("et16-mlp")
     assert_close(load("et16-mlp")(WithNamespace(given, GPU)).read(), expected)
+
+
+@pytest.mark.parametrize("name", ["torch", "cupy", "jax"])
+def test_a_stand_in_for_a_framework_is_asked_for_the_results(name: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    class Array(Produced):
+        def detach(self) -> "Array":
+            return self
+
+    made_current: list[int] = []
+
+    def device(ordinal: int) -> nullcontext[None]:
+        made_current.append(ordinal)
+        return nullcontext()
+
+    cuda = SimpleNamespace(device=device, Device=device)
+    framework = SimpleNamespace(Tensor=Array, ndarray=Array, Array=Array, from_dlpack=Consumed, cuda=cuda)
+    for module in (name, f"{name}.numpy"):
+        monkeypatch.setitem(sys.modules, module, framework)
+    given, expected = first_case("et16-mlp")
+    assert_close(load("et16-mlp")(Array(given, GPU)).read(), expected)
+    assert made_current == ([] if name == "jax" else [GPU, GPU])
 
 
 def test_a_producer_on_the_host_gets_numpy() -> None:

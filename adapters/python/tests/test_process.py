@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import in_new_process, load
+from support import first_case, in_new_process, load, path_of
 
 import devbound
 from devbound import _abi
@@ -46,6 +46,33 @@ def test_log_lines_reach_logging(caplog: pytest.LogCaptureFixture) -> None:
         load("et16-mlp", sha256="0" * 64)
     devbound.forward_logs()
     assert any(record.levelno == logging.DEBUG and "SHA-256" in record.message for record in caplog.records)
+
+
+def test_another_thread_runs_during_a_call() -> None:
+    code = """
+import sys, threading, support
+model, given = support.load("pt2-stateful"), support.first_case("pt2-stateful")[0]
+# Now a thread gives the GIL up only by itself.
+sys.setswitchinterval(1000)
+started = threading.Event()
+other = threading.Thread(target=started.wait)
+other.start()
+started.set()
+for _ in range(200):
+    model(given)
+print(other.is_alive())"""
+    assert in_new_process(code) == "False\n"
+
+
+def test_the_ctypes_module_of_the_examples_reads_big_endian_arrays() -> None:
+    given, expected = first_case("et16-mlp")
+    code = f"""
+import devbound, numpy
+with devbound.initialized(1):
+    result = devbound.Program(1, {str(path_of("et16-mlp"))!r})(numpy.array({given.tolist()}, ">f4"))
+print(numpy.allclose(result, {expected.tolist()}, atol=1e-4))"""
+    examples, libraries = HEADER.parents[1] / "examples/python", Path(devbound.SIMULATOR).parent
+    assert in_new_process(code, PYTHONPATH=str(examples), LD_LIBRARY_PATH=str(libraries)) == "True\n"
 
 
 def test_exit_with_live_objects_is_quiet() -> None:

@@ -9,16 +9,16 @@ import sys
 
 import devbound
 import numpy as np
+from contexts import gpus_with_a_context
 
 
-def main(model: str, inputs: str) -> None:
+def main(path: str, inputs: str) -> None:
     rank = int(os.environ["RANK"])
     gpu = int(os.environ["LOCAL_RANK"]) % devbound.device_count()
     share = np.array_split(np.load(inputs), int(os.environ["WORLD_SIZE"]))[rank]
-    with devbound.initialized(gpu):
-        program = devbound.Program(gpu, model)
-        outputs = [program(one).tolist() for one in share]
-        report = {"worker": rank, "process": os.getpid(), "gpu": gpu, "contexts": devbound.gpus_with_a_context()}
+    with devbound.load(path, gpu) as model:
+        outputs = [model(one).tolist() for one in share]
+        report = {"worker": rank, "process": os.getpid(), "gpu": gpu, "contexts": gpus_with_a_context()}
     # One write, since the workers share their standard output.
     sys.stdout.write(json.dumps(report | {"outputs": outputs}) + "\n")
 
