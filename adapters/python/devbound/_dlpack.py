@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from . import _abi, _dtypes, _native
 from ._device import Gpu
 from ._library import call, clean_up
-from .errors import WrongDeviceError
+from .errors import CaptureError, InvalidArgumentError, WrongDeviceError
 
 
 class DeviceArray:
@@ -88,6 +88,12 @@ def _made_current(library: str, device: int) -> AbstractContextManager[Any]:
     return sys.modules["cupy"].cuda.Device(device) if library == "cupy" else nullcontext()
 
 
+def _is_capturing(library: str) -> bool:
+    if library == "torch":
+        return sys.modules["torch"].cuda.is_current_stream_capturing()
+    return library == "cupy" and sys.modules["cupy"].cuda.get_current_stream().is_capturing()
+
+
 def borrow(array: Any, path: str, device: int, stream: int) -> tuple[_abi.Tensor, object]:
     """Has the producer order its work before `stream`. The tensor lasts as long as the capsule beside it."""
     kind, ordinal = array.__dlpack_device__()
@@ -95,9 +101,14 @@ def borrow(array: Any, path: str, device: int, stream: int) -> tuple[_abi.Tensor
         raise WrongDeviceError(f"{path} is in the memory of GPU {ordinal}, but the model is on GPU {device}")
     library = _library_of(array)
     if library == "torch":
+        if array.is_neg():
+            raise InvalidArgumentError(f"{path} is negated lazily, which DLPack cannot say; pass its resolve_neg()")
         array = array.detach()
     if kind in (_abi.CUDA, _abi.CUDA_MANAGED):
         with _made_current(library, device):
+            # The producer would draw our stream into its capture, which could then not end.
+            if _is_capturing(library):
+                raise CaptureError("a call waits for the GPU, so it cannot be captured; use the C interface")
             capsule = array.__dlpack__(stream=stream)
     else:
         capsule = array.__dlpack__()

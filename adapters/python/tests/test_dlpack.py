@@ -83,19 +83,33 @@ def test_a_stand_in_for_a_framework_is_asked_for_the_results(name: str, monkeypa
         def detach(self) -> "Array":
             return self
 
+        def is_neg(self) -> bool:
+            return False
+
     made_current: list[int] = []
 
     def device(ordinal: int) -> nullcontext[None]:
         made_current.append(ordinal)
         return nullcontext()
 
-    cuda = SimpleNamespace(device=device, Device=device)
+    stream = SimpleNamespace(is_capturing=lambda: False)
+    cuda = SimpleNamespace(device=device, Device=device, get_current_stream=lambda: stream)
+    cuda.is_current_stream_capturing = lambda: stream.is_capturing()
     framework = SimpleNamespace(Tensor=Array, ndarray=Array, Array=Array, from_dlpack=Consumed, cuda=cuda)
     for module in (name, f"{name}.numpy"):
         monkeypatch.setitem(sys.modules, module, framework)
     given, expected = first_case("et16-mlp")
     assert_close(load("et16-mlp")(Array(given, GPU)).read(), expected)
     assert made_current == ([] if name == "jax" else [GPU, GPU])
+
+    stream.is_capturing = lambda: True
+    if name != "jax":
+        with pytest.raises(devbound.CaptureError, match="cannot be captured"):
+            load("et16-mlp")(Array(given, GPU))
+    if name == "torch":
+        monkeypatch.setattr(Array, "is_neg", lambda self: True)
+        with pytest.raises(devbound.InvalidArgumentError, match="input0 is negated lazily"):
+            load("et16-mlp")(Array(given, GPU))
 
 
 def test_a_producer_on_the_host_gets_numpy() -> None:
