@@ -86,9 +86,7 @@ impl Code {
 impl Queue<'_, '_> {
     /// `tensors` has an entry for each of the call's roles.
     pub(super) fn call_library(&mut self, call: LibraryCall, code: Code, tensors: &[Option<&Tensor>]) -> Result<()> {
-        let padded = Some(code.workspace_bytes())
-            .filter(|&bytes| bytes > 0)
-            .map(|bytes| bytes + LibraryCall::WORKSPACE_ALIGNMENT);
+        let padded = LibraryCall::workspace_buffer_bytes(code.workspace_bytes());
         let workspace = padded.map(|bytes| self.scratch(DType::Uint8, &[bytes as i64])).transpose()?;
         let mut operands = SmallVec::new();
         for (slot, tensor) in tensors.iter().copied().enumerate().chain([(LibraryCall::WORKSPACE, workspace.as_ref())])

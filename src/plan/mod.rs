@@ -101,8 +101,7 @@ impl Plan {
     /// Gives a library's step room for that much workspace, in place of what it has.
     pub fn set_workspace(&mut self, step: usize, bytes: usize) {
         self.steps[step].operands.retain(|operand| operand.slot != LibraryCall::WORKSPACE);
-        if bytes > 0 {
-            let bytes = bytes + LibraryCall::WORKSPACE_ALIGNMENT;
+        if let Some(bytes) = LibraryCall::workspace_buffer_bytes(bytes) {
             let (address, slot) =
                 (Address { base: Base::Buffer(self.add_buffer(bytes)), offset: 0 }, LibraryCall::WORKSPACE);
             self.steps[step].operands.push(Operand { address, access: Access::Write, bytes: 0..bytes, slot });

@@ -94,7 +94,9 @@ impl Guard {
         let (resources, failures) = (&*state.resources, &gpu.device.failures);
         let spoil_flag = (state_use != StateUse::None).then(|| state.spoil_flag(gpu)).transpose()?;
         let (alarm, alarm_address) = failures.alarm(|| {
-            zeroed_pinned(gpu, resources, WORD).map(|it| (it.address, it)).map(|(at, it)| (Arc::new(it) as _, at))
+            let word = zeroed_pinned(gpu, resources, WORD)?;
+            let address = word.address;
+            Ok((Arc::new(word) as _, address))
         })?;
         let log = zeroed_pinned(gpu, resources, LOG_BYTES)?;
         let bytes = HEAD_BYTES + WORD * blocks as usize;

@@ -36,8 +36,13 @@ impl LibraryCall {
 
     /// The slot of an operand that the library reaches by a stride from another.
     pub const REACHED: usize = 7;
-    /// cuBLASLt asks for this much, and a workspace's buffer is larger by as much.
+    /// cuBLASLt asks for this much.
     pub const WORKSPACE_ALIGNMENT: usize = 256;
+
+    /// The size of a buffer that holds that much aligned workspace wherever it starts. `None` if it needs no buffer.
+    pub fn workspace_buffer_bytes(workspace_bytes: usize) -> Option<usize> {
+        (workspace_bytes > 0).then(|| workspace_bytes + Self::WORKSPACE_ALIGNMENT)
+    }
 
     /// The tensor that each slot is for. The first [`LibraryCall::result_count`] are written.
     pub fn roles(&self) -> &'static [&'static str] {
