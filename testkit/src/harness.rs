@@ -24,11 +24,15 @@ pub enum Need {
     /// A file in the stage, and the `make` target that builds it.
     Staged(&'static str, &'static str),
     Env(&'static str, &'static str),
+    /// `prepare` chooses by timing. Other cases run without that, so that a busy machine cannot change their plans.
+    Timing,
     /// The process may change its root folder.
     Root,
     /// A time limit other than [`child::DEFAULT_LIMIT`].
     Seconds(u64),
 }
+
+const SKIP_PASSES: &str = "DEVBOUND_SKIP_PASSES";
 
 pub struct Case {
     pub path: &'static str,
@@ -95,6 +99,7 @@ impl Machine {
             // SAFETY: it has no preconditions.
             Need::Root if unsafe { libc::geteuid() } != 0 => return Err("needs root".into()),
             Need::Env(name, value) => _ = command.env(name, value),
+            Need::Timing => _ = command.env_remove(SKIP_PASSES),
             Need::Seconds(seconds) => *limit = Duration::from_secs(seconds),
             _ => {}
         }
@@ -112,6 +117,7 @@ fn run(case: &Case, show_output: bool) -> Result<Completion, Failed> {
         Err(_) => return Ok(Completion::ignored_with("needs a driver; run `make test`")),
     };
     let (mut command, mut limit) = (child::part(case.function), child::DEFAULT_LIMIT);
+    command.env(SKIP_PASSES, "timing");
     if let Err(reason) = case.needs.iter().try_for_each(|&need| machine.provide(need, &mut command, &mut limit)) {
         return Ok(Completion::ignored_with(reason));
     }

@@ -24,7 +24,7 @@ fn prepare(model: &Model, concurrency: usize) -> devbound_status {
 }
 
 cases!(
-    #[needs(Sm90)]
+    #[needs(Sm90, Timing)]
     fn preparing_and_refused_calls_leave_the_state_alone() {
         for name in STATEFUL {
             let model = Model::load(start(), name);
@@ -93,7 +93,7 @@ cases!(
         }
     }
 
-    #[needs(Sm90)]
+    #[needs(Sm90, Timing)]
     fn a_prepared_program_allocates_nothing_under_traffic_and_survives_a_trim() {
         let model = Model::load(start(), "et16-dynamic");
         ok(prepare(&model, 3));
@@ -127,7 +127,7 @@ cases!(
         assert_eq!(shared.info().scratch_bytes, alone.info().scratch_bytes);
     }
 
-    #[needs(Sm90)]
+    #[needs(Sm90, Timing)]
     fn memory_runs_out_at_prepare_and_the_program_still_works() {
         let model = Model::load(start(), "et16-encoder");
         ok(devbound_set_memory_limit(model.gpu, 4 << 20));

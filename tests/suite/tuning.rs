@@ -47,7 +47,7 @@ fn files_in(folder: &Path) -> Vec<std::path::PathBuf> {
 }
 
 cases!(
-    #[needs(Sm90, Seconds(300))]
+    #[needs(Sm90, Timing, Seconds(300))]
     fn prepared_models_are_right_and_their_state_is_untouched() {
         let names = [
             "et16-convnet",
@@ -62,14 +62,14 @@ cases!(
         check_prepared(&names);
     }
 
-    #[needs(RealGpu, Sm90, Library(CUBLAS), Library(CUDNN))]
+    #[needs(RealGpu, Sm90, Timing, Library(CUBLAS), Library(CUDNN))]
     fn prepared_models_that_use_the_libraries_are_right() {
         let names =
             ["mlp", "convnet", "encoder", "ops", "projections", "quantized", "spectra", "tensor-maps", "tma-products"];
         check_prepared(&names.map(|name| format!("pt2default-{name}")).each_ref().map(String::as_str));
     }
 
-    #[needs(Sm90)]
+    #[needs(Sm90, Timing)]
     fn each_kernel_of_a_prepared_chain_can_start_early_unless_the_optimizer_is_off() {
         let plan = prepared(LoadOptions::new().choose_by_timing(false), "et16-mlp");
         assert!(plan.contains("pass early_launch: kernels that can start early: 2"), "{plan}");
@@ -78,7 +78,6 @@ cases!(
 
     #[needs(Simulator)]
     fn an_early_edge_leads_only_into_a_recompiled_kernel() {
-        unsafe { std::env::set_var("DEVBOUND_SKIP_PASSES", "timing") };
         let model = Model::load(start(), "et16-mlp");
         let early_edges =
             |work: &dyn Fn()| sim::trace(work).iter().filter(|call| call.contains("cuGraphAddDependencies")).count();
@@ -86,7 +85,7 @@ cases!(
         assert_eq!(early_edges(&|| prepare(&model)), 1);
     }
 
-    #[needs(Sm90, Seconds(300))]
+    #[needs(Sm90, Timing, Seconds(300))]
     fn a_pass_that_made_a_plan_slower_is_left_out() {
         let cache = tempfile::tempdir().unwrap();
         unsafe { std::env::set_var("DEVBOUND_CACHE", cache.path()) };
@@ -103,14 +102,22 @@ cases!(
     }
 
     // The stand-in's first suggestion does its work three times. Which one timing picks is left to the benchmarks.
-    #[needs(Simulator, Seconds(300))]
+    #[needs(Simulator, Timing, Seconds(300))]
     fn choices_are_kept_on_disk_and_a_bad_cache_costs_only_time() {
         use_the_stand_in_for_cublas();
         let cache = tempfile::tempdir().unwrap();
         let plan = |options| prepared(options, "pt2default-projections");
         assert!(!plan(LoadOptions::new().choose_by_timing(false)).contains("pass timing"));
         unsafe { std::env::set_var("DEVBOUND_CACHE", cache.path()) };
-        plan(LoadOptions::new());
+        // A prepare times only what it can in a few seconds, and leaves the rest to the next.
+        let time_all = || {
+            let contents = || files_in(&cache.path().join("algorithms")).iter().flat_map(std::fs::read).collect();
+            let mut before: Option<Vec<_>> = None;
+            while before.replace(contents()) != before {
+                plan(LoadOptions::new());
+            }
+        };
+        time_all();
         let (files, plans) = (files_in(&cache.path().join("algorithms")), files_in(&cache.path().join("plans")));
         assert!(files.len() >= 2 && plans.len() == 1, "one for each distinct product, and one for the plan");
         std::fs::write(&plans[0], "usual\n").unwrap();
@@ -127,7 +134,7 @@ cases!(
         assert!(!plan(LoadOptions::new()).contains("pass timing"));
         for damage in [&b""[..], b"99\n", b"\xff\n"] {
             with_all(damage);
-            plan(LoadOptions::new());
+            time_all();
             assert!(files.iter().all(|file| std::fs::read(file).unwrap() != damage));
         }
         with_all(b"7\n");
