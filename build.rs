@@ -5,7 +5,7 @@ use std::error::Error;
 use std::path::Path;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    const SOURCES: [&str; 14] = [
+    const SOURCES: [&str; 15] = [
         "status",
         "ffi/diagnostics",
         "ffi/device",
@@ -19,6 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "ffi/memory",
         "ffi/stream",
         "ffi/kernel",
+        "ffi/operator",
         "ffi/api",
     ];
     println!("cargo::rerun-if-changed=cbindgen.toml");

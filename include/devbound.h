@@ -4,7 +4,8 @@
  *
  * - `device` is a CUDA ordinal. No result depends on the thread's current context, and no call changes it,
  *   except the two scope functions.
- * - Any thread may make any call at any time. A callback must not call devbound or change the current context.
+ * - Any thread may make any call at any time. A callback must not call devbound or change the current context,
+ *   except an operator's.
  * - `stream` is a live CUstream or cudaStream_t of the device's primary context. NULL, 1 and 2 mean the default
  *   streams of the named device.
  * - A failed call returns a status, leaves its message for devbound_last_error, and has queued nothing unless the
@@ -98,6 +99,12 @@
 #define DEVBOUND_LOAD_NO_INDEX_GUARDS 32
 
 /*
+ Leave the ATen imports that neither devbound nor a registered operator supplies to libtorch: the one in the process, or
+ else on the loader's path. A model that needs it is not replayed.
+ */
+#define DEVBOUND_LOAD_LIBTORCH 64
+
+/*
  As a time limit: none.
  */
 #define DEVBOUND_FOREVER 18446744073709551615ull
@@ -117,6 +124,48 @@
  parameter. `size` is unused.
  */
 #define DEVBOUND_ARG_TENSOR 3
+
+/*
+ Python's `None`.
+ */
+#define DEVBOUND_VALUE_NONE 0
+
+#define DEVBOUND_VALUE_TENSOR 1
+
+#define DEVBOUND_VALUE_INT 2
+
+/*
+ PyTorch's C interface passes every `Scalar` as one.
+ */
+#define DEVBOUND_VALUE_FLOAT 3
+
+#define DEVBOUND_VALUE_BOOL 4
+
+/*
+ A string, or PyTorch's name for a layout or a memory format.
+ */
+#define DEVBOUND_VALUE_TEXT 5
+
+#define DEVBOUND_VALUE_DTYPE 6
+
+#define DEVBOUND_VALUE_DEVICE 7
+
+/*
+ Its items are not lists.
+ */
+#define DEVBOUND_VALUE_LIST 8
+
+/*
+ Its work can be captured once and replayed: it waits for nothing, and what it queues follows from the arguments' shapes,
+ numbers and addresses. It needs `describe`. Without this flag, a model that uses the operator has no graph.
+ */
+#define DEVBOUND_OPERATOR_REPLAYABLE 1
+
+/*
+ It stays in bounds whatever its tensors hold. Without this flag a call waits before it to see that no index was bad or,
+ if it is replayable, the model is not guarded against bad indices.
+ */
+#define DEVBOUND_OPERATOR_ANY_VALUES 2
 
 /*
  The newest table that this header describes.
@@ -527,6 +576,110 @@ typedef struct devbound_arg {
 } devbound_arg;
 
 /*
+ An argument of an operator. The fields that its kind does not use are zero.
+ */
+typedef struct devbound_value {
+    /*
+     The library's `sizeof(devbound_value)`.
+     */
+    size_t size;
+    /*
+     As the operator's schema has it. An item of a list has that list's.
+     */
+    const char *name;
+    /*
+     A `DEVBOUND_VALUE_*`.
+     */
+    uint64_t kind;
+    /*
+     It always has strides. A value that is a type or a device has only that field of this.
+     */
+    struct devbound_tensor tensor;
+    /*
+     Also a truth value, as 0 or 1.
+     */
+    int64_t integer;
+    double real;
+    const char *text;
+    const struct devbound_value *const *items;
+    size_t item_count;
+} devbound_value;
+
+/*
+ One call of an operator. All that it points to lasts until the function returns, and its tensors' memory until the work
+ that was queued on `stream` is done.
+ */
+typedef struct devbound_operator_call {
+    /*
+     The library's `sizeof(devbound_operator_call)`.
+     */
+    size_t size;
+    const char *name;
+    /*
+     The ordinal of the model's GPU, which is current.
+     */
+    int32_t device;
+    /*
+     Where the work goes. It may be capturing.
+     */
+    void *stream;
+    /*
+     In the order of the operator's schema. Keywords that the model left out may be missing.
+     */
+    const struct devbound_value *const *arguments;
+    size_t argument_count;
+    /*
+     The new tensors that the model expects, where a list counts as its items. Each is zeroed until it is made.
+     */
+    const struct devbound_tensor *results;
+    size_t result_count;
+    /*
+     A function that fails may point this at its reason, such as `devbound_last_error()`. The text must outlast the
+     function, and is copied at once.
+     */
+    const char *message;
+} devbound_operator_call;
+
+/*
+ It may run on any thread, several at once. Unlike other callbacks it may allocate, copy and launch through devbound, but
+ not load or use a program, trim, init or shut down. A failure becomes `DEVBOUND_ERROR_MODEL` for the model's call, unless
+ it is `DEVBOUND_ERROR_OUT_OF_MEMORY`.
+ */
+typedef devbound_status (*devbound_operator_function)(void *user, struct devbound_operator_call *call);
+
+/*
+ A function of the host's for an operator that devbound lacks: a custom one, or a rare one of ATen.
+ */
+typedef struct devbound_operator {
+    /*
+     Set this to `sizeof(devbound_operator)`.
+     */
+    size_t size;
+    /*
+     Like "aten::cummax" or "aten::sort.stable".
+     */
+    const char *name;
+    /*
+     Any of `DEVBOUND_OPERATOR_*`.
+     */
+    uint64_t flags;
+    /*
+     The names of the arguments that it changes, with commas between them, or NULL. Those of an ATen import are known.
+     */
+    const char *writes;
+    /*
+     Makes every result with `devbound_operator_make_result`, from tensors that have no data. It queues nothing, and a
+     load also tries it on shapes that no call has. If it is NULL, `run` makes the results.
+     */
+    devbound_operator_function describe;
+    /*
+     Queues the work.
+     */
+    devbound_operator_function run;
+    void *user;
+} devbound_operator;
+
+/*
  Each member is the function of the same name after `devbound_`. Later versions only add members at the end.
  */
 typedef struct devbound_api {
@@ -704,6 +857,11 @@ typedef struct devbound_api {
                               devbound_done_callback callback,
                               void *user);
     devbound_status (*program_check)(int32_t device, devbound_program program, uint64_t *number);
+    devbound_status (*operator_register)(const struct devbound_operator *definition);
+    devbound_status (*operator_unregister)(const char *name);
+    devbound_status (*operator_make_result)(struct devbound_operator_call *call,
+                                            size_t index,
+                                            const struct devbound_tensor *like);
 } devbound_api;
 
 #define DEVBOUND_OK 0
@@ -1418,6 +1576,26 @@ devbound_status devbound_launch(int32_t device,
                                 const struct devbound_arg *args,
                                 size_t arg_count,
                                 void *stream);
+
+/*
+ Offers an operator to every later load in the process, on any GPU. It needs no `devbound_init`. Its functions and `user`
+ must stay valid until it is unregistered and the programs that were loaded meanwhile are destroyed.
+ */
+devbound_status devbound_operator_register(const struct devbound_operator *definition);
+
+/*
+ Programs that are already loaded go on using it.
+ */
+devbound_status devbound_operator_unregister(const char *name);
+
+/*
+ Makes `call->results[index]`, from within the function that was given `call`, on its thread. It gets the type, the shape
+ and the strides of `like`, and is on the host if that is, or else on the model's GPU. The model's kernels assume those
+ that the operator's fake function gave at export, and nothing checks them.
+ */
+devbound_status devbound_operator_make_result(struct devbound_operator_call *call,
+                                              size_t index,
+                                              const struct devbound_tensor *like);
 
 /*
  Pass `DEVBOUND_API_VERSION`. Returns a static table, or NULL if the library is older than that version.

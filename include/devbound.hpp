@@ -11,8 +11,11 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <forward_list>
+#include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -773,6 +776,77 @@ private:
         return memory;
     }
 };
+
+// One call of an Operator. devbound_operator_call says how long its parts last.
+class OperatorCall {
+public:
+    explicit OperatorCall(devbound_operator_call *call) : call_(call) {}
+    const devbound_operator_call *operator->() const { return call_; }
+
+    // Null if the model passes none of that name.
+    const devbound_value *argument(std::string_view name) const {
+        for (size_t index = 0; index < call_->argument_count; ++index) {
+            if (name == call_->arguments[index]->name) return call_->arguments[index];
+        }
+        return nullptr;
+    }
+    // Only the type, the shape and the strides of `like` count, and whether it is on the host.
+    Result<> make_result(size_t index, const Tensor &like) const {
+        const devbound_tensor described = like.get();
+        return devbound_operator_make_result(call_, index, &described);
+    }
+
+private:
+    devbound_operator_call *call_;
+};
+
+// The fields are those of devbound_operator. A function may fail by its result or by throwing.
+struct Operator {
+    using Function = std::function<Result<>(OperatorCall)>;
+    std::string name;
+    Function run, describe = {};
+    uint64_t flags = 0;
+    std::string writes = {};
+};
+
+namespace detail {
+
+template <Operator::Function Operator::*function>
+devbound_status call_operator(void *user, devbound_operator_call *call) noexcept {
+    static thread_local std::string message;
+    auto tell = [&](devbound_status status, const char *text) { return call->message = (message = text).c_str(), status; };
+#ifdef __cpp_exceptions
+    try {
+#endif
+        const Result<> outcome = (static_cast<Operator *>(user)->*function)(OperatorCall(call));
+        return tell(outcome.status(), outcome.message());
+#ifdef __cpp_exceptions
+    } catch (const Error &error) {
+        return tell(error.status(), error.what());
+    } catch (const std::exception &error) {
+        return tell(DEVBOUND_ERROR_MODEL, error.what());
+    } catch (...) {
+        return DEVBOUND_ERROR_MODEL;
+    }
+#endif
+}
+
+}  // namespace detail
+
+// Its functions are never destroyed, since a program that was loaded with them may last as long as the process.
+inline Result<> register_operator(Operator definition) {
+    static auto &kept = *new std::forward_list<Operator>;
+    static auto &lock = *new std::mutex;
+    const std::lock_guard held(lock);
+    Operator &own = kept.emplace_front(std::move(definition));
+    const devbound_operator raw{sizeof raw, own.name.c_str(), own.flags, own.writes.c_str(),
+                                own.describe ? detail::call_operator<&Operator::describe> : nullptr,
+                                own.run ? detail::call_operator<&Operator::run> : nullptr, &own};
+    Result<> registered = devbound_operator_register(&raw);
+    if (!registered) kept.pop_front();
+    return registered;
+}
+inline Result<> unregister_operator(const std::string &name) { return devbound_operator_unregister(name.c_str()); }
 
 }  // namespace devbound
 

@@ -33,6 +33,7 @@ test-pytorch215: stage pytorch215
 	for phrase in $(TORCH215_PHRASES); do \
 		grep -qF "{handle_kind}[{idx}]: $$phrase" $(TORCH215)/torch/_inductor/codegen/cpp_wrapper_cpu.py || exit; \
 	done
+	$(PYTHON) tools/generate_shims.py --check $(TORCH215)/torch
 	$(ON_SIMULATOR) $(STAGE)/run pytorch215
 	DEVBOUND_TEST_TORCH=$(TORCH215)/torch $(STAGE)/run --ignored signature_in_pytorchs_header | grep '1 passed'
 

@@ -43,8 +43,7 @@ impl Error {
 
     #[doc(hidden)]
     pub fn from_panic(panic: Box<dyn std::any::Any + Send>) -> Self {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-        Self::new(DEVBOUND_ERROR_INTERNAL, format!("a bug in devbound: {}", text.unwrap_or("a panic")))
+        Self::new(DEVBOUND_ERROR_INTERNAL, format!("a bug in devbound: {}", text_of_panic(&*panic)))
     }
 
     /// The status that the C interface would return.
@@ -79,6 +78,11 @@ impl Error {
     pub fn is_terminal(&self) -> bool {
         matches!(self.status(), DEVBOUND_ERROR_FAULT | DEVBOUND_ERROR_CONTEXT_RESET | DEVBOUND_ERROR_NO_DRIVER)
     }
+}
+
+pub fn text_of_panic(panic: &(dyn std::any::Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+    text.unwrap_or("a panic")
 }
 
 /// What the dynamic loader said, which `libloading` keeps behind a text of its own.

@@ -4,7 +4,9 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::error::{Error, Result, error};
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+
+use crate::error::{Error, Result, cause_of, error};
 
 pub fn out_of_memory(wanted: impl Display) -> Error {
     error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of host memory for {wanted}")
@@ -80,4 +82,25 @@ pub fn blame_loading(error: Error) -> Error {
         _ if is_unmapped.contains(&true) => error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of host memory: {error}"),
         _ => error,
     }
+}
+
+/// Opens for good the first of these libraries in which `find` succeeds, preferring one that is already in the process. The
+/// error has what the loader said of each.
+pub fn open_first<'f, T>(
+    files: impl Iterator<Item = &'f str> + Clone,
+    find: impl Fn(&Library) -> std::result::Result<T, libloading::Error>,
+) -> std::result::Result<(&'f str, T), String> {
+    let mut causes = Vec::new();
+    for already_loaded in [libc::RTLD_NOLOAD, 0] {
+        causes.clear();
+        for file in files.clone() {
+            // SAFETY: the callers name only NVIDIA's libraries and libtorch, which do nothing unsound when they load.
+            let loaded = unsafe { Library::open(Some(file), RTLD_NOW | RTLD_LOCAL | already_loaded) };
+            match loaded.and_then(|loaded| find(&loaded).inspect(|_| _ = loaded.into_raw())) {
+                Ok(found) => return Ok((file, found)),
+                Err(cause) => causes.push(cause_of(&cause)),
+            }
+        }
+    }
+    Err(causes.join("; "))
 }

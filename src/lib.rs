@@ -29,10 +29,11 @@
 //! | Run methods that share a cache | [`Model`] |
 //! | Save or restore state, and change weights under load | [`State`], [`Weights`] |
 //! | Launch a kernel of your own | [`Module`], [`Kernel`] |
+//! | Supply an operator that devbound lacks | [`Operator`] |
 //! | Describe a file without a GPU | [`inspect`] |
 //! | Call it from C | [`ffi`] |
 //!
-//! Only launching a kernel and passing a pointer or a stream that other code made need `unsafe`. Loading does not, but
+//! Only launching a kernel, registering an operator and passing another's pointer or stream need `unsafe`. Loading does not, but
 //! **a model file is trusted code**: it holds a native library, which runs in this process.
 //!
 //! This interface installs no panic hook, signal handler or global logger. `DEVBOUND_LOG=info` sends the log to stderr.
@@ -46,7 +47,9 @@ pub use api::*;
 pub use error::{Error, Result};
 pub use format::DType;
 pub use ops::Precision;
+pub use ops::host::{OperatorCall, OperatorTensor};
 pub use plan::Geometry;
+pub use plan::operators::Value;
 pub use program::{Profile, ProgramInfo, StepTime, WeightInfo};
 
 mod runtime;

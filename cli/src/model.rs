@@ -38,6 +38,9 @@ pub struct LoadArguments {
     /// Choose no algorithm by timing, so that results repeat bit for bit
     #[arg(long)]
     no_timing: bool,
+    /// Leave the ATen operators that devbound lacks to libtorch, whose folder must be on LD_LIBRARY_PATH
+    #[arg(long)]
+    libtorch: bool,
     /// Where float32 may be rounded to TF32 [default: DEVBOUND_PRECISION, or else strict]
     #[arg(long, value_name = "NAME")]
     precision: Option<Precision>,
@@ -122,6 +125,7 @@ impl Model {
             .replay(!arguments.no_replay)
             .optimize(!arguments.no_optimizer)
             .choose_by_timing(!arguments.no_timing)
+            .libtorch(arguments.libtorch)
             .allow_sizes_below_2(arguments.allow_sizes_below_2)
             .check_weights(!arguments.skip_weight_check)
             .precision(arguments.precision.map(Into::into))

@@ -10,7 +10,7 @@ use super::file::check_all;
 use super::file::{Contents, FileDigests, NESTING_KEYS, NamedData, Origin, parse_program};
 use super::file::{Package, package};
 use super::imports::{self, libraries_for, may_do, missing_imports};
-use super::obstacles::{foresee, is_for_cpu, refuse_contents, refuse_library, require_input_checks};
+use super::obstacles::{accept_library, foresee, is_for_cpu, refuse_contents, require_input_checks};
 pub use crate::error::Error;
 use crate::error::Result;
 use crate::format::library::Library;
@@ -141,7 +141,7 @@ impl Method {
                 let linked = Some(library.weight_bytes()).filter(|_| !library.maps_itself());
                 self.weight_bytes = model.weights_blob.map(<[u8]>::len).or(linked);
                 pickled.iter().try_for_each(|pickled| self.add_weights(files, &pickled.weights, pickled))?;
-                refuse_contents(contents).and(refuse_library(&library)).and(foresee(package, &library))
+                accept_library(&library, Some(package), false).and(foresee(package, &library))
             }
             Contents::Delegate { payload, data, method, .. } => {
                 (self.inputs, self.outputs) = method.map(|it| (it.inputs.clone(), it.outputs.clone())).unzip();
@@ -151,7 +151,7 @@ impl Method {
                     variant.verify(files.hold(&bytes)?)?;
                     let library = Library::parse(&bytes)?;
                     self.add_code(&library, &[], needs)?;
-                    verdict = verdict.and(refuse_library(&library));
+                    verdict = verdict.and(accept_library(&library, None, false).map(drop));
                     if method.is_some_and(|method| !method.delegate_inputs.is_empty()) {
                         verdict = verdict.and(require_input_checks(&library));
                     }

@@ -7,10 +7,11 @@ use super::constants::{SharedWeights, Supplier, upload_named};
 use super::container::{Container, bind};
 use super::file::{FileDigests, Origin, Parts, WeightSource};
 use super::file::{check_all, check_beside};
+use super::foreign::Foreign;
 use super::images::Stored;
 use super::imports::open_libraries;
 use super::kernels::Kernels;
-use super::obstacles::refuse_library;
+use super::obstacles::accept_library;
 use super::own_weights::OwnWeights;
 use super::upload::{Progress, Upload};
 use crate::device::Gpu;
@@ -28,6 +29,7 @@ pub struct Options<'a> {
     pub method: Option<&'a str>,
     pub allows_sizes_below_2: bool,
     pub checks_weights: bool,
+    pub may_use_libtorch: bool,
     pub digests: FileDigests,
     pub settings: Arc<Settings>,
     pub declarations: &'a Declarations,
@@ -75,7 +77,7 @@ fn from_parts(
     };
     let work = move || {
         let elf = Elf::parse(library)?;
-        refuse_library(&elf)?;
+        let foreign = accept_library(&elf, parts.package, options.may_use_libtorch)?;
         // The library's code is loaded, and its kernels are copied and parsed.
         let kernel_bytes: usize = parts.kernel_files.iter().map(|(_, bytes)| bytes.len()).sum();
         host::check_room(2 * (kernel_bytes + elf.code_ranges().map(|range| range.len()).sum::<usize>()), "the load")?;
@@ -85,7 +87,7 @@ fn from_parts(
         let images = Stored::all_in(&elf);
         let files = Vec::from_iter(parts.kernel_files.iter().map(|(_, bytes)| Stored::of_file(bytes)));
         _ = send_images.send([&images[..], &files].concat());
-        from_library(gpu, resources, name, parts, options, Unopened { elf, images, files, verify: &verify })
+        from_library(gpu, resources, name, parts, options, Unopened { elf, foreign, images, files, verify: &verify })
     };
     // Damage to the library explains any other failure.
     with_help(help, work).map_err(|error| verify().err().unwrap_or(error))
@@ -93,6 +95,7 @@ fn from_parts(
 
 struct Unopened<'a> {
     elf: Elf<'a>,
+    foreign: Foreign,
     images: Vec<Stored<'a>>,
     /// One for each of the parts' kernel files.
     files: Vec<Stored<'a>>,
@@ -106,7 +109,7 @@ fn from_library(
     name: &str,
     parts: &Parts,
     options: &Options,
-    Unopened { elf, images, files, verify }: Unopened,
+    Unopened { elf, foreign, images, files, verify }: Unopened,
 ) -> Result<(Compiled, Weights)> {
     open_libraries(gpu, &elf)?;
     let (shared_weights, state) = match &options.share_with {
@@ -143,7 +146,8 @@ fn from_library(
         kernels
             .files
             .extend(parts.kernel_files.iter().zip(&files).map(|((name, _), file)| (name.clone(), file.copied())));
-        let container = Container::open(&mut upload.caller(), &images, bound, kernels, options.settings.clone())?;
+        let container =
+            Container::open(&mut upload.caller(), &images, bound, kernels, foreign, options.settings.clone())?;
         let (constants, &Options { checks_weights, shares_only_equals, .. }) = (container.constants()?, options);
         let mut supplier =
             Supplier { constants, container, upload, checks_weights, shares_only_equals, named: Vec::new() };

@@ -5,7 +5,7 @@ use memchr::memmem;
 use super::discovery::LAST_CHECK;
 use super::file::Contents;
 use super::file::Package;
-use super::imports::{advice, missing_imports};
+use super::foreign::Foreign;
 use crate::error::{Error, Result, error, fail};
 use crate::format::library::Library as Elf;
 use crate::format::payload::Weights;
@@ -44,11 +44,6 @@ pub fn require_input_checks(elf: &Elf) -> Result<()> {
 /// What is in the way of a method, whichever of its libraries is chosen.
 pub fn refuse_contents(contents: &Contents) -> Result<()> {
     match contents {
-        Contents::Package(Package { model, .. }) if !model.proxied_operators.is_empty() => fail!(
-            DEVBOUND_ERROR_UNSUPPORTED,
-            "the model calls operators that only libtorch can run: {}; decompose them before exporting",
-            model.proxied_operators.join(", ")
-        ),
         Contents::Delegate { payload, .. } if let Weights::Named(weights) = &payload.weights => {
             weights.iter().find_map(|weight| off_graph_cache(&weight.name)).map_or(Ok(()), Err)
         }
@@ -56,14 +51,11 @@ pub fn refuse_contents(contents: &Contents) -> Result<()> {
     }
 }
 
-pub fn refuse_library(elf: &Elf) -> Result<()> {
-    let missing = missing_imports(elf);
-    if !missing.is_empty() {
-        let advice = advice(missing).join(" ");
-        fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model imports functions that devbound lacks. {advice}");
-    }
+/// Gives those who run the operators that we lack.
+pub fn accept_library(elf: &Elf, package: Option<&Package>, may_use_libtorch: bool) -> Result<Foreign> {
+    let foreign = Foreign::find(elf, package.and_then(|package| package.proxy_calls), may_use_libtorch)?;
     let lacking = ENTRY_POINTS.iter().find(|name| !elf.defines(&format!("AOTInductorModel{name}")));
-    lacking.map_or(Ok(()), |name| Err(lacks_entry_point(name)))
+    lacking.map_or(Ok(foreign), |name| Err(lacks_entry_point(name)))
 }
 
 /// What a load would find out from the library's code, read from that code's source.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use super::container::Caller;
 use super::folding::Folding;
 use super::own_weights::{BLOB, OwnWeights};
-use crate::device::Gpu;
+use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::ops::{Code, Executor, Place, Resources, Storage};
 use crate::plan::{Access, Address, Base, Step};
@@ -175,5 +175,14 @@ impl Executor for Upload<'_, '_> {
         let index = self.upload(from)?;
         self.own_weights.note_part(to.offset, index, self.storage(index)?);
         Ok(())
+    }
+
+    fn stream_for_host(&mut self, _takes_any_values: bool) -> Result<Stream> {
+        Ok(self.gpu.service_stream())
+    }
+
+    fn expose(&mut self, address: Address, _access: Access) -> Result<usize> {
+        self.folding.note_transfer(address);
+        self.resolve(address)
     }
 }

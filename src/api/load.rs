@@ -36,6 +36,7 @@ pub struct LoadOptions<'a> {
     guards_indices: bool,
     allows_sizes_below_2: bool,
     checks_weights: bool,
+    may_use_libtorch: bool,
     precision: Option<Precision>,
     declarations: Vec<&'a str>,
     pub(crate) shared_dims: Vec<Relation>,
@@ -57,6 +58,7 @@ impl Default for LoadOptions<'_> {
             guards_indices: true,
             allows_sizes_below_2: false,
             checks_weights: true,
+            may_use_libtorch: false,
             precision: None,
             declarations: Vec::new(),
             shared_dims: Vec::new(),
@@ -130,6 +132,12 @@ impl<'a> LoadOptions<'a> {
     /// `false` skips the digests that the file has of its weights. Code is always checked.
     pub fn check_weights(self, checks: bool) -> Self {
         Self { checks_weights: checks, ..self }
+    }
+
+    /// `true` leaves the ATen imports that neither devbound nor a registered [`Operator`](crate::Operator) supplies to
+    /// libtorch: the one in the process, or else on the loader's path. A model that needs it is not replayed.
+    pub fn libtorch(self, may_be_used: bool) -> Self {
+        Self { may_use_libtorch: may_be_used, ..self }
     }
 
     /// By default it is what `DEVBOUND_PRECISION` says, or else strict.
@@ -256,6 +264,7 @@ impl<'a> LoadOptions<'a> {
     }
 
     fn check<'m>(&self, origin: &Origin, method: Option<&'m str>, declarations: &str) -> Result<Checked<'m>> {
+        device::operator_scope::refuse("load a program")?;
         if self.weights.is_some() && !matches!(origin, Origin::File { .. }) {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->weights_path is only for devbound_load");
         }
@@ -283,6 +292,7 @@ impl<'a> LoadOptions<'a> {
             method,
             allows_sizes_below_2: self.allows_sizes_below_2,
             checks_weights: self.checks_weights,
+            may_use_libtorch: self.may_use_libtorch,
             digests,
             settings,
             declarations: &declarations,

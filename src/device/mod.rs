@@ -5,6 +5,7 @@ mod event;
 pub mod failures;
 mod fault;
 mod fence;
+pub mod operator_scope;
 mod retired;
 mod stream;
 mod wait;

@@ -297,6 +297,13 @@ pub struct devbound_api {
     ) -> devbound_status,
     pub program_check:
         unsafe extern "C" fn(device: i32, program: devbound_program, number: *mut u64) -> devbound_status,
+    pub operator_register: unsafe extern "C" fn(definition: *const devbound_operator) -> devbound_status,
+    pub operator_unregister: unsafe extern "C" fn(name: *const c_char) -> devbound_status,
+    pub operator_make_result: unsafe extern "C" fn(
+        call: *mut devbound_operator_call,
+        index: usize,
+        like: *const devbound_tensor,
+    ) -> devbound_status,
 }
 
 static API: devbound_api = devbound_api {
@@ -383,6 +390,9 @@ static API: devbound_api = devbound_api {
     weights_update_bytes: devbound_weights_update_bytes,
     submit: devbound_submit,
     program_check: devbound_program_check,
+    operator_register: devbound_operator_register,
+    operator_unregister: devbound_operator_unregister,
+    operator_make_result: devbound_operator_make_result,
 };
 
 /// Pass `DEVBOUND_API_VERSION`. Returns a static table, or NULL if the library is older than that version.

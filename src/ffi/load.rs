@@ -29,6 +29,9 @@ pub const DEVBOUND_LOAD_NO_OPTIMIZER: u64 = 8;
 pub const DEVBOUND_LOAD_NO_TIMING: u64 = 16;
 /// Leave the model's checks of indices as they are, so that a bad one is a fatal fault.
 pub const DEVBOUND_LOAD_NO_INDEX_GUARDS: u64 = 32;
+/// Leave the ATen imports that neither devbound nor a registered operator supplies to libtorch: the one in the process, or
+/// else on the loader's path. A model that needs it is not replayed.
+pub const DEVBOUND_LOAD_LIBTORCH: u64 = 64;
 
 /// Where `float32` operands may be rounded to TF32, which is several times faster and keeps 11 of their 24 binary digits.
 /// It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN. Unless it is strict, those
@@ -197,7 +200,8 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
         | DEVBOUND_LOAD_SKIP_WEIGHT_CHECK
         | DEVBOUND_LOAD_NO_OPTIMIZER
         | DEVBOUND_LOAD_NO_TIMING
-        | DEVBOUND_LOAD_NO_INDEX_GUARDS;
+        | DEVBOUND_LOAD_NO_INDEX_GUARDS
+        | DEVBOUND_LOAD_LIBTORCH;
     if options.flags & !KNOWN_FLAGS != 0 {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "options->flags has the unknown bits {:#x}", options.flags & !KNOWN_FLAGS);
     }
@@ -226,6 +230,7 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
         .guard_indices(options.flags & DEVBOUND_LOAD_NO_INDEX_GUARDS == 0)
         .allow_sizes_below_2(options.flags & DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 != 0)
         .check_weights(options.flags & DEVBOUND_LOAD_SKIP_WEIGHT_CHECK == 0)
+        .libtorch(options.flags & DEVBOUND_LOAD_LIBTORCH != 0)
         .precision(precision)
         .declare(declarations.as_deref().unwrap_or_default())
         .model_sha256(model_sha256.as_deref())

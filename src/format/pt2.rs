@@ -41,7 +41,8 @@ pub(crate) struct Selection<'p, 'a> {
     /// The exporter's notes, as a JSON object.
     pub metadata: Option<&'p Member<'a>>,
     kernels: Vec<&'p Member<'a>>,
-    operators: Option<&'p Member<'a>>,
+    /// The proxy executor's calls, as a JSON object.
+    pub operators: Option<&'p Member<'a>>,
 }
 
 impl<'a> Selection<'_, 'a> {

@@ -5,7 +5,7 @@
 
 use super::Memory;
 use super::pool::Lookup;
-use crate::device::Gpu;
+use crate::device::{Gpu, operator_scope};
 use crate::driver::{MemoryKind, PointerFacts};
 use crate::error::{Result, fail};
 
@@ -53,7 +53,7 @@ impl Memory {
         let (kind, room) = match self.device.lookup(address) {
             Lookup::Outside => self.locate_outside(gpu, address, bytes)?,
             Lookup::Live(room) => (MemoryKind::Device(gpu.ordinal()), Some(room)),
-            Lookup::Freed => (MemoryKind::Device(gpu.ordinal()), None),
+            Lookup::Freed => (MemoryKind::Device(gpu.ordinal()), operator_scope::lent_from(address)),
         };
         match room {
             Some(room) if room >= bytes => Ok(kind),

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use libloading::os::unix::Library;
 
 use crate::device::Gpu;
-use crate::error::{Result, cause_of, error};
-use crate::host::blame_loading;
+use crate::error::{Result, error};
+use crate::host::{blame_loading, open_first};
 use crate::logging::log_line;
 use crate::sync::Mutex;
 
@@ -46,30 +46,19 @@ impl<Table> OnDemand<Table> {
         if let Some(table) = self.table.get() {
             return Ok(table);
         }
-        let mut causes = Vec::new();
-        for already_loaded in [libc::RTLD_NOLOAD, 0] {
-            causes.clear();
-            for (file, _) in self.files.iter().filter(|(_, oldest)| driver_version >= *oldest) {
-                // SAFETY: NVIDIA's libraries do nothing unsound when they load.
-                let loaded = unsafe { Library::open(Some(*file), RTLD_NOW | RTLD_LOCAL | already_loaded) };
-                match loaded.and_then(|loaded| (self.find)(&loaded).inspect(|_| _ = loaded.into_raw())) {
-                    Ok(table) => {
-                        log_line!(Info, "{} is {file}", self.name);
-                        return Ok(self.table.get_or_init(|| table));
-                    }
-                    Err(cause) => causes.push(cause_of(&cause)),
-                }
-            }
-        }
-        Err(blame_loading(error!(
-            DEVBOUND_ERROR_UNSUPPORTED,
-            "the model needs {}, which does not load ({}). Install it (pip has {}) and add its folder to \
-             LD_LIBRARY_PATH, or {}",
-            self.name,
-            causes.join("; "),
-            self.packages,
-            self.instead
-        )))
+        let files = self.files.iter().filter(|(_, oldest)| driver_version >= *oldest).map(|(file, _)| *file);
+        let (file, table) = open_first(files, self.find).map_err(|causes| {
+            blame_loading(error!(
+                DEVBOUND_ERROR_UNSUPPORTED,
+                "the model needs {}, which does not load ({causes}). Install it (pip has {}) and add its folder to \
+                 LD_LIBRARY_PATH, or {}",
+                self.name,
+                self.packages,
+                self.instead
+            ))
+        })?;
+        log_line!(Info, "{} is {file}", self.name);
+        Ok(self.table.get_or_init(|| table))
     }
 
     /// Runs `work` with the GPU's context current and its handle to itself. `create` makes the handle the first time.

@@ -1,9 +1,11 @@
-//! What does a step's work on one GPU: a loaded kernel, or the way that one of NVIDIA's libraries has chosen.
+//! What does a step's work on one GPU: a loaded kernel, the way that one of NVIDIA's libraries has chosen, or the
+//! host's function.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::host::HostOperator;
 use super::{Queue, Tensor};
 use crate::device::Gpu;
 use crate::driver::RawStream;
@@ -20,6 +22,7 @@ pub enum Code {
     Cublas(cublas::Algorithm),
     Cudnn(Arc<cudnn::Plan>),
     Cufft(Arc<cufft::Plan>),
+    Host(Arc<HostOperator>),
 }
 
 /// The address for each of a library call's slots, and 0 where it has no operand.
@@ -28,7 +31,7 @@ pub type Slots = [usize; LibraryCall::REACHED + 1];
 impl Code {
     pub fn workspace_bytes(&self) -> usize {
         match self {
-            Self::Kernel(_) => 0,
+            Self::Kernel(_) | Self::Host(_) => 0,
             Self::Cublas(algorithm) => algorithm.workspace_bytes,
             Self::Cudnn(plan) => plan.workspace_bytes,
             Self::Cufft(plan) => plan.workspace_bytes,

@@ -9,6 +9,7 @@ pub mod bags;
 pub mod convolution;
 pub mod elements;
 pub mod fourier;
+pub mod host;
 pub mod indexing;
 pub mod product;
 pub mod quantized;

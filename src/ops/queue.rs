@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::shapes::row_major;
 use super::{Code, Place, Settings, Storage, Tensor};
-use crate::device::{Device, Gpu};
+use crate::device::{Device, Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::kernel::{Builtin, Builtins, Parameter, Ready, spread_over};
 use crate::memory::{Memory, StridedCopy};
 use crate::nvidia::Choices;
 use crate::plan::operators::ALIGNMENT;
-use crate::plan::{Address, Base, Geometry, GuardSlot, Layout, Step, Work};
+use crate::plan::{Access, Address, Base, Geometry, GuardSlot, Layout, Step, Work};
 
 /// A reason for [`Executor::forbid_replay`].
 pub const STEPS_ON_CPU: &str = "it has steps that run on the CPU";
@@ -39,6 +39,12 @@ pub trait Executor {
     fn read(&mut self, to: &mut [u8], from: Address) -> Result<()>;
 
     fn write(&mut self, to: Address, from: &[u8]) -> Result<()>;
+
+    /// Where code that is not ours may queue work now. Unless that takes any values, no kernel before it has been stopped.
+    fn stream_for_host(&mut self, takes_any_values: bool) -> Result<Stream>;
+
+    /// The real address, for such code.
+    fn expose(&mut self, address: Address, access: Access) -> Result<usize>;
 }
 
 /// What the programs of one device share.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::operators::{LibraryCall, LineProducts};
+use super::operators::{HostCall, LibraryCall, LineProducts};
 use super::{Address, Base, KernelCall, Layout, SeedSlot};
 
 #[derive(Clone)]
@@ -22,6 +22,7 @@ pub enum Work {
     Copy(Box<Layout>),
     Lines(Box<LineProducts>),
     Library(Box<LibraryCall>),
+    Host(Box<HostCall>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +40,7 @@ pub struct Operand {
     pub access: Access,
     /// The bytes of the buffer or weight that are used: [`Operand::WHOLE`], unless less is proved.
     pub bytes: Range<usize>,
-    /// Where the address goes: a place in a kernel's arguments, or one of a library call's roles.
+    /// Where the address goes: a place in a kernel's arguments, one of a library call's roles, or a host call's slot.
     pub slot: usize,
 }
 
@@ -91,9 +92,14 @@ impl Step {
         Self { work: Work::Kernel(call), operands, code: None }
     }
 
-    /// The addresses in a library's kernels cannot be changed once they are in a graph.
+    /// The addresses in a library's or the host's kernels cannot be changed once they are in a graph.
     pub fn can_be_patched(&self) -> bool {
-        !matches!(self.work, Work::Library(_))
+        !matches!(self.work, Work::Library(_) | Work::Host(_))
+    }
+
+    /// The host's operators may do more than their operands show, so each runs on every call, and in their order.
+    pub fn is_hosts(&self) -> bool {
+        matches!(self.work, Work::Host(_))
     }
 
     pub fn operand(&self, slot: usize) -> Option<&Operand> {
@@ -101,7 +107,8 @@ impl Step {
     }
 
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        self.operands.iter().any(|ours| other.operands.iter().any(|theirs| ours.conflicts_with(theirs)))
+        (self.is_hosts() && other.is_hosts())
+            || self.operands.iter().any(|ours| other.operands.iter().any(|theirs| ours.conflicts_with(theirs)))
     }
 
     /// The launch, if it has a guard.

@@ -37,6 +37,7 @@ impl Display for Work {
                 write!(out, "product of {} into {} rows of {columns}", products.dtype, products.rows)
             }
             Self::Library(call) => call.fmt(out),
+            Self::Host(call) => write!(out, "operator {}", call.name),
         }
     }
 }

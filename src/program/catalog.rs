@@ -109,7 +109,9 @@ impl<'p> Catalog<'p> {
         if item.program.weights.state.has_written(item.weight()) {
             Some("it is state, which calls write; restore a saved state instead")
         } else if users().any(|(compiled, index)| compiled.folding.used_the_cpu && compiled.folding.uses(index)) {
-            Some("the load computed constants from it on the CPU; replace the program instead")
+            Some(
+                "the load computed constants from it on the CPU or with an operator that is not ours; replace the program instead",
+            )
         } else if users().all(|(compiled, index)| {
             !compiled.folding.uses(index) && compiled.used_weights.as_ref().is_some_and(|used| !used.contains(&index))
         }) {

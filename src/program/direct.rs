@@ -306,6 +306,20 @@ impl Executor for Direct<'_, '_> {
         // SAFETY: the target is the model's tensor, and the driver has read a pageable source when it returns.
         unsafe { self.gpu.copy(self.resolve(to), from.as_ptr() as usize, from.len(), self.stream.raw) }
     }
+
+    fn stream_for_host(&mut self, takes_any_values: bool) -> Result<Stream> {
+        if self.lent.is_some() && !takes_any_values {
+            self.gpu.synchronize(self.stream, None).and_then(|()| self.verdict())?;
+        }
+        Ok(self.stream)
+    }
+
+    fn expose(&mut self, address: Address, access: Access) -> Result<usize> {
+        if access != Access::Read {
+            self.before_write(address.base, access)?;
+        }
+        Ok(self.resolve(address))
+    }
 }
 
 impl Drop for Direct<'_, '_> {

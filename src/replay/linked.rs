@@ -112,7 +112,7 @@ impl Linked {
             self.plan
                 .steps
                 .iter()
-                .filter(|step| !step.can_be_patched() && step.operand(LibraryCall::REACHED).is_some()),
+                .filter(|step| matches!(step.work, Work::Library(_)) && step.operand(LibraryCall::REACHED).is_some()),
         )
     }
 

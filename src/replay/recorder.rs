@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::device::Stream;
 use crate::error::{Result, fail};
 use crate::ops::{Code, Executor, Place, STEPS_ON_CPU, Storage};
-use crate::plan::{Address, Base, Plan, Step, Work};
+use crate::plan::{Access, Address, Base, Plan, Step, Work};
 
 #[derive(Default)]
 pub struct Recorder {
@@ -66,5 +67,13 @@ impl Executor for Recorder {
 
     fn write(&mut self, _to: Address, _from: &[u8]) -> Result<()> {
         self.forbid_replay(STEPS_ON_CPU)
+    }
+
+    fn stream_for_host(&mut self, _takes_any_values: bool) -> Result<Stream> {
+        unreachable!("an operator that runs at once has forbidden the recording")
+    }
+
+    fn expose(&mut self, _address: Address, _access: Access) -> Result<usize> {
+        unreachable!("a recording has no stream to use an address on")
     }
 }

@@ -7,7 +7,6 @@ use crate::driver::{Executable, Graph, Launch, Node, Nodes, RawStream};
 use crate::error::Result;
 use crate::kernel::{Guard, Kernel, Packed};
 use crate::ops::{Code, Slots};
-use crate::plan::operators::LibraryCall;
 use crate::plan::{Address, KernelCall, Step, Work};
 
 const WORD: usize = size_of::<usize>();
@@ -39,18 +38,12 @@ pub struct Runnable<'s> {
     pub code: &'s Code,
 }
 
-enum Kind<'s> {
-    Kernel(&'s KernelCall, &'s Kernel),
-    Library(&'s LibraryCall),
-}
-
 impl<'s> Runnable<'s> {
     #[inline]
-    fn kind(self) -> Kind<'s> {
+    fn launch(self) -> Option<(&'s KernelCall, &'s Kernel)> {
         match (&self.step.work, self.code) {
-            (Work::Kernel(call), Code::Kernel(kernel)) => Kind::Kernel(call, kernel),
-            (Work::Library(call), _) => Kind::Library(call),
-            _ => unreachable!("a step with code is a launch or a library's"),
+            (Work::Kernel(call), Code::Kernel(kernel)) => Some((call, kernel)),
+            _ => None,
         }
     }
 
@@ -68,7 +61,7 @@ impl<'s> Runnable<'s> {
         patches: Patches,
         then: impl FnOnce(&Launch) -> Result<T>,
     ) -> Result<T> {
-        let Kind::Kernel(call, kernel) = self.kind() else { unreachable!("only a kernel is launched") };
+        let (call, kernel) = self.launch().expect("only a kernel is launched");
         let mut arguments = Packed::from_slice(&call.arguments);
         for operand in &self.step.operands {
             arguments[operand.slot..][..WORD].copy_from_slice(&resolve(operand.address).to_ne_bytes());
@@ -92,31 +85,34 @@ impl<'s> Runnable<'s> {
         then(&launch)
     }
 
-    fn slots(self, resolve: impl Fn(Address) -> usize) -> Slots {
-        let mut slots = Slots::default();
-        self.step.operands.iter().for_each(|operand| slots[operand.slot] = resolve(operand.address));
-        slots
+    /// For a step that is not a launch.
+    fn call(self, gpu: &Gpu, resolve: impl Fn(Address) -> usize, stream: RawStream) -> Result<()> {
+        match (&self.step.work, self.code) {
+            (Work::Library(call), code) => {
+                let mut slots = Slots::default();
+                self.step.operands.iter().for_each(|operand| slots[operand.slot] = resolve(operand.address));
+                // SAFETY: the operator made the call, its code and its operands from the same tensors.
+                unsafe { code.queue_library(gpu, call, slots, stream) }
+            }
+            (Work::Host(call), Code::Host(operator)) => operator.queue(gpu, call, &self.addresses(resolve), stream),
+            _ => unreachable!("a step with code is a launch, a library's or the host's"),
+        }
     }
 
-    fn call_library(self, gpu: &Gpu, call: &LibraryCall, slots: Slots, stream: RawStream) -> Result<()> {
-        // SAFETY: the operator made the call, its code and its operands from the same tensors.
-        unsafe { self.code.queue_library(gpu, call, slots, stream) }
+    fn addresses(self, resolve: impl Fn(Address) -> usize) -> Vec<usize> {
+        self.step.operands.iter().map(|operand| resolve(operand.address)).collect()
     }
 
     pub fn queue(self, gpu: &Gpu, resolve: impl Fn(Address) -> usize, patches: Patches, stream: Stream) -> Result<()> {
-        match self.kind() {
-            Kind::Kernel(_, kernel) => {
-                self.with_launch(gpu, resolve, patches, |launch| kernel.queue(gpu, launch, stream))
-            }
-            Kind::Library(call) => {
-                let slots = self.slots(resolve);
-                let queue = || self.call_library(gpu, call, slots, stream.raw);
-                if gpu.device.debug && !stream.is_capturing() {
-                    return gpu.isolate(stream, queue, || format!("{call}, with operands {slots:x?}"));
-                }
-                queue()
-            }
+        if let Some((_, kernel)) = self.launch() {
+            return self.with_launch(gpu, resolve, patches, |launch| kernel.queue(gpu, launch, stream));
         }
+        let queue = || self.call(gpu, &resolve, stream.raw);
+        if gpu.device.debug && !stream.is_capturing() {
+            let describe = || format!("{}, with operands {:x?}", self.step.work, self.addresses(&resolve));
+            return gpu.isolate(stream, queue, describe);
+        }
+        queue()
     }
 
     /// Returns the nodes with which the step ends. A kernel has one.
@@ -128,20 +124,16 @@ impl<'s> Runnable<'s> {
         graph: &mut Graph,
         after: &[Node],
     ) -> Result<Nodes> {
-        match self.kind() {
-            Kind::Kernel(_, kernel) => {
-                let early = match *after {
-                    [only] if kernel.waits && gpu.is_kernel(only)? => Some(only),
-                    _ => None,
-                };
-                let after = if early.is_some() { &[] } else { after };
-                let node = self.with_launch(gpu, resolve, patches, |launch| gpu.add_kernel(graph, after, launch))?;
-                early.map_or(Ok(()), |before| gpu.add_early_edge(graph, before, node)).map(|()| smallvec![node])
-            }
-            Kind::Library(call) => {
-                gpu.add_captured(graph, after, |stream| self.call_library(gpu, call, self.slots(resolve), stream))
-            }
-        }
+        let Some((_, kernel)) = self.launch() else {
+            return gpu.add_captured(graph, after, |stream| self.call(gpu, resolve, stream));
+        };
+        let early = match *after {
+            [only] if kernel.waits && gpu.is_kernel(only)? => Some(only),
+            _ => None,
+        };
+        let after = if early.is_some() { &[] } else { after };
+        let node = self.with_launch(gpu, resolve, patches, |launch| gpu.add_kernel(graph, after, launch))?;
+        early.map_or(Ok(()), |before| gpu.add_early_edge(graph, before, node)).map(|()| smallvec![node])
     }
 
     /// For a kernel, and the node that it was given.

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::device::Event;
+use crate::device::{Event, operator_scope};
 use crate::error::{Error, Result, error};
 use crate::kernel::{Kernel, Module};
 use crate::program::{Family, Program};
@@ -71,6 +71,11 @@ impl Kind for LoadedModel {
     const TAG: u64 = 0xD5;
 }
 
+#[inline]
+fn refuse_in_operator<T: Kind>() -> Result<()> {
+    if [Program::TAG, LoadedModel::TAG].contains(&T::TAG) { operator_scope::refuse("use a program") } else { Ok(()) }
+}
+
 fn noun(tag: u64) -> Option<&'static str> {
     NOUNS.iter().find(|(known, _)| *known == tag).map(|(_, noun)| *noun)
 }
@@ -114,6 +119,7 @@ impl Handles {
 
     #[inline(always)]
     fn get_from<T: Kind>(&self, objects: &Objects, handle: u64) -> Result<Arc<T>> {
+        refuse_in_operator::<T>()?;
         let object = objects.get(&handle).cloned();
         object.and_then(|object| object.downcast().ok()).ok_or_else(|| self.explain(handle, T::TAG))
     }
@@ -166,6 +172,7 @@ impl Handles {
     }
 
     pub fn remove<T: Kind>(&self, handle: u64) -> Result<Arc<T>> {
+        refuse_in_operator::<T>()?;
         let object = (handle >> 56 == T::TAG).then(|| self.objects.write().remove(&handle)).flatten();
         object.and_then(|object| object.downcast().ok()).ok_or_else(|| self.explain(handle, T::TAG))
     }

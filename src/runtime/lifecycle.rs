@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::{Handles, Runtime, not_initialized, slot};
-use crate::device::{Device, Gpu, first_report};
+use crate::device::{Device, Gpu, first_report, operator_scope};
 use crate::driver::Driver;
 use crate::error::{Result, fail};
 use crate::logging::log_line;
@@ -33,10 +33,12 @@ impl Lifecycle {
 }
 
 pub fn reap_orphans(ordinal: i32) -> Result<()> {
+    operator_scope::refuse("trim")?;
     slot(ordinal).map(|slot| slot.lifecycle.lock().reap_orphans())
 }
 
 pub fn init(ordinal: i32, memory_limit: Option<usize>) -> Result<Weak<Device>> {
+    operator_scope::refuse("initialize a GPU")?;
     Driver::get()?.check_ordinal(ordinal)?;
     let slot = slot(ordinal)?;
     let mut lifecycle = slot.lifecycle.lock();
@@ -52,7 +54,7 @@ pub fn init(ordinal: i32, memory_limit: Option<usize>) -> Result<Weak<Device>> {
     };
     if !joined {
         let resources = open(ordinal, memory_limit)?;
-        let mut runtime = slot.runtime.write();
+        let (_operators, mut runtime) = (operator_scope::hold_back(ordinal), slot.runtime.write());
         let handles = Handles::new(ordinal, runtime.as_ref().map(|lost| &lost.handles));
         let outputs = runtime.as_ref().map(|lost| lost.outputs.after_reset()).unwrap_or_default();
         if let Some(lost) = runtime.replace(Runtime { handles, outputs, resources }) {
@@ -87,11 +89,13 @@ fn open(ordinal: i32, memory_limit: Option<usize>) -> Result<Arc<Resources>> {
 }
 
 pub fn shutdown(ordinal: i32) -> Result<()> {
+    operator_scope::refuse("shut a GPU down")?;
     let slot = slot(ordinal)?;
     let mut lifecycle = slot.lifecycle.lock();
     if lifecycle.count == 1 {
         // The only part that can fail comes first, so that a retry finds everything in place.
         super::clean_up(ordinal, None, |_, gpu| gpu.map_or(Ok(()), finish_work))?;
+        let _operators = operator_scope::hold_back(ordinal);
         let taken = slot.runtime.write().take();
         let runtime = taken.ok_or_else(|| not_initialized(ordinal))?;
         let device = runtime.resources.device.clone();

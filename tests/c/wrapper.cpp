@@ -202,6 +202,29 @@ static void failure(int32_t ordinal) {
 #endif
 }
 
+static void operators(int32_t ordinal, const std::string &file) {
+    const Device gpu = Device::open(ordinal).value();
+    Operator scale{"example::scale", [](OperatorCall call) -> Result<> {
+        EXPECT(call.argument("factor")->real == 2.5 && !call.argument("absent") && call->results[0].data);
+        return DEVBOUND_OK;
+    }};
+    scale.describe = [](OperatorCall call) { return call.make_result(0, call.argument("x")->tensor); };
+    EXPECT(register_operator(scale) && register_operator(scale).status() == DEVBOUND_ERROR_INVALID_ARGUMENT);
+    auto fail = [](OperatorCall call) -> Result<> {
+#ifdef __cpp_exceptions
+        throw std::logic_error(std::string("no ") + call->name);
+#else
+        return Error(DEVBOUND_ERROR_MODEL, (std::string("no ") + call->name).c_str());
+#endif
+    };
+    for (const char *name : {"example::add_to", "example::pieces", "example::first"}) EXPECT(register_operator({name, fail}));
+    const Program program = gpu.load(file).value();
+    EXPECT(unregister_operator("example::scale") && !gpu.load(file));
+    const std::vector<float> x(24);
+    const auto outcome = program.run({Tensor::host(x.data(), {6, 4})});
+    EXPECT(std::string(outcome.message()).find("operator example::add_to: no example::add_to") != std::string::npos);
+}
+
 int main(int count, char **arguments) {
     int32_t devices = 0;
     EXPECT(count >= 2 && devbound_device_count(&devices) == DEVBOUND_OK);
@@ -209,6 +232,7 @@ int main(int count, char **arguments) {
     if (check == "model") model(devices - 1, file);
     else if (check == "kernel") kernel(devices - 1, file);
     else if (check == "serving") serving(devices - 1, file);
+    else if (check == "operators") operators(devices - 1, file);
     else if (check == "device") device(devices - 1);
     else if (check == "moves") moves(devices - 1);
     else if (check == "failure") failure(devices - 1);

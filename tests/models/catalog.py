@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 import features
+import foreign
 import layouts
 import networks
 import operator_families
@@ -36,6 +37,8 @@ def standalone_with(options: dict[str, bool]) -> Callable[[Model, Path], None]:
 def default_with(options: dict[str, bool | str]) -> Callable[[Model, Path], None]:
     return partial(package, options=options)
 
+
+package_for_cpu = partial(package, options={}, device="cpu")
 
 PICKLED: dict[str, bool | str] = {
     "aot_inductor.package_constants_in_so": False,
@@ -121,7 +124,17 @@ SMALL = {
     "pt2default-tma-products": Fixture(tensor_maps.half_product, default_with(TMA_PRODUCTS)),
     "pt2default-scrambled": Fixture(layouts.scrambled_examples, default_with(UNCHECKED)),
     "pt2default-counted": Fixture(features.counted_change, default_package),
-    "pt2default-cpu": Fixture(features.affine, partial(package, options={}, device="cpu")),
+    "pt2default-cpu": Fixture(features.affine, package_for_cpu),
+    "pt2default-cpu-custom": Fixture(partial(foreign.on_rows, foreign.Custom), package_for_cpu),
+    "pt2default-cpu-statistics": Fixture(partial(foreign.on_rows, foreign.Statistics), package_for_cpu),
+    "pt2default-cpu-algebra": Fixture(partial(foreign.on_six_rows, foreign.Algebra), package_for_cpu),
+    "pt2default-cpu-inverse": Fixture(partial(foreign.on_six_rows, foreign.Inverse), package_for_cpu),
+    "pt2default-custom": Fixture(partial(foreign.on_rows, foreign.Custom), default_package),
+    "pt2default-scaled": Fixture(partial(foreign.on_rows, foreign.Scaled), default_package),
+    "pt2default-statistics": Fixture(partial(foreign.on_rows, foreign.Statistics), default_package),
+    "pt2default-algebra": Fixture(partial(foreign.on_six_rows, foreign.Algebra), default_package),
+    "pt2default-pooling": Fixture(partial(foreign.on_six_rows, foreign.Pooling), default_package),
+    "pt2default-inverse": Fixture(partial(foreign.on_six_rows, foreign.Inverse), default_package),
     "et16-scrambled": Fixture(layouts.scrambled_examples, program),
     "et15-mlp": Fixture(networks.mlp, partial(program, version="1.5")),
     "et16-derived": Fixture(layouts.derived_sizes, program),

@@ -36,6 +36,10 @@ cases!(
         check_both_builds("serving", Some(&stage::model("et16-methods")));
     }
 
+    fn an_operator_is_registered_and_may_fail_or_throw() {
+        check_both_builds("operators", Some(&Fixture::load("pt2default-cpu-custom").model));
+    }
+
     fn a_device_has_events_scopes_pinned_memory_and_statistics() {
         check_both_builds("device", None);
     }

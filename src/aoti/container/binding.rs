@@ -11,7 +11,7 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use memmap2::MmapMut;
 
 use crate::aoti::container::cxx::ErrorStream;
-use crate::aoti::imports;
+use crate::aoti::{foreign, imports};
 use crate::error::{Result, cause_of, error, fail};
 use crate::format::library::{Edit, Library as Elf};
 use crate::host;
@@ -37,7 +37,7 @@ pub fn bind(elf: &Elf, bytes: &[u8]) -> Result<Bound> {
         "_binary_constants_bin_start" => Some(bytes[weights.clone()].as_ptr() as usize),
         "__cxa_throw" => Some(errors.throw_address()),
         "mmap" | "munmap" if !maps_itself => None,
-        _ => imports::resolve(name),
+        _ => imports::resolve(name).or_else(|| foreign::resolve(name)),
     };
     let edits = elf.binding_edits(resolve, |needed| !imports::replaces(needed))?;
     let parts = elf.code_ranges().map(|range| (range.start, &bytes[range]));

@@ -16,6 +16,7 @@ pub use self::binding::{Bound, bind};
 use self::cxx::ErrorStream;
 pub use self::session::{Session, in_session};
 use self::weight_handles::WeightHandles;
+use crate::aoti::foreign::Foreign;
 use crate::aoti::images::Stored;
 use crate::aoti::kernels::Kernels;
 use crate::aoti::obstacles::lacks_entry_point;
@@ -63,6 +64,7 @@ pub struct Container {
     constants: Vec<Box<Tensor>>,
     weight_handles: WeightHandles,
     pub kernels: Kernels,
+    foreign: Foreign,
     pub settings: Arc<Settings>,
     pub output_count: usize,
 }
@@ -98,6 +100,7 @@ impl Container {
         images: &[Stored],
         bound: Bound,
         mut kernels: Kernels,
+        foreign: Foreign,
         settings: Arc<Settings>,
     ) -> Result<Self> {
         let loaded = bound.open()?;
@@ -113,8 +116,18 @@ impl Container {
             (function(&loaded, "ContainerCreateWithDevice")?, function(&loaded, "ContainerRunSingleThreaded")?)
         };
         let ((constants, weight_handles), errors) = (Default::default(), bound.errors);
-        let mut library =
-            Self { handle: 0, run, loaded, errors, constants, weight_handles, kernels, settings, output_count: 0 };
+        let mut library = Self {
+            handle: 0,
+            run,
+            loaded,
+            errors,
+            constants,
+            weight_handles,
+            kernels,
+            foreign,
+            settings,
+            output_count: 0,
+        };
         let mut container = 0;
         // SAFETY: the arguments are as interface.h describes them.
         let created = library.call(caller, || unsafe { create(&mut container, 1, c"cuda".as_ptr(), null()) });
@@ -127,7 +140,7 @@ impl Container {
     fn call(&mut self, caller: &mut Caller, call: impl FnOnce() -> i32) -> Result<()> {
         self.kernels.tensor_maps = Default::default();
         let own_weights = caller.own_weights;
-        let mut session = Session::new(caller.queue(&self.settings), &mut self.kernels, own_weights);
+        let mut session = Session::new(caller.queue(&self.settings), &mut self.kernels, &self.foreign, own_weights);
         let code = self.weight_handles.watch(|| session.during(call));
         let said = self.errors.take();
         let said = said.trim().trim_start_matches("Error: ");

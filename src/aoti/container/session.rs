@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use crate::aoti::foreign::Foreign;
 use crate::aoti::kernels::Kernels;
 use crate::aoti::own_weights::OwnWeights;
 use crate::error::{Error, Result};
@@ -12,6 +13,7 @@ use crate::ops::Queue;
 pub struct Session<'s, 'd> {
     queue: Queue<'s, 'd>,
     pub kernels: &'s mut Kernels,
+    pub foreign: &'s Foreign,
     /// Only during a load.
     pub own_weights: Option<&'s OwnWeights<'s>>,
     /// The first failure of an import, which says more than the exception that the library makes of it.
@@ -38,8 +40,13 @@ pub fn in_session(work: impl FnOnce(&mut Session) -> Result<()>) -> i32 {
 }
 
 impl<'s, 'd> Session<'s, 'd> {
-    pub fn new(queue: Queue<'s, 'd>, kernels: &'s mut Kernels, own_weights: Option<&'s OwnWeights<'s>>) -> Self {
-        Self { queue, kernels, own_weights, failure: None }
+    pub fn new(
+        queue: Queue<'s, 'd>,
+        kernels: &'s mut Kernels,
+        foreign: &'s Foreign,
+        own_weights: Option<&'s OwnWeights<'s>>,
+    ) -> Self {
+        Self { queue, kernels, foreign, own_weights, failure: None }
     }
 
     /// Makes this the thread's session while `call` is in the library.

@@ -17,6 +17,8 @@ pub struct Package<'a> {
     pub model: Model<'a>,
     /// The C++ that the library was compiled from.
     pub source: Option<&'a str>,
+    /// The list of the proxy executor's calls.
+    pub proxy_calls: Option<&'a [u8]>,
     pub pickled: Option<Pickled<'a>>,
     /// Of the weights that are outside the library. All else has been checked.
     pub weight_checks: Vec<Check<'a>>,
@@ -78,7 +80,8 @@ fn read<'a>(files: &Files, archive: &Pt2<'a>, mut notes: Notes, has_siblings: bo
     let is_elsewhere = weights_inside == 0 && selection.weights_blob.is_none();
     let pickled = if is_elsewhere { read_pickled(files, archive, &selection, &mut weight_checks)? } else { None };
     let source = selection.source.and_then(|source| str::from_utf8(source.stored).ok());
-    Ok(Package { model: selection.model()?, source, pickled, weight_checks, has_siblings, notes })
+    let proxy_calls = selection.operators.map(|member| member.stored);
+    Ok(Package { model: selection.model()?, source, proxy_calls, pickled, weight_checks, has_siblings, notes })
 }
 
 /// Holds all but the weights in it.

@@ -1,6 +1,9 @@
 //! The imports that we lack, and what a user can do about each.
 
+use itertools::Itertools;
+
 use super::resolve;
+use crate::aoti::foreign::operator_of;
 use crate::format::library::Library as Elf;
 
 /// The functions of PyTorch or CUDA that the library needs and we lack, sorted.
@@ -35,7 +38,7 @@ fn way_around(name: &str) -> &'static str {
             }
             () => "write the operator with others, or give run_decompositions() a decomposition of it",
         },
-        _ if has(&["proxy_executor"]) => "decompose the operators that only libtorch can run",
+        _ if has(&["proxy_executor"]) => "decompose the operators that have no function in PyTorch's C interface",
         _ if has(&["_dtype_"]) => "convert to a type that devbound has",
         _ => "export with PyTorch 2.11 to 2.16 and default options, or use a newer devbound",
     }
@@ -44,14 +47,22 @@ fn way_around(name: &str) -> &'static str {
 /// A sentence for each way around some of the `missing` imports.
 pub fn advice<'n>(missing: impl IntoIterator<Item = &'n str>) -> Vec<String> {
     let mut groups: Vec<(&str, Vec<&str>)> = Vec::new();
+    let mut operators = Vec::new();
     for name in missing {
+        operators.extend(operator_of(name));
         let way = way_around(name);
         match groups.iter_mut().find(|(known, _)| *known == way) {
             Some((_, names)) => names.push(name),
             None => groups.push((way, vec![name])),
         }
     }
-    groups.into_iter().map(|(way, names)| format!("For {}: {way}.", names.join(", "))).collect()
+    let operators = operators.iter().sorted().dedup().join(", ");
+    let other_ways = (!operators.is_empty()).then(|| {
+        format!(
+            "Or leave {operators} to libtorch, with the load option of that name, or to operators that you register."
+        )
+    });
+    groups.into_iter().map(|(way, names)| format!("For {}: {way}.", names.join(", "))).chain(other_ways).collect()
 }
 
 #[cfg(test)]
@@ -73,7 +84,7 @@ mod tests {
             ("_ZN2at4_ops3add4callEv", "C++"),
         ];
         for (name, phrase) in fitting {
-            let advice = advice([name]).concat().replace(name, "it");
+            let advice = advice([name])[0].replace(name, "it");
             assert!(advice.contains(phrase), "{name}: {advice}");
             assert_eq!(advice.contains("attention"), name.ends_with("attention_quantized"), "{name}: {advice}");
         }
@@ -82,7 +93,8 @@ mod tests {
     #[test]
     fn imports_with_one_way_around_share_a_sentence() {
         let advice = advice(["aoti_torch_cuda_gcd", "cuTensorMapEncodeIm2col", "aoti_torch_cuda_histc"]);
-        assert_eq!(advice.len(), 2);
+        assert_eq!(advice.len(), 3);
+        assert!(advice[2].starts_with("Or leave aten::gcd, aten::histc to libtorch"), "{advice:?}");
         assert!(advice[0].starts_with("For aoti_torch_cuda_gcd, aoti_torch_cuda_histc: "), "{advice:?}");
     }
 }

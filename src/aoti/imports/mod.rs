@@ -31,6 +31,7 @@ mod tensor_facts;
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
+pub use self::constants::{CPU, CUDA};
 pub use self::missing::{advice, missing_imports};
 pub use self::operators::{libraries_for, may_do, open_libraries};
 use super::container::{Session, in_session};
@@ -67,7 +68,7 @@ pub fn replaces(library: &str) -> bool {
     ["libcuda.", "libcudart", "libtorch", "libc10", "libaoti"].iter().any(|prefix| library.starts_with(prefix))
 }
 
-fn tensor(handle: In<'_>) -> Result<&Tensor> {
+pub fn tensor(handle: In<'_>) -> Result<&Tensor> {
     handle.ok_or_else(|| error!(DEVBOUND_ERROR_MODEL, "the model passes a null tensor"))
 }
 
@@ -77,14 +78,14 @@ fn returning(out: OutTensor, make: impl FnOnce(&mut Session) -> Result<Tensor>) 
     in_session(|session| make(session).map(|tensor| *out = Some(Box::new(tensor))))
 }
 
-fn dtype(code: i32) -> Result<DType> {
+pub fn dtype(code: i32) -> Result<DType> {
     DType::from_torch(code)
         .ok_or_else(|| error!(DEVBOUND_ERROR_UNSUPPORTED, "the model uses PyTorch's type number {code}"))
 }
 
 /// # Safety
 /// `start` must point to `count` values, or may be null if there are none.
-unsafe fn list<'a, T>(start: *const T, count: i64) -> &'a [T] {
+pub unsafe fn list<'a, T>(start: *const T, count: i64) -> &'a [T] {
     // SAFETY: passed on from the caller.
     if count <= 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, count as usize) } }
 }
@@ -99,7 +100,7 @@ unsafe fn layout(dtype: DType, rank: i64, shape: *const i64, strides: *const i64
 
 /// # Safety
 /// `text` must be NUL-terminated or null.
-unsafe fn text<'a>(text: *const c_char) -> &'a CStr {
+pub unsafe fn text<'a>(text: *const c_char) -> &'a CStr {
     // SAFETY: passed on from the caller.
     if text.is_null() { c"" } else { unsafe { CStr::from_ptr(text) } }
 }

@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::history::{Soundness, Turn};
 pub use self::watch::{Heir, LOG_BYTES, LOGGED_CALLS, QueuedCall, Watch};
-use super::Stream;
+use super::{Stream, operator_scope};
 use crate::error::{Error, Result};
 use crate::logging::log_line;
 use crate::sync::Mutex;
@@ -155,6 +155,10 @@ impl Failures {
 
     fn report_found(&self, mark: Mark) -> Result<()> {
         const NAMED: usize = 16;
+        // They are for the wait of whoever made those calls.
+        if operator_scope::is_inside() {
+            return Ok(());
+        }
         self.read_logs();
         let mut registry = self.registry.lock();
         let is_covered = |it: &&mut Failure| it.stream.is_some() && it.stream == mark.stream && it.order < mark.order;

@@ -1,11 +1,14 @@
-//! The work that NVIDIA's libraries do, or that a pass can ask of our kernels, described by its operands' layouts and its options.
+//! The work that NVIDIA's libraries or the host do, or that a pass can ask of our kernels, described by its operands' layouts
+//! and its options.
 
+mod host;
 mod lines;
 mod matrix;
 mod window;
 
 use std::fmt;
 
+pub use self::host::{Arguments, HostCall, Value};
 pub use self::lines::{LinePart, LineProducts};
 pub use self::matrix::Matrix;
 pub use self::window::{Window, order_of};

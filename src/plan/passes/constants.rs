@@ -53,7 +53,10 @@ fn choose(plan: &Plan, target: &dyn Target) -> Option<Vec<bool>> {
             Base::Buffer(_) => true,
             Base::Weight(weight) => written.iter().all(|&(other, _)| other != weight) && target.is_constant(weight),
         };
-        step.seed().is_none() && step.operands.iter().any(Operand::may_write) && step.operands.iter().all(is_steady)
+        step.seed().is_none()
+            && !step.is_hosts()
+            && step.operands.iter().any(Operand::may_write)
+            && step.operands.iter().all(is_steady)
     };
     let mut varies = vec![false; plan.buffers.len()];
     plan.arguments.iter().for_each(|argument| varies[argument.buffer] = true);

@@ -1,9 +1,10 @@
 //! Orders the steps that use the same memory.
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::plan::{Base, Edge, Operand, Plan, Reason};
+use crate::plan::{Base, Edge, Operand, Plan, Reason, Step};
 
 /// The earlier uses of a buffer or weight that a later one may have to wait for.
 type Pending<'p> = SmallVec<[(usize, &'p Operand); 2]>;
@@ -31,6 +32,8 @@ pub fn connect(mut plan: Plan) -> Plan {
         pending.push((to, operand));
     }
     drop((buffers, weights));
+    let hosts = plan.steps.iter().positions(Step::is_hosts).tuple_windows();
+    edges.extend(hosts.map(|(from, to)| Edge { to, from, reason: Reason::Memory }));
     plan.add_edges(edges);
     plan
 }

@@ -24,17 +24,20 @@ impl<'r, 'd> Rehearsal<'r, 'd> {
         Self { destination, front, weights: Arc::new(weights), is_safe: HashMap::new() }
     }
 
-    /// Zeros need not be a valid input, so each kernel that follows its data gives its place to one that does next to nothing.
+    /// Zeros need not be a valid input, so each kernel that follows its data, and each operator of the host's, gives its
+    /// place to a kernel that does next to nothing.
     fn without_risk(&mut self, linked: &Linked) -> Result<Arc<Linked>> {
         let (&Destination { gpu, resources, .. }, mut safe) = (self.destination, linked.clone());
         for index in 0..safe.plan.steps.len() {
-            let Code::Kernel(kernel) = linked.step(index).code else { continue };
-            let is_safe = self.is_safe.entry(kernel.name.clone()).or_insert_with(|| {
-                let image = self.destination.original_image_of(self.front, kernel);
-                let text = image.and_then(|image| text_of(&image, gpu.device.properties.architecture));
-                text.is_some_and(|text| is_safe_on_any_data(&text, &kernel.name))
-            });
-            if !*is_safe {
+            let is_safe = match linked.step(index).code {
+                Code::Kernel(kernel) => *self.is_safe.entry(kernel.name.clone()).or_insert_with(|| {
+                    let image = self.destination.original_image_of(self.front, kernel);
+                    let text = image.and_then(|image| text_of(&image, gpu.device.properties.architecture));
+                    text.is_some_and(|text| is_safe_on_any_data(&text, &kernel.name))
+                }),
+                code => !matches!(code, Code::Host(_)),
+            };
+            if !is_safe {
                 safe.plan.steps[index] = safe.clock_reading(gpu, resources)?;
             }
         }

@@ -2,6 +2,7 @@
 
 mod array;
 mod decoder;
+pub mod foreign;
 mod kernel;
 mod lender;
 mod model;
