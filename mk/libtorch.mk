@@ -3,14 +3,13 @@
 .PHONY: test-libtorch foreign-models
 
 FOREIGN_MODELS := $(addprefix pt2default-,custom scaled statistics algebra pooling inverse)
-TORCH_LIBRARIES = $$($(1) -c 'import torch; print(torch.__path__[0])')/lib
 
 FULL_TESTS += test-libtorch
 
+# The count shows that they were not skipped.
 test-libtorch: stage $(HOSTS_VENV)/installed
-	LD_LIBRARY_PATH=$(call TORCH_LIBRARIES,$(HOSTS_VENV)/bin/python) $(ON_SIMULATOR) \
-		$(STAGE)/run libtorch::the_real_libtorch_serves_models_for_the_cpu > $(TARGET)/libtorch.log || ! cat $(TARGET)/libtorch.log
-	grep ' 1 passed' $(TARGET)/libtorch.log
+	LD_LIBRARY_PATH=$$(echo $(abspath $(HOSTS_VENV))/lib/*/site-packages/torch/lib) $(ON_SIMULATOR) \
+		$(STAGE)/run the_real_libtorch | awk '1; /ok\. 2 passed/ { seen = 1 } END { exit !seen }'
 
 # This needs a GPU and PyTorch.
 foreign-models:

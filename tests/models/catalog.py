@@ -128,6 +128,7 @@ SMALL = {
     "pt2default-cpu-custom": Fixture(partial(foreign.on_rows, foreign.Custom), package_for_cpu),
     "pt2default-cpu-statistics": Fixture(partial(foreign.on_rows, foreign.Statistics), package_for_cpu),
     "pt2default-cpu-algebra": Fixture(partial(foreign.on_six_rows, foreign.Algebra), package_for_cpu),
+    "pt2default-cpu-options": Fixture(partial(foreign.on_six_rows, foreign.Options), package_for_cpu),
     "pt2default-cpu-inverse": Fixture(partial(foreign.on_six_rows, foreign.Inverse), package_for_cpu),
     "pt2default-custom": Fixture(partial(foreign.on_rows, foreign.Custom), default_package),
     "pt2default-scaled": Fixture(partial(foreign.on_rows, foreign.Scaled), default_package),

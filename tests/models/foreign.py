@@ -73,6 +73,23 @@ class Algebra(nn.Module):
         return torch.cholesky_solve(x.T, factor) + 1, torch.cholesky_inverse(factor).relu()
 
 
+class Options(nn.Module):
+    """Imports with strings, optional tensors and lists, a device, and a tensor to write."""
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        row, index = x[0], torch.tensor([1, 0, 1, 2, 0, 1], device=x.device)
+        return (
+            torch.searchsorted(row, x.T, side="right", sorter=row.argsort()),
+            x[:3].index_reduce(0, index, x, "prod", include_self=False),
+            torch.segment_reduce(x, "max", lengths=index[2:4] * 2, unsafe=True, initial=0.25),
+            torch.histogram(x, 3, weight=x.abs())[0],
+            torch.randperm(5, device=x.device).sort().values,
+            x @ x.T,
+            nn.functional.conv1d(x[None], x[:2, :, None].repeat(1, 2, 2)[:, :6], x[0, :2], padding=1),
+            x[x.new_ones(6, dtype=torch.bool)].sum(0),
+        )
+
+
 class Pooling(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         volume = x.repeat(4, 1).reshape(1, 1, -1, 4, 4)

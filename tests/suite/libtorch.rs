@@ -78,7 +78,12 @@ cases!(
 
     #[needs(Library(FOR_CPU))]
     fn the_real_libtorch_serves_models_for_the_cpu() {
-        check_exported(&["pt2default-cpu-statistics", "pt2default-cpu-algebra"]);
+        check_exported(&["pt2default-cpu-statistics", "pt2default-cpu-algebra", "pt2default-cpu-options"]);
+    }
+
+    #[needs(Library(FOR_GPU))]
+    fn the_real_libtorch_has_the_functions_for_a_gpu() {
+        load_shims(&open_gpu().0, with_libtorch()).unwrap();
     }
 
     #[needs(RealGpu, Library(FOR_GPU))]
