@@ -4,6 +4,7 @@
 
 use std::fmt::Arguments;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 pub use log::Level;
 use log::{Log, Record};
@@ -39,3 +40,26 @@ macro_rules! log_line {
 }
 
 pub(crate) use log_line;
+
+pub fn log_time(program: &str, what: &str, time: Duration) {
+    log_line!(Debug, "program {program}: {what} took {:.3} ms", time.as_secs_f64() * 1e3);
+}
+
+/// Logs how long each phase of a program's start takes.
+pub struct Phases<'p> {
+    program: &'p str,
+    start: Instant,
+}
+
+impl<'p> Phases<'p> {
+    /// The first begins now.
+    pub fn of(program: &'p str) -> Self {
+        Self { program, start: Instant::now() }
+    }
+
+    /// The next begins now.
+    pub fn end(&mut self, phase: &str) {
+        log_time(self.program, phase, self.start.elapsed());
+        self.start = Instant::now();
+    }
+}

@@ -1,16 +1,17 @@
 //! The kernel images of a model, and what is made of each by whichever thread asks first.
 
-use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 
 use memchr::{memchr, memmem};
 
-use crate::device::Gpu;
+use super::guarded::GuardedKernel;
+use crate::device::{Device, Gpu};
 use crate::error::Result;
 use crate::format::library::Library as Elf;
+use crate::format::ptx::guarding::may_assert;
 use crate::format::ptx_writes::written_parameters;
 use crate::kernel::Module;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, with_helpers};
 
 /// An image where it lies in the model's file.
 #[derive(Clone)]
@@ -25,13 +26,35 @@ struct Made {
     name: String,
     module: Mutex<Option<Arc<Module>>>,
     written: OnceLock<Option<u128>>,
+    guarded: Mutex<Option<Option<Arc<GuardedKernel>>>>,
+}
+
+/// Other threads wait for the first. A failure is not kept, so that each who asks hears of it.
+fn made_once<T: Clone>(place: &Mutex<Option<T>>, make: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut place = place.lock();
+    let made = place.take().map_or_else(make, Ok)?;
+    Ok(place.insert(made).clone())
+}
+
+/// Does what the library's first use of each image would, on this thread and up to two more. What fails is done again
+/// when it is needed, and reported then.
+pub fn load_ahead(device: &Arc<Device>, images: &[Stored], wants_guards: impl Fn() -> bool + Sync) {
+    const IMAGES_PER_HELPER: usize = 16;
+    let left = Mutex::new(images.iter());
+    let take_turns = || {
+        let mut mine = std::iter::from_fn(|| left.lock().next());
+        _ = device.enter().and_then(|gpu| mine.try_for_each(|image| image.load_ahead(&gpu, wants_guards())));
+    };
+    with_helpers((images.len() / IMAGES_PER_HELPER).min(2), &take_turns, take_turns);
 }
 
 impl Made {
     fn module(&self, gpu: &Gpu, image: &[u8]) -> Result<Arc<Module>> {
-        let mut module = self.module.lock();
-        let loaded = module.take().map_or_else(|| Module::load(gpu, image).map(Arc::new), Ok)?;
-        Ok(module.insert(loaded).clone())
+        made_once(&self.module, || Module::load(gpu, image).map(Arc::new))
+    }
+
+    fn guarded(&self, gpu: &Gpu, image: &[u8]) -> Result<Option<Arc<GuardedKernel>>> {
+        made_once(&self.guarded, || GuardedKernel::of(gpu, image, &self.name))
     }
 
     fn written(&self, image: &[u8]) -> Option<u128> {
@@ -59,10 +82,16 @@ impl<'a> Stored<'a> {
         &self.made.name
     }
 
-    /// Does what the library's first use of it would.
-    pub fn load_ahead(&self, gpu: &Gpu) -> Result<()> {
-        self.made.module(gpu, self.bytes)?.kernel(gpu, &CString::new(self.name()).unwrap_or_default())?;
+    pub fn may_assert(&self) -> bool {
+        may_assert(self.bytes)
+    }
+
+    fn load_ahead(&self, gpu: &Gpu, with_guard: bool) -> Result<()> {
+        self.made.module(gpu, self.bytes)?.kernel_named(gpu, self.name())?;
         self.made.written(self.bytes);
+        if with_guard {
+            _ = self.made.guarded(gpu, self.bytes);
+        }
         Ok(())
     }
 
@@ -100,6 +129,15 @@ impl Image {
 
     pub fn module(&self, gpu: &Gpu) -> Result<Arc<Module>> {
         self.made.module(gpu, self.bytes())
+    }
+
+    /// As [`GuardedKernel::of`].
+    pub fn guarded(&self, gpu: &Gpu, kernel: &str) -> Result<Option<Arc<GuardedKernel>>> {
+        if self.made.name == kernel {
+            self.made.guarded(gpu, self.bytes())
+        } else {
+            GuardedKernel::of(gpu, self.bytes(), kernel)
+        }
     }
 
     pub fn written_by(&self, kernel: &str) -> Option<u128> {

@@ -1,16 +1,15 @@
 //! The modules and functions that a model's code has asked for.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::sync::Arc;
 
+use super::guarded::GuardedKernel;
 use super::images::{Image, Stored};
 use super::obstacles::lacks_kernel;
 use super::tensor_maps::TensorMaps;
 use crate::device::Gpu;
 use crate::error::{Result, error};
-use crate::format::ptx::guarding::{self, Guarded};
-use crate::format::ptx::text_of;
 use crate::kernel::{Kernel, Module};
 use crate::logging::log_line;
 use crate::ops::Settings;
@@ -27,9 +26,8 @@ pub struct Kernels {
     functions: Vec<Function>,
     pub tensor_maps: TensorMaps,
     /// Whether a kernel may come to work on what a stopped one left unwritten.
-    may_follow_a_stop: Option<bool>,
-    /// Each with the PTX that it was compiled from.
-    guarded: Vec<(Arc<Kernel>, String)>,
+    pub may_follow_a_stop: bool,
+    guarded: Vec<Arc<GuardedKernel>>,
 }
 
 pub struct Function {
@@ -73,51 +71,31 @@ impl Kernels {
         Ok(self.modules.len())
     }
 
-    /// For a method whose state another one's stopped call may have left half written.
-    pub fn expect_stops(&mut self) {
-        self.may_follow_a_stop = Some(true);
-    }
-
     pub fn find(&mut self, gpu: &Gpu, settings: &Settings, module: usize, name: &CStr) -> Result<usize> {
         let (module, image) = by_handle(&self.modules, module)?.clone();
         let kernel = module.kernel(gpu, name)?;
         let mut function = Function { written: image.written_by(&kernel.name), kernel, guard: None };
-        let may_stop = || self.linked.values().chain(self.files.values()).any(|it| guarding::may_assert(it.bytes()));
-        if settings.is_guarded() && *self.may_follow_a_stop.get_or_insert_with(may_stop) {
-            match self.guard(gpu, &image, &mut function) {
+        if self.may_follow_a_stop && settings.is_guarded() {
+            match image.guarded(gpu, &function.kernel.name) {
                 Err(error) if error.is_terminal() || error.is_out_of_memory() => return Err(error),
                 Err(error) => {
                     let reason = format!("kernel {} {error}", function.kernel.name);
                     log_line!(Info, "a bad index will end the GPU's context, because {reason}");
                     settings.give_up_guards(&reason);
                 }
-                Ok(()) => {}
+                Ok(Some(guarded)) => {
+                    (function.kernel, function.guard) = (guarded.kernel.clone(), Some(guarded.slot.clone()));
+                    self.guarded.push(guarded);
+                }
+                Ok(None) => {}
             }
         }
         self.functions.push(function);
         Ok(self.functions.len())
     }
 
-    /// Errors are predicates.
-    fn guard(&mut self, gpu: &Gpu, image: &Image, function: &mut Function) -> Result<()> {
-        let (name, architecture) = (&function.kernel.name, gpu.device.properties.architecture);
-        let rewritten =
-            text_of(image.bytes(), architecture).map_or(Err("has no PTX"), |it| guarding::guarded(&it, name));
-        let Some(Guarded { text, checks }) = rewritten.map_err(|why| error!(DEVBOUND_ERROR_UNSUPPORTED, "{why}"))?
-        else {
-            return Ok(());
-        };
-        let compiled = Module::load_rewritten(gpu, &text)
-            .and_then(|it| it.kernel(gpu, &CString::new(&**name).unwrap_or_default()));
-        let kernel = compiled.map_err(|error| error.about("has PTX that this driver cannot compile"))?;
-        let slot = kernel.function.argument_bytes() - guarding::PARAMETER_BYTES;
-        self.guarded.push((kernel.clone(), text));
-        (function.kernel, function.guard) = (kernel, Some(GuardSlot { slot, checks: checks.into() }));
-        Ok(())
-    }
-
     pub fn image_of(&self, kernel: &Arc<Kernel>) -> Option<&[u8]> {
-        let guarded = self.guarded.iter().find(|(it, _)| Arc::ptr_eq(it, kernel)).map(|(_, text)| text.as_bytes());
+        let guarded = self.guarded.iter().find(|it| Arc::ptr_eq(&it.kernel, kernel)).map(|it| it.text.as_bytes());
         guarded.or_else(|| self.modules.iter().find(|(module, _)| module.has(kernel)).map(|(_, image)| image.bytes()))
     }
 

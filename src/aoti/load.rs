@@ -1,13 +1,14 @@
 //! From a model's parts to its compiled code and its weights: checks, the library, the weights, the signature.
 
 use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Instant;
 
 use super::compiled::{Compiled, Opened};
 use super::constants::{SharedWeights, Supplier, upload_named};
 use super::container::{Container, bind};
 use super::file::{FileDigests, Origin, Parts, WeightSource};
 use super::file::{check_all, check_beside};
-use super::images::Stored;
+use super::images::{Stored, load_ahead};
 use super::imports::open_libraries;
 use super::kernels::Kernels;
 use super::obstacles::refuse_library;
@@ -19,10 +20,11 @@ use crate::format::image;
 use crate::format::library::Library as Elf;
 use crate::host;
 use crate::kernel::check_architecture;
+use crate::logging::{Phases, log_time};
 use crate::ops::{Resources, Settings};
 use crate::replay::{State, Weights};
 use crate::signature::Declarations;
-use crate::sync::{Mutex, with_help, with_helpers};
+use crate::sync::{Mutex, with_help};
 
 pub struct Options<'a> {
     pub method: Option<&'a str>,
@@ -47,7 +49,11 @@ pub fn load(
     options: &Options,
 ) -> Result<(Compiled, Weights)> {
     host::check_room(0, "the load")?;
-    origin.with_parts(gpu, options.method, options.digests, |parts| from_parts(gpu, resources, name, &parts, options))
+    let mut phases = Phases::of(name);
+    origin.with_parts(gpu, options.method, options.digests, |parts| {
+        phases.end("reading and checking the file");
+        from_parts(gpu, resources, name, &parts, options)
+    })
 }
 
 /// A second thread hashes the library while this one uploads the weights, and then loads the kernels while this one opens
@@ -61,19 +67,17 @@ fn from_parts(
 ) -> Result<(Compiled, Weights)> {
     let (variant, library, verdict) = (parts.variant, parts.library, OnceLock::<Result<()>>::new());
     let verify = || verdict.get_or_init(|| variant.map_or(Ok(()), |variant| Ok(variant.verify(library)?))).clone();
-    let (send_images, sent_images) = mpsc::channel::<Vec<Stored>>();
-    // What fails there is done again here when it is needed, and reported then.
+    let (send_images, sent_images) = mpsc::channel::<(Vec<Stored>, bool)>();
+    let (settings, time_ahead) = (&*options.settings, &OnceLock::new());
     let help = move || {
-        if let (Ok(()), Ok(images)) = (verify(), sent_images.recv()) {
-            let (helpers, left) = ((images.len() / 16).min(2), Mutex::new(images.iter()));
-            let take_turns = || {
-                let mut mine = std::iter::from_fn(|| left.lock().next());
-                _ = resources.device.enter().and_then(|gpu| mine.try_for_each(|image| image.load_ahead(&gpu)));
-            };
-            with_helpers(helpers, &take_turns, take_turns);
+        if let (Ok(()), Ok((images, may_stop))) = (verify(), sent_images.recv()) {
+            let start = Instant::now();
+            load_ahead(&resources.device, &images, || may_stop && settings.is_guarded());
+            _ = time_ahead.set(start.elapsed());
         }
     };
     let work = move || {
+        let mut phases = Phases::of(name);
         let elf = Elf::parse(library)?;
         refuse_library(&elf)?;
         // The library's code is loaded, and its kernels are copied and parsed.
@@ -84,11 +88,16 @@ fn from_parts(
         }
         let images = Stored::all_in(&elf);
         let files = Vec::from_iter(parts.kernel_files.iter().map(|(_, bytes)| Stored::of_file(bytes)));
-        _ = send_images.send([&images[..], &files].concat());
-        from_library(gpu, resources, name, parts, options, Unopened { elf, images, files, verify: &verify })
+        // Another method's stopped call may leave the state half written.
+        let may_stop = parts.has_siblings || images.iter().chain(&files).any(Stored::may_assert);
+        _ = send_images.send(([&images[..], &files].concat(), may_stop));
+        phases.end("checking the kernels");
+        from_library(gpu, resources, name, parts, options, Unopened { elf, images, files, may_stop, verify: &verify })
     };
     // Damage to the library explains any other failure.
-    with_help(help, work).map_err(|error| verify().err().unwrap_or(error))
+    let loaded = with_help(help, work).map_err(|error| verify().err().unwrap_or(error));
+    time_ahead.get().inspect(|&&time| log_time(name, "loading the kernels, beside the other phases,", time));
+    loaded
 }
 
 struct Unopened<'a> {
@@ -96,6 +105,8 @@ struct Unopened<'a> {
     images: Vec<Stored<'a>>,
     /// One for each of the parts' kernel files.
     files: Vec<Stored<'a>>,
+    /// Whether a bad index may stop a kernel, and leave its results unwritten.
+    may_stop: bool,
     /// Must pass before any of the library's code runs.
     verify: &'a dyn Fn() -> Result<()>,
 }
@@ -106,9 +117,11 @@ fn from_library(
     name: &str,
     parts: &Parts,
     options: &Options,
-    Unopened { elf, images, files, verify }: Unopened,
+    Unopened { elf, images, files, may_stop, verify }: Unopened,
 ) -> Result<(Compiled, Weights)> {
+    let mut phases = Phases::of(name);
     open_libraries(gpu, &elf)?;
+    phases.end("opening NVIDIA's libraries");
     let (shared_weights, state) = match &options.share_with {
         Some((compiled, weights)) => (compiled.shared_weights.clone(), weights.state.clone()),
         None => (Arc::<Mutex<SharedWeights>>::default(), State::new(resources.clone())),
@@ -132,18 +145,19 @@ fn from_library(
             upload.wait()?;
         }
         drop(shared);
+        phases.end("uploading the weights that the file lists");
         let (storages, bound) = (storages?, bind(&elf, parts.library)?);
         verify()?;
         parts.files.check_unchanged()?;
+        phases.end("copying the library");
 
         let mut kernels = Kernels::default();
-        if parts.has_siblings {
-            kernels.expect_stops();
-        }
+        kernels.may_follow_a_stop = may_stop;
         kernels
             .files
             .extend(parts.kernel_files.iter().zip(&files).map(|((name, _), file)| (name.clone(), file.copied())));
         let container = Container::open(&mut upload.caller(), &images, bound, kernels, options.settings.clone())?;
+        phases.end("opening the library and uploading the weights in it");
         let (constants, &Options { checks_weights, shares_only_equals, .. }) = (container.constants()?, options);
         let mut supplier =
             Supplier { constants, container, upload, checks_weights, shares_only_equals, named: Vec::new() };
@@ -155,6 +169,7 @@ fn from_library(
 
     let has_host_constants = own_weights.has_host_constants.get();
     let (weights, folding) = supplier.upload.finish()?;
+    phases.end("finishing, checking and folding the weights");
     let opened = Opened {
         name,
         container: supplier.container,
@@ -164,5 +179,7 @@ fn from_library(
         weight_count: weights.all.len(),
         has_host_constants,
     };
-    Ok((Compiled::new(gpu, resources, opened, parts, &elf, options)?, weights))
+    let compiled = Compiled::new(gpu, resources, opened, parts, &elf, options)?;
+    phases.end("trying the model out");
+    Ok((compiled, weights))
 }

@@ -7,6 +7,7 @@ mod container;
 mod discovery;
 mod file;
 mod folding;
+mod guarded;
 mod images;
 mod imports;
 pub mod inspect;

@@ -36,6 +36,11 @@ impl Digest {
         }
     }
 
+    /// Whether pieces can be hashed apart, and joined with [`Hasher::followed_by`].
+    pub fn can_be_split(self) -> bool {
+        matches!(self, Self::Crc32(_))
+    }
+
     /// `hasher` has been given all the bytes of `subject`.
     pub fn compare(self, hasher: Hasher, subject: &str) -> Result<()> {
         let (kind, actual) = match hasher {
@@ -56,6 +61,12 @@ impl Digest {
 }
 
 impl Hasher {
+    pub fn followed_by(self, next: Self) -> Self {
+        let (Self::Crc32(mut both), Self::Crc32(next)) = (self, next) else { unreachable!("only a CRC is split") };
+        both.combine(&next);
+        Self::Crc32(both)
+    }
+
     pub fn update(&mut self, bytes: &[u8]) {
         match self {
             Self::Sha256(hasher) => hasher.update(bytes),

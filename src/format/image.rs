@@ -9,7 +9,7 @@ use object::elf::{EM_CUDA, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 
 use super::reader::{Reader, slice};
-use super::{Architecture, Result};
+use super::{Architecture, Result, lossy};
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 const FATBIN_MAGIC: &[u8] = &0xba55_ed50_u32.to_le_bytes();
@@ -46,7 +46,7 @@ pub fn parse(bytes: &[u8]) -> Result<Image<'_>> {
 fn ptx(bytes: &[u8]) -> Result<Image<'static>> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let (text, after) = bytes.split_at(memchr::memchr(0, bytes).unwrap_or(bytes.len()));
-    let source = str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed);
+    let source = lossy(text);
     let mut words = ptx_words(&source);
     if words.next() != Some(".version") {
         return Err(malformed!("the image is not a cubin, a fatbin, or PTX (which starts with a .version directive)"));

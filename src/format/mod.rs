@@ -25,6 +25,7 @@ mod flatbuffer;
 pub mod image;
 pub mod library;
 pub mod limits;
+mod lines;
 mod method;
 pub(crate) mod nesting;
 pub mod payload;
@@ -46,6 +47,8 @@ pub(crate) mod wrapper_reads;
 pub(crate) mod wrapper_sizes;
 pub(crate) mod wrapper_source;
 
+use std::borrow::Cow;
+
 pub use architecture::Architecture;
 pub use dtype::DType;
 pub use tensor::{Dim, TensorSpec};
@@ -62,3 +65,8 @@ pub enum Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// As [`String::from_utf8_lossy`], which is many times slower on text that is valid.
+fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Cursor;
 
 use super::archive::{self, Member};
-use super::{Result, TensorSpec, wrapper_source};
+use super::{Result, TensorSpec, lossy, wrapper_source};
 
 const MODELS_FOLDER: &str = "data/aotinductor/";
 const WEIGHTS_FOLDER: &str = "data/weights/";
@@ -54,7 +54,7 @@ impl<'a> Selection<'_, 'a> {
     pub fn model(&self) -> Result<Model<'a>> {
         let contents = |member: Option<&Member<'a>>| member.map(Member::contents).transpose();
         let kernel = |member: &&Member<'a>| Ok((member.name().to_owned(), member.contents()?));
-        let inputs = contents(self.source)?.map(|source| wrapper_source::inputs(&String::from_utf8_lossy(source)));
+        let inputs = contents(self.source)?.map(|source| wrapper_source::inputs(&lossy(source)));
         Ok(Model {
             library: self.library.contents()?,
             kernels: self.kernels.iter().map(kernel).collect::<Result<_>>()?,

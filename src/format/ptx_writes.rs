@@ -4,11 +4,13 @@
 //! change in place. Every value is traced back to the parameters that went into it, regardless of control flow, so
 //! the answer can err only towards "written".
 
-use memchr::{memchr, memchr2, memchr3_iter, memmem, memrchr2};
+use memchr::{memchr, memchr2, memchr3_iter, memmem};
 use rustc_hash::FxHashMap;
 
+use super::lines;
+
 /// What the names of parameters and of 64-bit registers have in them. Few lines of a kernel name one.
-const WIDE_MARKS: [&[u8]; 2] = [b"%rd", b"_param_"];
+const WIDE_MARKS: [&str; 2] = ["%rd", "_param_"];
 
 /// The instructions that write no memory, beside those that `Flow::add` names. Any other may write through all its operands.
 const ONLY_READ: &[u8] = b"add mul mad mov cvt cvta selp shl shr and or xor not sub neg abs min max div rem addc subc madc \
@@ -25,10 +27,7 @@ pub fn written_parameters(image: &[u8], kernel: &str) -> Option<u128> {
     let (body, mut flow) = (block(rest)?, Flow::from_parameters(header, kernel)?);
 
     // The other lines can matter only once a pointer gets out of those registers.
-    let marks = WIDE_MARKS.iter().flat_map(|mark| memmem::find_iter(body, mark));
-    let mut lines: Vec<&[u8]> = marks.map(|at| line_around(body, at)).collect();
-    lines.dedup_by_key(|line| line.as_ptr());
-    flow.follow(lines);
+    flow.follow(lines::marked(body, &WIDE_MARKS).map(|line| &body[line]));
     if flow.has_left_wide_names() {
         flow.follow(body.split(|byte| matches!(byte, b'\n' | 0)));
     }
@@ -39,11 +38,6 @@ pub fn written_parameters(image: &[u8], kernel: &str) -> Option<u128> {
 fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let is_word = |byte: &u8| matches!(byte, b'0'..=b':' | b'A'..=b'Z' | b'a'..=b'z' | b'_' | b'%' | b'$' | b'.');
     text.split(move |byte| !is_word(byte)).filter(|word| !word.is_empty())
-}
-
-fn line_around(text: &[u8], at: usize) -> &[u8] {
-    let start = memrchr2(b'\n', 0, &text[..at]).map_or(0, |end| end + 1);
-    &text[start..memchr2(b'\n', 0, &text[at..]).map_or(text.len(), |end| at + end)]
 }
 
 /// The block that `text` opens. `None` if it never closes.
@@ -106,7 +100,8 @@ impl<'a> Flow<'a> {
     }
 
     fn has_left_wide_names(&self) -> bool {
-        let is_wide = |name: &[u8]| WIDE_MARKS.iter().any(|mark| name.windows(mark.len()).any(|part| part == *mark));
+        let is_wide =
+            |name: &[u8]| WIDE_MARKS.iter().any(|mark| name.windows(mark.len()).any(|part| part == mark.as_bytes()));
         self.nodes.iter().any(|(&name, &node)| self.sources[node] != 0 && name != WRITTEN && !is_wide(name))
     }
 

@@ -6,18 +6,25 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use itertools::Itertools;
+use memchr::memmem;
+
 use super::limits::{MAX_ARGUMENTS, MAX_RANK, at_most};
-use super::{DType, Dim, Result, TensorSpec};
+use super::{DType, Dim, Result, TensorSpec, lines};
+
+const ASSERTION: &str = "assert_size_stride(";
+const INPUT_CHECK: &str = "static void check_input_";
 
 /// The inputs in order, or `None` if the source has no checks to read them from.
 pub(super) fn inputs(source: &str) -> Result<Option<Vec<TensorSpec>>> {
     if !source.contains("__check_inputs_outputs") {
         return Ok(None);
     }
-    let assertions: HashMap<_, _> = source.lines().filter_map(assertion).collect();
-    let variables: HashMap<_, _> = source.lines().filter_map(size_variable).collect();
+    let assertions: HashMap<_, _> = lines_with(source, &[ASSERTION]).filter_map(assertion).collect();
+    let variables: HashMap<_, _> = lines_with(source, &["_size["]).filter_map(size_variable).collect();
     let mut specs = Vec::new();
-    for function in source.split("static void check_input_").skip(1) {
+    let starts = memmem::find_iter(source.as_bytes(), INPUT_CHECK).chain([source.len()]);
+    for function in starts.tuple_windows().map(|(start, next)| &source[start + INPUT_CHECK.len()..next]) {
         let index = at_most(MAX_ARGUMENTS, specs.len(), "inputs")?;
         let body = function.split_once("\n}").filter(|_| function.starts_with(&format!("{index}(")));
         let mut checks = body.and_then(|(body, _)| Checks::read(body)).ok_or_else(|| {
@@ -55,6 +62,10 @@ fn match_repeated_sizes(specs: &mut [TensorSpec]) {
     for dim in specs.iter_mut().flat_map(|spec| &mut spec.dims).filter(|dim| dim.symbol.is_none()) {
         dim.symbol = sole_symbol.get(&(dim.min, dim.max)).cloned().flatten();
     }
+}
+
+fn lines_with<'s>(source: &'s str, marks: &[&str]) -> impl Iterator<Item = &'s str> {
+    lines::marked(source.as_bytes(), marks).map(|line| &source[line])
 }
 
 fn between<'s>(text: &'s str, before: &str, after: &str) -> Option<&'s str> {
@@ -163,7 +174,7 @@ impl Layout<'_> {
 
 /// Reads `assert_size_stride(arg0_1, {s7, 32L}, {32L, 1L}, "input");`.
 fn assertion(line: &str) -> Option<(&str, Layout<'_>)> {
-    let (name, lists) = line.split_once("assert_size_stride(")?.1.split_once(',')?;
+    let (name, lists) = line.split_once(ASSERTION)?.1.split_once(',')?;
     let list = |opening| Some(between(lists, opening, "}")?.split_terminator(", ").take(MAX_RANK + 1).collect());
     Some((name, Layout { sizes: list("{")?, strides: list("}, {")? }))
 }

@@ -72,6 +72,11 @@ impl Module {
         self.kernels.lock().values().any(|own| Arc::ptr_eq(own, kernel))
     }
 
+    /// For a name that was read from PTX or from another kernel.
+    pub fn kernel_named(&self, gpu: &Gpu, name: &str) -> Result<Arc<Kernel>> {
+        self.kernel(gpu, &CString::new(name).unwrap_or_default())
+    }
+
     /// The kernel keeps the module loaded.
     pub fn kernel(&self, gpu: &Gpu, name: &CStr) -> Result<Arc<Kernel>> {
         let mut kernels = self.kernels.lock();

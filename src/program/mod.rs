@@ -27,6 +27,7 @@ use crate::aoti::{self, Compiled, Interface, Options, Origin};
 use crate::device::{Fence, Gpu, Stream, Urgency};
 use crate::error::{Error, Result, error, fail};
 use crate::host;
+use crate::logging::Phases;
 use crate::ops::{Float32Work, Precision, Resources};
 use crate::plan::{Dims, Layout, Plan};
 use crate::replay::{Cache, Entry, Limits, Weights};
@@ -87,7 +88,7 @@ impl Program {
     ) -> Result<Self> {
         gpu.reap();
         let name = origin.name(options.method);
-        let _range = crate::nvtx::range("load", &name);
+        let (_range, mut whole) = (crate::nvtx::range("load", &name), Phases::of(&name));
         let loaded = aoti::load(gpu, resources, &name, origin, options).and_then(|(compiled, weights)| {
             let merges = replay && !compiled.settings.skipped_passes.contains(&"merge");
             if merges && options.share_with.is_none() && !compiled.has_siblings {
@@ -99,6 +100,7 @@ impl Program {
             if others_took_no_turns && program.weights.state.is_written() {
                 gpu.drain()?;
             }
+            whole.end("the whole load");
             Ok(program)
         });
         loaded.map_err(|error| error.about(format_args!("program {name}")))
@@ -242,6 +244,7 @@ impl Program {
 
     /// Allocates all that `concurrency` calls at once on such inputs will need.
     pub fn prepare(&self, gpu: &Gpu, inputs: &[Layout], concurrency: usize) -> Result<()> {
+        let [mut whole, mut phases] = [(); 2].map(|()| Phases::of(&self.compiled.name));
         let Some(entry) = self.entry(gpu, inputs)?.filter(|_| self.replay) else {
             let reason = self.why_not_replayed().unwrap_or_default().to_string_lossy();
             fail!(
@@ -249,13 +252,16 @@ impl Program {
                 "only a program that replays can be prepared, and this one does not, because {reason}"
             );
         };
-        self.prepare_entry(gpu, &entry, concurrency)
+        phases.end("planning");
+        self.prepare_entry(gpu, &entry, concurrency).inspect(|()| whole.end("the whole prepare"))
     }
 
     fn prepare_entry(&self, gpu: &Gpu, entry: &Entry, concurrency: usize) -> Result<()> {
         self.compiled.resources.builtins.prepare_strided_copy(gpu)?;
-        let prepared =
-            entry.prepare(gpu, concurrency, !gpu.device.debug, |linked| self.compiled.tune(gpu, &self.weights, linked));
+        let mut phases = Phases::of(&self.compiled.name);
+        let tune = |linked: &_| self.compiled.tune(gpu, &self.weights, linked).inspect(|_| phases.end("all tuning"));
+        let prepared = entry.prepare(gpu, concurrency, !gpu.device.debug, tune);
+        phases.end("building the graphs");
         gpu.reap_if_due();
         prepared
     }

@@ -3,9 +3,11 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use itertools::Itertools;
+
 use super::Files;
 use crate::error::Result;
-use crate::format::digest::Digest;
+use crate::format::digest::{Digest, Hasher};
 use crate::sync::with_helpers;
 
 /// SHA-256 on this many threads keeps up with an upload.
@@ -21,12 +23,21 @@ pub struct Check<'a> {
 
 impl Check<'_> {
     pub fn run(&self, files: &Files) -> Result<()> {
+        Ok(self.digest.compare(self.hash(files, self.bytes)?, &self.subject)?)
+    }
+
+    /// What threads can hash side by side.
+    fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        self.bytes.chunks(if self.digest.can_be_split() { BYTES_PER_HELPER } else { usize::MAX })
+    }
+
+    fn hash(&self, files: &Files, piece: &[u8]) -> Result<Hasher> {
         let mut hasher = self.digest.hasher();
-        files.stream(self.bytes, |chunk| {
+        files.stream(piece, |chunk| {
             hasher.update(chunk);
             Ok(())
         })?;
-        Ok(self.digest.compare(hasher, &self.subject)?)
+        Ok(hasher)
     }
 }
 
@@ -36,24 +47,25 @@ pub fn check_all(files: &Files, checks: &[Check]) -> Result<()> {
 
 /// Runs `work` while other threads make the `checks`, and then makes those that are left. Damage explains any failure.
 pub fn check_beside<T>(files: &Files, checks: &[Check], work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (next, passed, failure) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
+    let pieces = checks.iter().flat_map(|check| check.pieces().map(move |piece| (check, piece, OnceLock::new())));
+    let (pieces, next) = (Vec::from_iter(pieces), AtomicUsize::new(0));
     let take_turns = || {
-        while let Some(check) = checks.get(next.fetch_add(1, Relaxed)).filter(|_| failure.get().is_none()) {
-            match check.run(files) {
-                Ok(()) => _ = passed.fetch_add(1, Relaxed),
-                Err(error) => _ = failure.set(error),
-            }
+        while let Some((check, piece, hashed)) = pieces.get(next.fetch_add(1, Relaxed)) {
+            _ = hashed.set(check.hash(files, piece));
         }
     };
     let bytes: usize = checks.iter().map(|check| check.bytes.len()).sum();
-    let outcome = with_helpers(HELPERS.min(checks.len()).min(bytes / BYTES_PER_HELPER), &take_turns, || {
+    let outcome = with_helpers(HELPERS.min(pieces.len()).min(bytes / BYTES_PER_HELPER), &take_turns, || {
         let outcome = work();
         take_turns();
         outcome
     });
-    if let Some(error) = failure.into_inner() {
-        return Err(error);
+    let mut hashed =
+        pieces.into_iter().map(|(.., hashed)| hashed.into_inner().expect("each thread finishes its piece"));
+    for check in checks {
+        let own = hashed.by_ref().take(check.pieces().count());
+        let whole = own.process_results(|hashers| hashers.reduce(Hasher::followed_by))?;
+        check.digest.compare(whole.unwrap_or_else(|| check.digest.hasher()), &check.subject)?;
     }
-    assert_eq!(passed.into_inner(), checks.len(), "a thread did not finish its check");
     outcome
 }

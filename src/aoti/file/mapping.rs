@@ -4,16 +4,20 @@
 //! What is parsed or run is first *held*, which puts a private copy in its place, and weights pass through a buffer.
 //! Bytes that are in no file, such as the caller's, are used where they are.
 
+use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use memmap2::{Mmap, MmapMut};
+use itertools::Itertools;
+use memmap2::{Mmap, MmapOptions};
 
 use crate::error::{Error, Result, error};
 use crate::host;
+use crate::sync::Mutex;
 
 const PAGE: usize = 4096;
 /// Small enough to stay in the CPU's cache between the read and the use.
@@ -24,6 +28,8 @@ struct Mapped {
     file: File,
     opened: Metadata,
     map: Mmap,
+    /// The start and the end of each run of pages that has been replaced.
+    held: Mutex<BTreeMap<usize, usize>>,
 }
 
 /// A model and its weights.
@@ -42,7 +48,7 @@ impl Mapped {
             return Err(io::ErrorKind::IsADirectory.into());
         }
         // SAFETY: only the parts that `hold` has replaced are read.
-        Ok(Self { map: unsafe { Mmap::map(&file) }?, path: path.into(), file, opened })
+        Ok(Self { map: unsafe { Mmap::map(&file) }?, path: path.into(), file, opened, held: Mutex::default() })
     }
 
     fn changed(&self) -> Error {
@@ -61,8 +67,24 @@ impl Mapped {
     }
 
     fn hold(&self, offset: usize, bytes: usize) -> Result<()> {
-        let (start, end) = (offset / PAGE * PAGE, (offset + bytes).next_multiple_of(PAGE).min(self.map.len()));
-        let mut copy = MmapMut::map_anon(end - start).map_err(|cause| cannot_read(&self.path, &cause))?;
+        let (mut start, end) = (offset / PAGE * PAGE, (offset + bytes).next_multiple_of(PAGE).min(self.map.len()));
+        let mut held = self.held.lock();
+        while start < end {
+            match held.range(..=start).next_back() {
+                Some((_, &held_end)) if held_end > start => start = held_end,
+                _ => {
+                    let gap_end = held.range(start..end).next().map_or(end, |(&next, _)| next);
+                    self.replace(start..gap_end)?;
+                    held.insert(start, gap_end);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn replace(&self, pages: Range<usize>) -> Result<()> {
+        let (start, copy) = (pages.start, MmapOptions::new().len(pages.len()).populate().map_anon());
+        let mut copy = copy.map_err(|cause| cannot_read(&self.path, &cause))?;
         self.read(start, &mut copy)?;
         let (place, flags) = (self.map[start..].as_ptr(), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
         // SAFETY: whole pages of our own mapping are replaced, at one stroke, by pages with the same bytes.
@@ -94,6 +116,16 @@ impl Files {
         self.find(part).map_or(Ok(()), |(mapped, offset)| mapped.hold(offset, part.len())).map(|()| part)
     }
 
+    /// Holds neighbouring parts of one file at one stroke.
+    pub fn hold_all<'p>(&self, parts: impl Iterator<Item = &'p [u8]>) -> Result<()> {
+        let found = parts.filter_map(|part| self.find(part).map(|(mapped, at)| (mapped, at..at + part.len())));
+        let mut runs = found.sorted_by_key(|(_, range)| range.start).coalesce(|one, next| {
+            let is_near = std::ptr::eq(one.0, next.0) && next.1.start <= one.1.end + PAGE;
+            if is_near { Ok((one.0, one.1.start..one.1.end.max(next.1.end))) } else { Err((one, next)) }
+        });
+        runs.try_for_each(|(mapped, run)| mapped.hold(run.start, run.len()))
+    }
+
     /// Holds the first page.
     pub fn hold_head<'p>(&self, bytes: &'p [u8]) -> Result<&'p [u8]> {
         self.hold(&bytes[..bytes.len().min(PAGE)])
@@ -111,7 +143,7 @@ impl Files {
     }
 
     pub fn reader<'f>(&'f self, part: &'f [u8]) -> Reader<'f> {
-        Reader { files: self, cursor: io::Cursor::new(part) }
+        Reader { files: self, cursor: io::Cursor::new(part), ahead: [0; PAGE], ahead_of: 0..0 }
     }
 
     /// What has been read so far is of one version of each file only if this passes.
@@ -135,6 +167,10 @@ impl Files {
 pub struct Reader<'f> {
     files: &'f Files,
     cursor: io::Cursor<&'f [u8]>,
+    /// An archive's directory is read a few bytes at a time, with seeks that would empty a `BufReader`.
+    ahead: [u8; PAGE],
+    /// Which part of the file that is.
+    ahead_of: Range<usize>,
 }
 
 impl Read for Reader<'_> {
@@ -142,7 +178,14 @@ impl Read for Reader<'_> {
         let rest = self.cursor.get_ref().get(self.cursor.position() as usize..).unwrap_or_default();
         let Some((mapped, offset)) = self.files.find(rest) else { return self.cursor.read(into) };
         let wanted = into.len().min(rest.len());
-        let count = mapped.file.read_at(&mut into[..wanted], offset as u64)?;
+        let count = if wanted >= PAGE {
+            mapped.file.read_at(&mut into[..wanted], offset as u64)?
+        } else {
+            if !self.ahead_of.contains(&offset) {
+                self.ahead_of = offset..offset + mapped.file.read_at(&mut self.ahead, offset as u64)?;
+            }
+            (&self.ahead[offset - self.ahead_of.start..self.ahead_of.len()]).read(&mut into[..wanted])?
+        };
         self.cursor.seek_relative(count as i64).map(|()| count)
     }
 }

@@ -2,9 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Check;
-use super::Files;
-use super::{Data, NamedData, Notes, choose};
+use super::{Check, Data, Files, NamedData, Notes, check_beside, choose};
 use crate::error::{Error, Result, error};
 use crate::format::archive::{self, Member};
 use crate::format::library::{Library as Elf, outline};
@@ -65,20 +63,20 @@ fn check_of<'a>(member: &Member<'a>) -> Option<Check<'a>> {
 fn read<'a>(files: &Files, archive: &Pt2<'a>, mut notes: Notes, has_siblings: bool) -> Result<Package<'a>> {
     let selection = archive.select(&notes.method)?;
     selection.metadata.map_or(Ok(()), |member| notes.add_metadata(files, member))?;
-    for member in selection.small() {
-        files.hold(member.stored)?;
-        member.verify()?;
-    }
     // This covers any weights inside the library. It cannot wait for their upload, which the library's code drives.
-    check_of(selection.library).map_or(Ok(()), |check| check.run(files))?;
-    let weights_inside = hold_library(files, selection.library.stored)?.weight_bytes();
+    let (model, weights_inside) = check_beside(files, check_of(selection.library).as_slice(), || {
+        files.hold_all(selection.small().map(|member| member.stored))?;
+        selection.small().try_for_each(Member::verify)?;
+        let weights_inside = hold_library(files, selection.library.stored)?.weight_bytes();
+        Ok((selection.model()?, weights_inside))
+    })?;
 
     let mut weight_checks = Vec::from_iter(selection.weights_blob.and_then(check_of));
     // A package can have its weights both ways, and a library that holds them uses its own.
     let is_elsewhere = weights_inside == 0 && selection.weights_blob.is_none();
     let pickled = if is_elsewhere { read_pickled(files, archive, &selection, &mut weight_checks)? } else { None };
     let source = selection.source.and_then(|source| str::from_utf8(source.stored).ok());
-    Ok(Package { model: selection.model()?, source, pickled, weight_checks, has_siblings, notes })
+    Ok(Package { model, source, pickled, weight_checks, has_siblings, notes })
 }
 
 /// Holds all but the weights in it.
@@ -89,7 +87,7 @@ fn hold_library<'a>(files: &Files, library: &'a [u8]) -> Result<Elf<'a>> {
     let weights = &library[elf.constants_range().unwrap_or_default()];
     files.hold_head(weights)?;
     files.hold(&library[library.len().saturating_sub(size_of::<u64>())..])?;
-    elf.code_ranges().try_for_each(|range| files.hold(&library[range]).map(drop))?;
+    files.hold_all(elf.code_ranges().map(|range| &library[range]))?;
     Ok(elf)
 }
 

@@ -4,12 +4,12 @@
 //! have written stays unwritten, so each kernel that follows its data first asks whether an earlier one has stopped.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use itertools::Itertools;
 
 use super::body::{Body, Statement, names};
 use super::following::Following;
+use super::{Edit, apply};
 
 /// The size of the parameter that a guarded kernel has after its own.
 pub const PARAMETER_BYTES: usize = 64;
@@ -120,8 +120,6 @@ fn holds_hardware(statement: &Statement) -> bool {
     statement.has("bulk") || matches!(statement.mnemonic, "wgmma" | "tcgen05" | "setmaxnreg")
 }
 
-type Edit = (Range<usize>, String);
-
 impl Kernel<'_> {
     fn check_at(&self, index: usize) -> Option<&Check> {
         self.checks.iter().find(|check| check.branch == index)
@@ -211,17 +209,6 @@ impl Kernel<'_> {
         edits.push(at(statements[statements.len() - 1].span.start, end));
         Ok(edits)
     }
-}
-
-/// Edits at one place keep their order.
-fn apply(text: &str, mut edits: Vec<Edit>) -> String {
-    edits.sort_by_key(|(range, _)| range.start);
-    let (mut result, mut done) = (String::new(), 0);
-    for (range, replacement) in &edits {
-        result.extend([&text[done..range.start], replacement]);
-        done = range.end;
-    }
-    result + &text[done..]
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ pub mod guarding;
 pub mod waiting;
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use itertools::Itertools;
 use memchr::memmem;
@@ -33,4 +34,17 @@ pub fn text_of(bytes: &[u8], architecture: u32) -> Option<String> {
         }
     };
     image::parse(text.as_bytes()).ok()?.architectures.first()?.runs_on(architecture).then_some(text)
+}
+
+type Edit = (Range<usize>, String);
+
+/// Edits at one place keep their order.
+fn apply(text: &str, mut edits: Vec<Edit>) -> String {
+    edits.sort_by_key(|(range, _)| range.start);
+    let (mut result, mut done) = (String::new(), 0);
+    for (range, replacement) in &edits {
+        result.extend([&text[done..range.start], replacement]);
+        done = range.end;
+    }
+    result + &text[done..]
 }

@@ -1,7 +1,7 @@
 //! Rewrites a kernel's PTX so that it can be launched while the kernel before it still runs.
 
-use super::text_of;
-use crate::format::image;
+use super::{apply, text_of};
+use crate::format::{image, lines};
 
 /// Waiting comes first, so at most one earlier kernel is ever unfinished.
 const PROLOGUE: &str = "\ngriddepcontrol.wait;\ngriddepcontrol.launch_dependents;\n";
@@ -23,12 +23,15 @@ pub fn waiting_ptx(bytes: &[u8], architecture: u32) -> Option<String> {
     }
     let target = |sm: u32| format!(".target sm_{sm}");
     let text = text.replacen(&target(built_for.sm), &target(built_for.sm.max(FIRST_ARCHITECTURE)), 1);
-    // The assembler is free to move a load of read-only memory to before the wait.
-    with_prologues(&text.lines().map(without_read_only_loads).collect::<Vec<_>>().join("\n"))
+    with_prologues(&without_read_only_loads(&text))
 }
 
-fn without_read_only_loads(line: &str) -> String {
-    if line.contains("ld.global") { line.replace(".nc.", ".") } else { line.replace("ldu.", "ld.") }
+/// The assembler is free to move a load of read-only memory to before the wait.
+fn without_read_only_loads(text: &str) -> String {
+    let plain =
+        |line: &str| if line.contains("ld.global") { line.replace(".nc.", ".") } else { line.replace("ldu.", "ld.") };
+    let loads = lines::marked(text.as_bytes(), &[".nc.", "ldu."]);
+    apply(text, loads.map(|line| (line.clone(), plain(&text[line]))).collect())
 }
 
 fn with_prologues(text: &str) -> Option<String> {

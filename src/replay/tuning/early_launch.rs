@@ -1,7 +1,6 @@
 //! Recompiles kernels so that each is launched while the one before it still runs, and waits on the GPU.
 
 use std::collections::hash_map::{Entry, HashMap};
-use std::ffi::CString;
 use std::sync::Arc;
 
 use super::{Front, forgive};
@@ -27,7 +26,7 @@ impl Recompiled {
 }
 
 pub(super) fn recompile(destination: &Destination, linked: &mut Linked, front: &dyn Front) -> Result<()> {
-    let &Destination { gpu, resources, recompiled, .. } = destination;
+    let &Destination { gpu, recompiled, .. } = destination;
     if gpu.device.properties.architecture < FIRST_ARCHITECTURE
         || linked.plan.steps.len() - linked.plan.constant_steps < 2
     {
@@ -49,8 +48,7 @@ pub(super) fn recompile(destination: &Destination, linked: &mut Linked, front: &
     for (_, original, _) in &launches {
         if let Entry::Vacant(place) = known.entry(Arc::as_ptr(original).addr()) {
             place.insert([original.clone(), original.clone()]);
-            let image = resources.builtins.image_of(original).map(Vec::from).or_else(|| front.image_of(original));
-            jobs.extend(image.map(|image| (original, image)));
+            jobs.extend(destination.image_of(front, original).map(|image| (original, image)));
         }
     }
     for (original, outcome) in compile_all(destination, jobs) {
@@ -102,6 +100,6 @@ fn compile_all<'k>(
 
 fn compile(gpu: &Gpu, original: &Kernel, image: &[u8]) -> Outcome {
     let Some(module) = Module::load_waiting(gpu, image)? else { return Ok(None) };
-    let kernel = module.kernel(gpu, &CString::new(&*original.name).unwrap_or_default())?;
+    let kernel = module.kernel_named(gpu, &original.name)?;
     Ok((kernel.function.parameters == original.function.parameters).then_some(kernel))
 }

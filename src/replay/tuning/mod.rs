@@ -15,7 +15,7 @@ use self::timing::Algorithms;
 use super::{Destination, Linked};
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
-use crate::logging::log_line;
+use crate::logging::{Phases, log_line};
 use crate::ops::{EARLY_LAUNCH, TIMING};
 
 /// The passes that can make a plan slower. The cache has a bit for each, in this order.
@@ -60,14 +60,18 @@ impl Tuner<'_, '_> {
         let names = DOUBTED.iter().enumerate().filter(|(bit, _)| dropped >> bit & 1 == 1).map(|(_, name)| *name);
         let skipped_passes = &Vec::from_iter(names.chain(self.destination.skipped_passes.iter().copied()));
         let destination = &Destination { skipped_passes, ..*self.destination };
+        let mut phases = Phases::of(destination.program);
         let has_other_steps = self.usual.plan.notes.iter().any(|note| skipped_passes.contains(&note.pass));
         let mut linked = if has_other_steps { self.front.plan_again(destination)? } else { self.usual.clone() };
         linked.is_tuned = true;
+        phases.end(if has_other_steps { "planning with fewer passes" } else { "copying the plan" });
         if let Some(algorithms) = &mut self.algorithms {
             algorithms.choose(destination, &mut linked)?;
+            phases.end("choosing algorithms");
         }
         if !skipped_passes.contains(&EARLY_LAUNCH) {
             early_launch::recompile(destination, &mut linked, self.front)?;
+            phases.end("loading the kernels that start early");
         }
         linked.plan.note(TIMING, dropped.count_ones() as usize, "passes left out, since they made it slower");
         Ok(linked)
@@ -100,8 +104,11 @@ impl Tuner<'_, '_> {
 impl Destination<'_, '_> {
     /// For a kernel of ours or of the model's, recompiled or not.
     fn original_image_of(&self, front: &dyn Front, kernel: &Arc<Kernel>) -> Option<Vec<u8>> {
-        let original = self.recompiled.original_of(kernel);
-        self.resources.builtins.image_of(&original).map(Vec::from).or_else(|| front.image_of(&original))
+        self.image_of(front, &self.recompiled.original_of(kernel))
+    }
+
+    fn image_of(&self, front: &dyn Front, original: &Arc<Kernel>) -> Option<Vec<u8>> {
+        self.resources.builtins.image_of(original).map(Vec::from).or_else(|| front.image_of(original))
     }
 }
 

@@ -1,0 +1,34 @@
+//! A model's kernel, compiled anew so that a bad index stops it and no more.
+
+use std::sync::Arc;
+
+use crate::device::Gpu;
+use crate::error::{Result, error};
+use crate::format::ptx::guarding::{self, Guarded};
+use crate::format::ptx::text_of;
+use crate::kernel::{Kernel, Module};
+use crate::plan::GuardSlot;
+
+pub struct GuardedKernel {
+    /// Its last parameter is ours.
+    pub kernel: Arc<Kernel>,
+    pub slot: GuardSlot,
+    /// The PTX that it was compiled from.
+    pub text: String,
+}
+
+impl GuardedKernel {
+    /// `None` if the kernel is safe as it is. Errors are predicates.
+    pub fn of(gpu: &Gpu, image: &[u8], name: &str) -> Result<Option<Arc<Self>>> {
+        let text = text_of(image, gpu.device.properties.architecture);
+        let rewritten = text.map_or(Err("has no PTX"), |text| guarding::guarded(&text, name));
+        let Some(Guarded { text, checks }) = rewritten.map_err(|why| error!(DEVBOUND_ERROR_UNSUPPORTED, "{why}"))?
+        else {
+            return Ok(None);
+        };
+        let compiled = Module::load_rewritten(gpu, &text).and_then(|module| module.kernel_named(gpu, name));
+        let kernel = compiled.map_err(|error| error.about("has PTX that this driver cannot compile"))?;
+        let slot = kernel.function.argument_bytes() - guarding::PARAMETER_BYTES;
+        Ok(Some(Arc::new(Self { kernel, slot: GuardSlot { slot, checks: checks.into() }, text })))
+    }
+}
