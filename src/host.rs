@@ -1,4 +1,4 @@
-//! What the host gives a process, and can run out of: memory, descriptors and room for files.
+//! What the host gives a process, and can run out of: memory, descriptors and room for files. And its CPU.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -24,6 +24,14 @@ pub fn zeroed(bytes: usize) -> Result<Vec<u8>> {
     buffer.try_reserve_exact(bytes).map_err(|_| out_of_memory(format_args!("{bytes} bytes")))?;
     buffer.resize(bytes, 0);
     Ok(buffer)
+}
+
+/// Whether every AVX-512 instruction raises `SIGILL`. A hypervisor may hide the feature and still run them, so this
+/// asks whether their registers are turned on.
+pub fn lacks_avx512() -> bool {
+    const REGISTERS: u64 = 0b111 << 5;
+    // SAFETY: the instruction is part of that feature.
+    !is_x86_feature_detected!("xsave") || unsafe { std::arch::x86_64::_xgetbv(0) } & REGISTERS != REGISTERS
 }
 
 /// Writing beyond it raises `SIGXFSZ`.

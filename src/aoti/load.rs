@@ -15,7 +15,7 @@ use super::obstacles::refuse_library;
 use super::own_weights::OwnWeights;
 use super::upload::{Progress, Upload};
 use crate::device::Gpu;
-use crate::error::Result;
+use crate::error::{Result, fail};
 use crate::format::image;
 use crate::format::library::Library as Elf;
 use crate::host;
@@ -80,6 +80,7 @@ fn from_parts(
         let mut phases = Phases::of(name);
         let elf = Elf::parse(library)?;
         refuse_library(&elf)?;
+        check_cpu(&elf)?;
         // The library's code is loaded, and its kernels are copied and parsed.
         let kernel_bytes: usize = parts.kernel_files.iter().map(|(_, bytes)| bytes.len()).sum();
         host::check_room(2 * (kernel_bytes + elf.code_ranges().map(|range| range.len()).sum::<usize>()), "the load")?;
@@ -98,6 +99,17 @@ fn from_parts(
     let loaded = with_help(help, work).map_err(|error| verify().err().unwrap_or(error));
     time_ahead.get().inspect(|&&time| log_time(name, "loading the kernels, beside the other phases,", time));
     loaded
+}
+
+fn check_cpu(elf: &Elf) -> Result<()> {
+    if host::lacks_avx512() && elf.surely_needs_avx512() {
+        fail!(
+            DEVBOUND_ERROR_UNSUPPORTED,
+            "the model's host code has AVX-512 instructions, which this machine's CPU lacks; export it on a CPU like this \
+             one, or set torch._inductor.config.cpp.cxx to a compiler that turns -march=native into -march=x86-64-v2"
+        );
+    }
+    Ok(())
 }
 
 struct Unopened<'a> {

@@ -11,7 +11,7 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, 
 
 use super::limits::{MAX_ENTRIES, at_most};
 use super::reader::slice;
-use super::{Error, Result};
+use super::{Error, Result, x86};
 
 /// A symbol that the library expects another to define.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +111,18 @@ impl<'a> Library<'a> {
     /// Whether it finds its weights by mapping its own file.
     pub fn maps_itself(&self) -> bool {
         self.imports().iter().any(|import| import.name == "dladdr")
+    }
+
+    /// Whether no load can succeed without AVX-512. A file's notes do not tell, since `-march=native` brings that in
+    /// whatever they say, and code that is never run does no harm. So this reads the start of what every load runs.
+    pub(crate) fn surely_needs_avx512(&self) -> bool {
+        const CONTAINER_CONSTRUCTOR: &str = "_ZN5torch12aot_inductor25AOTInductorModelContainerC2EmRKNSt7__cxx1112\
+            basic_stringIcSt11char_traitsIcESaIcEEERKSt8optionalIS7_E";
+        let code = |(_, symbol): &(_, &Sym64<LE>)| {
+            self.file_range(symbol.st_value(LE), symbol.st_value(LE).checked_add(symbol.st_size(LE))?)
+        };
+        let range = self.symbols.iter().find(|(name, _)| *name == CONTAINER_CONSTRUCTOR).and_then(code);
+        range.is_some_and(|range| x86::starts_with_avx512(&self.bytes[range]))
     }
 
     /// The libraries that it asks the loader for.

@@ -46,6 +46,7 @@ pub(crate) mod triton_source;
 pub(crate) mod wrapper_reads;
 pub(crate) mod wrapper_sizes;
 pub(crate) mod wrapper_source;
+mod x86;
 
 use std::borrow::Cow;
 

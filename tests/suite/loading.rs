@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::ptr::{null, null_mut};
 
+use object::{Object, ObjectSymbol};
+
 use crate::support::*;
 
 fn try_load(gpu: i32, path: &Path, options: devbound_load_options) -> devbound_status {
@@ -102,6 +104,30 @@ cases!(
             let mut damaged = whole.clone();
             damaged[place] ^= 1;
             refused(try_load_bytes(gpu, &damaged, None, &mut 0), DEVBOUND_ERROR_INVALID_FILE, &["SHA-256"]);
+        }
+    }
+
+    #[needs(Sm90)]
+    fn host_code_with_avx512_runs_on_a_cpu_that_has_it_and_is_refused_on_any_other() {
+        // How the container's constructor clears its first 16 bytes, and the same with AVX-512.
+        let [plain, wide] = ["48c70700000000 48c7470800000000", "62f17d08efc0 62f17f087f07 0f1f00"]
+            .map(|it| hex::decode(it.replace(' ', "")).unwrap());
+        let (gpu, name) = (start(), "pt2-stateful");
+        let mut members = members_of(name);
+        let (_, library) = members.iter_mut().find(|(path, _)| path.ends_with(".so")).unwrap();
+        let parsed = object::File::parse(&library[..]).unwrap();
+        let is_constructor = |it: &object::Symbol| it.name().unwrap().contains("25AOTInductorModelContainerC2");
+        // The address of its code is also a file offset.
+        let offset = parsed.dynamic_symbols().find(is_constructor).unwrap().address() as usize;
+        let code = &mut library[offset..];
+        let at = memchr::memmem::find(&code[..256], &plain).unwrap();
+        code[at..][..wide.len()].copy_from_slice(&wide);
+        match Model::from_bytes(gpu, name, &zipped(&members, stored()), options()) {
+            Ok(model) => model.check_all(Place::Host, NULL),
+            Err(status) => {
+                refused(status, DEVBOUND_ERROR_UNSUPPORTED, &["AVX-512", "CPU lacks", "-march=x86-64-v2"]);
+                assert!(!is_x86_feature_detected!("avx512f") && stats(gpu).in_use_bytes == 0);
+            }
         }
     }
 
