@@ -156,16 +156,17 @@ cases!(
 
     fn a_hundred_thousand_mixed_allocations_level_off() {
         // The most live blocks, and the largest size as a power of two.
-        for (live_blocks, largest) in [(500, 22), (2000, 20), (20_000, 16)] {
+        let loads = [(500, 22), (2000, 20), (20_000, 16)];
+        for ((live_blocks, largest), stream_count) in loads.into_iter().flat_map(|it| [(it, STREAMS), (it, 1)]) {
             let gpu = start();
             let streams: Vec<_> = (0..STREAMS).map(|index| World::new_stream(gpu, index)).collect();
             let (mut random, mut blocks) = (TestRng::deterministic_rng(RngAlgorithm::ChaCha), vec![NULL; live_blocks]);
             let mut halfway = 0;
             for step in 0..100_000 {
                 let (index, shift) = (random.next_u32() as usize % live_blocks, 8 + random.next_u32() % (largest - 8));
-                free(gpu, blocks[index], streams[index % STREAMS]);
-                blocks[index] =
-                    alloc(gpu, (1 << shift) + random.next_u32() as usize % (1 << shift), streams[index % STREAMS]);
+                let stream = streams[index % stream_count];
+                free(gpu, blocks[index], stream);
+                blocks[index] = alloc(gpu, (1 << shift) + random.next_u32() as usize % (1 << shift), stream);
                 if step == 50_000 {
                     halfway = stats(gpu).driver_allocations;
                 }

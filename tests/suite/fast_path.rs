@@ -121,4 +121,19 @@ cases!(
             ["CtxGetId StreamIsCapturing"; 2].join(" ")
         );
     }
+
+    #[needs(Simulator)]
+    fn a_stream_that_has_the_pool_to_itself_gets_no_events_whatever_its_sizes() {
+        let gpu = start();
+        let stream = stream(gpu);
+        let chain = || {
+            let step = |last, size: usize| {
+                let next = alloc(gpu, size * 1000, stream);
+                free(gpu, last, stream);
+                next
+            };
+            free(gpu, (1..=40).fold(alloc(gpu, 1, stream), step), stream)
+        };
+        assert_eq!(warm_calls(gpu, chain), ["CtxGetId StreamIsCapturing"; 2 * 41].join(" "));
+    }
 );

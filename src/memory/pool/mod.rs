@@ -23,7 +23,8 @@ use crate::sync::{Mutex, RwLock};
 const LARGEST_REQUEST: usize = 1 << 46;
 
 /// Left alone, the lanes become pools of their own, whose blocks interleave and cannot merge. A stream that gets back
-/// exactly what it freed does no such harm, and never pays for a collection.
+/// exactly what it freed does no such harm, and neither does one that has the only lane. Those never pay for a
+/// collection, which puts an event into each stream.
 const INEXACT_FITS_PER_COLLECTION: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -124,7 +125,7 @@ impl Pool {
             Err(guard) => guard,
         };
         let state = &mut *guard;
-        if state.inexact_fits >= INEXACT_FITS_PER_COLLECTION {
+        if state.inexact_fits >= INEXACT_FITS_PER_COLLECTION && !state.lanes.has_only(request.stream) {
             state.inexact_fits = 0;
             state.lanes.collect(gpu, &mut state.blocks)?;
         }
