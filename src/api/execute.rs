@@ -122,7 +122,11 @@ impl Program {
             let mut call = Call { tensors: &mut tensors, input_count, wanted: &wanted, stream, ticket, profile };
             program.execute(gpu, &mut call)?;
             if let Some((completion, failure)) = completion.zip(failure) {
-                let fate = Fate { failures: gpu.device.failures.clone(), failure, turn: call.ticket.turn.take() };
+                let fate = Fate {
+                    failures: gpu.device.failures.clone(),
+                    failure,
+                    turn: call.ticket.admitted.take().map(|(_, turn)| turn),
+                };
                 let announced = announce(gpu, stream, fate, event, completion.callback);
                 announced.inspect_err(|_| program.free_outputs(gpu, &call))?;
             }

@@ -5,14 +5,14 @@
 //! the answer can err only towards "written".
 
 use memchr::{memchr, memchr2, memchr3_iter, memmem};
-use rustc_hash::FxHashMap;
 
 use super::lines;
+use super::ptx::flow::Flow;
 
 /// What the names of parameters and of 64-bit registers have in them. Few lines of a kernel name one.
 const WIDE_MARKS: [&str; 2] = ["%rd", "_param_"];
 
-/// The instructions that write no memory, beside those that `Flow::add` names. Any other may write through all its operands.
+/// The instructions that write no memory, beside those that `Sources::add` names. Any other may write through all its operands.
 const ONLY_READ: &[u8] = b"add mul mad mov cvt cvta selp shl shr and or xor not sub neg abs min max div rem addc subc madc \
     mul24 mad24 cnot lop3 shf prmt bfe bfi bfind brev bmsk clz popc fns szext sad slct set dp2a dp4a copysign testp rcp sqrt \
     rsqrt sin cos lg2 ex2 tanh shfl vote match redux elect activemask movmatrix wgmma tcgen05 isspacep mapa getctarank ldu \
@@ -24,15 +24,14 @@ pub fn written_parameters(image: &[u8], kernel: &str) -> Option<u128> {
     let opening = format!(".entry {kernel}(");
     let text = &image[memmem::find(image, opening.as_bytes())? + opening.len()..];
     let (header, rest) = text.split_at(memchr(b'{', text)?);
-    let (body, mut flow) = (block(rest)?, Flow::from_parameters(header, kernel)?);
+    let (body, mut sources) = (block(rest)?, Sources::from_parameters(header, kernel)?);
 
     // The other lines can matter only once a pointer gets out of those registers.
-    flow.follow(lines::marked(body, &WIDE_MARKS).map(|line| &body[line]));
-    if flow.has_left_wide_names() {
-        flow.follow(body.split(|byte| matches!(byte, b'\n' | 0)));
+    sources.follow(lines::marked(body, &WIDE_MARKS).map(|line| &body[line]));
+    if sources.has_left_wide_names() {
+        sources.follow(body.split(|byte| matches!(byte, b'\n' | 0)));
     }
-    let written = flow.node(WRITTEN);
-    Some(flow.sources[written])
+    Some(sources.0.marks_of(WRITTEN))
 }
 
 fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -61,27 +60,22 @@ const ON_CHIP: &[u8] = b".on_chip";
 /// Everything that flows here is written through.
 const WRITTEN: &[u8] = b".written";
 
-#[derive(Default)]
-struct Flow<'a> {
-    nodes: FxHashMap<&'a [u8], usize>,
-    /// For each node, the parameters that reach it.
-    sources: Vec<u128>,
-    edges: Vec<(usize, usize)>,
-}
+/// For each name, a bit for each parameter that reaches it.
+struct Sources<'a>(Flow<&'a [u8], u128>);
 
-impl<'a> Flow<'a> {
+impl<'a> Sources<'a> {
     /// A parameter that is too narrow for a pointer is not followed.
     fn from_parameters(header: &'a [u8], kernel: &str) -> Option<Self> {
-        let (mut flow, prefix) = (Self::default(), format!("{kernel}_param_"));
+        let (mut flow, prefix) = (Flow::default(), format!("{kernel}_param_"));
         for (index, declaration) in
             header.split_inclusive(|&byte| byte == b')').next()?.split(|&byte| byte == b',').enumerate()
         {
-            let node = flow.node(words(declaration).find(|word| word.starts_with(prefix.as_bytes()))?);
+            let name = words(declaration).find(|word| word.starts_with(prefix.as_bytes()))?;
             let is_narrow = !declaration.contains(&b'[')
                 && words(declaration).any(|word| matches!(word, b".u32" | b".s32" | b".b32" | b".f32"));
-            flow.sources[node] = u128::from(!is_narrow).checked_shl(u32::try_from(index).ok()?)?;
+            flow.mark(name, u128::from(!is_narrow).checked_shl(u32::try_from(index).ok()?)?);
         }
-        Some(flow)
+        Some(Self(flow))
     }
 
     /// Adds the lines' statements, and spreads each parameter to all that it reaches.
@@ -90,36 +84,23 @@ impl<'a> Flow<'a> {
             let comment = memchr::memchr_iter(b'/', line).find(|&at| line.get(at + 1) == Some(&b'/'));
             line[..comment.unwrap_or(line.len())].split(|&byte| byte == b';').for_each(|statement| self.add(statement));
         }
-        let mut changed = true;
-        while std::mem::take(&mut changed) {
-            for &(from, to) in &self.edges {
-                changed |= self.sources[from] & !self.sources[to] != 0;
-                self.sources[to] |= self.sources[from];
-            }
-        }
+        self.0.spread();
     }
 
     fn has_left_wide_names(&self) -> bool {
         let is_wide =
             |name: &[u8]| WIDE_MARKS.iter().any(|mark| name.windows(mark.len()).any(|part| part == mark.as_bytes()));
-        self.nodes.iter().any(|(&name, &node)| self.sources[node] != 0 && name != WRITTEN && !is_wide(name))
-    }
-
-    fn node(&mut self, name: &'a [u8]) -> usize {
-        *self.nodes.entry(name).or_insert_with(|| {
-            self.sources.push(0);
-            self.sources.len() - 1
-        })
+        self.0.marked_names().any(|name| name != WRITTEN && !is_wide(name))
     }
 
     /// Everything named in the text `from` flows into everything named in `to`.
     fn connect(&mut self, from: &'a [u8], to: &'a [u8]) {
         let names = |text| words(text).filter(|word| !word[0].is_ascii_digit());
         for target in names(to) {
-            let target = self.node(target);
+            let target = self.0.node(target);
             for source in names(from) {
-                let source = self.node(source);
-                self.edges.push((source, target));
+                let source = self.0.node(source);
+                self.0.add_edge(source, target);
             }
         }
     }

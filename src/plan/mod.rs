@@ -139,6 +139,12 @@ impl Plan {
         written.into_iter().collect()
     }
 
+    /// Tells whether no step may write a weight.
+    pub fn unwritten_weights(&self) -> impl Fn(usize) -> bool + use<> {
+        let written = self.written_weights();
+        move |weight| written.binary_search_by_key(&weight, |&(written, _)| written).is_err()
+    }
+
     /// Equal for two runs that do the same, whatever the sizes of their first `input_count` buffers.
     pub fn fingerprint(&self, input_count: usize) -> u64 {
         let mut hasher = DefaultHasher::new();

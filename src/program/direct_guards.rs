@@ -18,7 +18,7 @@ impl DirectGuards {
     /// Its call has yet to begin.
     pub fn lend(&self, gpu: &Gpu, state: &State, program: &Label, ticket: &Ticket, stream: Stream) -> Result<Lent> {
         let (state_use, mut idle) =
-            (if ticket.turn.is_some() { StateUse::Writes } else { StateUse::None }, self.0.lock());
+            (if ticket.admitted.is_some() { StateUse::Writes } else { StateUse::None }, self.0.lock());
         let is_free = |(guard, fence): &mut (Guard, Fence)| {
             guard.state_use == state_use && (fence.precedes(stream) || fence.has_passed(gpu).unwrap_or(false))
         };

@@ -63,7 +63,7 @@ impl Program {
     #[inline]
     pub fn counting(&self, heir: Heir, call: impl FnOnce(Ticket) -> Result<()>) -> Result<()> {
         let tally = &self.record.tally;
-        let ticket = Ticket { tally, number: tally.calls.fetch_add(1, Relaxed) + 1, heir, turn: None };
+        let ticket = Ticket { tally, number: tally.calls.fetch_add(1, Relaxed) + 1, heir, admitted: None };
         call(ticket).inspect_err(|_| _ = tally.failures.fetch_add(1, Relaxed))
     }
 

@@ -4,18 +4,22 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use smallvec::SmallVec;
+
 use super::Program;
 use crate::device::{Gpu, Stream};
 use crate::error::Result;
 use crate::host;
 use crate::replay::{State, Weights};
-use crate::sync::RwLock;
+use crate::sync::{Mutex, RwLock};
 
 #[derive(Default)]
 pub struct Family {
     /// Written while its programs are being replaced, and read by what that must not lose, such as a prepare.
     pub steady: RwLock<()>,
     pub has_updated_weights: AtomicBool,
+    /// Those that its programs were given. Some may have ended since, or stand for a replacement.
+    pub handles: Mutex<SmallVec<[u64; 2]>>,
 }
 
 /// The same weights and code for each of `programs`, which share a state. The clones share a new one, as it was at

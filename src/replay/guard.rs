@@ -23,7 +23,7 @@ pub struct Ticket<'t> {
     pub number: u64,
     pub heir: Heir,
     /// Once it has been admitted to a state.
-    pub turn: Option<Turn>,
+    pub admitted: Option<(QueuedCall, Turn)>,
 }
 
 impl Ticket<'_> {
@@ -35,17 +35,18 @@ impl Ticket<'_> {
     /// For the holder of the state's turn. Refuses the call if that state is known to be spoiled.
     pub fn admit(&mut self, gpu: &Gpu, state: &State, stream: Stream) -> Result<()> {
         gpu.device.failures.collect();
-        state.soundness.admit(&self.queued(gpu, stream)).map(|turn| self.turn = Some(turn))
+        let call = self.queued(gpu, stream);
+        state.soundness.admit(&call).map(|turn| self.admitted = Some((call, turn)))
     }
 
     /// For a call that has been waited for.
     #[inline]
     pub fn verdict(&self, gpu: &Gpu, guard: Option<&Guard>) -> Result<()> {
-        if guard.is_none() && self.turn.is_none() {
+        if guard.is_none() && self.admitted.is_none() {
             return Ok(());
         }
         gpu.device.failures.collect();
-        let outcome = self.turn.as_ref().map_or(Ok(()), Turn::check);
+        let outcome = self.admitted.as_ref().map_or(Ok(()), |(_, turn)| turn.check());
         let outcome = outcome.and_then(|()| guard.and_then(|guard| guard.watch.failure()).map_or(Ok(()), Err));
         outcome.inspect_err(|_| gpu.device.failures.withdraw(self.tally, self.number))
     }
@@ -152,7 +153,8 @@ impl Guard {
             gpu.device.failures.collect();
             gpu.record(self.milestone.insert(event), stream.raw)?;
         }
-        if self.watch.add_call(ticket.queued(gpu, stream), ticket.turn.clone()) {
+        let (call, turn) = ticket.admitted.clone().unzip();
+        if self.watch.add_call(call.unwrap_or_else(|| ticket.queued(gpu, stream)), turn) {
             // Forgetting an old failure spares the kernels asking whether it is their own call's.
             // SAFETY: the word is ours, and this comes between two calls.
             unsafe { gpu.fill(self.words.address, 0, WORD, stream.raw) }?;

@@ -85,6 +85,23 @@ pub fn ordinal_of(handle: u64) -> Option<i32> {
     noun(handle >> 56).filter(|_| was_issued).map(|_| i32::from((handle >> SERIAL_BITS) as u8))
 }
 
+fn program_behind(objects: &Objects, handle: u64) -> Option<&Program> {
+    objects.get(&handle)?.downcast_ref()
+}
+
+fn is_member(objects: &Objects, handle: u64, family: &Arc<Family>) -> bool {
+    program_behind(objects, handle).is_some_and(|program| Arc::ptr_eq(&program.family, family))
+}
+
+/// If the handle is a program's, its family learns of it, and forgets those that are no longer its own.
+fn tell_family(objects: &Objects, handle: u64) {
+    if let Some(Program { family, .. }) = program_behind(objects, handle) {
+        let mut handles = family.handles.lock();
+        handles.retain(|&mut known| known != handle && is_member(objects, known, family));
+        handles.push(handle);
+    }
+}
+
 pub struct Handles {
     ordinal: i32,
     objects: RwLock<Objects>,
@@ -104,6 +121,7 @@ impl Handles {
         let mut objects = self.objects.write();
         objects.try_reserve(1)?;
         objects.insert(handle, object);
+        tell_family(&objects, handle);
         Ok(handle)
     }
 
@@ -132,9 +150,9 @@ impl Handles {
     pub fn members_with(&self, owner: u64) -> Result<(Vec<u64>, Vec<Arc<Program>>)> {
         let objects = self.objects.read();
         let first = self.first_from(&objects, owner)?;
-        let is_member = |program: &Program| Arc::ptr_eq(&program.family, &first.family);
-        let members = objects.iter().filter(|(_, object)| object.downcast_ref().is_some_and(is_member));
-        let handles = members.map(|(&handle, _)| handle).sorted().collect_vec();
+        let handles = first.family.handles.lock();
+        let members = handles.iter().filter(|&&handle| is_member(&objects, handle, &first.family));
+        let handles = members.copied().sorted().collect_vec();
         let programs = handles.iter().map(|&handle| self.get_from(&objects, handle)).collect::<Result<_>>()?;
         Ok((handles, programs))
     }
@@ -160,6 +178,7 @@ impl Handles {
         }
         for (handle, successor) in &mut swapped {
             objects.get_mut(handle).into_iter().for_each(|object| std::mem::swap(object, successor));
+            tell_family(&objects, *handle);
         }
         ended.extend(ending.iter().map(|handle| objects.remove(handle)));
         Ok(())

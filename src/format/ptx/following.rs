@@ -5,9 +5,8 @@
 
 use std::ops::RangeInclusive;
 
-use rustc_hash::FxHashMap;
-
 use super::body::{Body, Statement, names};
+use super::flow::Flow;
 
 const DATA: u8 = 1;
 const ARGUMENT: u8 = 2;
@@ -40,37 +39,15 @@ fn is_global(statement: &Statement) -> bool {
 }
 
 /// Which names can hold data, and which an argument.
-#[derive(Default)]
-struct Flow<'t> {
-    nodes: FxHashMap<&'t str, usize>,
-    /// For each node, [`DATA`] and [`ARGUMENT`] if they reach it.
-    marks: Vec<u8>,
-    edges: Vec<(usize, usize)>,
-}
+struct Origins<'t>(Flow<&'t str, u8>);
 
-impl<'t> Flow<'t> {
+impl<'t> Origins<'t> {
     fn of(text: &'t str, body: &Body<'t>) -> Self {
-        let mut flow = Self::default();
-        for name in names(&text[body.parameters.clone()]) {
-            let node = flow.node(name);
-            flow.marks[node] = ARGUMENT;
-        }
-        body.statements.iter().for_each(|statement| flow.add(statement));
-        let mut has_changed = true;
-        while std::mem::take(&mut has_changed) {
-            for &(from, to) in &flow.edges {
-                has_changed |= flow.marks[from] & !flow.marks[to] != 0;
-                flow.marks[to] |= flow.marks[from];
-            }
-        }
-        flow
-    }
-
-    fn node(&mut self, name: &'t str) -> usize {
-        *self.nodes.entry(name).or_insert_with(|| {
-            self.marks.push(0);
-            self.marks.len() - 1
-        })
+        let mut origins = Self(Flow::default());
+        names(&text[body.parameters.clone()]).for_each(|name| origins.0.mark(name, ARGUMENT));
+        body.statements.iter().for_each(|statement| origins.add(statement));
+        origins.0.spread();
+        origins
     }
 
     /// A first operand that is no address is taken to be written.
@@ -99,20 +76,19 @@ impl<'t> Flow<'t> {
             }
         }
         // Every name that is read flows through a node of the statement's own into every name that is written.
-        let own = self.marks.len();
-        self.marks.push(if loads { DATA } else { 0 });
+        let own = self.0.nameless_node(if loads { DATA } else { 0 });
         for name in names(rest).chain(names(statement.predicate)).chain(reads_chip.then_some(ON_CHIP)) {
-            let node = self.node(name);
-            self.edges.push((node, own));
+            let node = self.0.node(name);
+            self.0.add_edge(node, own);
         }
         for name in names(written).chain(writes_chip.then_some(ON_CHIP)) {
-            let node = self.node(name);
-            self.edges.push((own, node));
+            let node = self.0.node(name);
+            self.0.add_edge(own, node);
         }
     }
 
-    fn reaches<'n>(&self, mark: u8, mut names: impl Iterator<Item = &'n str>) -> bool {
-        names.any(|name| self.nodes.get(name).is_some_and(|&node| self.marks[node] & mark != 0))
+    fn reaches(&self, mark: u8, mut names: impl Iterator<Item = &'t str>) -> bool {
+        names.any(|name| self.0.marks_of(name) & mark != 0)
     }
 }
 
@@ -131,18 +107,18 @@ fn governed(body: &Body, branch: usize, target: usize) -> RangeInclusive<usize> 
 
 impl Following {
     pub fn of(text: &str, body: &Body) -> Self {
-        let flow = Flow::of(text, body);
-        let is_decided = |statement: &Statement| flow.reaches(DATA, names(statement.predicate));
+        let origins = Origins::of(text, body);
+        let is_decided = |statement: &Statement| origins.reaches(DATA, names(statement.predicate));
         // The tables of the mathematical functions are not among the arguments.
         let uses_argument = |it: &Statement| match it.mnemonic {
-            "call" => flow.reaches(ARGUMENT, names(it.operands)) && !it.is_failed_assertion(),
-            _ => is_global(it) && flow.reaches(ARGUMENT, addresses(it)),
+            "call" => origins.reaches(ARGUMENT, names(it.operands)) && !it.is_failed_assertion(),
+            _ => is_global(it) && origins.reaches(ARGUMENT, addresses(it)),
         };
         let follows = |it: &Statement| match it.mnemonic {
             "trap" => true,
             "call" => it.is_failed_assertion() || uses_argument(it),
             "ret" | "exit" => is_decided(it),
-            _ => is_access(it) && flow.reaches(DATA, addresses(it)) || is_decided(it) && uses_argument(it),
+            _ => is_access(it) && origins.reaches(DATA, addresses(it)) || is_decided(it) && uses_argument(it),
         };
         let mut statements = Vec::from_iter(body.statements.iter().map(follows));
         let mut waits_for_blocks = body.statements.iter().any(|it| it.mnemonic == "barrier" && it.has("cluster"));

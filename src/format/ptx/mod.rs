@@ -1,6 +1,7 @@
 //! Reading and rewriting the PTX of a kernel.
 
 mod body;
+pub(super) mod flow;
 pub mod following;
 pub mod guarding;
 pub mod waiting;

@@ -1,5 +1,7 @@
 //! Runs once the steps that read only weights, such as the change of layout before a convolution.
 
+use itertools::Itertools;
+
 use super::Target;
 use crate::format::DType;
 use crate::plan::{Access, Base, Layout, Operand, Plan, Step, Work};
@@ -47,57 +49,73 @@ pub fn run_constants_once(mut plan: Plan, target: &dyn Target) -> Plan {
 
 /// For each step, whether it uses only constant weights, and buffers that only such steps write. `None` if none does.
 fn choose(plan: &Plan, target: &dyn Target) -> Option<Vec<bool>> {
-    let written = plan.written_weights();
-    let may_be_constant = |step: &Step| {
-        let is_steady = |operand: &Operand| match operand.address.base {
-            Base::Buffer(_) => true,
-            Base::Weight(weight) => written.iter().all(|&(other, _)| other != weight) && target.is_constant(weight),
-        };
-        step.seed().is_none() && step.operands.iter().any(Operand::may_write) && step.operands.iter().all(is_steady)
-    };
-    let mut varies = vec![false; plan.buffers.len()];
-    plan.arguments.iter().for_each(|argument| varies[argument.buffer] = true);
-    // Most steps follow from the inputs, and one sweep finds those without asking about their weights.
-    let sweep = |step: &Step| {
-        let is_constant =
-            step.operands.iter().filter_map(Operand::buffer).all(|it| !varies[it]) && may_be_constant(step);
-        let written = step.operands.iter().filter(|operand| !is_constant && operand.may_write());
-        written.filter_map(Operand::buffer).for_each(|buffer| varies[buffer] = true);
-        is_constant
-    };
-    let mut is_constant = Vec::from_iter(plan.steps.iter().map(sweep));
-    while is_constant.contains(&true) {
-        let mut has_changed = false;
-        for (step, is_constant) in plan.steps.iter().zip(&mut is_constant) {
-            *is_constant &= step.operands.iter().filter_map(Operand::buffer).all(|buffer| !varies[buffer]);
-            for buffer in step.operands.iter().filter(|it| !*is_constant && it.may_write()).filter_map(Operand::buffer)
-            {
-                has_changed |= !std::mem::replace(&mut varies[buffer], true);
-            }
+    let mut choice = Choice::of_candidates(plan, target);
+    while choice.is_constant.contains(&true) {
+        choice.settle(plan);
+        let too_dear = choice.too_dear(plan, target);
+        if too_dear.is_empty() {
+            return choice.is_constant.contains(&true).then_some(choice.is_constant);
         }
-        if has_changed {
-            continue;
-        }
-        // At most one value is kept for each write. While that is too much, the dearest buffer is left out.
-        let mut costs = vec![0; varies.len()];
-        for (_, operand) in plan.operands().filter(|&(step, operand)| is_constant[step] && operand.may_write()) {
-            operand.buffer().inspect(|&buffer| costs[buffer] += plan.buffers[buffer]);
-        }
-        let mut for_kernels = Vec::from_iter(
-            plan.operands()
-                .filter(|&(step, _)| !is_constant[step] && plan.steps[step].can_be_patched())
-                .filter_map(|(_, operand)| operand.buffer()),
-        );
-        for_kernels.sort_unstable();
-        for_kernels.dedup();
-        if for_kernels.iter().map(|&buffer| costs[buffer]).sum::<usize>() > MOST_FOR_KERNELS {
-            for_kernels.iter().for_each(|&buffer| varies[buffer] |= costs[buffer] > 0);
-            continue;
-        }
-        if costs.iter().sum::<usize>() <= target.bytes_for_constants() {
-            return is_constant.contains(&true).then_some(is_constant);
-        }
-        varies[(0..costs.len()).max_by_key(|&buffer| costs[buffer])?] = true;
+        too_dear.into_iter().for_each(|buffer| choice.varies[buffer] = true);
     }
     None
+}
+
+struct Choice {
+    /// For each step.
+    is_constant: Vec<bool>,
+    /// For each buffer.
+    varies: Vec<bool>,
+}
+
+impl Choice {
+    /// Most steps follow from the inputs, and one sweep finds those without asking about their weights.
+    fn of_candidates(plan: &Plan, target: &dyn Target) -> Self {
+        let is_unwritten = plan.unwritten_weights();
+        let is_steady = |operand: &Operand| match operand.address.base {
+            Base::Buffer(_) => true,
+            Base::Weight(weight) => is_unwritten(weight) && target.is_constant(weight),
+        };
+        let mut choice = Self { is_constant: vec![true; plan.steps.len()], varies: vec![false; plan.buffers.len()] };
+        plan.arguments.iter().for_each(|argument| choice.varies[argument.buffer] = true);
+        choice.sweep(plan, |step| {
+            step.seed().is_none() && step.operands.iter().any(Operand::may_write) && step.operands.iter().all(is_steady)
+        });
+        choice
+    }
+
+    /// A step that uses a buffer that varies is not constant, and what it writes varies. Says whether more buffers do now.
+    fn sweep(&mut self, plan: &Plan, may_be_constant: impl Fn(&Step) -> bool) -> bool {
+        let mut has_changed = false;
+        for (step, is_constant) in plan.steps.iter().zip(&mut self.is_constant) {
+            let mut buffers = step.operands.iter().filter_map(Operand::buffer);
+            *is_constant = *is_constant && buffers.all(|buffer| !self.varies[buffer]) && may_be_constant(step);
+            let written = step.operands.iter().filter(|operand| !*is_constant && operand.may_write());
+            for buffer in written.filter_map(Operand::buffer) {
+                has_changed |= !std::mem::replace(&mut self.varies[buffer], true);
+            }
+        }
+        has_changed
+    }
+
+    fn settle(&mut self, plan: &Plan) {
+        while self.sweep(plan, |_| true) {}
+    }
+
+    /// The next buffers to leave out, if keeping all takes too much. At most one value is kept for each write.
+    fn too_dear(&self, plan: &Plan, target: &dyn Target) -> Vec<usize> {
+        let mut costs = vec![0; plan.buffers.len()];
+        for (_, operand) in plan.operands().filter(|&(step, operand)| self.is_constant[step] && operand.may_write()) {
+            operand.buffer().inspect(|&buffer| costs[buffer] += plan.buffers[buffer]);
+        }
+        let by_kernels =
+            plan.operands().filter(|&(step, _)| !self.is_constant[step] && plan.steps[step].can_be_patched());
+        let kept = by_kernels.filter_map(|(_, operand)| operand.buffer()).filter(|&buffer| costs[buffer] > 0);
+        let for_kernels = Vec::from_iter(kept.sorted_unstable().dedup());
+        if for_kernels.iter().map(|&buffer| costs[buffer]).sum::<usize>() > MOST_FOR_KERNELS {
+            return for_kernels;
+        }
+        let dearest = (0..costs.len()).max_by_key(|&buffer| costs[buffer]);
+        Vec::from_iter(dearest.filter(|_| costs.iter().sum::<usize>() > target.bytes_for_constants()))
+    }
 }

@@ -21,10 +21,10 @@ pub fn side_by_side(mut plan: Plan) -> Plan {
         return plan;
     }
     let before = plan.edges.clone();
-    let written = plan.written_weights();
+    let is_unwritten = plan.unwritten_weights();
     // A step that only rearranges weights stays just before their use, which then finds them in the cache.
     let stays = |step: &Step| {
-        let is_steady = |base| matches!(base, Base::Weight(weight) if written.iter().all(|it| it.0 != weight));
+        let is_steady = |base| matches!(base, Base::Weight(weight) if is_unwritten(weight));
         let mut read = step.operands.iter().filter(|operand| !operand.may_write()).peekable();
         read.peek().is_some() && read.all(|operand| is_steady(operand.address.base))
     };

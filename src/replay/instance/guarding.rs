@@ -21,12 +21,12 @@ impl Instance {
         let enlist = |guard: &mut Guard, steps: &[Step], counts| {
             Vec::from_iter(steps.iter().map(|it| it.guarded().map(|it| guard.enlist(it, counts)).unwrap_or_default()))
         };
-        self.guard_arguments = vec![kernel::Guard::default(); once.len()];
+        self.patches.guards = vec![kernel::Guard::default(); once.len()];
         if once.iter().any(|step| step.guarded().is_some()) {
             let mut guard = Guard::new(gpu, (&weights.state, StateUse::None), program.clone(), 0, stream)?;
-            let ticket = Ticket { tally: &Arc::default(), number: 0, heir: Heir::Caller, turn: None };
+            let ticket = Ticket { tally: &Arc::default(), number: 0, heir: Heir::Caller, admitted: None };
             let queued = guard.begin(gpu, &ticket, stream).and_then(|()| {
-                self.guard_arguments = enlist(&mut guard, once, false);
+                self.patches.guards = enlist(&mut guard, once, false);
                 self.make_constants(gpu, stream)
             });
             queued.and(gpu.wait_for_stream(stream.raw))?;
@@ -35,7 +35,7 @@ impl Instance {
                 .map_err(|error| error.about("with these weights, no call can succeed"))?;
         }
         let mut guard = Guard::new(gpu, (&weights.state, state_use), program.clone(), blocks, stream)?;
-        self.guard_arguments.extend(enlist(&mut guard, each_call, true));
+        self.patches.guards.extend(enlist(&mut guard, each_call, true));
         self.guard = Some(guard);
         gpu.wait_for_stream(stream.raw)
     }

@@ -22,10 +22,8 @@ use crate::plan::{Address, Base};
 pub struct Instance {
     graph: Option<Replay>,
     addresses: Addresses,
-    seeds: Seeds,
+    patches: AllPatches,
     guard: Option<Guard>,
-    /// For each step, if there is a guard.
-    guard_arguments: Vec<kernel::Guard>,
     routes: Vec<Route>,
     /// The first step that a call runs. Those before it are constant, unless their weights have become state.
     first_step: usize,
@@ -63,6 +61,20 @@ impl Replay {
     }
 }
 
+#[derive(Default)]
+struct AllPatches {
+    seeds: Seeds,
+    /// For each step, if there is a guard.
+    guards: Vec<kernel::Guard>,
+}
+
+impl AllPatches {
+    #[inline]
+    fn of(&self, step: usize) -> Patches {
+        Patches { seeds: self.seeds, guard: self.guards.get(step).copied().unwrap_or_default() }
+    }
+}
+
 struct Addresses {
     buffers: Vec<usize>,
     weights: Vec<usize>,
@@ -94,9 +106,8 @@ impl Instance {
         let mut instance = Self {
             graph: None,
             guard: None,
-            guard_arguments: Vec::new(),
             addresses: Addresses { buffers, weights: weight_addresses },
-            seeds: Seeds::default(),
+            patches: AllPatches::default(),
             first_step,
             has_constants: first_step == 0,
             routes: vec![Route::InPlace; plan.arguments.len()],
@@ -143,13 +154,9 @@ impl Instance {
         Ok(self.staging.insert(staging).address)
     }
 
-    fn patches(&self, step: usize) -> Patches {
-        Patches { seeds: self.seeds, guard: self.guard_arguments.get(step).copied().unwrap_or_default() }
-    }
-
     fn queue_steps(&self, gpu: &Gpu, mut steps: Range<usize>, stream: Stream) -> Result<()> {
         steps.try_for_each(|step| {
-            self.linked.step(step).queue(gpu, self.addresses.resolver(), self.patches(step), stream)
+            self.linked.step(step).queue(gpu, self.addresses.resolver(), self.patches.of(step), stream)
         })
     }
 
@@ -175,7 +182,7 @@ impl Instance {
             nodes.push(self.linked.step(step).add_to(
                 gpu,
                 self.addresses.resolver(),
-                self.patches(step),
+                self.patches.of(step),
                 &mut graph,
                 &after,
             )?);
@@ -257,15 +264,14 @@ impl Instance {
             }
         }
         if linked.draws_random_numbers() {
-            self.seeds = self.weights.state.take_seeds(linked.seeded.len());
+            self.patches.seeds = self.weights.state.take_seeds(linked.seeded.len());
             self.graph.iter_mut().for_each(|graph| graph.outdate(&linked.seeded));
         }
         let Some(Replay { executable, nodes, outdated }) = &mut self.graph else { return Ok(()) };
         while let Some(&step) = outdated.last() {
             // Only an empty argument reaches a library's step.
             if linked.plan.steps[step].can_be_patched() {
-                let patches =
-                    Patches { seeds: self.seeds, guard: self.guard_arguments.get(step).copied().unwrap_or_default() };
+                let patches = self.patches.of(step);
                 linked.step(step).patch(gpu, self.addresses.resolver(), patches, executable, nodes[step][0])?;
             }
             outdated.pop();

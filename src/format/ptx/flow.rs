@@ -1,0 +1,56 @@
+//! Which marks reach which of a kernel's names, regardless of control flow.
+
+use std::hash::Hash;
+use std::ops::BitOr;
+
+use rustc_hash::FxHashMap;
+
+/// A node is a name, or a place where several meet.
+#[derive(Default)]
+pub struct Flow<Name, Marks> {
+    nodes: FxHashMap<Name, usize>,
+    marks: Vec<Marks>,
+    edges: Vec<(usize, usize)>,
+}
+
+impl<Name: Copy + Eq + Hash, Marks: Copy + Default + PartialEq + BitOr<Output = Marks>> Flow<Name, Marks> {
+    pub fn node(&mut self, name: Name) -> usize {
+        *self.nodes.entry(name).or_insert_with(|| {
+            self.marks.push(Marks::default());
+            self.marks.len() - 1
+        })
+    }
+
+    pub fn nameless_node(&mut self, marks: Marks) -> usize {
+        self.marks.push(marks);
+        self.marks.len() - 1
+    }
+
+    pub fn mark(&mut self, name: Name, marks: Marks) {
+        let node = self.node(name);
+        self.marks[node] = marks;
+    }
+
+    pub fn add_edge(&mut self, from: usize, to: usize) {
+        self.edges.push((from, to));
+    }
+
+    /// Takes each mark to all that it reaches.
+    pub fn spread(&mut self) {
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            for &(from, to) in &self.edges {
+                let joined = self.marks[from] | self.marks[to];
+                has_changed |= std::mem::replace(&mut self.marks[to], joined) != joined;
+            }
+        }
+    }
+
+    pub fn marks_of(&self, name: Name) -> Marks {
+        self.nodes.get(&name).map_or_else(Marks::default, |&node| self.marks[node])
+    }
+
+    pub fn marked_names(&self) -> impl Iterator<Item = Name> {
+        self.nodes.iter().filter(|&(_, &node)| self.marks[node] != Marks::default()).map(|(&name, _)| name)
+    }
+}
