@@ -9,10 +9,11 @@ use memchr::{memchr2, memmem, memrchr2};
 pub fn marked(text: &[u8], marks: &[&str]) -> impl Iterator<Item = Range<usize>> {
     let mut done = 0;
     marks.iter().map(|mark| memmem::find_iter(text, mark)).kmerge().filter_map(move |at| {
-        (at >= done).then(|| {
-            done = memchr2(b'\n', 0, &text[at..]).map_or(text.len(), |end| at + end);
-            memrchr2(b'\n', 0, &text[..at]).map_or(0, |end| end + 1)..done
-        })
+        if at < done {
+            return None;
+        }
+        done = memchr2(b'\n', 0, &text[at..]).map_or(text.len(), |end| at + end);
+        Some(memrchr2(b'\n', 0, &text[..at]).map_or(0, |end| end + 1)..done)
     })
 }
 

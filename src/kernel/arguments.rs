@@ -50,6 +50,7 @@ impl Kernel {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "kernel {name} takes {wanted} arguments, but {given} were given");
         }
         self.admit(gpu, geometry)?;
+        // A `SmallVec` would add a fifteenth to the instructions of a launch.
         let (mut few, mut many) = ([[0; size_of::<usize>()]; 32], Vec::new());
         if given > few.len() {
             many.resize(given, few[0]);

@@ -76,6 +76,28 @@ cases!(
         assert!(!prepared(LoadOptions::new().optimize(false), "et16-mlp").contains("pass "));
     }
 
+    #[needs(Sm90)]
+    fn the_debug_log_has_the_time_of_each_phase_of_a_start_and_none_for_a_call() {
+        capture_log(DEVBOUND_LOG_DEBUG);
+        let phases = || {
+            let phase = |line: &String| {
+                let (phase, time) = line.split_once("model.pte: ")?.1.split_once(" took ")?;
+                time.strip_suffix(" ms")?.parse::<f64>().ok().map(|_| phase.to_owned())
+            };
+            take_log().iter().filter_map(phase).collect::<Vec<_>>().join("; ")
+        };
+        let model = Model::load(start(), "et16-mlp");
+        let load = phases();
+        assert!(load.starts_with("reading and checking the file; ") && load.ends_with("; the whole load"), "{load}");
+        model.check_all(Place::Host, NULL);
+        assert_eq!(phases(), "");
+        prepare(&model);
+        assert_eq!(
+            phases(),
+            "planning; copying the plan; loading the kernels that start early; all tuning; building the graphs; the whole prepare"
+        );
+    }
+
     #[needs(Simulator)]
     fn an_early_edge_leads_only_into_a_recompiled_kernel() {
         let model = Model::load(start(), "et16-mlp");

@@ -69,3 +69,30 @@ pub fn check_beside<T>(files: &Files, checks: &[Check], work: impl FnOnce() -> R
     }
     outcome
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn checks_that_threads_share_pass_and_name_the_one_with_damage_in_any_piece() {
+        let whole = Vec::from_iter((0..3 * BYTES_PER_HELPER + 5).map(|index| (index % 251) as u8));
+        let parts =
+            [("first", 0..7), ("empty", 7..7), ("large", 7..whole.len() - 1), ("last", whole.len() - 1..whole.len())];
+        let check = |bytes: &[u8]| {
+            let checks = parts.clone().map(|(name, part)| Check {
+                subject: name.into(),
+                digest: Digest::Crc32(crc32fast::hash(&whole[part.clone()])),
+                bytes: &bytes[part],
+            });
+            check_all(&Files::default(), &checks).map_err(|error| error.to_string())
+        };
+        assert_eq!(check(&whole), Ok(()));
+        let in_large = [7, BYTES_PER_HELPER + 7, whole.len() - 2].map(|at| (at, "large"));
+        for (at, name) in [(0, "first"), (whole.len() - 1, "last")].into_iter().chain(in_large) {
+            let mut damaged = whole.clone();
+            damaged[at] ^= 1;
+            assert!(check(&damaged).unwrap_err().starts_with(&format!("{name} is corrupt")), "{at}");
+        }
+    }
+}

@@ -200,3 +200,43 @@ impl Seek for Reader<'_> {
 pub fn with_whole_file<T>(path: &Path, work: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     Files::with(|files| work(files.hold(files.open(path)?)?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file_of(pages: usize) -> (tempfile::NamedTempFile, Vec<u8>) {
+        let bytes = Vec::from_iter((0..pages * PAGE + 9).map(|index| (index % 251) as u8));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &bytes).unwrap();
+        (file, bytes)
+    }
+
+    #[test]
+    fn parts_that_overlap_what_is_held_are_whole_after_the_file_is_cut() {
+        let ((file, expected), files) = (file_of(12), Files::default());
+        let bytes = files.open(file.path()).unwrap();
+        let apart =
+            [2 * PAGE + 1..3 * PAGE + 1, 9 * PAGE..9 * PAGE + 1, 4 * PAGE..4 * PAGE + 1, 11 * PAGE..bytes.len()];
+        let around = PAGE - 1..10 * PAGE + 1;
+        files.hold_all(apart.iter().map(|part| &bytes[part.clone()])).unwrap();
+        files.hold(&bytes[around]).unwrap();
+        file.as_file().set_len(0).unwrap();
+        assert!(files.hold(bytes).unwrap() == expected);
+    }
+
+    #[test]
+    fn a_reader_gives_the_same_bytes_for_reads_of_any_size_from_anywhere() {
+        let ((file, expected), files) = (file_of(3), Files::default());
+        let (part, expected) = (&files.open(file.path()).unwrap()[5..], &expected[5..]);
+        let mut reader = files.reader(part);
+        for (start, length) in
+            [(10, 30), (40, 7), (PAGE, 30), (3, 2), (1, 2 * PAGE), (part.len() - 4, 4), (20, PAGE - 1)]
+        {
+            let mut read = vec![0; length];
+            reader.seek(SeekFrom::Start(start as u64)).and_then(|_| reader.read_exact(&mut read)).unwrap();
+            assert!(read == expected[start..][..length], "{start}");
+        }
+        assert_eq!(reader.seek(SeekFrom::End(0)).and_then(|_| reader.read(&mut [0])).unwrap(), 0);
+    }
+}

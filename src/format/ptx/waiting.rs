@@ -23,7 +23,7 @@ pub fn waiting_ptx(bytes: &[u8], architecture: u32) -> Option<String> {
     }
     let target = |sm: u32| format!(".target sm_{sm}");
     let text = text.replacen(&target(built_for.sm), &target(built_for.sm.max(FIRST_ARCHITECTURE)), 1);
-    with_prologues(&without_read_only_loads(&text))
+    with_prologues(&without_read_only_loads(text.strip_suffix('\n').unwrap_or(&text)))
 }
 
 /// The assembler is free to move a load of read-only memory to before the wait.
