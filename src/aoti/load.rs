@@ -105,8 +105,9 @@ fn check_cpu(elf: &Elf) -> Result<()> {
     if host::lacks_avx512() && elf.surely_needs_avx512() {
         fail!(
             DEVBOUND_ERROR_UNSUPPORTED,
-            "the model's host code has AVX-512 instructions, which this machine's CPU lacks; export it on a CPU like this \
-             one, or set torch._inductor.config.cpp.cxx to a compiler that turns -march=native into -march=x86-64-v2"
+            "the model's host code has AVX-512 instructions, which this machine's CPU lacks; export it on a CPU like \
+             this one, or set torch._inductor.config.cpp.cxx to a compiler that turns -march=native into \
+             -march=x86-64-v2"
         );
     }
     Ok(())

@@ -12,7 +12,8 @@ use super::ptx::flow::Flow;
 /// What the names of parameters and of 64-bit registers have in them. Few lines of a kernel name one.
 const WIDE_MARKS: [&str; 2] = ["%rd", "_param_"];
 
-/// The instructions that write no memory, beside those that `Sources::add` names. Any other may write through all its operands.
+/// The instructions that write no memory, beside those that `Sources::add` names. Any other may write through all
+/// its operands.
 const ONLY_READ: &[u8] = b"add mul mad mov cvt cvta selp shl shr and or xor not sub neg abs min max div rem addc subc madc \
     mul24 mad24 cnot lop3 shf prmt bfe bfi bfind brev bmsk clz popc fns szext sad slct set dp2a dp4a copysign testp rcp sqrt \
     rsqrt sin cos lg2 ex2 tanh shfl vote match redux elect activemask movmatrix wgmma tcgen05 isspacep mapa getctarank ldu \

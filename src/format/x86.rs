@@ -53,8 +53,9 @@ mod tests {
 
     const VMOVDQU8: &str = "62f17f087f4704";
     /// As GCC 13 starts a constructor, and then some whose operands look like AVX-512.
-    const INSTRUCTIONS: &str = "f30f1efa 55 4889e5 4157 4881ece0000000 4883e4c0 4889b520ffffff 64488b042528000000 488945c8 \
-        31c0 48c70700000000 48c7470800000000 c687d000000000 c5f9efc0 c5fe7f442420 48c7476262626262 488d0562626262";
+    const INSTRUCTIONS: &str = "f30f1efa 55 4889e5 4157 4881ece0000000 4883e4c0 4889b520ffffff 64488b042528000000 \
+        488945c8 31c0 48c70700000000 48c7470800000000 c687d000000000 c5f9efc0 c5fe7f442420 \
+        48c7476262626262 488d0562626262";
 
     fn is_proved(instructions: &str) -> bool {
         starts_with_avx512(&hex::decode(instructions.replace(' ', "")).unwrap())

@@ -94,7 +94,8 @@ cases!(
         prepare(&model);
         assert_eq!(
             phases(),
-            "planning; copying the plan; loading the kernels that start early; all tuning; building the graphs; the whole prepare"
+            "planning; copying the plan; loading the kernels that start early; all tuning; building the graphs; \
+             the whole prepare"
         );
     }
 

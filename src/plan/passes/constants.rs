@@ -84,7 +84,7 @@ impl Choice {
         choice
     }
 
-    /// A step that uses a buffer that varies is not constant, and what it writes varies. Says whether more buffers do now.
+    /// A step that uses a buffer that varies is not constant, and what it writes varies. Says whether that is news.
     fn sweep(&mut self, plan: &Plan, may_be_constant: impl Fn(&Step) -> bool) -> bool {
         let mut has_changed = false;
         for (step, is_constant) in plan.steps.iter().zip(&mut self.is_constant) {
