@@ -8,6 +8,7 @@ mod discovery;
 mod file;
 mod folding;
 mod foreign;
+mod guarded;
 mod images;
 mod imports;
 pub mod inspect;
