@@ -1,5 +1,6 @@
-//! What the host gives a process, and can run out of: memory, descriptors and room for files. And its CPU.
+//! The host's side of things: its memory, descriptors and room for files, which can run out, its CPU and its libraries.
 
+use std::ffi::CString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
@@ -34,6 +35,12 @@ pub fn lacks_avx512() -> bool {
     const REGISTERS: u64 = 0b111 << 5;
     // SAFETY: the instruction is part of that feature.
     !is_x86_feature_detected!("xsave") || unsafe { std::arch::x86_64::_xgetbv(0) } & REGISTERS != REGISTERS
+}
+
+/// C cannot be given a NUL, so that is spelled out.
+pub fn c_string(text: impl AsRef<[u8]>) -> CString {
+    let parts = Vec::from_iter(text.as_ref().split(|&byte| byte == 0));
+    CString::new(parts.join(&b"\\0"[..])).unwrap_or_default()
 }
 
 /// Writing beyond it raises `SIGXFSZ`.

@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::format::DType;
 use crate::format::library::Library as Elf;
 use crate::format::pte::Source;
+use crate::host::c_string;
 use crate::logging::log_line;
 use crate::ops::{Executor, Place, Queue, Resources, Settings, Tensor};
 use crate::plan::passes::weights_to_join;
@@ -206,7 +207,7 @@ impl Compiled {
     }
 
     fn give_up_replay(&self, reason: &str) {
-        if self.obstacle.set(CString::new(reason).unwrap_or_default()).is_ok() {
+        if self.obstacle.set(c_string(reason)).is_ok() {
             log_line!(Info, "program {} is launched directly on every call, because {reason}", self.name);
         }
     }

@@ -1,6 +1,5 @@
 //! A model with all its methods.
 
-use std::ffi::CString;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,6 +9,7 @@ use itertools::{Itertools, izip};
 use super::{Gpu, LoadOptions, Owner, Program, State, Stream, Weights};
 use crate::device;
 use crate::error::{Error, Result, error};
+use crate::host::c_string;
 use crate::program;
 use crate::runtime::{LoadedModel, Runtime};
 
@@ -122,9 +122,7 @@ impl Model {
                     program.record.is_method.store(true, Relaxed);
                     methods.push(runtime.handles.insert(Arc::new(program))?);
                 }
-                let names = Vec::from_iter(
-                    names.iter().map(|name| CString::new(name.replace('\0', "\\0")).unwrap_or_default()),
-                );
+                let names = Vec::from_iter(names.iter().map(c_string));
                 let name_list = names.iter().map(|name| name.as_ptr() as usize).collect();
                 runtime.handles.insert(Arc::new(LoadedModel { methods: methods.clone(), names, name_list }))
             };

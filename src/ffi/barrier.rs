@@ -1,11 +1,12 @@
 //! What every entry point goes through: no panic gets out, and a failure leaves its message for the thread.
 
-use std::ffi::{CString, c_char};
+use std::ffi::c_char;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{LazyLock, Once};
 
 use crate::driver::refuse_if_forked;
 use crate::error::{Error, IS_INSIDE, Result};
+use crate::host::c_string;
 use crate::logging::log_line;
 use crate::status::*;
 
@@ -31,7 +32,7 @@ pub fn entry(function: &'static str, body: impl FnOnce() -> Result<()>) -> devbo
 fn report(function: &str, error: &Error) -> devbound_status {
     // A fault's report is the same from every function, and was logged when it was made.
     let is_fault = error.status() == DEVBOUND_ERROR_FAULT;
-    let message = c_string(&if is_fault { error.to_string() } else { format!("{function}: {error}") });
+    let message = c_string(if is_fault { error.to_string() } else { format!("{function}: {error}") });
     if !is_fault && error.status() != DEVBOUND_ERROR_FORKED {
         log_line!(Debug, "{}", message.to_string_lossy());
     }
@@ -43,10 +44,6 @@ fn report(function: &str, error: &Error) -> devbound_status {
         }
     }
     error.status()
-}
-
-pub fn c_string(text: &str) -> CString {
-    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
 pub fn last_message() -> *const c_char {

@@ -2,7 +2,8 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::barrier::{c_string, entry, last_message};
+use super::barrier::{entry, last_message};
+use crate::host::c_string;
 use crate::logging::{self, Level};
 use crate::status::*;
 
@@ -65,7 +66,7 @@ pub unsafe extern "C" fn devbound_set_log_callback(
             Box::new(move |level: Level, line| {
                 if level as i32 <= max_level {
                     // SAFETY: the host vouches for its callback.
-                    unsafe { callback(user as *mut c_void, level as i32, c_string(&line.to_string()).as_ptr()) }
+                    unsafe { callback(user as *mut c_void, level as i32, c_string(line.to_string()).as_ptr()) }
                 }
             })
         }));

@@ -4,11 +4,12 @@ use std::ffi::{c_char, c_void};
 use std::ops::Deref;
 
 use super::arguments::{Growing, is_null, optional_text, path, read_growing, result, slice, text};
-use super::barrier::{c_string, entry};
+use super::barrier::entry;
 use super::program::borrowed;
 use crate::aoti::{Data, NamedData, Origin};
 use crate::api::{Gpu, LoadOptions};
 use crate::error::{Error, Result, fail};
+use crate::host::c_string;
 use crate::ops::Precision;
 use crate::signature::{Axis, Formula, Relation};
 use crate::status::{DEVBOUND_OK, devbound_status};

@@ -4,11 +4,12 @@ use std::any::Any;
 use std::ffi::{c_char, c_void};
 
 use super::arguments::{Growing, Promised, is_null, optional_text, read_growing, text};
-use super::barrier::{c_string, entry};
+use super::barrier::entry;
 use super::tensor::{DEVBOUND_DEVICE_CPU, DEVBOUND_DEVICE_CUDA, devbound_device, devbound_dtype, devbound_tensor};
 use crate::api::Operator;
 use crate::device::operator_scope;
 use crate::error::{Error, fail};
+use crate::host::c_string;
 use crate::ops::Place;
 use crate::ops::host::{Function, OperatorCall, OperatorTensor};
 use crate::plan::operators::Value;

@@ -3,10 +3,11 @@
 use std::ffi::{c_char, c_void};
 
 use super::arguments::{self, Promised, result};
-use super::barrier::{c_string, entry};
+use super::barrier::entry;
 use super::{devbound_event, devbound_program, devbound_tensor};
 use crate::api::{Completion, Event, Gpu, Manner, Program};
 use crate::error::Result;
+use crate::host::c_string;
 use crate::memory::RealTensor;
 use crate::plan::Layout;
 use crate::runtime::Runtime;
@@ -92,7 +93,7 @@ pub unsafe extern "C" fn devbound_submit(
         let callback = callback.map(|callback| {
             Box::new(move |outcome: Result<()>| {
                 let (status, message) =
-                    outcome.err().map(|it| (it.status(), c_string(&it.to_string()))).unwrap_or_default();
+                    outcome.err().map(|it| (it.status(), c_string(it.to_string()))).unwrap_or_default();
                 callback(user as *mut c_void, status, message.as_ptr())
             }) as _
         });

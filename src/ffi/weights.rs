@@ -3,10 +3,11 @@
 use std::ffi::{c_char, c_void};
 
 use super::arguments::{self, Promised, is_null, slice, text};
-use super::barrier::{c_string, entry};
+use super::barrier::entry;
 use super::{devbound_dtype, devbound_owner, devbound_tensor};
 use crate::api::{Gpu, Owner, Weights};
 use crate::error::Result;
+use crate::host::c_string;
 use crate::status::devbound_status;
 
 /// A weight or a buffer of a model.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use itertools::Itertools;
 
 use crate::error::{Result, error, fail};
+use crate::host::c_string;
 use crate::plan::passes::optional_names;
 
 /// Where `float32` operands may be rounded to TF32, which keeps 11 of their 24 binary digits. All but `Strict` also
@@ -105,7 +106,7 @@ impl Settings {
     /// For all the program's kernels, since one that goes on after another has stopped might write anywhere. `reason`
     /// completes "because".
     pub fn give_up_guards(&self, reason: &str) {
-        _ = self.why_unguarded.set(CString::new(reason).unwrap_or_default());
+        _ = self.why_unguarded.set(c_string(reason));
     }
 
     /// Asking also notes that the program has such work.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::device::failures::Tally;
+use crate::host::c_string;
 use crate::sync::Mutex;
 
 #[derive(Default)]
@@ -20,10 +21,9 @@ pub struct Record {
 }
 
 impl Record {
-    /// A copy that lasts as long as the handle. C cannot be given a NUL, so that is spelled out.
+    /// A copy that lasts as long as the handle.
     pub fn keep_text(&self, text: impl AsRef<[u8]>) -> *const c_char {
-        let parts = Vec::from_iter(text.as_ref().split(|&byte| byte == 0));
-        let (text, mut kept) = (CString::new(parts.join(&b"\\0"[..])).unwrap_or_default(), self.texts.lock());
+        let (text, mut kept) = (c_string(text), self.texts.lock());
         kept.insert(text.clone());
         kept.get(&text).expect("it is there now").as_ptr()
     }

@@ -5,7 +5,7 @@ mod properties;
 
 use std::ops::Range;
 
-use super::operators::{FourierProblem, LibraryCall, Matrix, ProductProblem};
+use super::operators::{FourierProblem, HostCall, LibraryCall, Matrix, ProductProblem};
 use super::*;
 use crate::format::DType;
 use crate::plan::passes::Target;

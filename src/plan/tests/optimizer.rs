@@ -132,3 +132,20 @@ fn large_constants_that_generated_kernels_read_are_still_made_just_before() {
     let finished = run_all(recorded(1 << 20), &roomy, &[], true).unwrap();
     assert_eq!((finished.constant_steps, finished.depths()), (0, Vec::from_iter(0..16)));
 }
+
+#[test]
+fn the_hosts_operators_run_on_every_call_and_in_their_order() {
+    let host = |name: &str, operands: [Operand; 2]| {
+        let call = HostCall { name: name.into(), arguments: Vec::new(), layouts: Vec::new(), first_result: 0 };
+        Step::new(Work::Host(call.into()), operands)
+    };
+    let unrelated = [
+        host("a::first", [weight(0, Access::Read), writes(1)]),
+        host("a::second", [weight(1, Access::Read), writes(2)]),
+        kernel("join", [reads(0), reads(1), reads(2), writes(3)]),
+    ];
+    assert_eq!(
+        shortened(&connect(run_constants_once(plan(&[256; 4], unrelated), &TARGET)))[..2],
+        ["step 0: operator a::first; reads w0; writes b1", "step 1: operator a::second; reads w1; writes b2; needs 0"]
+    );
+}
