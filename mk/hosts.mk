@@ -1,11 +1,12 @@
 # The examples, and the checks beside other software that docs/hosts.md describes.
 
-.PHONY: test-hosts stage-package
+.PHONY: test-hosts stage-package bench-python
 
 HOSTS_VENV = $(TARGET)/hosts-venv
 HOSTS_STAGED = $(patsubst tests/%,$(STAGE)/%,$(wildcard tests/hosts/*.py)) \
 	$(patsubst examples/python/%,$(STAGE)/examples/%,$(wildcard examples/python/*.py)) \
-	$(STAGE)/bin/soak $(STAGE)/lib/libnvtx_printer.so $(STAGE)/lib/libdevbound_torch_allocator.so
+	$(STAGE)/bin/soak $(STAGE)/lib/libnvtx_printer.so $(STAGE)/lib/libdevbound_torch_allocator.so \
+	$(STAGE)/lib/libsimulated_runtime.so $(STAGE)/lib/libcall_cost.so
 
 STAGED += $(HOSTS_STAGED)
 FULL_TESTS += test-hosts
@@ -26,6 +27,13 @@ $(STAGE)/lib/libnvtx_printer.so: tests/hosts/nvtx_printer.c | $(LIBRARY)
 $(STAGE)/lib/libdevbound_torch_allocator.so: examples/torch_allocator.cpp include/devbound.h | $(LIBRARY)
 	$(COMPILE_CXX) -shared -fPIC $< -o $@ $(LINK_DEVBOUND)
 
+# PyTorch also opens the driver by this name, and then finds the simulator's functions through it.
+$(STAGE)/lib/libsimulated_runtime.so: tests/hosts/simulated_runtime.c | $(LIBRARY)
+	$(COMPILE_C) -Wno-unused-parameter -shared -fPIC $< -o $@ -L$(@D) -ldevbound_sim -Wl,-rpath,'$$ORIGIN',-soname,libcuda.so.1
+
+$(STAGE)/lib/libcall_cost.so: tests/hosts/call_cost.c include/devbound.h | $(LIBRARY)
+	$(COMPILE_C) -Wno-unused-parameter -shared -fPIC $< -o $@ $(LINK_DEVBOUND)
+
 $(HOSTS_VENV)/installed: tests/hosts/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --no-deps --no-compile --no-cache-dir --requirement $<
@@ -39,4 +47,9 @@ stage-package: $(LIBRARY)
 
 test-hosts: stage-package $(MODELS) $(EXAMPLES) $(HOSTS_STAGED) $(HOSTS_VENV)/installed
 	$(ON_SIMULATOR) DEVBOUND_SIM_DEVICES=4 $(HOSTS_VENV)/bin/python $(STAGE)/hosts/check.py \
-		--soak-seconds 1 --limit 300 nvtx-printer cholespy joblib torchrun soak
+		--soak-seconds 1 --limit 300 nvtx-printer cholespy joblib torchrun soak package-torch
+
+# On a real GPU, with PyTorch. FILES names other models than the three small ones.
+bench-python: release-stage
+	$(if $(PREBUILT),,$(MAKE) stage-package PROFILE=release)
+	PYTHONPATH=$(RELEASE_STAGE)/package$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) $(RELEASE_STAGE)/hosts/call_cost.py $(FILES)

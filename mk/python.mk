@@ -25,3 +25,4 @@ test-python-git: $(MODELS)
 lint: lint-python
 lint-python:
 	mypy --cache-dir $(TARGET)/mypy-python $(addprefix adapters/python/,devbound build_hook.py examples tests)
+	MYPYPATH=adapters/python mypy --cache-dir $(TARGET)/mypy-python $(wildcard tests/hosts/package_*.py) tests/hosts/call_cost.py

@@ -20,9 +20,13 @@ class NativeParts(BuildHookInterface):
         cargo = ["cargo", "build", "--locked", "--workspace", "--profile", profile, "--target-dir", str(target)]
         subprocess.run(cargo, cwd=root, check=True)
 
-        extension, source = built / "_native.abi3.so", root / "adapters/python/native.c"
-        compiler = [*shlex.split(os.environ.get("CC", "cc")), "-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-pthread"]
-        subprocess.run([*compiler, f"-I{sysconfig.get_path('include')}", source, "-o", extension], check=True)
+        extension, sources = built / "_native.abi3.so", sorted(root.glob("adapters/python/native/*.cpp"))
+        flags = ["-std=c++17", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"]
+        flags += [f"-I{sysconfig.get_path('include')}", f"-I{root / 'include'}"]
+        # As one unit, they compile in a third of the time.
+        unit = "".join(f'#include "{source}"\n' for source in sources).encode()
+        compiler = shlex.split(os.environ.get("CXX", "c++"))
+        subprocess.run([*compiler, *flags, "-xc++", "-", "-o", extension], input=unit, check=True)
 
         build_data["pure_python"] = False
         build_data["tag"] = f"cp311-abi3-{sysconfig.get_platform().replace('-', '_')}"

@@ -14,10 +14,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -36,6 +36,7 @@ class Check:
     needs_real_gpu: bool = True
     runs_for: int = 0
     needs_package: bool = False
+    environment: Mapping[str, str] = field(default_factory=dict)
 
     def obstacle(self) -> str | None:
         if self.needs_real_gpu and IS_SIMULATED:
@@ -52,6 +53,14 @@ def script(name: str, *arguments: str) -> list[object]:
     return [sys.executable, HERE / f"{name}.py", *arguments]
 
 
+def on_package(name: str, command: Sequence[object], library: str) -> Check:
+    environment = {"PYTHONPATH": os.pathsep.join(filter(None, [str(STAGE / "package"), os.environ.get("PYTHONPATH")]))}
+    if IS_SIMULATED:
+        environment["LD_PRELOAD"] = str(STAGE / "lib/libsimulated_runtime.so")
+    # Only PyTorch's copy of the CUDA runtime can be replaced.
+    return Check(name, command, [library], library != "torch", needs_package=True, environment=environment)
+
+
 def all_checks(soak_seconds: int) -> list[Check]:
     # devbound looks at every status itself, and asks for some that are errors, as at the end of a parameter list.
     memcheck = ["compute-sanitizer", "--tool", "memcheck", "--report-api-errors", "no", "--error-exitcode", "1"]
@@ -62,6 +71,11 @@ def all_checks(soak_seconds: int) -> list[Check]:
             for allocator in ("native", "expandable", "async")
         ),
         Check("torch-allocator", [sys.executable, STAGE / "examples/torch_allocator.py"], ["torch"]),
+        on_package("package-torch-tensors", script("package_torch"), "torch"),
+        on_package("package-torch-pool", script("package_torch_pool"), "torch"),
+        on_package("package-torch-benchmark", script("call_cost", "--rounds=1", "--calls=2", "--no-target"), "torch"),
+        on_package("package-cupy", script("package_cupy"), "cupy"),
+        on_package("package-jax", script("package_jax"), "jax"),
         Check("profiler", script("profiler"), ["torch"]),
         Check("cholespy-first", script("with_cholespy", "cholespy"), ["cholespy"], needs_real_gpu=False),
         Check("cholespy-second", script("with_cholespy", "devbound"), ["cholespy"], needs_real_gpu=False),
@@ -106,12 +120,16 @@ def run(check: Check, limit: int, logs: Path) -> tuple[bool, str]:
     log, started = logs / f"{check.name}.log", time.monotonic()
     with log.open("w") as output:
         command = [str(word) for word in check.command]
-        process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, start_new_session=True)
+        environment = {**os.environ, **check.environment}
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=environment, start_new_session=True)
         problem = wait_or_stop(process, check.runs_for + limit)
     lines = log.read_text(errors="replace").splitlines()
     title = f"{check.name} ({time.monotonic() - started:.0f} s)"
     if problem is None:
-        return True, f"ok      {title} {''.join(lines[-1:])}"
+        return (
+            True,
+            f"ok      {title} {'; '.join([line for line in lines[:-1] if line.startswith('skipped: ')] + lines[-1:])}",
+        )
     shown = [line[:300] for line in lines if line and not line.startswith("passed: ")][-SHOWN_LINES:]
     return False, "\n        ".join([f"FAILED  {title}: {problem}", *shown])
 

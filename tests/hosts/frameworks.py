@@ -12,7 +12,8 @@ from typing import Any
 import devbound
 import numpy as np
 from devbound import Array
-from support import GPU, Model, assert_close, run_steps
+from harness import assert_close, run_steps
+from support import GPU, Model
 
 ALLOCATORS = {"native": "backend:native", "expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
 ARG_VALUE, ARG_POINTER = 1, 2

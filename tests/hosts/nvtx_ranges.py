@@ -9,7 +9,8 @@ from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_size_t, c_uint32, c_ui
 from pathlib import Path
 
 import devbound
-from support import GPU, STAGE, Model
+from harness import STAGE
+from support import GPU, Model
 
 MODEL = Model("et16-mlp")
 KIND_MARKER, FLAG_START, FLUSH_FORCED = 12, 2, 1

@@ -10,7 +10,8 @@ from functools import partial
 import devbound
 import numpy as np
 import torch
-from support import GPU, Model, assert_close
+from harness import assert_close
+from support import GPU, Model
 
 # About 50 ms, in which a call that ignored the stream would run on a stale input.
 DELAY_CYCLES = 100_000_000

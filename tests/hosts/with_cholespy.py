@@ -14,7 +14,8 @@ import cholespy
 import devbound
 import numpy as np
 from devbound import Array
-from support import GPU, Model, assert_close, cu, current_context
+from harness import assert_close
+from support import GPU, Model, cu, current_context
 
 ROWS = 64
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_char_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))

@@ -7,7 +7,8 @@ import tempfile
 
 import devbound
 import numpy as np
-from support import STAGE, Model, assert_close
+from harness import STAGE, assert_close
+from support import Model
 
 
 def main(launcher: str) -> None:

@@ -6,6 +6,7 @@ from ._dlpack import DeviceArray
 from ._library import SIMULATOR, forward_logs
 from ._method import Method, Statistics, TensorInfo
 from ._model import Model, Weight, load
+from ._pools import share_pool_with_cupy, share_pool_with_torch
 from .errors import (
     BadIndexError,
     CaptureError,
@@ -73,4 +74,6 @@ __all__ = [
     "forward_logs",
     "load",
     "memory_stats",
+    "share_pool_with_cupy",
+    "share_pool_with_torch",
 ]

@@ -1,4 +1,4 @@
-"""The structs of devbound.h that the package uses, and the parameters of its functions."""
+"""The structs of devbound.h that the package uses through ctypes, and the parameters of its functions."""
 
 from ctypes import (
     CFUNCTYPE,
@@ -21,7 +21,6 @@ CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 ALLOW_SIZES_BELOW_2, NO_TIMING = 2, 16
 PRECISIONS = {"strict": 1, "pytorch": 2, "tf32": 3}
 FOREVER = 2**64 - 1
-MAX_RANK = 16
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -40,10 +39,6 @@ class Tensor(Structure):
         *_fields(POINTER(c_int64), "shape strides"),
         ("byte_offset", c_uint64),
     )
-
-
-class Shape(Structure):
-    _fields_ = (("ndim", c_int32), ("dtype", Dtype), ("shape", c_int64 * MAX_RANK))
 
 
 class LoadOptions(Structure):
@@ -108,7 +103,6 @@ class MemoryStats(Structure):
 WeightCallback = CFUNCTYPE(None, c_void_p, POINTER(WeightInfo))
 
 _GPU, _HANDLE, _POINTER, _SIZE = c_int32, c_uint64, c_void_p, c_size_t
-_CALL = (_GPU, _HANDLE, _POINTER, _SIZE, _POINTER, _SIZE)
 PARAMETERS: dict[str, tuple[Any, ...]] = {
     "set_log_callback": (_POINTER, _POINTER, c_int32),
     "device_count": (_POINTER,),
@@ -119,17 +113,10 @@ PARAMETERS: dict[str, tuple[Any, ...]] = {
     "free": (_GPU, _POINTER, _POINTER),
     "free_unordered": (_GPU, _POINTER),
     "copy": (_GPU, _POINTER, _POINTER, _SIZE, _POINTER),
-    "tensor_release": (_GPU, _POINTER, _POINTER),
     "stream_create": (_GPU, _POINTER),
     "stream_destroy": (_GPU, _POINTER),
-    "synchronize": (_GPU, _POINTER),
     "event_create": (_GPU, _POINTER),
     "event_destroy": (_GPU, _HANDLE),
-    "event_wait": (_GPU, _HANDLE, c_uint64),
-    "execute": (*_CALL, _POINTER),
-    "submit": (*_CALL, _POINTER, _HANDLE, _POINTER, _POINTER),
-    "program_output_shapes": _CALL,
-    "program_prepare": (_GPU, _HANDLE, _POINTER, _SIZE, _SIZE),
     "program_seed": (_GPU, _HANDLE, c_uint64),
     "program_peek_info": (_GPU, _HANDLE, _POINTER),
     "program_get_input": (_GPU, _HANDLE, _SIZE, _POINTER),
@@ -146,6 +133,5 @@ PARAMETERS: dict[str, tuple[Any, ...]] = {
     "state_save": (_GPU, _HANDLE, c_char_p, _POINTER),
     "state_restore": (_GPU, _HANDLE, c_char_p, _POINTER),
     "weights_list": (_GPU, _HANDLE, WeightCallback, _POINTER),
-    "weights_update": (_GPU, _HANDLE, _POINTER, _POINTER, _SIZE, _POINTER),
     "weights_update_file": (_GPU, _HANDLE, c_char_p),
 }

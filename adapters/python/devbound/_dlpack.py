@@ -14,26 +14,30 @@ from numpy.typing import NDArray
 from . import _abi, _dtypes, _native
 from ._device import Gpu
 from ._library import call, clean_up
-from .errors import CaptureError, InvalidArgumentError, WrongDeviceError
+from .errors import CaptureError, UnsupportedError, WrongDeviceError
 
 
 class DeviceArray:
     """A complete, row-major result in a GPU's memory. It outlives its model, and any `from_dlpack` takes it."""
 
-    def __init__(self, gpu: Gpu, shape: Sequence[int], dtype: _abi.Dtype, stream: int) -> None:
+    def __init__(self, gpu: Gpu, shape: Sequence[int], code: int, bits: int, stream: int) -> None:
+        dtype = _abi.Dtype(code, bits, 1)
         self.device, self.shape, self.dtype = gpu.ordinal, tuple(shape), _dtypes.name_of(dtype)
-        self.nbytes: int = math.prod(shape) * dtype.bits // 8
+        self.nbytes: int = math.prod(shape) * bits // 8
         pointer = c_void_p()
         call("alloc", gpu.ordinal, self.nbytes, stream, byref(pointer))
         weakref.finalize(self, _free, gpu, pointer).atexit = False
         strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
         self._gpu = gpu
-        self._tensor = _abi.Tensor(pointer, _abi.CUDA, gpu.ordinal, len(shape), dtype, sizes(shape), sizes(strides))
+        self._tensor = _abi.Tensor(pointer, _abi.CUDA, gpu.ordinal, len(shape), dtype, _sizes(shape), _sizes(strides))
 
     def numpy(self) -> NDArray[Any]:
         """A copy on the host."""
-        with self._gpu.stream() as stream:
-            return download(self._gpu, self._tensor, stream)
+        array = np.empty(self.shape, _dtypes.to_numpy(self.dtype))
+        if self.nbytes:
+            with self._gpu.stream() as stream:
+                call("copy", self.device, array.ctypes.data, self._tensor.data, self.nbytes, stream)
+        return array
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _abi.CUDA, self.device
@@ -63,67 +67,52 @@ def _free(gpu: Gpu, pointer: c_void_p) -> None:
     clean_up("free_unordered", gpu.ordinal, pointer)
 
 
-def sizes(values: Sequence[int]) -> Any:
+def _sizes(values: Sequence[int]) -> Any:
     return (c_int64 * len(values))(*values)
 
 
-def download(gpu: Gpu, tensor: _abi.Tensor, stream: int) -> NDArray[Any]:
-    array = np.empty(tensor.shape[: tensor.ndim], _dtypes.to_numpy(_dtypes.name_of(tensor.dtype)))
-    if array.nbytes:
-        call("copy", gpu.ordinal, array.ctypes.data, tensor.data, array.nbytes, stream)
-    return array
+def is_instance(array: object, library: str, kind: str) -> bool:
+    """It imports nothing."""
+    return isinstance(array, getattr(sys.modules.get(library), kind, ()))
 
 
-def _library_of(array: Any) -> str:
-    for name, kind in (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array")):
-        if isinstance(array, getattr(sys.modules.get(name), kind, ())):
-            return name
-    return ""
+def _made_current(array: object, device: int) -> AbstractContextManager[Any]:
+    """CuPy orders an exchange against the current stream of the current GPU."""
+    return sys.modules["cupy"].cuda.Device(device) if is_instance(array, "cupy", "ndarray") else nullcontext()
 
 
-def _made_current(library: str, device: int) -> AbstractContextManager[Any]:
-    """PyTorch and CuPy order an exchange against the current stream of the current GPU."""
-    if library == "torch":
-        return sys.modules["torch"].cuda.device(device)
-    return sys.modules["cupy"].cuda.Device(device) if library == "cupy" else nullcontext()
-
-
-def _is_capturing(library: str) -> bool:
-    if library == "torch":
-        return sys.modules["torch"].cuda.is_current_stream_capturing()
-    return library == "cupy" and sys.modules["cupy"].cuda.get_current_stream().is_capturing()
-
-
-def borrow(array: Any, path: str, device: int, stream: int) -> tuple[_abi.Tensor, object]:
-    """Has the producer order its work before `stream`. The tensor lasts as long as the capsule beside it."""
+def borrow(array: Any, path: str, device: int, stream: int) -> object:
+    """Has the producer order its work before `stream`, and returns its capsule."""
     kind, ordinal = array.__dlpack_device__()
     if kind == _abi.CUDA and ordinal != device:
         raise WrongDeviceError(f"{path} is in the memory of GPU {ordinal}, but the model is on GPU {device}")
-    library = _library_of(array)
-    if library == "torch":
-        if array.is_neg():
-            raise InvalidArgumentError(f"{path} is negated lazily, which DLPack cannot say; pass its resolve_neg()")
-        array = array.detach()
-    if kind in (_abi.CUDA, _abi.CUDA_MANAGED):
-        with _made_current(library, device):
-            # The producer would draw our stream into its capture, which could then not end.
-            if _is_capturing(library):
-                raise CaptureError("a call waits for the GPU, so it cannot be captured; use the C interface")
-            capsule = array.__dlpack__(stream=stream)
-    else:
-        capsule = array.__dlpack__()
-    return _abi.Tensor.from_address(_native.capsule_tensor(capsule)), capsule
+    if kind not in (_abi.CUDA, _abi.CUDA_MANAGED):
+        return array.__dlpack__()
+    with _made_current(array, device):
+        # The producer would draw our stream into its capture, which could then not end.
+        if is_instance(array, "cupy", "ndarray") and sys.modules["cupy"].cuda.get_current_stream().is_capturing():
+            raise CaptureError("a call waits for the GPU, so it cannot be captured; use the C interface")
+        return array.__dlpack__(stream=stream)
 
 
 def converter_for(array: Any, device: int) -> Callable[[DeviceArray], Any] | None:
     """What makes results of this input's kind, or None if it asks for none on the GPU."""
-    if library := _library_of(array):
 
-        def convert(result: DeviceArray) -> Any:
-            with _made_current(library, device):
-                return sys.modules["jax.numpy" if library == "jax" else library].from_dlpack(result)
+    def to_cupy(result: DeviceArray) -> Any:
+        with _made_current(array, device):
+            return sys.modules["cupy"].from_dlpack(result)
 
-        return convert
-    if array.__dlpack_device__()[0] not in (_abi.CUDA, _abi.CUDA_MANAGED):
+    if is_instance(array, "cupy", "ndarray"):
+        return to_cupy
+    if is_instance(array, "jax", "Array"):
+        return _to_jax
+    if not hasattr(array, "__dlpack__") or array.__dlpack_device__()[0] not in (_abi.CUDA, _abi.CUDA_MANAGED):
         return None
     return array.__array_namespace__().from_dlpack if hasattr(array, "__array_namespace__") else lambda result: result
+
+
+def _to_jax(result: DeviceArray) -> Any:
+    converted = sys.modules["jax.numpy"].from_dlpack(result)
+    if converted.dtype.name != result.dtype:
+        raise UnsupportedError(f"a result is {result.dtype}, which JAX cuts to {converted.dtype}; set jax_enable_x64")
+    return converted

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._abi import Dtype
-from .errors import TensorMismatchError, UnsupportedError
+from .errors import UnsupportedError
 
 _NOT_IN_NUMPY = {"bfloat16": (4, 16), "float8_e4m3fn": (10, 8), "float8_e5m2": (12, 8), "complex32": (5, 32)}
 _CODES = {
@@ -21,20 +21,18 @@ _CODES = {
 _NAMES = {code: name for name, code in _CODES.items()}
 
 
+def name_for(code: int, bits: int) -> str:
+    return _NAMES.get((code, bits), "unknown")
+
+
 def name_of(dtype: Dtype) -> str:
-    return _NAMES.get((dtype.code, dtype.bits), "unknown")
+    return name_for(dtype.code, dtype.bits)
 
 
 @cache
-def _code_of(dtype: np.dtype[Any]) -> tuple[int, int] | None:
-    # NumPy works a name out anew each time, which takes microseconds.
-    return _CODES.get(dtype.name)
-
-
-def from_numpy(dtype: np.dtype[Any], path: str) -> Dtype:
-    if (code := _code_of(dtype)) is None:
-        raise TensorMismatchError(f"{path} has the type {dtype}, which no model takes")
-    return Dtype(*code, 1)
+def code_of(dtype: np.dtype[Any]) -> int | None:
+    """None for a type that no model takes as it is. NumPy takes microseconds to work out a name."""
+    return _CODES[dtype.name][0] if dtype.isnative and dtype.name in _CODES else None
 
 
 @cache

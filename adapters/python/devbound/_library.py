@@ -35,6 +35,7 @@ _library.devbound_version.restype = _library.devbound_last_error.restype = ctype
 _library.devbound_get_api.restype = ctypes.c_void_p
 if not _library.devbound_get_api(_abi.API_VERSION):
     raise ImportError(f"this process has loaded devbound {_library.devbound_version().decode()}, which is too old")
+GET_API = ctypes.cast(_library.devbound_get_api, ctypes.c_void_p).value or 0
 _functions = {name: getattr(_library, f"devbound_{name}") for name in _abi.PARAMETERS}
 for _name, _function in _functions.items():
     _function.argtypes = _abi.PARAMETERS[_name]
@@ -59,7 +60,11 @@ def in_range(name: str, value: int, bits: int) -> int:
 
 
 def call(name: str, *arguments: Any) -> None:
-    status = _functions[name](*arguments)
+    check(_functions[name](*arguments))
+
+
+def check(status: int) -> None:
+    """Delivers the lines that were logged, and raises this thread's last failure."""
     message = text(_library.devbound_last_error()) if status else ""
     while line := _native.take_line():
         logger.log(_LEVELS[line[0]], "%s", text(line[1]))
@@ -67,9 +72,9 @@ def call(name: str, *arguments: Any) -> None:
         raise _for_status(status, message)
 
 
-def clean_up(name: str, *arguments: Any) -> None:
-    """For finalizers. Clean-up fails only where nothing is left to free, as in a forked child."""
-    _functions[name](*arguments)
+def clean_up(name: str, *arguments: Any) -> int:
+    """For finalizers, which cannot raise. Most clean-up fails only where nothing is left, as in a forked child."""
+    return _functions[name](*arguments)
 
 
 def forward_logs(level: int = logging.INFO) -> None:

@@ -4,9 +4,8 @@ import weakref
 from ctypes import byref, c_char_p, sizeof
 from typing import Any, NamedTuple
 
-from . import _abi, _call, _dtypes, _nesting
+from . import _abi, _call, _dtypes, _native, _nesting
 from ._device import Gpu
-from ._inputs import Inputs
 from ._library import call, clean_up, in_range, text
 from .errors import InvalidHandleError
 
@@ -66,29 +65,26 @@ class Method:
         self.inputs = tuple(self._tensor("program_get_input", index) for index in range(info.input_count))
         self.outputs = tuple(self._tensor("program_get_output", index) for index in range(info.output_count))
         self.metadata = dict(map(self._metadata_entry, range(info.metadata_count)))
-        self._paths = [one.path for one in self.inputs]
         # ExecuTorch returns the inputs that a method changes before the model's own outputs.
         most_extra = 0 if "AOTI_DEVICE_KEY" in self.metadata else info.input_count
-        self._nest = _nesting.nester(self.metadata.get("out_spec"), info.output_count, most_extra)
+        outline = _nesting.outline(self.metadata.get("out_spec"), info.output_count, most_extra)
+        self._signature = _native.signature(
+            self._program, [one.path for one in self.inputs], len(self.outputs), outline
+        )
 
     def __call__(self, /, *positional: Any, **keywords: Any) -> Any:
         """Runs the method, and waits for its results."""
-        started = self._start(positional, keywords, may_wait=True)
-        try:
-            return self._nest(started.finish())
-        finally:
-            started.release()
+        return _native.run(self._signature, self._owner.gpu, positional, keywords)
 
     def submit(self, /, *positional: Any, **keywords: Any) -> _call.PendingCall:
         """Queues a call. Leave inputs in device or pinned memory alone until its `result` has returned."""
-        return _call.PendingCall(self._start(positional, keywords, may_wait=False), self._nest)
+        return _call.PendingCall(_native.submit(self._signature, self._owner.gpu, positional, keywords))
 
     def prepare(self, /, *positional: Any, concurrency: int = 1, **keywords: Any) -> None:
         """Allocates and tunes now for that many calls at once with arrays like these. It touches no state."""
-        gpu, arrays = self._owner.gpu, _nesting.match(self._paths, positional, keywords)
-        with gpu.stream() as stream:
-            inputs = Inputs(arrays, gpu.ordinal, stream)
-            self._ask("program_prepare", inputs.tensors, len(arrays), in_range("concurrency", concurrency, 64))
+        _native.prepare(
+            self._signature, self._owner.gpu, positional, keywords, in_range("concurrency", concurrency, 64)
+        )
 
     def statistics(self) -> Statistics:
         """It does not wait, and also answers after a fatal fault."""
@@ -100,10 +96,6 @@ class Method:
 
     def __reduce__(self) -> Any:
         raise TypeError("a method cannot be pickled; send its model")
-
-    def _start(self, positional: tuple[Any, ...], keywords: dict[str, Any], may_wait: bool) -> _call.Call:
-        arrays = _nesting.match(self._paths, positional, keywords)
-        return _call.start(self._owner.gpu, self._program, arrays, len(self.outputs), may_wait)
 
     def _ask(self, function: str, *arguments: Any) -> None:
         gpu = self._owner.gpu

@@ -9,10 +9,9 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Self
 
-from . import _abi, _dtypes
+from . import _abi, _dtypes, _native
 from ._call import PendingCall
 from ._device import Gpu
-from ._inputs import Inputs
 from ._library import c_string, call, in_range, text
 from ._method import Method, Ownership, Statistics
 from ._nvidia import open_pip_libraries
@@ -54,7 +53,7 @@ def _load(source: Source, device: int) -> Loaded:
     gpu, handle = Gpu(in_range("device", device, 31)), c_uint64()
     open_pip_libraries()
     options = _abi.LoadOptions(size=sizeof(_abi.LoadOptions), **source.options)
-    call("model_load", device, source.path, byref(options), byref(handle))
+    call("model_load", gpu.ordinal, source.path, byref(options), byref(handle))
     return _adopt(gpu, handle.value)
 
 
@@ -62,8 +61,9 @@ class Model:
     """All the methods of a file, over one set of weights and one state. `load` makes one."""
 
     def __init__(self, source: Source, device: int, loaded: Loaded | None = None) -> None:
-        self.device, self._source, self._loaded = device, source, loaded
+        self.device, self._source, self._loaded = in_range("device", device, 31), source, loaded
         self._lock, self._is_closed, self._was_updated = threading.Lock(), False, False
+        self._main: Method | None = None
 
     def _live(self) -> Loaded:
         # An unpickled model loads only now, so that a worker which names another GPU gets no context on this one.
@@ -83,11 +83,14 @@ class Model:
         methods = self.methods
         for name in methods if len(methods) == 1 else ("forward", "model"):
             if name in methods:
-                return methods[name]
+                self._main = methods[name]
+                return self._main
         raise NotFoundError(f"the model has no main method; take one of {', '.join(methods)} from its `methods`")
 
     def __call__(self, /, *positional: Any, **keywords: Any) -> Any:
-        return self.forward(*positional, **keywords)
+        # Going through `forward` and the method would take a microsecond more.
+        main = self._main or self.forward
+        return _native.run(main._signature, main._owner.gpu, positional, keywords)
 
     def submit(self, /, *positional: Any, **keywords: Any) -> PendingCall:
         return self.forward.submit(*positional, **keywords)
@@ -152,10 +155,8 @@ class Model:
         """Changes all of these or none, while calls go on. A path is that of a safetensors file or a .ptd."""
         owner = self._live().owner
         if isinstance(weights, Mapping):
-            names = (c_char_p * len(weights))(*map(c_string, weights))
-            with owner.gpu.stream() as stream:
-                given = Inputs(weights, self.device, stream)
-                call("weights_update", self.device, owner.handle, names, given.tensors, len(names), stream)
+            names = [c_string(name).decode() for name in weights]
+            _native.update_weights(owner.handle, owner.gpu, names, tuple(weights.values()))
         else:
             call("weights_update_file", self.device, owner.handle, c_string(weights))
         self._was_updated = True

@@ -1,60 +1,42 @@
-"""Matches a Python call's arguments to a program's inputs, and nests its outputs as the model's were."""
+"""What the extension needs to match arguments to inputs, and to nest outputs as the model's were."""
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 Node = dict[str, Any]
 
 
-def _leaves(value: Any, path: str, has_key: bool) -> Iterator[tuple[str | None, Any]]:
-    if dataclasses.is_dataclass(value) and not hasattr(value, "__dlpack__"):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, tuple | list):
-        for position, child in enumerate(value):
-            yield from _leaves(child, f"{path}.{position}", has_key)
-    elif isinstance(value, Mapping):
-        for key, child in value.items():
-            yield from _leaves(child, f"{path}.{key}", True)
-    elif type(value) in (bool, int, float, str):
+def unpack(value: Any, path: str) -> dict[Any, Any] | None:
+    """The entries of a data class or a mapping, and None for what may be an array."""
+    if hasattr(value, "__dlpack__"):
+        return None
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if type(value) in (bool, int, float, str):
         raise TypeError(
             f"argument {path} is a Python {type(value).__name__}; pass only arrays, as export fixed the rest"
         )
-    elif value is not None:
-        yield path if has_key else None, value
+    return dict(value) if isinstance(value, Mapping) else None
 
 
-def match(paths: Sequence[str], positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The array for each path, in order. Those that no key leads to fill the paths that the others leave."""
-    leaves = [leaf for index, value in enumerate(positional) for leaf in _leaves(value, str(index), False)]
-    leaves += [leaf for key, value in keywords.items() for leaf in _leaves(value, key, True)]
-    named: dict[str, Any] = {}
-    for path, array in leaves:
-        if path is not None:
-            if path not in paths or path in named:
-                problem = "was given twice" if path in named else "is no input of the model"
-                raise TypeError(f"{path} {problem}; it takes {', '.join(paths)}")
-            named[path] = array
-    if len(leaves) != len(paths):
-        raise TypeError(f"the model takes {len(paths)} arrays ({', '.join(paths)}), but was given {len(leaves)}")
-    unnamed = (array for path, array in leaves if path is None)
-    return {path: named[path] if path in named else next(unnamed) for path in paths}
+def outline(out_spec: str | None, count: int, most_extra: int = 0) -> Any:
+    """The results, with each output's index in its place.
 
-
-def nester(out_spec: str | None, count: int, most_extra: int = 0) -> Callable[[list[Any]], Any]:
-    """Up to `most_extra` leading outputs may be left out. With no description that fits, all are a flat tuple."""
+    Up to `most_extra` leading outputs may be left out. With no description that fits, all are a flat tuple.
+    """
     protocol, root = json.loads(out_spec) if out_spec else (None, {})
     if protocol != 1 or not 0 <= (extra := count - _count(root)) <= most_extra:
-        return lambda outputs: outputs[0] if count == 1 else tuple(outputs)
-    return lambda outputs: _nest(root, iter(outputs[extra:]))
+        return 0 if count == 1 else tuple(range(count))
+    return _nest(root, iter(range(extra, count)))
 
 
 def _count(node: Node) -> int:
     return 1 if node["type"] is None else sum(map(_count, node["children_spec"]))
 
 
-def _nest(node: Node, outputs: Iterator[Any]) -> Any:
+def _nest(node: Node, outputs: Iterator[int]) -> Any:
     if node["type"] is None:
         return next(outputs)
     children = [_nest(child, outputs) for child in node["children_spec"]]

@@ -1,9 +1,14 @@
 """Calls with NumPy arrays."""
 
+import gc
 import json
+import sys
+import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import make_dataclass
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -11,7 +16,7 @@ import pytest
 from support import GPU, assert_close, cases, first_case, load, path_of
 
 import devbound
-from devbound import _nesting
+from devbound import _native, _nesting
 
 MODELS = """et12-mlp et16-mlp et16-dynamic et16-methods et16-inplace et16-device-io pt2-dtypes pt2-dynamic
 pt2-index pt2-inplace pt2-item pt2-views pt2-stateful pt2default-python-values pt2default-cpu"""
@@ -29,6 +34,8 @@ LAYOUTS: dict[str, Callable[[Any], Any]] = {
     "reversed": lambda array: array[::-1, ::-1].copy()[::-1, ::-1],
     "with gaps": lambda array: np.repeat(array, 2, axis=1)[:, ::2],
     "field of records": unaligned_field,
+    "subclass": lambda array: array.view(np.recarray),
+    "big-endian subclass": lambda array: array.astype(">f4").view(np.recarray),
 }
 
 
@@ -49,7 +56,7 @@ def test_any_layout_is_read_and_changed_in_place(layout: str, submits: bool) -> 
     case, model = cases("pt2-inplace")[0], load("pt2-inplace")
     inputs = list(map(LAYOUTS[layout], case["inputs"]))
     assert_close(model.submit(*inputs).result() if submits else model(*inputs), case["outputs"])
-    assert_close([array.astype("=f4") for array in inputs], case["inputs_after"])
+    assert_close([np.asarray(array, "=f4") for array in inputs], case["inputs_after"])
 
 
 def test_a_read_only_array_is_read_but_never_written() -> None:
@@ -80,11 +87,26 @@ def test_keywords_are_matched_by_name() -> None:
         model(x, 3, y, gain=gain, shift=shift)
 
 
+def described_as(name: str, paths: list[str], outline: object) -> devbound.Method:
+    """A model's method, as if it had been exported with other nesting."""
+    method = load(name).forward
+    method._signature = _native.signature(method._program, paths, len(method.outputs), outline)
+    return method
+
+
 def test_nested_arguments_are_matched_by_path() -> None:
-    a, b, c, d = (object() for _ in range(4))
+    case = cases("pt2default-python-values")[0]
+    a, b, c, d = case["inputs"]
+    method = described_as("pt2default-python-values", ["0.ids", "input1", "input2", "past.0.key"], 0)
     past = [make_dataclass("Layer", ["key", "absent"])(d, None)]
-    matched = _nesting.match(["0.ids", "input1", "input2", "past.0.key"], [{"ids": a}, (b, c)], {"past": past})
-    assert list(matched.values()) == [a, b, c, d]
+    assert_close(method({"ids": a}, (b, [c]), past=past), case["outputs"][0])
+    assert_close(method(MappingProxyType({"ids": a}), b, None, c, past={0: {"key": d}}), case["outputs"][0])
+    with pytest.raises(TypeError, match="past.0.key was given twice"):
+        method({"ids": a}, b, past=past, **{"past.0.key": d})
+    endless: list[object] = []
+    endless.append(endless)
+    with pytest.raises(RecursionError):
+        method(endless)
 
 
 def test_results_are_nested_as_the_models_were() -> None:
@@ -96,7 +118,25 @@ def test_results_are_nested_as_the_models_were() -> None:
     spec = node(
         "builtins.dict", ["logits", "past"], node("builtins.tuple", None, leaf), node("builtins.list", None, layer)
     )
-    assert _nesting.nester(json.dumps([1, spec]), 2)([7, 8]) == {"logits": (7,), "past": [{"key": 8}]}
+    case = cases("pt2-dynamic")[0]
+    method = described_as("pt2-dynamic", ["a", "b", "c"], _nesting.outline(json.dumps([1, spec]), 2))
+    match method(*case["inputs"]):
+        case {"logits": tuple([logits]), "past": list([{"key": key}])}:
+            assert_close([logits, key], case["outputs"])
+        case other:
+            pytest.fail(f"the results are {other}")
+
+
+def test_calls_keep_no_reference_to_their_arrays() -> None:
+    given, model = first_case("pt2default-token-lookup")[0], load("pt2default-token-lookup")
+    for array in (given, given.astype(given.dtype.newbyteorder()), given + 10**6, given.astype(float)):
+        references = sys.getrefcount(array)
+        for run in (model, lambda array: model.submit(array).result()):
+            with suppress(devbound.BadIndexError, devbound.TensorMismatchError):
+                result = weakref.ref(run(array))
+                assert result() is None
+        gc.collect()
+        assert sys.getrefcount(array) == references
 
 
 def test_the_defaults_are_pytorchs() -> None:
@@ -116,6 +156,12 @@ def test_a_refusal_has_its_class_and_the_next_call_works() -> None:
         model(given.astype(float))
     with pytest.raises(devbound.TensorMismatchError, match="input0 has the type object"):
         model(given.astype(object))
+    with pytest.raises(devbound.TensorMismatchError, match="input0 has 17 dimensions"):
+        model(np.zeros([1] * 17, np.float32))
+    with pytest.raises(TypeError, match="input0 is a masked array"):
+        model(given.view(np.ma.MaskedArray))
+    with pytest.raises(TypeError, match="input0 is a bytes, not a NumPy array"):
+        model(given.tobytes())
     with pytest.raises(devbound.NoSuchDeviceError, match="there is no GPU 9"):
         devbound.load(path_of("et16-mlp"), 9)
     with pytest.raises(devbound.InvalidArgumentError, match="device is 4294967296"):

@@ -77,15 +77,7 @@ def test_results_are_of_the_producers_kind() -> None:
     assert_close(load("et16-mlp")(WithNamespace(given, GPU)).read(), expected)
 
 
-@pytest.mark.parametrize("name", ["torch", "cupy", "jax"])
-def test_a_stand_in_for_a_framework_is_asked_for_the_results(name: str, monkeypatch: pytest.MonkeyPatch) -> None:
-    class Array(Produced):
-        def detach(self) -> "Array":
-            return self
-
-        def is_neg(self) -> bool:
-            return False
-
+def test_a_stand_in_for_cupy_is_asked_on_the_models_gpu(monkeypatch: pytest.MonkeyPatch) -> None:
     made_current: list[int] = []
 
     def device(ordinal: int) -> nullcontext[None]:
@@ -93,23 +85,27 @@ def test_a_stand_in_for_a_framework_is_asked_for_the_results(name: str, monkeypa
         return nullcontext()
 
     stream = SimpleNamespace(is_capturing=lambda: False)
-    cuda = SimpleNamespace(device=device, Device=device, get_current_stream=lambda: stream)
-    cuda.is_current_stream_capturing = lambda: stream.is_capturing()
-    framework = SimpleNamespace(Tensor=Array, ndarray=Array, Array=Array, from_dlpack=Consumed, cuda=cuda)
-    for module in (name, f"{name}.numpy"):
-        monkeypatch.setitem(sys.modules, module, framework)
+    cuda = SimpleNamespace(Device=device, get_current_stream=lambda: stream)
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Produced, from_dlpack=Consumed, cuda=cuda))
     given, expected = first_case("et16-mlp")
-    assert_close(load("et16-mlp")(Array(given, GPU)).read(), expected)
-    assert made_current == ([] if name == "jax" else [GPU, GPU])
-
+    assert_close(load("et16-mlp")(Produced(given, GPU)).read(), expected)
+    assert made_current == [GPU, GPU]
     stream.is_capturing = lambda: True
-    if name != "jax":
-        with pytest.raises(devbound.CaptureError, match="cannot be captured"):
-            load("et16-mlp")(Array(given, GPU))
-    if name == "torch":
-        monkeypatch.setattr(Array, "is_neg", lambda self: True)
-        with pytest.raises(devbound.InvalidArgumentError, match="input0 is negated lazily"):
-            load("et16-mlp")(Array(given, GPU))
+    with pytest.raises(devbound.CaptureError, match="cannot be captured"):
+        load("et16-mlp")(Produced(given, GPU))
+
+
+def test_a_stand_in_for_jax_may_not_narrow_a_result(monkeypatch: pytest.MonkeyPatch) -> None:
+    class Converted(Consumed):
+        dtype = np.dtype("float32")
+
+    for module in ("jax", "jax.numpy"):
+        monkeypatch.setitem(sys.modules, module, SimpleNamespace(Array=Produced, from_dlpack=Converted))
+    given, expected = first_case("et16-mlp")
+    assert_close(load("et16-mlp")(Produced(given, GPU)).read(), expected)
+    monkeypatch.setattr(Converted, "dtype", np.dtype("float16"))
+    with pytest.raises(devbound.UnsupportedError, match="float32, which JAX cuts to float16"):
+        load("et16-mlp")(Produced(given, GPU))
 
 
 def test_a_producer_on_the_host_gets_numpy() -> None:

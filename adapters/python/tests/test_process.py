@@ -84,6 +84,22 @@ capsule, pending = model(given).__dlpack__(), model.submit(given)"""
     assert in_new_process(code) == ""
 
 
+def test_exit_with_daemon_threads_in_calls_is_quiet() -> None:
+    code = """
+import os, threading, support
+os.dup2(1, 2)
+given, model, running = support.first_case("et16-mlp")[0], support.load("et16-mlp"), threading.Semaphore(0)
+def call_for_ever():
+    while True:
+        model(given)
+        running.release()
+for _ in range(4):
+    threading.Thread(target=call_for_ever, daemon=True).start()
+for _ in range(20):
+    running.acquire()"""
+    assert in_new_process(code) == ""
+
+
 def test_each_status_of_the_header_has_a_class() -> None:
     statuses = re.findall(r"#define DEVBOUND_ERROR_(\w+) (\d+)", HEADER.read_text())
     assert len(statuses) == len(devbound.Error.__subclasses__())
@@ -94,7 +110,6 @@ def test_each_status_of_the_header_has_a_class() -> None:
 
 def test_the_structs_have_the_headers_layout() -> None:
     structs: dict[str, type[ctypes.Structure]] = {
-        "shape": _abi.Shape,
         "load_options": _abi.LoadOptions,
         "program_info": _abi.ProgramInfo,
         "tensor_info": _abi.TensorInfo,

@@ -1,0 +1,10 @@
+// The capsules that `__dlpack__` returns.
+#pragma once
+
+#include "library.hpp"
+
+// `owner` keeps the memory, the shape and the strides, until the consumer is done.
+Ref make_capsule(const devbound_tensor &tensor, PyObject *owner);
+
+// It lasts as long as the capsule.
+const devbound_tensor &tensor_in(PyObject *capsule);

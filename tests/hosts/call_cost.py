@@ -1,0 +1,124 @@
+"""Times calls on PyTorch's tensors from the package, and the same calls from C. `make bench-python` starts it.
+
+C is given its outputs, so the added time includes making and freeing the results. Both wait for each call. The
+last column is the package alone, over a library whose calls do nothing, and so means something on the simulator too.
+"""
+
+import argparse
+import ctypes
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from ctypes import c_int32, c_int64, c_size_t, c_uint64, c_void_p
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from harness import STAGE, model_file
+
+import devbound
+from devbound import _abi, _call, _dtypes, _library, _native
+
+GPU = 0
+MOST_ADDED_MICROSECONDS = 5
+MODELS = "et16-mlp", "pt2default-token-lookup", "pt2-dynamic"
+
+# After the package, whose copy of devbound it then shares.
+in_c = ctypes.CDLL(str(STAGE / "lib/libcall_cost.so"))
+
+
+class Shape(ctypes.Structure):
+    _fields_ = (("ndim", c_int32), ("dtype", _abi.Dtype), ("sizes", c_int64 * 16))
+
+
+def made_up_inputs(method: devbound.Method) -> list[torch.Tensor]:
+    """Integers are 0, which is a valid index."""
+    shapes = (Shape * len(method.inputs))()
+    _library.check(in_c.least_shapes(GPU, c_uint64(method._program), shapes, c_size_t(len(shapes))))
+    return [
+        torch.rand(one.sizes[: one.ndim]).mul(0.9).to(getattr(torch, _dtypes.name_of(one.dtype))).cuda()
+        for one in shapes
+    ]
+
+
+def descriptors(tensors: list[torch.Tensor | None]) -> tuple[Any, c_size_t]:
+    def describe(tensor: torch.Tensor) -> _abi.Tensor:
+        dtype = _abi.Dtype(*_dtypes._CODES[str(tensor.dtype).removeprefix("torch.")], 1)
+        shape = (c_int64 * tensor.ndim)(*tensor.shape)
+        return _abi.Tensor(tensor.data_ptr(), _abi.CUDA, GPU, tensor.ndim, dtype, shape)
+
+    described = [_abi.Tensor() if tensor is None else describe(tensor) for tensor in tensors]
+    return (_abi.Tensor * len(tensors))(*described), c_size_t(len(tensors))
+
+
+def flat_results(method: devbound.Method, inputs: list[torch.Tensor]) -> list[torch.Tensor | None]:
+    """All the program's outputs, with those that nesting leaves out."""
+    outline = list(range(len(method.outputs)))
+    signature = _native.signature(method._program, [one.path for one in method.inputs], len(outline), outline)
+    return _native.run(signature, method._owner.gpu, tuple(inputs), {})
+
+
+def measure(file: Path, rounds: int, calls: int) -> tuple[str, float]:
+    """The table's row, and the added time."""
+    with devbound.load(file, GPU) as model:
+        method = model.forward
+        inputs = made_up_inputs(method)
+        if not method.statistics().why_not_replayed:
+            model.prepare(*inputs)
+        outputs = flat_results(method, inputs)
+        tensors = *descriptors([*inputs]), *descriptors(outputs), c_void_p(torch.cuda.current_stream().cuda_stream)
+
+        def from_c(event: int) -> None:
+            _library.check(in_c.repeat_call(calls, GPU, c_uint64(method._program), *tensors, c_uint64(event)))
+
+        def from_python() -> None:
+            for _ in range(calls):
+                model(*inputs)
+
+        runners: list[Callable[[], None]] = [
+            partial(from_c, 0),
+            partial(from_c, method._owner.gpu.take_lane().event),
+            from_python,
+        ]
+        samples = [[microseconds(runner) / calls for runner in runners] for _ in range(rounds + 1)][1:]
+        _native.bind(ctypes.cast(in_c.get_idle_api, c_void_p).value or 0, _call.HELPERS)
+        alone = statistics.median(microseconds(from_python) / calls for _ in range(rounds))
+        _native.bind(_library.GET_API, _call.HELPERS)
+    medians = [statistics.median(column) for column in zip(*samples, strict=True)]
+    added = statistics.median(python - submitted for _, submitted, python in samples)
+    figures = " | ".join(f"{figure:.1f}" for figure in (*medians, added, alone))
+    return f"| `{file.parent.name}` | {len(inputs)} | {len(outputs)} | {figures} |", added
+
+
+def microseconds(work: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) * 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path, help="models, such as the zoo's; by default three small ones")
+    parser.add_argument("--rounds", type=int, default=41)
+    parser.add_argument("--calls", type=int, default=100, help="in each round, for each runner")
+    parser.add_argument("--no-target", action="store_true", help="succeed whatever the times are")
+    arguments = parser.parse_args()
+    print(f"Microseconds on {torch.cuda.get_device_name(GPU)}, with PyTorch {torch.__version__}")
+    print(
+        "| Model | Inputs | Outputs | C: execute | C: submit | Python | Added to submit | Alone |\n|---|" + "--:|" * 7
+    )
+    misses = []
+    for file in arguments.files or map(model_file, MODELS):
+        row, added = measure(file, arguments.rounds, arguments.calls)
+        print(row, flush=True)
+        if added >= MOST_ADDED_MICROSECONDS and not arguments.no_target:
+            misses.append(
+                f"{file}: a call adds {added:.1f} microseconds, and the target is under {MOST_ADDED_MICROSECONDS}"
+            )
+    sys.exit("\n".join(misses) or None)
+
+
+if __name__ == "__main__":
+    main()
