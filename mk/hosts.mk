@@ -49,7 +49,9 @@ test-hosts: stage-package $(MODELS) $(EXAMPLES) $(HOSTS_STAGED) $(HOSTS_VENV)/in
 	$(ON_SIMULATOR) DEVBOUND_SIM_DEVICES=4 $(HOSTS_VENV)/bin/python $(STAGE)/hosts/check.py \
 		--soak-seconds 1 --limit 300 nvtx-printer cholespy joblib torchrun soak package-torch
 
-# On a real GPU, with PyTorch. FILES names other models than the three small ones.
+# It needs PyTorch. FILES names other models than the three small ones.
+BENCH_SIMULATED = DEVBOUND_DRIVER=$(RELEASE_STAGE)/lib/libdevbound_sim.so LD_PRELOAD=$(RELEASE_STAGE)/lib/libsimulated_runtime.so
 bench-python: release-stage
 	$(if $(PREBUILT),,$(MAKE) stage-package PROFILE=release)
-	PYTHONPATH=$(RELEASE_STAGE)/package$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) $(RELEASE_STAGE)/hosts/call_cost.py $(FILES)
+	$(if $(SIMULATED),$(BENCH_SIMULATED)) PYTHONPATH=$(RELEASE_STAGE)/package$${PYTHONPATH:+:$$PYTHONPATH} \
+		$(PYTHON) $(RELEASE_STAGE)/hosts/call_cost.py $(if $(SIMULATED),--no-target) $(FILES)

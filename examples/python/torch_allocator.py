@@ -7,6 +7,8 @@ are two things that it cannot tell the pool:
   call devbound_record_use, or make the tensor's own stream wait for the other.
 - Graphs. The pool is not told which tensors PyTorch's captured kernels use, or about `torch.cuda.graph`'s private
   pools. Keep every tensor from before the capture alive for as long as the graph, and share no pool between graphs.
+
+The package's `share_pool_with_torch` has neither limit.
 """
 
 import ctypes

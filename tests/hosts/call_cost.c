@@ -2,12 +2,14 @@
 #include <devbound.h>
 
 /* Makes that many calls, each with its wait: by `event`, as the package does, or for the stream if that is 0. */
-devbound_status repeat_call(int count, int32_t device, devbound_program program, const devbound_tensor *inputs, size_t input_count,
-                            devbound_tensor *outputs, size_t output_count, void *stream, devbound_event event) {
+devbound_status repeat_call(int count, int32_t device, devbound_program program, const devbound_tensor *inputs,
+                            size_t input_count, devbound_tensor *outputs, size_t output_count, void *stream,
+                            devbound_event event) {
     devbound_status status = DEVBOUND_OK;
     while (!status && count--) {
         if (event) {
-            status = devbound_submit(device, program, inputs, input_count, outputs, output_count, stream, event, NULL, NULL);
+            status =
+                devbound_submit(device, program, inputs, input_count, outputs, output_count, stream, event, NULL, NULL);
             if (!status) status = devbound_event_wait(device, event, DEVBOUND_FOREVER);
         } else {
             status = devbound_execute(device, program, inputs, input_count, outputs, output_count, stream);
@@ -17,13 +19,15 @@ devbound_status repeat_call(int count, int32_t device, devbound_program program,
     return status;
 }
 
-static devbound_status submit_nothing(int32_t device, devbound_program program, const devbound_tensor *inputs, size_t input_count,
-                                      devbound_tensor *outputs, size_t output_count, void *stream, devbound_event event,
-                                      devbound_done_callback callback, void *user) {
+static devbound_status submit_nothing(int32_t device, devbound_program program, const devbound_tensor *inputs,
+                                      size_t input_count, devbound_tensor *outputs, size_t output_count, void *stream,
+                                      devbound_event event, devbound_done_callback callback, void *user) {
     return DEVBOUND_OK;
 }
 
-static devbound_status wait_for_nothing(int32_t device, devbound_event event, uint64_t microseconds) { return DEVBOUND_OK; }
+static devbound_status wait_for_nothing(int32_t device, devbound_event event, uint64_t microseconds) {
+    return DEVBOUND_OK;
+}
 
 /* As devbound_get_api, but a call and its wait do nothing. */
 const devbound_api *get_idle_api(uint32_t version) {

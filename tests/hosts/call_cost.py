@@ -1,4 +1,4 @@
-"""Times calls on PyTorch's tensors from the package, and the same calls from C. `make bench-python` starts it.
+"""Times calls on PyTorch's tensors from the package, and the same calls from C, whose results must agree.
 
 C is given its outputs, so the added time includes making and freeing the results. Both wait for each call. The
 last column is the package alone, over a library whose calls do nothing, and so means something on the simulator too.
@@ -35,6 +35,7 @@ class Shape(ctypes.Structure):
 
 def made_up_inputs(method: devbound.Method) -> list[torch.Tensor]:
     """Integers are 0, which is a valid index."""
+    torch.default_generator.manual_seed(0)
     shapes = (Shape * len(method.inputs))()
     _library.check(in_c.least_shapes(GPU, c_uint64(method._program), shapes, c_size_t(len(shapes))))
     return [
@@ -60,36 +61,50 @@ def flat_results(method: devbound.Method, inputs: list[torch.Tensor]) -> list[to
     return _native.run(signature, method._owner.gpu, tuple(inputs), {})
 
 
-def measure(file: Path, rounds: int, calls: int) -> tuple[str, float]:
-    """The table's row, and the added time."""
-    with devbound.load(file, GPU) as model:
-        method = model.forward
-        inputs = made_up_inputs(method)
-        if not method.statistics().why_not_replayed:
-            model.prepare(*inputs)
-        outputs = flat_results(method, inputs)
-        tensors = *descriptors([*inputs]), *descriptors(outputs), c_void_p(torch.cuda.current_stream().cuda_stream)
+def call_from_c(method: devbound.Method, tensors: tuple[Any, ...], event: int, count: int) -> None:
+    stream = c_void_p(torch.cuda.current_stream().cuda_stream)
+    _library.check(in_c.repeat_call(count, GPU, c_uint64(method._program), *tensors, stream, c_uint64(event)))
 
-        def from_c(event: int) -> None:
-            _library.check(in_c.repeat_call(calls, GPU, c_uint64(method._program), *tensors, c_uint64(event)))
 
-        def from_python() -> None:
-            for _ in range(calls):
-                model(*inputs)
+def compare_results(model: devbound.Model) -> None:
+    def fresh_inputs() -> list[torch.Tensor]:
+        model.reset()
+        model.seed(0)
+        torch.cuda.synchronize()
+        return made_up_inputs(model.forward)
 
-        runners: list[Callable[[], None]] = [
-            partial(from_c, 0),
-            partial(from_c, method._owner.gpu.take_lane().event),
-            from_python,
-        ]
-        samples = [[microseconds(runner) / calls for runner in runners] for _ in range(rounds + 1)][1:]
-        _native.bind(ctypes.cast(in_c.get_idle_api, c_void_p).value or 0, _call.HELPERS)
-        alone = statistics.median(microseconds(from_python) / calls for _ in range(rounds))
-        _native.bind(_library.GET_API, _call.HELPERS)
-    medians = [statistics.median(column) for column in zip(*samples, strict=True)]
+    ours = flat_results(model.forward, fresh_inputs())
+    inputs, theirs = (
+        fresh_inputs(),
+        [None if one is None else torch.ones_like(one, device="cpu").cuda() for one in ours],
+    )
+    call_from_c(model.forward, (*descriptors([*inputs]), *descriptors(theirs)), 0, 1)
+    for one, other in zip(ours, theirs, strict=True):
+        if one is not None and other is not None:
+            # Sums by atomics do not repeat exactly.
+            torch.testing.assert_close(one.cpu(), other.cpu(), rtol=2e-2, atol=1e-3, equal_nan=True)
+
+
+def measure(model: devbound.Model, rounds: int, calls: int) -> list[float]:
+    """The table's times."""
+    method = model.forward
+    inputs = made_up_inputs(method)
+    if not method.statistics().why_not_replayed:
+        model.prepare(*inputs)
+    outputs = flat_results(method, inputs)
+    from_c = partial(call_from_c, method, (*descriptors([*inputs]), *descriptors(outputs)), count=calls)
+
+    def from_python() -> None:
+        for _ in range(calls):
+            model(*inputs)
+
+    runners = partial(from_c, 0), partial(from_c, method._owner.gpu.new_lane().event), from_python
+    samples = [[microseconds(runner) / calls for runner in runners] for _ in range(rounds + 1)][1:]
     added = statistics.median(python - submitted for _, submitted, python in samples)
-    figures = " | ".join(f"{figure:.1f}" for figure in (*medians, added, alone))
-    return f"| `{file.parent.name}` | {len(inputs)} | {len(outputs)} | {figures} |", added
+    _native.bind(ctypes.cast(in_c.get_idle_api, c_void_p).value or 0, _call.HELPERS)
+    alone = statistics.median(microseconds(from_python) / calls for _ in range(rounds))
+    _native.bind(_library.GET_API, _call.HELPERS)
+    return [*map(statistics.median, zip(*samples, strict=True)), added, alone]
 
 
 def microseconds(work: Callable[[], None]) -> float:
@@ -111,8 +126,11 @@ def main() -> None:
     )
     misses = []
     for file in arguments.files or map(model_file, MODELS):
-        row, added = measure(file, arguments.rounds, arguments.calls)
-        print(row, flush=True)
+        with devbound.load(file, GPU) as model:
+            compare_results(model)
+            *_, added, _ = times = measure(model, arguments.rounds, arguments.calls)
+            counts = f"{len(model.forward.inputs)} | {len(model.forward.outputs)}"
+        print(f"| `{file.parent.name}` | {counts} | {' | '.join(f'{one:.1f}' for one in times)} |", flush=True)
         if added >= MOST_ADDED_MICROSECONDS and not arguments.no_target:
             misses.append(
                 f"{file}: a call adds {added:.1f} microseconds, and the target is under {MOST_ADDED_MICROSECONDS}"

@@ -71,6 +71,14 @@ def tensors_on_the_host_and_numpy_may_be_mixed_in() -> None:
     assert torch.cuda.current_device() == 0
 
 
+def a_pinned_tensor_is_read_on_the_current_stream() -> None:
+    given, expected = first_case("et16-mlp")
+    pinned = torch.empty(given.shape, pin_memory=True).zero_()
+    with torch.cuda.stream(torch.cuda.Stream(DEVICE)):
+        pinned.copy_(arriving_late([given.numpy()])[0], non_blocking=True)
+        assert_results(load("et16-mlp")(pinned), [expected])
+
+
 def another_librarys_array_is_ordered_before_the_current_stream() -> None:
     class Other:
         def __init__(self, values: Any) -> None:
@@ -114,7 +122,9 @@ def every_type_of_a_model_makes_the_round_trip() -> None:
 
 def tensors_may_be_empty() -> None:
     rows, values = np.zeros((0, 8), np.float32), np.zeros(0, np.float32)
-    assert_results(load("pt2-dynamic")(*arriving_late([rows, rows, values])), [rows, values])
+    for current in (0, GPU):
+        with torch.cuda.device(current):
+            assert_results(load("pt2-dynamic")(*arriving_late([rows, rows, values])), [rows, values])
 
 
 def what_dlpack_cannot_say_is_refused() -> None:
@@ -194,6 +204,7 @@ if __name__ == "__main__":
     run_functions(
         a_call_follows_the_current_stream,
         tensors_on_the_host_and_numpy_may_be_mixed_in,
+        a_pinned_tensor_is_read_on_the_current_stream,
         another_librarys_array_is_ordered_before_the_current_stream,
         views_and_parameters_are_shared_and_changed_in_place,
         every_type_of_a_model_makes_the_round_trip,

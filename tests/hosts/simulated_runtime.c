@@ -1,5 +1,5 @@
-/* Preloaded in the place of CUDA 13's runtime, which cannot run on the simulator. It has what PyTorch needs for its allocators,
- * copies, streams and graphs. PyTorch's kernels are machine code, so their launches are dropped. */
+/* Preloaded in the place of CUDA 13's runtime, which cannot run on the simulator. It has what PyTorch needs for its
+ * allocators, copies, streams and graphs. PyTorch's kernels are machine code, so their launches are dropped. */
 #include <stddef.h>
 #include <stdint.h>
 
@@ -8,12 +8,14 @@ typedef void *handle;
 int cuInit(unsigned), cuDeviceGetCount(int *), cuDeviceTotalMem_v2(size_t *, int), cuDriverGetVersion(int *);
 int cuDevicePrimaryCtxRetain(handle *, int), cuCtxSetCurrent(handle), cuCtxGetDevice(int *), cuCtxSynchronize(void);
 int cuMemAlloc_v2(void **, size_t), cuMemFree_v2(void *), cuMemGetInfo_v2(size_t *, size_t *);
-int cuMemcpyAsync(void *, const void *, size_t, handle);
+int cuMemHostAlloc(void **, size_t, unsigned), cuMemFreeHost(void *),
+    cuMemcpyAsync(void *, const void *, size_t, handle);
 int cuStreamCreate(handle *, unsigned), cuStreamSynchronize(handle), cuStreamQuery(handle);
 int cuStreamWaitEvent(handle, handle, unsigned), cuEventCreate(handle *, unsigned), cuEventRecord(handle, handle);
 int cuEventQuery(handle), cuEventSynchronize(handle), cuEventDestroy_v2(handle);
 int cuStreamBeginCapture_v2(handle, int), cuStreamEndCapture(handle, handle *), cuStreamIsCapturing(handle, int *);
-int cuStreamGetCaptureInfo_v2(handle, int *, uint64_t *, handle *, void *, size_t *), cuThreadExchangeStreamCaptureMode(int *);
+int cuStreamGetCaptureInfo_v2(handle, int *, uint64_t *, handle *, void *, size_t *),
+    cuThreadExchangeStreamCaptureMode(int *);
 int cuGraphGetNodes(handle, handle *, size_t *), cuGraphInstantiateWithFlags(handle *, handle, uint64_t);
 int cuGraphLaunch(handle, handle), cuGraphDestroy(handle), cuGraphExecDestroy(handle);
 
@@ -46,8 +48,11 @@ static int ensure_context(void) {
 FORWARD(cudaDeviceSynchronize(void), cuCtxSynchronize())
 FORWARD(cudaMalloc(void **pointer, size_t bytes), cuMemAlloc_v2(pointer, bytes))
 FORWARD(cudaFree(void *pointer), pointer ? cuMemFree_v2(pointer) : 0)
+FORWARD(cudaHostAlloc(void **pointer, size_t bytes, unsigned flags), cuMemHostAlloc(pointer, bytes, flags))
+FORWARD(cudaFreeHost(void *pointer), cuMemFreeHost(pointer))
 FORWARD(cudaMemGetInfo(size_t *available, size_t *total), cuMemGetInfo_v2(available, total))
-FORWARD(cudaMemcpyAsync(void *to, const void *from, size_t bytes, int kind, handle on), cuMemcpyAsync(to, from, bytes, on))
+FORWARD(cudaMemcpyAsync(void *to, const void *from, size_t bytes, int kind, handle on),
+        cuMemcpyAsync(to, from, bytes, on))
 FORWARD(cudaStreamCreateWithPriority(handle *stream, unsigned flags, int priority), cuStreamCreate(stream, flags))
 FORWARD(cudaStreamSynchronize(handle stream), cuStreamSynchronize(stream))
 FORWARD(cudaStreamQuery(handle stream), cuStreamQuery(stream))
@@ -65,7 +70,8 @@ FORWARD(cudaStreamGetCaptureInfo(handle stream, int *state, uint64_t *id, handle
         cuStreamGetCaptureInfo_v2(stream, state, id, graph, NULL, NULL))
 FORWARD(cudaThreadExchangeStreamCaptureMode(int *mode), cuThreadExchangeStreamCaptureMode(mode))
 FORWARD(cudaGraphGetNodes(handle graph, handle *nodes, size_t *count), cuGraphGetNodes(graph, nodes, count))
-FORWARD(cudaGraphInstantiateWithFlags(handle *made, handle graph, uint64_t flags), cuGraphInstantiateWithFlags(made, graph, 0))
+FORWARD(cudaGraphInstantiateWithFlags(handle *made, handle graph, uint64_t flags),
+        cuGraphInstantiateWithFlags(made, graph, 0))
 FORWARD(cudaGraphLaunch(handle executable, handle stream), cuGraphLaunch(executable, stream))
 FORWARD(cudaGraphDestroy(handle graph), cuGraphDestroy(graph))
 FORWARD(cudaGraphExecDestroy(handle executable), cuGraphExecDestroy(executable))

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +49,22 @@ def find_pytorch(array: object) -> type | None:
     return sys.modules["torch"].Tensor if _dlpack.is_instance(array, "torch", "Tensor") else None
 
 
-def pytorch_allocator(device: int, code: int, bits: int) -> Callable[..., Any]:
-    """It takes the sizes. This is the quickest of PyTorch's public ways to make a tensor."""
+class PytorchAllocator(NamedTuple):
+    """Makes tensors of one type on one GPU."""
+
+    # The quickest of PyTorch's public ways. It takes the sizes.
+    new_empty: Callable[..., Any]
+    dtype: Any
+    # What Inductor's code calls, which takes 0.7 microseconds less, but only on the current GPU. It may be absent.
+    empty_strided: Callable[..., Any] | None
+    current_device: Callable[[], int]
+
+
+def pytorch_allocator(device: int, code: int, bits: int) -> PytorchAllocator:
     torch = sys.modules["torch"]
-    return torch.empty(0, dtype=getattr(torch, _dtypes.name_for(code, bits)), device=f"cuda:{device}").new_empty
+    dtype = getattr(torch, _dtypes.name_for(code, bits))
+    new_empty = torch.empty(0, dtype=dtype, device=f"cuda:{device}").new_empty
+    try:
+        return PytorchAllocator(new_empty, dtype, torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice)
+    except AttributeError:
+        return PytorchAllocator(new_empty, dtype, None, torch.cuda.current_device)

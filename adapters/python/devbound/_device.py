@@ -27,11 +27,8 @@ class Gpu:
         self._made: list[tuple[str, int | None]] = []
         weakref.finalize(self, _shut_down, ordinal, self._made).atexit = False
 
-    def take_lane(self) -> Lane:
-        try:
-            return self.idle_lanes.pop()
-        except IndexError:
-            stream, event = c_void_p(), c_uint64()
+    def new_lane(self) -> Lane:
+        stream, event = c_void_p(), c_uint64()
         call("stream_create", self.ordinal, byref(stream))
         self._made.append(("stream_destroy", stream.value))
         call("event_create", self.ordinal, byref(event))
@@ -40,7 +37,10 @@ class Gpu:
 
     @contextmanager
     def stream(self) -> Iterator[int]:
-        lane = self.take_lane()
+        try:
+            lane = self.idle_lanes.pop()
+        except IndexError:
+            lane = self.new_lane()
         try:
             yield lane.stream
         finally:

@@ -2,6 +2,8 @@
 
 #include "pytorch.hpp"
 
+#include <algorithm>
+
 namespace {
 
 size_t bytes_of(const devbound_tensor &tensor) {
@@ -17,8 +19,8 @@ Call::Call(const Signature &signature, PyObject *gpu, PyObject *positional, PyOb
       outline_(signature.outline),
       lane_(gpu),
       inputs_(lane_, signature.paths.match(positional, keywords), signature.paths.all(), true),
-      outputs_(signature.output_count),
-      results_(signature.output_count) {}
+      outputs_(signature.shapes.count),
+      results_(signature.shapes.count) {}
 
 Call::~Call() {
     if (is_in_flight_) without_gil([&] { return api->event_wait(lane_.device, lane_.event, DEVBOUND_FOREVER); });
@@ -28,58 +30,68 @@ Call::~Call() {
     }
 }
 
-Ref Call::make_result(Tensors &into, size_t index, devbound_dtype dtype, const int64_t *shape, int32_t rank, void *stream) {
+Ref Call::make_result(Tensors &into, size_t index, devbound_dtype dtype, const int64_t *shape, int32_t rank,
+                      void *stream) {
     static const std::string path = "a result";
-    const Ref sizes = tuple(rank, [&](size_t dim) { return integer(shape[dim]); });
     Ref result;
     if (inputs_.kind == Kind::pytorch) {
-        into.set_pytorch(index, result = pytorch::empty(lane_.device, dtype, sizes), path);
-    } else if (inputs_.kind == Kind::numpy) {
-        into.set_ndarray(index, result = call(helpers.empty_on_host, sizes, integer(dtype.code), integer(dtype.bits)), path);
+        into.set_pytorch(index, result = pytorch::empty(lane_.device, dtype, shape, rank), path);
+        return result;
+    }
+    const Ref sizes = integers(shape, rank), code = integer(dtype.code), bits = integer(dtype.bits);
+    if (inputs_.kind == Kind::numpy) {
+        into.set_ndarray(index, result = call(helpers.empty_on_host, sizes, code, bits), path);
     } else {
         static PyObject *export_name = interned("__dlpack__");
-        const Ref handle = integer(reinterpret_cast<intptr_t>(stream));
-        result = call(helpers.empty_on_gpu, lane_.gpu, sizes, integer(dtype.code), integer(dtype.bits), handle);
+        result = call(helpers.empty_on_gpu, lane_.gpu, sizes, code, bits, integer(reinterpret_cast<intptr_t>(stream)));
         into.set_capsule(index, call(attribute(result, export_name)));
     }
     return result;
 }
 
-void Call::allocate_outputs() {
-    std::vector<devbound_shape> shapes(outputs_.size());
-    Tensors &inputs = inputs_.tensors;
-    const auto status = without_gil([&] {
-        return api->program_output_shapes(lane_.device, program_, inputs.data(), inputs.size(), shapes.data(), shapes.size());
-    });
-    // Only running the model tells.
-    if (status == DEVBOUND_ERROR_UNSUPPORTED) return;
-    check(status);
+void Call::allocate_outputs(const Shapes &shapes) {
     for (size_t index = 0; index < shapes.size(); ++index) {
         const auto &[rank, dtype, shape] = shapes[index];
         if (rank >= 0) results_[index] = make_result(outputs_, index, dtype, shape, rank, inputs_.stream);
     }
 }
 
-void Call::start(bool waits) {
-    // A submitted call cannot fill pageable memory.
-    if (waits || inputs_.kind != Kind::numpy) allocate_outputs();
-    bool has_host_output = false;
+// Without the GIL.
+devbound_status Call::launch(bool waits) {
+    const auto run = [&](auto function, auto... more) {
+        return function(lane_.device, program_, inputs_.tensors.data(), inputs_.tensors.size(), outputs_.data(),
+                        outputs_.size(), inputs_.stream, more...);
+    };
     for (size_t index = 0; inputs_.kind == Kind::numpy && index < outputs_.size(); ++index) {
-        has_host_output |= bytes_of(outputs_[index]) > 0;
+        if (bytes_of(outputs_[index])) return run(api->execute);
     }
-    check(without_gil([&] {
-        const auto run = [&](auto function, auto... more) {
-            return function(lane_.device, program_, inputs_.tensors.data(), inputs_.tensors.size(), outputs_.data(),
-                            outputs_.size(), inputs_.stream, more...);
-        };
-        // Threads share PyTorch's streams, so only an event gives this call's own status.
-        const auto status = has_host_output ? run(api->execute) : run(api->submit, lane_.event, nullptr, nullptr);
-        // After this failure alone, some work may be queued.
-        if (status == DEVBOUND_ERROR_DRIVER) is_in_flight_ = !api->event_record(lane_.device, lane_.event, inputs_.stream);
-        if (status != DEVBOUND_OK || has_host_output) return status;
-        is_in_flight_ = !waits;
-        return waits ? api->event_wait(lane_.device, lane_.event, DEVBOUND_FOREVER) : DEVBOUND_OK;
-    }));
+    // Threads share PyTorch's streams, so only an event gives this call's own status.
+    const auto status = run(api->submit, lane_.event, nullptr, nullptr);
+    // After this failure alone, some work may be queued.
+    if (status == DEVBOUND_ERROR_DRIVER) is_in_flight_ = !api->event_record(lane_.device, lane_.event, inputs_.stream);
+    if (status != DEVBOUND_OK) return status;
+    is_in_flight_ = !waits;
+    return waits ? api->event_wait(lane_.device, lane_.event, DEVBOUND_FOREVER) : DEVBOUND_OK;
+}
+
+void Call::start(OutputShapes &shapes, bool waits) {
+    const auto attempt = [&] {
+        // A submitted call cannot fill pageable memory.
+        if (waits || inputs_.kind != Kind::numpy) {
+            allocate_outputs(*shapes.find(lane_.device, program_, inputs_.tensors));
+        }
+        return without_gil([&] { return launch(waits); });
+    };
+    auto status = attempt();
+    const bool gave_outputs = std::any_of(results_.begin(), results_.end(), [](PyObject *result) { return result; });
+    if (status == DEVBOUND_ERROR_TENSOR_MISMATCH && gave_outputs) {
+        // The model may have been replaced by one with other output shapes. A refused call has changed nothing.
+        shapes.forget();
+        outputs_ = Tensors(outputs_.size());
+        results_.assign(results_.size(), Ref());
+        status = attempt();
+    }
+    check(status);
     inputs_.write_back();
 }
 

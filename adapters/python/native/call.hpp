@@ -3,11 +3,12 @@
 
 #include "inputs.hpp"
 #include "nesting.hpp"
+#include "shapes.hpp"
 
 struct Signature {
     devbound_program program;
     Paths paths;
-    size_t output_count;
+    OutputShapes shapes;
     Ref outline;
 };
 
@@ -17,14 +18,16 @@ public:
     // Waits for the work, which the inputs and the results must outlive.
     ~Call();
 
-    void start(bool waits);
+    void start(OutputShapes &shapes, bool waits);
 
     // The nested results. After a timeout it can be asked again.
     Ref finish(uint64_t microseconds);
 
 private:
-    void allocate_outputs();
-    Ref make_result(Tensors &into, size_t index, devbound_dtype dtype, const int64_t *shape, int32_t rank, void *stream);
+    void allocate_outputs(const Shapes &shapes);
+    devbound_status launch(bool waits);
+    Ref make_result(Tensors &into, size_t index, devbound_dtype dtype, const int64_t *shape, int32_t rank,
+                    void *stream);
     Ref collect(const devbound_tensor &output);
 
     const devbound_program program_;

@@ -2,7 +2,8 @@
 
 #include "pytorch.hpp"
 
-Inputs::Inputs(const Lane &lane, const std::vector<Ref> &arrays, const std::vector<std::string> &paths, bool gives_results)
+Inputs::Inputs(const Lane &lane, const std::vector<Ref> &arrays, const std::vector<std::string> &paths,
+               bool gives_results)
     : tensors(arrays.size()), stream(lane.stream) {
     bool follows_pytorch = false;
     for (size_t index = 0; index < arrays.size(); ++index) {
@@ -11,10 +12,12 @@ Inputs::Inputs(const Lane &lane, const std::vector<Ref> &arrays, const std::vect
             tensors.set_ndarray(index, arrays[index], paths[index]);
         } else if (pytorch::is_tensor(arrays[index])) {
             tensors.set_pytorch(index, arrays[index], paths[index]);
+            pytorch::refuse_if_lazy(arrays[index], tensors[index].dtype, paths[index]);
             const auto [type, device] = tensors[index].device;
             if (type == DEVBOUND_DEVICE_CUDA && device != lane.device) {
-                refuse(DEVBOUND_ERROR_WRONG_DEVICE, paths[index] + " is in the memory of GPU " + std::to_string(device) +
-                                                        ", but the model is on GPU " + std::to_string(lane.device));
+                refuse(DEVBOUND_ERROR_WRONG_DEVICE, paths[index] + " is in the memory of GPU " +
+                                                        std::to_string(device) + ", but the model is on GPU " +
+                                                        std::to_string(lane.device));
             }
             if (may_choose_kind) kind = Kind::pytorch;
             follows_pytorch |= may_choose_kind || type == DEVBOUND_DEVICE_CUDA;

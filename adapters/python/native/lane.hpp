@@ -6,10 +6,15 @@
 class Lane {
 public:
     explicit Lane(PyObject *python_gpu) : gpu(Ref::share(python_gpu)) {
-        static PyObject *ordinal = interned("ordinal"), *idle = interned("idle_lanes"), *take = interned("take_lane");
+        static PyObject *ordinal = interned("ordinal"), *idle = interned("idle_lanes"), *make = interned("new_lane");
         device = static_cast<int32_t>(number(attribute(gpu, ordinal)));
         idle_ = attribute(gpu, idle);
-        taken_ = call(attribute(gpu, take));
+        if (const auto count = PyList_Size(idle_)) {
+            taken_ = Ref::share(PyList_GetItem(idle_, count - 1));
+            require(!PyList_SetSlice(idle_, count - 1, count, nullptr));
+        } else {
+            taken_ = call(attribute(gpu, make));
+        }
         stream = reinterpret_cast<void *>(number(PyTuple_GetItem(taken_, 0)));
         event = number(PyTuple_GetItem(taken_, 1));
     }

@@ -20,7 +20,8 @@ Value &opened(PyObject *capsule) {
 
 template <typename Value>
 Ref enclosed(std::unique_ptr<Value> value) {
-    Ref capsule = Ref::own(PyCapsule_New(value.get(), typeid(Value).name(), [](PyObject *it) { delete &opened<Value>(it); }));
+    Ref capsule =
+        Ref::own(PyCapsule_New(value.get(), typeid(Value).name(), [](PyObject *it) { delete &opened<Value>(it); }));
     value.release();
     return capsule;
 }
@@ -31,18 +32,21 @@ Ref bind_library(Arguments given) {
 }
 
 Ref signature(Arguments given) {
-    return enclosed(std::make_unique<Signature>(Signature{number(given[0]), Paths(given[1]), number(given[2]), Ref::share(given[3])}));
+    return enclosed(std::make_unique<Signature>(
+        Signature{number(given[0]), Paths(given[1]), OutputShapes(number(given[2])), Ref::share(given[3])}));
 }
 
 Ref run(Arguments given) {
-    Call call(opened<Signature>(given[0]), given[1], given[2], given[3]);
-    call.start(true);
+    auto &signature = opened<Signature>(given[0]);
+    Call call(signature, given[1], given[2], given[3]);
+    call.start(signature.shapes, true);
     return call.finish(DEVBOUND_FOREVER);
 }
 
 Ref submit(Arguments given) {
-    auto call = std::make_unique<Call>(opened<Signature>(given[0]), given[1], given[2], given[3]);
-    call->start(false);
+    auto &signature = opened<Signature>(given[0]);
+    auto call = std::make_unique<Call>(signature, given[1], given[2], given[3]);
+    call->start(signature.shapes, false);
     return enclosed(std::move(call));
 }
 
@@ -54,7 +58,8 @@ Ref prepare(Arguments given) {
     Inputs inputs(lane, signature.paths.match(given[2], given[3]), signature.paths.all(), false);
     const size_t concurrency = number(given[4]);
     check(without_gil([&] {
-        return api->program_prepare(lane.device, signature.program, inputs.tensors.data(), inputs.tensors.size(), concurrency);
+        return api->program_prepare(lane.device, signature.program, inputs.tensors.data(), inputs.tensors.size(),
+                                    concurrency);
     }));
     return Ref::share(Py_None);
 }
@@ -71,7 +76,8 @@ Ref update_weights(Arguments given) {
     }
     Inputs inputs(lane, arrays, paths.all(), false);
     check(without_gil([&] {
-        return api->weights_update(lane.device, model, names.data(), inputs.tensors.data(), names.size(), inputs.stream);
+        return api->weights_update(lane.device, model, names.data(), inputs.tensors.data(), names.size(),
+                                   inputs.stream);
     }));
     return Ref::share(Py_None);
 }
@@ -95,7 +101,8 @@ PyObject *entry(PyObject *, Arguments given, Py_ssize_t given_count) noexcept {
 
 template <Ref (*function)(Arguments), Py_ssize_t count>
 PyMethodDef offer(const char *name) {
-    return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(entry<function, count>)), METH_FASTCALL, nullptr};
+    return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(entry<function, count>)), METH_FASTCALL,
+            nullptr};
 }
 
 PyMethodDef functions[] = {
@@ -113,7 +120,8 @@ PyMethodDef functions[] = {
     {},
 };
 
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "devbound._native", nullptr, -1, functions, nullptr, nullptr, nullptr, nullptr};
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "devbound._native", nullptr, -1, functions, nullptr, nullptr, nullptr, nullptr};
 
 }  // namespace
 

@@ -29,7 +29,8 @@ struct Paths::Matching {
         ++count;
         if (!has_key) return unnamed.push_back(Ref::share(array));
         const auto found = paths.indices_.find(path);
-        if (found == paths.indices_.end()) raise(PyExc_TypeError, path + " is no input of the model; it takes " + listed());
+        if (found == paths.indices_.end())
+            raise(PyExc_TypeError, path + " is no input of the model; it takes " + listed());
         if (named[found->second]) raise(PyExc_TypeError, path + " was given twice; the model takes " + listed());
         named[found->second] = Ref::share(array);
     }
@@ -87,7 +88,8 @@ std::vector<Ref> Paths::match(PyObject *positional, PyObject *keywords) const {
 Ref nest(PyObject *outline, const std::vector<Ref> &outputs) {
     if (PyLong_Check(outline)) return outputs[number(outline)];
     if (PyTuple_Check(outline)) {
-        return tuple(PyTuple_Size(outline), [&](size_t index) { return nest(PyTuple_GetItem(outline, index), outputs); });
+        return tuple(PyTuple_Size(outline),
+                     [&](size_t index) { return nest(PyTuple_GetItem(outline, index), outputs); });
     }
     if (PyList_Check(outline)) return Ref::own(PySequence_List(nest(Ref::own(PyList_AsTuple(outline)), outputs)));
     Ref nested = Ref::own(PyDict_New());

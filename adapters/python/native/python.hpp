@@ -14,7 +14,8 @@
 // Python's exception is already set.
 struct Raised {};
 
-// At exit, Python ends a daemon thread that asks for the GIL by unwinding it, which would run our destructors without the GIL.
+// At exit, Python ends a daemon thread that asks for the GIL by unwinding it, which would run our destructors without
+// the GIL.
 template <typename Work>
 auto may_take_gil(Work &&work) noexcept {
     try {
@@ -39,7 +40,7 @@ public:
     Ref(const Ref &other) : object_(Py_XNewRef(other.object_)) {}
     Ref(Ref &&other) noexcept : object_(other.release()) {}
     ~Ref() {
-        may_take_gil([&] { Py_XDECREF(object_); });
+        if (object_) may_take_gil([&] { Py_DECREF(object_); });
     }
     Ref &operator=(Ref other) noexcept {
         std::swap(object_, other.object_);
@@ -91,7 +92,7 @@ inline PyObject *interned(const char *name) { return Ref::own(PyUnicode_InternFr
 inline Ref integer(long long value) { return Ref::own(PyLong_FromLongLong(value)); }
 
 inline unsigned long long number(PyObject *integer) {
-    const auto value = PyLong_AsUnsignedLongLong(integer);
+    const auto value = PyLong_AsUnsignedLongLongMask(integer);
     require(value != ~0ull || !PyErr_Occurred());
     return value;
 }
@@ -112,4 +113,8 @@ Ref tuple(size_t size, Item &&item) {
     Ref made = Ref::own(PyTuple_New(size));
     for (size_t index = 0; index < size; ++index) PyTuple_SetItem(made, index, item(index).release());
     return made;
+}
+
+inline Ref integers(const int64_t *values, size_t count) {
+    return tuple(count, [&](size_t index) { return integer(values[index]); });
 }

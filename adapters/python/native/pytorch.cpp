@@ -1,5 +1,6 @@
 #include "pytorch.hpp"
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 
@@ -17,6 +18,7 @@ struct Exchange {
 // The GIL guards these.
 PyTypeObject *tensor_type;
 const Exchange *exchange;
+PyObject *is_neg, *is_conj;
 std::map<std::tuple<int32_t, uint8_t, uint8_t>, PyObject *> allocators;
 
 const Exchange *exchange_of(PyObject *type) {
@@ -30,8 +32,6 @@ const Exchange *exchange_of(PyObject *type) {
     if (table && table->describe) return table;
     refuse(DEVBOUND_ERROR_UNSUPPORTED, "this PyTorch lacks version 1 of DLPack's C exchange API, which 2.11 has");
 }
-
-bool says(PyObject *tensor, PyObject *method) { return call(attribute(tensor, method)) == Py_True; }
 
 std::string take_first_line_of_error() {
     PyObject *kind, *value, *traceback;
@@ -49,26 +49,26 @@ bool pytorch::is_tensor(PyObject *object) {
     Ref found = call(helpers.find_pytorch, object);
     if (found == Py_None) return false;
     exchange = exchange_of(found);
+    is_neg = attribute(found, string("is_neg")).release();
+    is_conj = attribute(found, string("is_conj")).release();
     tensor_type = reinterpret_cast<PyTypeObject *>(found.release());
     return true;
 }
 
 devbound_tensor pytorch::describe(PyObject *tensor, const std::string &path) {
-    static PyObject *is_neg = interned("is_neg"), *is_conj = interned("is_conj");
-    const auto refuse_lazy = [&](const char *what, const char *cure) {
-        refuse(DEVBOUND_ERROR_INVALID_ARGUMENT, path + " is " + what + " lazily, which DLPack cannot say; pass its " + cure);
+    devbound_tensor described{};
+    if (!exchange->describe(tensor, &described)) return described;
+    refuse(DEVBOUND_ERROR_INVALID_ARGUMENT, path + " has no plain memory to share: " + take_first_line_of_error());
+}
+
+void pytorch::refuse_if_lazy(PyObject *tensor, devbound_dtype dtype, const std::string &path) {
+    const auto refuse_as = [&](const char *what, const char *cure) {
+        refuse(DEVBOUND_ERROR_INVALID_ARGUMENT,
+               path + " is " + what + " lazily, which DLPack cannot say; pass its " + cure);
     };
-    const auto borrow = [&] {
-        devbound_tensor described{};
-        if (!exchange->describe(tensor, &described)) return described;
-        refuse(DEVBOUND_ERROR_INVALID_ARGUMENT, path + " has no plain memory to share: " + take_first_line_of_error());
-    };
-    if (says(tensor, is_neg)) refuse_lazy("negated", "resolve_neg()");
-    const devbound_tensor described = borrow();
-    if (described.dtype.code != DEVBOUND_DTYPE_COMPLEX) return described;
-    if (says(tensor, is_conj)) refuse_lazy("conjugated", "resolve_conj()");
-    // Asking may have let another thread change the tensor.
-    return borrow();
+    if (call(is_neg, tensor) == Py_True) refuse_as("negated", "resolve_neg()");
+    if (dtype.code == DEVBOUND_DTYPE_COMPLEX && call(is_conj, tensor) == Py_True)
+        refuse_as("conjugated", "resolve_conj()");
 }
 
 void *pytorch::current_stream(int32_t device) {
@@ -77,11 +77,24 @@ void *pytorch::current_stream(int32_t device) {
     return stream;
 }
 
-Ref pytorch::empty(int32_t device, devbound_dtype dtype, PyObject *sizes) {
+Ref pytorch::empty(int32_t device, devbound_dtype dtype, const int64_t *shape, int32_t rank) {
     PyObject *&allocator = allocators[{device, dtype.code, dtype.bits}];
     if (!allocator) {
-        allocator = call(helpers.pytorch_allocator, integer(device), integer(dtype.code), integer(dtype.bits)).release();
+        allocator =
+            call(helpers.pytorch_allocator, integer(device), integer(dtype.code), integer(dtype.bits)).release();
     }
-    // PyTorch parses separate sizes 0.7 microseconds faster than a tuple of them, but wants at least one argument.
-    return PyTuple_Size(sizes) ? call_with(allocator, sizes) : call(allocator, sizes);
+    // Those of a PytorchAllocator.
+    enum Field { NEW_EMPTY, DTYPE, EMPTY_STRIDED, CURRENT_DEVICE };
+    const auto field = [&](Field index) { return PyTuple_GetItem(allocator, index); };
+    const Ref sizes = integers(shape, rank);
+    if (field(EMPTY_STRIDED) == Py_None || static_cast<int32_t>(number(call(field(CURRENT_DEVICE)))) != device) {
+        // PyTorch parses separate sizes faster than a tuple of them, but wants at least one argument.
+        return rank ? call_with(field(NEW_EMPTY), sizes) : call(field(NEW_EMPTY), sizes);
+    }
+    int64_t strides[DEVBOUND_MAX_RANK], stride = 1;
+    for (int dim = rank - 1; dim >= 0; --dim) {
+        strides[dim] = stride;
+        stride *= std::max<int64_t>(shape[dim], 1);
+    }
+    return call(field(EMPTY_STRIDED), sizes, integers(strides, rank), field(DTYPE));
 }

@@ -7,12 +7,16 @@ namespace pytorch {
 
 bool is_tensor(PyObject *object);
 
-// The rest is for after `is_tensor` has said yes. The shape and the strides are the tensor's own, which Python may change.
+// The rest is for after `is_tensor` has said yes. The shape and the strides are the tensor's own, which Python may
+// change.
 devbound_tensor describe(PyObject *tensor, const std::string &path);
+
+// DLPack cannot say that a tensor is negated or conjugated lazily.
+void refuse_if_lazy(PyObject *tensor, devbound_dtype dtype, const std::string &path);
 
 void *current_stream(int32_t device);
 
 // A tensor of PyTorch's own allocator. One made through DLPack would ignore `record_stream`.
-Ref empty(int32_t device, devbound_dtype dtype, PyObject *sizes);
+Ref empty(int32_t device, devbound_dtype dtype, const int64_t *shape, int32_t rank);
 
 }  // namespace pytorch

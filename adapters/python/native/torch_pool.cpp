@@ -22,8 +22,8 @@ using StreamFilter = std::function<bool(void *)>;
 // It names another stream on each thread, and a tensor may be freed on any.
 void *const PER_THREAD_STREAM = reinterpret_cast<void *>(2);
 
-// The blocks that were allocated in the captures that share a pool. Its graphs go on using those that PyTorch has freed, so only
-// such captures get them again.
+// The blocks that were allocated in the captures that share a pool. Its graphs go on using those that PyTorch has
+// freed, so only such captures get them again.
 struct GraphPool {
     int graphs = 0;
     // By stream and size.
@@ -58,10 +58,12 @@ struct Books {
 
 Books &books = *new Books;
 
-// PyTorch does not look for NULL, and gives Python a RuntimeError for this. Libraries look for the first words.
+// PyTorch does not look for NULL, and gives Python a RuntimeError for this. Libraries know out of memory by its first
+// words.
 void throw_on(devbound_status status) {
     if (status == DEVBOUND_OK) return;
-    throw std::runtime_error((status == DEVBOUND_ERROR_OUT_OF_MEMORY ? "CUDA out of memory. " : "") + std::string(api->last_error()));
+    const std::string start = status == DEVBOUND_ERROR_OUT_OF_MEMORY ? "CUDA out of memory. " : "";
+    throw std::runtime_error(start + api->last_error());
 }
 
 // Under the lock.
@@ -102,11 +104,12 @@ void *allocate(size_t bytes, int device, void *stream) {
         held.lock();
         if (pool) books.graph_blocks[block] = {pool, bytes};
     }
-    books.blocks[block];
+    books.blocks.try_emplace(block);
     return block;
 }
 
-// It runs in destructors, so it cannot report. A block that cannot be freed in its streams' order is freed after all work.
+// It runs in destructors, so it cannot report. A block that cannot be freed in its streams' order is freed after all
+// work.
 void free_block(void *block, size_t, int device, void *stream) noexcept {
     std::unique_lock held(books.lock);
     const auto entry = books.blocks.extract(block);
@@ -118,7 +121,8 @@ void free_block(void *block, size_t, int device, void *stream) noexcept {
         else pool->set_aside.push_back(block);
         return;
     }
-    // Graphs are replayed on any stream, and nothing can be ordered after the earlier work of a stream that is being captured.
+    // Graphs are replayed on any stream, and nothing can be ordered after the earlier work of a stream that is being
+    // captured.
     bool is_ordered = !from_graph && stream != PER_THREAD_STREAM && (others.empty() || books.captures.empty());
     held.unlock();
     for (const auto &[its_device, other] : others) {
@@ -140,7 +144,7 @@ void record_stream(void *block, void *stream) {
         found->second.insert({device, stream});
         is_known = true;
     }
-    if (!is_known) throw std::runtime_error(std::string("record_stream needs a stream of a GPU that PyTorch has memory on: ") + api->last_error());
+    if (!is_known) throw std::runtime_error("record_stream needs a stream of a GPU on which PyTorch has memory");
 }
 
 void begin_pool(int device, PoolId id, StreamFilter includes) {

@@ -131,9 +131,9 @@ def test_calls_keep_no_reference_to_their_arrays() -> None:
     given, model = first_case("pt2default-token-lookup")[0], load("pt2default-token-lookup")
     for array in (given, given.astype(given.dtype.newbyteorder()), given + 10**6, given.astype(float)):
         references = sys.getrefcount(array)
-        for run in (model, lambda array: model.submit(array).result()):
+        for submits in (False, True):
             with suppress(devbound.BadIndexError, devbound.TensorMismatchError):
-                result = weakref.ref(run(array))
+                result = weakref.ref(model.submit(array).result() if submits else model(array))
                 assert result() is None
         gc.collect()
         assert sys.getrefcount(array) == references
