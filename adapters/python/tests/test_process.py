@@ -54,14 +54,14 @@ import sys, threading, support
 model, given = support.load("pt2-stateful"), support.first_case("pt2-stateful")[0]
 # Now a thread gives the GIL up only by itself.
 sys.setswitchinterval(1000)
-started = threading.Event()
-other = threading.Thread(target=started.wait)
-other.start()
+started, calls, seen = threading.Event(), [], []
+threading.Thread(target=lambda: started.wait() and seen.append(len(calls))).start()
 started.set()
-for _ in range(200):
+while not seen:
+    calls.append(None)
     model(given)
-print(other.is_alive())"""
-    assert in_new_process(code) == "False\n"
+print(seen[0] > 0)"""
+    assert in_new_process(code) == "True\n"
 
 
 def test_the_ctypes_module_of_the_examples_reads_big_endian_arrays() -> None:
