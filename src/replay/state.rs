@@ -219,7 +219,9 @@ impl State {
         let queued = self.copies.lock().values().filter(|copy| copy.is_written).try_for_each(put_back);
         // SAFETY: the flag has that size, and lasts as long as the copies.
         let lower = |flag: &Block| unsafe { gpu.fill(flag.address, 0, FLAG_BYTES, stream.raw) };
-        let queued = queued.and_then(|()| self.spoil_flag.lock().iter().try_for_each(lower)).map(|()| {
+        // Calls that write no state never raise it, and read it without taking a turn.
+        let lowered = || self.spoil_flag.lock().iter().filter(|_| self.is_written()).try_for_each(lower);
+        let queued = queued.and_then(|()| lowered()).map(|()| {
             gpu.device.failures.collect();
             self.soundness.begin_anew();
         });

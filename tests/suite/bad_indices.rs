@@ -241,6 +241,16 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn a_reset_of_a_guarded_model_without_state_races_with_no_call() {
+        let model = load(LOOKUP, 0);
+        let [resetting, calling] = [(); 2].map(|()| stream(model.gpu));
+        model.check_call(0, Place::Device, calling);
+        model.reset(resetting);
+        model.check_call(0, Place::Device, calling);
+        synchronize(model.gpu, resetting);
+    }
+
+    #[needs(Sm90)]
     fn a_guarded_model_is_cleaned_up_after_a_context_reset_has_taken_its_log() {
         let models = [0, DEVBOUND_LOAD_NO_REPLAY].map(|flags| load(LOOKUP, flags));
         for model in &models {
