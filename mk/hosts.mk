@@ -5,6 +5,7 @@
 HOSTS_VENV = $(TARGET)/hosts-venv
 HOSTS_STAGED = $(patsubst tests/%,$(STAGE)/%,$(wildcard tests/hosts/*.py)) \
 	$(patsubst examples/python/%,$(STAGE)/examples/%,$(wildcard examples/python/*.py)) \
+	$(STAGE)/hosts/foreign.py $(STAGE)/hosts/cases.py \
 	$(STAGE)/bin/soak $(STAGE)/lib/libnvtx_printer.so $(STAGE)/lib/libdevbound_torch_allocator.so \
 	$(STAGE)/lib/libsimulated_runtime.so $(STAGE)/lib/libcall_cost.so
 
@@ -12,6 +13,10 @@ STAGED += $(HOSTS_STAGED)
 FULL_TESTS += test-hosts
 
 $(STAGE)/hosts/%.py: tests/hosts/%.py
+	install -D -m644 $< $@
+
+# The definitions of the fixtures' custom operators.
+$(STAGE)/hosts/%.py: tests/models/%.py
 	install -D -m644 $< $@
 
 $(STAGE)/examples/%.py: examples/python/%.py

@@ -5,6 +5,7 @@ from ctypes import (
     POINTER,
     Structure,
     c_char_p,
+    c_double,
     c_int32,
     c_int64,
     c_size_t,
@@ -18,7 +19,8 @@ from typing import Any
 
 API_VERSION = 2
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-ALLOW_SIZES_BELOW_2, NO_TIMING = 2, 16
+ALLOW_SIZES_BELOW_2, NO_TIMING, LIBTORCH = 2, 16, 64
+VALUE_KINDS = "none", "tensor", "int", "float", "bool", "text", "dtype", "device", "list"
 PRECISIONS = {"strict": 1, "pytorch": 2, "tf32": 3}
 FOREVER = 2**64 - 1
 
@@ -100,6 +102,51 @@ class MemoryStats(Structure):
     )
 
 
+class Value(Structure):
+    pass
+
+
+Value._fields_ = (
+    ("size", c_size_t),
+    ("name", c_char_p),
+    ("kind", c_uint64),
+    ("tensor", Tensor),
+    ("integer", c_int64),
+    ("real", c_double),
+    ("text", c_char_p),
+    ("items", POINTER(POINTER(Value))),
+    ("item_count", c_size_t),
+)
+
+
+class OperatorCall(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("device", c_int32),
+        ("stream", c_void_p),
+        ("arguments", POINTER(POINTER(Value))),
+        ("argument_count", c_size_t),
+        ("results", POINTER(Tensor)),
+        ("result_count", c_size_t),
+        ("message", c_char_p),
+    )
+
+
+OperatorFunction = CFUNCTYPE(c_int32, c_void_p, POINTER(OperatorCall))
+
+
+class Operator(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("flags", c_uint64),
+        ("writes", c_char_p),
+        *_fields(OperatorFunction, "describe run"),
+        ("user", c_void_p),
+    )
+
+
 WeightCallback = CFUNCTYPE(None, c_void_p, POINTER(WeightInfo))
 
 _GPU, _HANDLE, _POINTER, _SIZE = c_int32, c_uint64, c_void_p, c_size_t
@@ -134,4 +181,7 @@ PARAMETERS: dict[str, tuple[Any, ...]] = {
     "state_restore": (_GPU, _HANDLE, c_char_p, _POINTER),
     "weights_list": (_GPU, _HANDLE, WeightCallback, _POINTER),
     "weights_update_file": (_GPU, _HANDLE, c_char_p),
+    "operator_register": (_POINTER,),
+    "operator_unregister": (c_char_p,),
+    "operator_make_result": (_POINTER, _SIZE, _POINTER),
 }

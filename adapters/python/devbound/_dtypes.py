@@ -25,6 +25,12 @@ def name_for(code: int, bits: int) -> str:
     return _NAMES.get((code, bits), "unknown")
 
 
+def by_name(name: str) -> Dtype:
+    if name not in _CODES:
+        raise UnsupportedError(f"devbound has no type {name}")
+    return Dtype(*_CODES[name], 1)
+
+
 def name_of(dtype: Dtype) -> str:
     return name_for(dtype.code, dtype.bits)
 

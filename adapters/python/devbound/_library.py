@@ -4,11 +4,12 @@ import ctypes
 import logging
 import operator
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
 from . import _abi, _native
-from .errors import InvalidArgumentError, _for_status
+from .errors import InvalidArgumentError, UnsupportedError, _for_status
 
 _BUNDLED = Path(__file__).parent / "lib"
 _SONAME = "libdevbound.so.0"
@@ -74,7 +75,11 @@ def check(status: int) -> None:
 
 def clean_up(name: str, *arguments: Any) -> int:
     """For finalizers, which cannot raise. Most clean-up fails only where nothing is left, as in a forked child."""
-    return _functions[name](*arguments)
+    status = _functions[name](*arguments)
+    # The collector has run inside an operator, whose thread may not end a model or shut down.
+    if status == UnsupportedError.status:
+        threading.Thread(target=_functions[name], args=arguments).start()
+    return status
 
 
 def forward_logs(level: int = logging.INFO) -> None:

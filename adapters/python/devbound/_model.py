@@ -4,17 +4,19 @@ import os
 import pickle
 import threading
 from collections.abc import Mapping
+from contextlib import nullcontext
 from ctypes import POINTER, byref, c_char_p, c_size_t, c_uint64, sizeof
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Self
 
-from . import _abi, _dtypes, _native
+from . import _abi, _dtypes, _native, _operators
 from ._call import PendingCall
 from ._device import Gpu
 from ._library import c_string, call, in_range, text
 from ._method import Method, Ownership, Statistics
 from ._nvidia import open_pip_libraries
+from ._pools import ready_shared_pool
 from .errors import InvalidArgumentError, InvalidHandleError, NotFoundError
 
 StrPath = str | os.PathLike[str]
@@ -53,7 +55,10 @@ def _load(source: Source, device: int) -> Loaded:
     gpu, handle = Gpu(in_range("device", device, 31)), c_uint64()
     open_pip_libraries()
     options = _abi.LoadOptions(size=sizeof(_abi.LoadOptions), **source.options)
-    call("model_load", gpu.ordinal, source.path, byref(options), byref(handle))
+    if uses_pytorch := options.flags & _abi.LIBTORCH:
+        ready_shared_pool(gpu)
+    with _operators.offered(source.path) if uses_pytorch else nullcontext():
+        call("model_load", gpu.ordinal, source.path, byref(options), byref(handle))
     return _adopt(gpu, handle.value)
 
 
@@ -205,6 +210,7 @@ def load(
     precision: Literal["strict", "pytorch", "tf32"] = "pytorch",
     allow_sizes_below_2: bool = True,
     repeatable: bool = False,
+    libtorch: bool = False,
     declarations: str | None = None,
     sha256: str | None = None,
     weights_sha256: str | None = None,
@@ -212,6 +218,7 @@ def load(
     """Loads a .pte or a .pt2 onto the GPU with that ordinal. A model holds native code, so loading one is running it.
 
     `weights` is the .ptd of a .pte, if it is not the one in the same folder. `repeatable` chooses no kernel by timing.
+    `libtorch` has PyTorch run the operators that devbound lacks, with those that `torch.library` has defined by now.
     `declarations` states what the file does not show of its inputs, as in `input1[0] = input0[0]`.
     """
     if precision not in _abi.PRECISIONS:
@@ -225,5 +232,6 @@ def load(
     options: dict[str, Any] = {name: c_string(value) for name, value in strings.items() if value is not None}
     options["precision"] = _abi.PRECISIONS[precision]
     options["flags"] = (_abi.ALLOW_SIZES_BELOW_2 if allow_sizes_below_2 else 0) | (_abi.NO_TIMING if repeatable else 0)
+    options["flags"] |= _abi.LIBTORCH if libtorch else 0
     source = Source(c_string(Path(path).absolute()), options)
     return Model(source, device, _load(source, device))

@@ -12,6 +12,8 @@ from ._library import call, clean_up
 from .errors import InvalidArgumentError, OutOfMemoryError, UnsupportedError
 
 _PER_THREAD_STREAM = 2
+# PyTorch keeps some blocks for good, and their streams must outlive them.
+_lent_to_pytorch: list[Gpu] = []
 
 
 @cache
@@ -30,6 +32,14 @@ def share_pool_with_torch() -> None:
     for setter, address in hooks.items():
         getattr(allocator, setter)(address)
     torch._C._cuda_changeCurrentAllocator(allocator)
+
+
+def ready_shared_pool(gpu: Gpu) -> None:
+    """For a model whose operators PyTorch runs, and so allocates for."""
+    if share_pool_with_torch.cache_info().currsize:
+        # Its first block initializes the GPU, which an operator may not do.
+        importlib.import_module("torch").empty(1, device=f"cuda:{gpu.ordinal}")
+        _lent_to_pytorch.append(gpu)
 
 
 class _CupyBlock:

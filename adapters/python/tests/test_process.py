@@ -115,6 +115,9 @@ def test_the_structs_have_the_headers_layout() -> None:
         "tensor_info": _abi.TensorInfo,
         "weight_info": _abi.WeightInfo,
         "memory_stats": _abi.MemoryStats,
+        "value": _abi.Value,
+        "operator_call": _abi.OperatorCall,
+        "operator": _abi.Operator,
     }
     source = "".join(
         f'_Static_assert(offsetof(devbound_{name}, {field}) == {getattr(kind, field).offset}, "{field}");\n'

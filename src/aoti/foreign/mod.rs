@@ -52,8 +52,8 @@ impl Foreign {
             fail!(
                 DEVBOUND_ERROR_UNSUPPORTED,
                 "the model calls operators that have no function in PyTorch's C interface: {lacking}. Decompose them \
-                 before exporting, register operators of your own under those names, or load it from Python with \
-                 libtorch=True"
+                 before exporting, register operators of your own under those names, or define them in PyTorch and \
+                 load it from Python with libtorch=True"
             );
         }
         let (mut missing, mut forwarded) = (Vec::new(), Vec::new());
