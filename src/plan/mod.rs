@@ -73,7 +73,7 @@ pub struct Edge {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
-    /// One of the two may write bytes that the other uses.
+    /// One of the two may write bytes that the other uses, or both are the host's.
     Memory,
     /// They could run side by side, and a pass chose otherwise.
     Schedule,

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::Program;
-use super::direct_guards::Lent;
+use super::direct_runs::Lent;
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::host;
@@ -80,9 +80,9 @@ impl<'e, 'd> Direct<'e, 'd> {
     }
 
     fn guard_for(&mut self, launch: &KernelCall) -> Result<kernel::Guard> {
-        let Program { direct_guards, compiled, .. } = self.program;
+        let Program { direct_runs, compiled, .. } = self.program;
         if self.lent.is_none() {
-            let lent = direct_guards.lend(self.gpu, &self.weights.state, &compiled.label, &self.ticket, self.stream)?;
+            let lent = direct_runs.lend(self.gpu, &self.weights.state, &compiled.label, &self.ticket, self.stream)?;
             self.lent.insert(lent).guard.begin(self.gpu, &self.ticket, self.stream)?;
         }
         Ok(self.lent.as_mut().map(|lent| lent.guard.enlist(launch, false)).unwrap_or_default())

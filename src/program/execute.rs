@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::direct::Direct;
 use super::{Profile, Program};
 use crate::device::failures::Heir;
-use crate::device::{Fence, Gpu, Stream};
+use crate::device::{Gpu, Stream};
 use crate::error::{Error, Result, error, fail};
 use crate::memory::RealTensor;
 use crate::plan::{Access, GRANULE, Layout};
@@ -236,12 +236,12 @@ impl Program {
         }
         let mut direct = Direct::new(gpu, self, stream, call.ticket.clone(), may_be_refused)?;
         let outcome = self.stage_run_deliver(gpu, call, &mut direct).inspect_err(|_| direct.undo());
-        let lent = direct.finish();
-        let guard = lent.as_ref().map(|lent| &lent.guard);
+        let mut lent = direct.finish();
         gpu.note_queued(&self.compiled.label, stream);
         // Also after a failure, since some of the work may be queued.
         let passed_on = if state.is_written() { turn.place_or_wait(gpu, stream) } else { Ok(()) };
-        let mut outcome = outcome.and(passed_on).and(self.fence_direct_work(gpu, stream));
+        let mut outcome = outcome.and(passed_on).and(self.direct_runs.fence(gpu, lent.as_mut(), stream));
+        let guard = lent.as_ref().map(|lent| &lent.guard);
         // The guard did not know of a state that this very run has brought to light.
         if guard.is_some() && !had_state && state.is_written() {
             let verdict = gpu.synchronize(stream, None).and_then(|()| call.ticket.verdict(gpu, guard));
@@ -251,7 +251,8 @@ impl Program {
         if waits {
             outcome = outcome.and_then(|()| gpu.synchronize(stream, None).and(call.ticket.verdict(gpu, guard)));
         }
-        outcome.and(lent.map_or(Ok(()), |lent| self.direct_guards.take_back(gpu, lent, stream)))
+        lent.into_iter().for_each(|lent| self.direct_runs.take_back(lent));
+        outcome
     }
 
     fn stage_run_deliver(&self, gpu: &Gpu, call: &mut Call, direct: &mut Direct) -> Result<()> {
@@ -274,16 +275,5 @@ impl Program {
             }
         }
         Ok(())
-    }
-
-    pub(super) fn fence_direct_work(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
-        let mut fences = self.direct_fences.lock();
-        let spare =
-            fences.iter_mut().position(|fence| fence.precedes(stream) || fence.has_passed(gpu).unwrap_or(false));
-        let index = spare.unwrap_or_else(|| {
-            fences.push(Fence::default());
-            fences.len() - 1
-        });
-        fences[index].place_or_wait(gpu, stream)
     }
 }

@@ -2,7 +2,7 @@
 
 mod catalog;
 mod direct;
-mod direct_guards;
+mod direct_runs;
 mod execute;
 mod family;
 mod profile;
@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::catalog::{Catalog, WeightInfo};
-use self::direct_guards::DirectGuards;
+use self::direct_runs::DirectRuns;
 pub use self::execute::Call;
 pub use self::family::{Family, clone_together, fork_together};
 pub use self::profile::{Profile, StepTime};
@@ -24,7 +24,7 @@ pub use self::record::Record;
 pub use self::saving::{restore, save};
 pub use self::update::{NewWeights, update};
 use crate::aoti::{self, Compiled, Interface, Options, Origin};
-use crate::device::{Fence, Gpu, Stream, Urgency};
+use crate::device::{Gpu, Stream};
 use crate::error::{Error, Result, error, fail};
 use crate::host;
 use crate::logging::Phases;
@@ -32,16 +32,13 @@ use crate::ops::{Float32Work, Precision, Resources};
 use crate::plan::{Dims, Layout, Plan};
 use crate::replay::{Cache, Entry, Limits, Weights};
 use crate::signature::{Output, Signature};
-use crate::sync::Mutex;
 
 pub struct Program {
     cache: Arc<Cache>,
     weights: Arc<Weights>,
     compiled: Arc<Compiled>,
     replay: bool,
-    /// After the work of direct runs, which has no instance to keep the weights and kernels for it.
-    direct_fences: Mutex<Vec<Fence>>,
-    direct_guards: DirectGuards,
+    direct_runs: DirectRuns,
     pub family: Arc<Family>,
     pub record: Arc<Record>,
 }
@@ -124,16 +121,7 @@ impl Program {
         weights.addresses(gpu, &compiled.written_weights)?;
         let weights = Arc::new(weights);
         let cache = Cache::new(limits, weights.clone(), compiled.resources.clone())?;
-        Ok(Self {
-            cache,
-            weights,
-            compiled,
-            replay,
-            direct_fences: Mutex::default(),
-            direct_guards: DirectGuards::default(),
-            family,
-            record,
-        })
+        Ok(Self { cache, weights, compiled, replay, direct_runs: DirectRuns::default(), family, record })
     }
 
     /// The same code and plans over `weights`.
@@ -146,7 +134,7 @@ impl Program {
     pub fn reset(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
         self.refuse_host_state("reset")?;
         self.weights.state.reset(gpu, stream)?;
-        self.fence_direct_work(gpu, stream)
+        self.direct_runs.fence(gpu, None, stream)
     }
 
     pub fn seed(&self, seed: u64) {
@@ -287,9 +275,6 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        self.direct_guards.retire(&self.compiled.resources.device);
-        for fence in self.direct_fences.lock().drain(..) {
-            self.compiled.resources.device.retire((self.weights.clone(), self.compiled.clone()), fence, Urgency::Soon);
-        }
+        self.direct_runs.retire(&self.compiled.resources.device, || (self.weights.clone(), self.compiled.clone()));
     }
 }

@@ -35,8 +35,7 @@ impl Program {
             weights: replacement.weights.clone(),
             compiled: replacement.compiled.clone(),
             replay: replacement.replay,
-            direct_fences: Default::default(),
-            direct_guards: Default::default(),
+            direct_runs: Default::default(),
             family: replacement.family.clone(),
             record: self.record.clone(),
         })

@@ -123,6 +123,18 @@ cases!(
     }
 
     #[needs(Simulator)]
+    fn guards_add_no_driver_call_to_a_direct_run() {
+        let [guarded, unguarded] = [0, DEVBOUND_LOAD_NO_INDEX_GUARDS].map(|flag| {
+            let options = devbound_load_options { flags: DEVBOUND_LOAD_NO_REPLAY | flag, ..options() };
+            let model = Model::load_with(start(), crate::bad_indices::LOOKUP, options);
+            let (stream, (inputs, outputs)) = (host_stream(model.gpu), model.arrays(0, Place::Device));
+            (0..3).for_each(|_| model.check_call(0, Place::Device, stream));
+            sim::trace(|| ok(model.execute(&inputs, &outputs, stream)))
+        });
+        assert_eq!(guarded, unguarded);
+    }
+
+    #[needs(Simulator)]
     fn a_stream_that_has_the_pool_to_itself_gets_no_events_while_the_pool_has_room() {
         let gpu = start();
         let stream = stream(gpu);

@@ -1,0 +1,64 @@
+//! The queued work of a program's direct runs, which has no instance to keep its weights, its kernels and its guard.
+
+use std::any::Any;
+
+use crate::device::{Device, Fence, Gpu, Label, Stream, Urgency};
+use crate::error::Result;
+use crate::replay::{Guard, State, StateUse, Ticket};
+use crate::sync::Mutex;
+
+/// A fence after the last run on each stream that may be busy, with a guard if that run has had one.
+#[derive(Default)]
+pub struct DirectRuns(Mutex<Vec<(Option<Guard>, Fence)>>);
+
+pub struct Lent {
+    pub guard: Guard,
+    fence: Fence,
+}
+
+fn is_free(fence: &mut Fence, gpu: &Gpu, stream: Stream) -> bool {
+    fence.precedes(stream) || fence.has_passed(gpu).unwrap_or(false)
+}
+
+impl DirectRuns {
+    /// A guard whose call has yet to begin.
+    pub fn lend(&self, gpu: &Gpu, state: &State, program: &Label, ticket: &Ticket, stream: Stream) -> Result<Lent> {
+        let (state_use, mut idle) =
+            (if ticket.admitted.is_some() { StateUse::Writes } else { StateUse::None }, self.0.lock());
+        let fits = |(guard, fence): &mut (Option<Guard>, Fence)| {
+            guard.as_ref().is_some_and(|guard| guard.state_use == state_use) && is_free(fence, gpu, stream)
+        };
+        let found = idle.iter_mut().position(fits).map(|index| idle.swap_remove(index));
+        drop(idle);
+        match found {
+            Some((Some(guard), fence)) => Ok(Lent { guard, fence }),
+            _ => Ok(Lent {
+                guard: Guard::new(gpu, (state, state_use), program.clone(), 0, stream)?,
+                fence: Fence::default(),
+            }),
+        }
+    }
+
+    /// After work has been queued, with the guard that it was lent if there is one.
+    pub fn fence(&self, gpu: &Gpu, lent: Option<&mut Lent>, stream: Stream) -> Result<()> {
+        if let Some(lent) = lent {
+            return lent.fence.place_or_wait(gpu, stream);
+        }
+        let mut idle = self.0.lock();
+        let index = idle.iter_mut().position(|(_, fence)| is_free(fence, gpu, stream)).unwrap_or_else(|| {
+            idle.push(Default::default());
+            idle.len() - 1
+        });
+        idle[index].1.place_or_wait(gpu, stream)
+    }
+
+    /// Once its work is fenced, and its call no longer asks it for a verdict.
+    pub fn take_back(&self, Lent { guard, fence }: Lent) {
+        self.0.lock().push((Some(guard), fence));
+    }
+
+    /// Keeps the guards, and what `used` gives, until the work is done.
+    pub fn retire<T: Any + Send>(&self, device: &Device, used: impl Fn() -> T) {
+        self.0.lock().drain(..).for_each(|(guard, fence)| device.retire((guard, used()), fence, Urgency::Soon));
+    }
+}
