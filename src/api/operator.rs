@@ -35,7 +35,7 @@ pub type OperatorResult = std::result::Result<(), Box<dyn std::error::Error>>;
 pub struct Operator(pub(crate) HostOperator);
 
 /// It is leaked, since it would be dropped inside a call of ours, where what it holds could not be.
-fn adapt(function: impl Fn(&mut OperatorCall) -> OperatorResult + Send + Sync + 'static) -> Box<Function<'static>> {
+fn adapt(function: impl Fn(&mut OperatorCall) -> OperatorResult + Send + Sync + 'static) -> Box<Function> {
     let function = &*Box::leak(Box::new(function));
     Box::new(|call| {
         function(call).map_err(|cause| match cause.downcast::<Error>() {
@@ -52,7 +52,7 @@ impl Operator {
         Self::with_function(name, adapt(run))
     }
 
-    pub(crate) fn with_function(name: &str, run: Box<Function<'static>>) -> Self {
+    pub(crate) fn with_function(name: &str, run: Box<Function>) -> Self {
         let (describe, writes, is_replayable, takes_any_values) = Default::default();
         Self(HostOperator { name: name.into(), run, describe, writes, is_replayable, takes_any_values })
     }

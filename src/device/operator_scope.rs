@@ -12,7 +12,7 @@ use crate::sync::RwLock;
 static GATES: [RwLock<()>; MAX_DEVICES] = [const { RwLock::new(()) }; MAX_DEVICES];
 
 thread_local! {
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+    static IS_IN_OPERATOR: Cell<bool> = const { Cell::new(false) };
     /// The library's own memory that the operator was given. To any other caller it is as good as freed.
     static LENT: RefCell<Vec<Range<usize>>> = const { RefCell::new(Vec::new()) };
 }
@@ -23,7 +23,7 @@ struct Scope {
 
 impl Drop for Scope {
     fn drop(&mut self) {
-        IS_INSIDE.set(false);
+        IS_IN_OPERATOR.set(false);
         _ = LENT.try_with(RefCell::take);
     }
 }
@@ -35,7 +35,7 @@ impl Gpu<'_> {
         let closing = || error!(DEVBOUND_ERROR_NOT_INITIALIZED, "GPU {ordinal} is being shut down");
         let _scope = Scope { _gate: GATES[ordinal as usize].try_read().ok_or_else(closing)? };
         let pushed = self.bind_for_library().and_then(|()| self.device.push())?;
-        IS_INSIDE.set(true);
+        IS_IN_OPERATOR.set(true);
         work().and(pushed.pop())
     }
 }
@@ -47,7 +47,7 @@ pub fn hold_back(ordinal: i32) -> RwLockWriteGuard<'static, ()> {
 
 #[inline]
 pub fn is_inside() -> bool {
-    IS_INSIDE.get()
+    IS_IN_OPERATOR.get()
 }
 
 /// For what would wait for the very call that the operator is part of.

@@ -174,7 +174,7 @@ impl Pointees {
 
 /// # Safety
 /// The function must be callable with `user` on any thread, for as long as the result is called.
-unsafe fn adapt(function: devbound_operator_function, user: *mut c_void) -> Option<Box<Function<'static>>> {
+unsafe fn adapt(function: devbound_operator_function, user: *mut c_void) -> Option<Box<Function>> {
     let (function, user) = (function?, user as usize);
     Some(Box::new(move |call| {
         let (mut pointees, ordinal) = (Pointees::default(), call.ordinal());

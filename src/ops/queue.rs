@@ -115,7 +115,7 @@ impl Queue<'_, '_> {
 
     /// Submits one that loops over `items` with a stride of the whole grid.
     pub fn launch_over(&mut self, builtin: Builtin, items: usize, job: &impl Parameter) -> Result<()> {
-        if items == 0 { Ok(()) } else { self.launch(builtin, spread_over(self.gpu, items), job) }
+        self.launch_checking(builtin, items, job, &[])
     }
 
     /// As [`Queue::launch_over`], for a job with a guard. Each of `checks` is what that one says when it fails.

@@ -92,6 +92,14 @@ impl<'e, 'd> Direct<'e, 'd> {
         self.ticket.verdict(self.gpu, self.lent.as_ref().map(|lent| &lent.guard))
     }
 
+    /// Fails if one of them has stopped.
+    fn wait_for_guarded_steps(&self) -> Result<()> {
+        if self.lent.is_none() {
+            return Ok(());
+        }
+        self.gpu.synchronize(self.stream, None).and_then(|()| self.verdict())
+    }
+
     /// The host's code must never see what a stopped kernel has left, since it may size a tensor by that.
     fn download(&self, to: &mut [u8], from: usize) -> Result<()> {
         self.gpu.download(to, from, self.stream.raw).and_then(|()| self.verdict())
@@ -285,8 +293,8 @@ impl Executor for Direct<'_, '_> {
         let launch = step.guarded().filter(|_| self.program.compiled.settings.is_guarded());
         let patches = Patches { seeds, guard: launch.map(|it| self.guard_for(it)).transpose()?.unwrap_or_default() };
         // A kernel that could not be guarded has only now come to light, and must not run after a stop.
-        if self.lent.is_some() && !self.program.compiled.settings.is_guarded() {
-            self.gpu.synchronize(self.stream, None).and_then(|()| self.verdict())?;
+        if !self.program.compiled.settings.is_guarded() {
+            self.wait_for_guarded_steps()?;
         }
         let step = Runnable { step: &step, code: &code };
         let queued = step.queue(self.gpu, |address| self.resolve(address), patches, self.stream);
@@ -308,8 +316,8 @@ impl Executor for Direct<'_, '_> {
     }
 
     fn stream_for_host(&mut self, takes_any_values: bool) -> Result<Stream> {
-        if self.lent.is_some() && !takes_any_values {
-            self.gpu.synchronize(self.stream, None).and_then(|()| self.verdict())?;
+        if !takes_any_values {
+            self.wait_for_guarded_steps()?;
         }
         Ok(self.stream)
     }

@@ -34,7 +34,6 @@ pub struct ProxyCall {
 pub fn parse(json: &[u8]) -> Result<Vec<ProxyCall>> {
     let corrupt = || error!(DEVBOUND_ERROR_INVALID_FILE, "the package's list of external operators is corrupt");
     let listed: Json = serde_json::from_slice(json).map_err(|_| corrupt())?;
-    let items = |list: &Json| list.as_array().cloned().unwrap_or_default();
     let parse_call = |node: &Json| {
         let operator = node["target"].as_str().ok_or_else(corrupt)?;
         let parse_value = |stated: &Json| {
@@ -48,11 +47,15 @@ pub fn parse(json: &[u8]) -> Result<Vec<ProxyCall>> {
         let argument = |it: &Json| Ok((it["name"].as_str().ok_or_else(corrupt)?.into(), parse_value(&it["arg"])?));
         Ok(ProxyCall {
             operator: operator.into(),
-            arguments: items(&node["inputs"]).iter().map(argument).collect::<Result<_>>()?,
-            results: items(&node["outputs"]).iter().map(parse_value).collect::<Result<_>>()?,
+            arguments: items(&node["inputs"]).map(argument).collect::<Result<_>>()?,
+            results: items(&node["outputs"]).map(parse_value).collect::<Result<_>>()?,
         })
     };
-    items(&listed["nodes"]).iter().map(|node| parse_call(&node["node"])).collect()
+    items(&listed["nodes"]).map(|node| parse_call(&node["node"])).collect()
+}
+
+fn items(list: &Json) -> impl Iterator<Item = &Json> {
+    list.as_array().into_iter().flatten()
 }
 
 /// An object with one key, which names its kind.

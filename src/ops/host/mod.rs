@@ -14,13 +14,13 @@ use crate::error::{Result, error, fail};
 use crate::plan::operators::{Arguments, HostCall};
 use crate::plan::{Access, Address, Layout, Operand, Step, Work};
 
-pub type Function<'f> = dyn Fn(&mut OperatorCall) -> Result<()> + Send + Sync + 'f;
+pub type Function = dyn Fn(&mut OperatorCall) -> Result<()> + Send + Sync;
 
 pub struct HostOperator {
     pub name: String,
     /// Makes the results from the shapes alone. Without it `run` makes them.
-    pub describe: Option<Box<Function<'static>>>,
-    pub run: Box<Function<'static>>,
+    pub describe: Option<Box<Function>>,
+    pub run: Box<Function>,
     /// The names of the arguments that it changes.
     pub writes: Vec<String>,
     pub is_replayable: bool,
@@ -40,11 +40,10 @@ pub struct Request<'r> {
 impl<'r> Request<'r> {
     pub fn new(name: &'r str, given: &Arguments<Tensor>, result_count: usize) -> Self {
         let mut tensors = Vec::new();
-        let mut enlist = |tensor: &Tensor| {
+        let arguments = map_tensors(given, |tensor| {
             tensors.push((tensor.clone(), Access::Read));
             tensors.len() - 1
-        };
-        let arguments = given.iter().map(|(name, value)| (name.clone(), value.map(&mut enlist))).collect();
+        });
         Self { name, arguments, tensors, results: vec![None; result_count] }
     }
 
@@ -78,12 +77,13 @@ impl HostOperator {
     pub fn queue(&self, gpu: &Gpu, call: &HostCall, addresses: &[usize], stream: RawStream) -> Result<()> {
         let tensor = |slot: usize| OperatorTensor::new(addresses[slot], call.layouts[slot].clone(), false);
         let results = (call.first_result..addresses.len()).map(|slot| Some(tensor(slot))).collect();
-        OperatorCall::new(gpu, &call.name, resolve(&call.arguments, tensor), results, Some(stream)).give_to(&*self.run)
+        let arguments = map_tensors(&call.arguments, |&slot| tensor(slot));
+        OperatorCall::new(gpu, &call.name, arguments, results, Some(stream)).give_to(&*self.run)
     }
 }
 
-fn resolve(arguments: &Arguments<usize>, tensor: impl Fn(usize) -> OperatorTensor) -> Arguments<OperatorTensor> {
-    arguments.iter().map(|(name, value)| (name.clone(), value.map(&mut |&slot| tensor(slot)))).collect()
+fn map_tensors<T, U>(arguments: &Arguments<T>, mut convert: impl FnMut(&T) -> U) -> Arguments<U> {
+    arguments.iter().map(|(name, value)| (name.clone(), value.map(&mut convert))).collect()
 }
 
 impl Queue<'_, '_> {
@@ -135,7 +135,7 @@ impl Queue<'_, '_> {
         };
         let exposed = request.all_tensors().map(|(tensor, access)| expose(self, tensor, access));
         let (exposed, gpu) = (exposed.collect::<Result<Vec<_>>>()?, self.gpu);
-        let arguments = resolve(&request.arguments, |slot| exposed[slot].clone());
+        let arguments = map_tensors(&request.arguments, |&slot| exposed[slot].clone());
         let results = (0..request.results.len()).map(|index| exposed.get(request.tensors.len() + index).cloned());
         let call = OperatorCall::new(gpu, request.name, arguments, results.collect(), stream.map(|it| it.raw));
         let mut make = |index: usize, layout: Layout, place: Place| {
