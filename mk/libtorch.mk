@@ -1,8 +1,6 @@
 # The tests of operators that devbound lacks, as far as they need PyTorch itself.
 
-.PHONY: test-libtorch foreign-models
-
-FOREIGN_MODELS := $(addprefix pt2default-,custom scaled statistics algebra pooling inverse)
+.PHONY: test-libtorch
 
 FULL_TESTS += test-libtorch
 
@@ -10,7 +8,3 @@ FULL_TESTS += test-libtorch
 test-libtorch: stage $(HOSTS_VENV)/installed
 	LD_LIBRARY_PATH=$$(echo $(abspath $(HOSTS_VENV))/lib/*/site-packages/torch/lib) $(ON_SIMULATOR) \
 		$(STAGE)/run the_real_libtorch | awk '1; /ok\. 2 passed/ { seen = 1 } END { exit !seen }'
-
-# This needs a GPU and PyTorch.
-foreign-models:
-	$(PYTHON) tests/models/export.py export $(FOREIGN_MODELS) --out $(TARGET)/stage-release/models

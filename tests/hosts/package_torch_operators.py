@@ -60,8 +60,8 @@ def models_for_the_cpu_match_pytorch() -> None:
 
 
 def models_for_the_gpu_match_pytorch() -> None:
-    if IS_SIMULATED or not (STAGE / "models" / FOR_GPU[0]).exists():
-        print("skipped: the models for the GPU need a real one, and `make foreign-models`")
+    if IS_SIMULATED:
+        print("skipped: the models for the GPU need a real one")
     else:
         check_all(FOR_GPU)
 

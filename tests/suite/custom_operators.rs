@@ -153,12 +153,12 @@ cases!(
         check("pt2default-cpu-custom");
     }
 
-    #[needs(Sm90, Staged("models/pt2default-custom", "foreign-models"))]
+    #[needs(Sm90)]
     fn a_model_for_the_gpu_passes_every_kind_of_argument() {
         check("pt2default-custom");
     }
 
-    #[needs(Sm90, Staged("models/pt2default-scaled", "foreign-models"))]
+    #[needs(Sm90)]
     fn a_kernel_of_the_hosts_is_replayed_between_generated_ones() {
         assert_eq!(check("pt2default-scaled").info().replays, 4);
     }

@@ -94,7 +94,7 @@ cases!(
         assert_eq!(outputs, [[3, 3, 4], [0, 1, 2]]);
     }
 
-    #[needs(RealGpu, Sm90, Library(FOR_GPU), Staged("models/pt2default-pooling", "foreign-models"))]
+    #[needs(RealGpu, Sm90, Library(FOR_GPU))]
     fn the_real_libtorch_serves_models_for_the_gpu() {
         check_exported(&["pt2default-statistics", "pt2default-algebra", "pt2default-pooling"]);
     }
