@@ -252,6 +252,13 @@ impl<'e, 'd> Direct<'e, 'd> {
         }
     }
 
+    /// The memory of a result that fills a buffer of its own, as a block of the caller's.
+    pub fn give_away(&mut self, result: &ops::Tensor) -> Option<usize> {
+        let Address { base: Base::Buffer(index), .. } = Address::of(result.pointer())? else { return None };
+        let is_exact = |block: &mut Block| block.bytes == result.layout.span_bytes() && block.bytes > 0;
+        self.buffers[index].as_mut()?.block.take_if(is_exact).map(Block::give_to_caller)
+    }
+
     pub fn deliver(&mut self, to: &RealTensor, from: &ops::Tensor) -> Result<()> {
         self.transfer(to, &self.real(from))
     }

@@ -268,9 +268,19 @@ impl Program {
         (0..given.len())
             .filter(|&index| accesses[index] == Access::Write)
             .try_for_each(|index| refuse_lost_change(given, index))?;
+        let mut given_away = Vec::new();
+        for &place in call.wanted {
+            let (output, result) = (&mut call.tensors[place], &results[place - call.input_count]);
+            if let Some(address) = (output.address == 0).then(|| direct.give_away(result)).flatten() {
+                // SAFETY: the block holds this result, and the caller frees it in stream order.
+                *output = unsafe { RealTensor::with_layout(address, &result.layout, false) };
+                given_away.push(place);
+            }
+        }
         self.accept_outputs(gpu, call, results.iter().map(|result| &result.layout))?;
         for (index, (to, from)) in call.tensors.iter().zip(inputs.iter().chain(&results)).enumerate() {
-            if accesses.get(index).is_none_or(|&access| access != Access::Read && to.can_change()) {
+            let changed_input = |&access: &Access| access != Access::Read && to.can_change();
+            if accesses.get(index).map_or(!given_away.contains(&index), changed_input) {
                 direct.deliver(to, from)?;
             }
         }

@@ -135,6 +135,21 @@ cases!(
     }
 
     #[needs(Simulator)]
+    fn a_direct_run_copies_no_output_that_it_allocates() {
+        let model = Model::load(start(), "pt2-index");
+        let (inputs, outputs) = model.arrays(0, Place::Device);
+        let inputs = Vec::from_iter(inputs.iter().map(|input| input.descriptor));
+        let copies = |outputs: &mut [devbound_tensor]| {
+            let calls = sim::trace(|| ok(model.execute_raw(&inputs, outputs, NULL)));
+            calls.iter().filter(|call| call.contains("cuMemcpyAsync") || call.contains("cuLaunchKernel")).count()
+        };
+        let mut allocated = vec![devbound_tensor::default(); outputs.len()];
+        let into_given = copies(&mut Vec::from_iter(outputs.iter().map(|output| output.descriptor)));
+        assert_eq!(copies(&mut allocated), into_given - outputs.len());
+        allocated.iter_mut().for_each(|output| ok(unsafe { devbound_tensor_release(model.gpu, output, NULL) }));
+    }
+
+    #[needs(Simulator)]
     fn a_stream_that_has_the_pool_to_itself_gets_no_events_while_the_pool_has_room() {
         let gpu = start();
         let stream = stream(gpu);

@@ -233,6 +233,12 @@ impl Pool {
 }
 
 impl Block {
+    /// Makes it the caller's, as if allocated on the stream that has used it. Returns its address.
+    pub fn give_to_caller(mut self) -> usize {
+        self.id.take().into_iter().for_each(|id| self.pool.state.lock().blocks[id].user.holder = Holder::Caller);
+        self.address
+    }
+
     /// Frees the block after the work queued on `stream`, which may reuse it at once. If that fails, it is freed
     /// after all work.
     pub fn free_on(mut self, gpu: &Gpu, stream: Stream) {
