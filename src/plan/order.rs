@@ -40,6 +40,15 @@ impl Plan {
         depths
     }
 
+    /// For each step from `first` on, a guarded step of those that ends before it starts, if there is one.
+    pub fn earlier_guarded_steps(&self, first: usize) -> Vec<Option<usize>> {
+        let mut earlier = vec![None; self.steps.len()];
+        for &Edge { from, to, .. } in self.edges.iter().filter(|edge| edge.from >= first) {
+            earlier[to] = earlier[to].or(earlier[from]).or(self.steps[from].guarded().map(|_| from));
+        }
+        earlier.split_off(first)
+    }
+
     pub fn edges_into(&self, step: usize) -> &[Edge] {
         let from_here = &self.edges[self.edges.partition_point(|edge| edge.to < step)..];
         &from_here[..from_here.partition_point(|edge| edge.to == step)]

@@ -11,7 +11,7 @@ use crate::kernel;
 use crate::memory::{Block, RealTensor, StridedCopy};
 use crate::ops::{self, Code, Executor, Place, Resources, Storage};
 use crate::plan::{Access, Address, Base, KernelCall, Layout, Step};
-use crate::replay::{Patches, Runnable, Ticket, Weights, copy_on_device, is_aligned_on_device};
+use crate::replay::{Counting, Patches, Runnable, Ticket, Weights, copy_on_device, is_aligned_on_device};
 use crate::signature::Input;
 
 struct Buffer {
@@ -85,7 +85,7 @@ impl<'e, 'd> Direct<'e, 'd> {
             let lent = direct_runs.lend(self.gpu, &self.weights.state, &compiled.label, &self.ticket, self.stream)?;
             self.lent.insert(lent).guard.begin(self.gpu, &self.ticket, self.stream)?;
         }
-        Ok(self.lent.as_mut().map(|lent| lent.guard.enlist(launch, false)).unwrap_or_default())
+        Ok(self.lent.as_mut().map(|lent| lent.guard.enlist(launch, Counting::None)).unwrap_or_default())
     }
 
     fn verdict(&self) -> Result<()> {

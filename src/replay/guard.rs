@@ -60,6 +60,16 @@ pub enum StateUse {
     Writes,
 }
 
+/// How a launch knows which call it is in.
+pub enum Counting {
+    /// It is only for the call that has begun.
+    None,
+    /// It is a part of every call, and each block counts those.
+    Own,
+    /// In every call, a launch that counts has ended before it starts. This is that one's argument.
+    After(kernel::Guard),
+}
+
 /// For calls that run one after another. Whoever drops it must know that no queued work uses it.
 pub struct Guard {
     watch: Arc<Watch>,
@@ -128,17 +138,22 @@ impl Guard {
         })
     }
 
-    /// The argument for a guarded launch. One that `counts` must then be a part of every call, and any other
-    /// is for the call that has begun.
-    pub fn enlist(&mut self, launch: &KernelCall, counts: bool) -> kernel::Guard {
+    /// The argument for a guarded launch.
+    pub fn enlist(&mut self, launch: &KernelCall, counting: Counting) -> kernel::Guard {
+        const STRIDE_OF_1: u64 = 1 << u32::BITS;
         let checks = launch.guard.as_ref().map(|guard| guard.checks.clone()).unwrap_or_default();
         let mut argument = self.common;
         argument.0[6] = self.watch.add_kernel(launch.name.clone(), checks);
         argument.0[7] = self.calls as u64;
-        if counts {
-            argument.0[0] = (self.words.address + self.used_bytes) as u64;
-            self.used_bytes += WORD * launch.geometry.blocks() as usize;
-            assert!(self.used_bytes <= self.words.bytes, "there is a counter for every block");
+        match counting {
+            Counting::None => {}
+            Counting::After(earlier) => argument.0[0] = earlier.0[0],
+            Counting::Own => {
+                argument.0[0] = (self.words.address + self.used_bytes) as u64;
+                argument.0[6] |= STRIDE_OF_1;
+                self.used_bytes += WORD * launch.geometry.blocks() as usize;
+                assert!(self.used_bytes <= self.words.bytes, "there is a counter for every block");
+            }
         }
         argument
     }

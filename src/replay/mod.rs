@@ -17,7 +17,7 @@ mod weights;
 
 pub use self::cache::{Cache, Limits};
 pub use self::entry::Entry;
-pub use self::guard::{Guard, StateUse, Ticket};
+pub use self::guard::{Counting, Guard, StateUse, Ticket};
 pub use self::instance::Instance;
 pub use self::linked::Linked;
 pub use self::recorder::Recorder;

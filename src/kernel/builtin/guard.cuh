@@ -1,7 +1,8 @@
 // How a kernel notes a failed check, where it would otherwise end the context. `format/ptx/guard.ptx` does the same for a
 // model's kernels, and `replay/guard.rs` has the memory.
 //
-// Nothing tells a kernel in a graph which call it belongs to, so each block counts its own launches.
+// Nothing tells a kernel in a graph which call it belongs to, so each block counts its own launches, unless a kernel
+// before it has counted this call.
 #pragma once
 
 #include "kernel/builtin/parameters.cuh"
@@ -27,19 +28,20 @@ struct Guard {
     u64 *spoils;            // The same, if the call writes that state.
     volatile Log *log;
     volatile u64 *alarm;  // In the host's memory: some log of this GPU has news.
-    u32 kernel, unused;
+    u32 kernel;
+    u32 stride;  // From one block's counter to the next. It is 0 if they all read one of that earlier kernel's.
     u64 call;  // If there are no counters.
 };
 
 // Every thread calls this first.
 __device__ inline void count_launch(const Guard &guard) {
-    if (guard.counters && threadIdx.x == 0) atomicAdd(guard.counters + blockIdx.x, 1);
+    if (guard.stride && threadIdx.x == 0) atomicAdd(guard.counters + blockIdx.x, 1);
     __syncthreads();
 }
 
 // `check` counts from 1. Only a call's first failure is logged.
 __device__ inline void note_failure(const Guard &guard, u32 check) {
-    const u64 call = guard.counters ? atomicAdd(guard.counters + blockIdx.x, 0) : guard.call;
+    const u64 call = guard.counters ? atomicAdd(guard.counters + blockIdx.x * guard.stride, 0) : guard.call;
     if (atomicMax(&guard.record->failed_call, call) >= call) return;
     atomicMax(guard.spoils, 1);
     const u64 before = atomicAdd(&guard.record->failures, 1);
