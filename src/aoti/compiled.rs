@@ -23,7 +23,7 @@ use crate::logging::log_line;
 use crate::ops::{Executor, Place, Queue, Resources, Settings, Tensor};
 use crate::plan::passes::weights_to_join;
 use crate::plan::{Access, Address, Base, Dims, Layout};
-use crate::replay::{Recompiled, Recorder};
+use crate::replay::Recorder;
 use crate::signature::{Input, Signature};
 use crate::sync::Mutex;
 
@@ -56,7 +56,6 @@ pub struct Compiled {
     /// The library runs one call at a time.
     pub(super) container: Mutex<Container>,
     wiring: Wiring,
-    pub(super) recompiled: Recompiled,
     weight_count: usize,
     pub resources: Arc<Resources>,
 }
@@ -179,7 +178,6 @@ impl Compiled {
             shared_weights,
             container: Mutex::new(container),
             wiring,
-            recompiled: Recompiled::default(),
             weight_count,
             resources: resources.clone(),
         };

@@ -6,7 +6,7 @@ use crate::device::Gpu;
 use crate::error::{Result, error};
 use crate::format::ptx::guarding::{self, Guarded};
 use crate::format::ptx::text_of;
-use crate::kernel::{Kernel, Module};
+use crate::kernel::{Kernel, Module, machine_code};
 use crate::plan::GuardSlot;
 
 pub struct GuardedKernel {
@@ -26,7 +26,7 @@ impl GuardedKernel {
         else {
             return Ok(None);
         };
-        let compiled = Module::load_rewritten(gpu, &text).and_then(|module| module.kernel_named(gpu, name));
+        let compiled = machine_code(gpu, &text).and_then(|code| Module::load(gpu, &code)?.kernel_named(gpu, name));
         let kernel = compiled.map_err(|error| error.about("has PTX that this driver cannot compile"))?;
         let slot = kernel.function.argument_bytes() - guarding::PARAMETER_BYTES;
         Ok(Some(Arc::new(Self { kernel, slot: GuardSlot { slot, checks: checks.into() }, text })))

@@ -5,18 +5,18 @@ use std::sync::{Arc, OnceLock};
 use memchr::{memchr, memmem};
 
 use super::guarded::GuardedKernel;
-use crate::device::{Device, Gpu};
+use crate::device::Gpu;
 use crate::error::Result;
 use crate::format::library::Library as Elf;
 use crate::format::ptx::guarding::may_assert;
 use crate::format::ptx_writes::written_parameters;
-use crate::kernel::Module;
-use crate::sync::{Mutex, with_helpers};
+use crate::kernel::{Kernel, Module};
+use crate::sync::Mutex;
 
 /// An image where it lies in the model's file.
 #[derive(Clone)]
 pub struct Stored<'a> {
-    bytes: &'a [u8],
+    pub bytes: &'a [u8],
     made: Arc<Made>,
 }
 
@@ -34,18 +34,6 @@ fn made_once<T: Clone>(place: &Mutex<Option<T>>, make: impl FnOnce() -> Result<T
     let mut place = place.lock();
     let made = place.take().map_or_else(make, Ok)?;
     Ok(place.insert(made).clone())
-}
-
-/// Does what the library's first use of each image would, on this thread and up to two more. What fails is done again
-/// when it is needed, and reported then.
-pub fn load_ahead(device: &Arc<Device>, images: &[Stored], wants_guards: impl Fn() -> bool + Sync) {
-    const IMAGES_PER_HELPER: usize = 16;
-    let left = Mutex::new(images.iter());
-    let take_turns = || {
-        let mut mine = std::iter::from_fn(|| left.lock().next());
-        _ = device.enter().and_then(|gpu| mine.try_for_each(|image| image.load_ahead(&gpu, wants_guards())));
-    };
-    with_helpers((images.len() / IMAGES_PER_HELPER).min(2), &take_turns, take_turns);
 }
 
 impl Made {
@@ -86,13 +74,17 @@ impl<'a> Stored<'a> {
         may_assert(self.bytes)
     }
 
-    fn load_ahead(&self, gpu: &Gpu, with_guard: bool) -> Result<()> {
-        self.made.module(gpu, self.bytes)?.kernel_named(gpu, self.name())?;
+    pub fn kernel(&self, gpu: &Gpu) -> Result<Arc<Kernel>> {
+        self.made.module(gpu, self.bytes)?.kernel_named(gpu, self.name())
+    }
+
+    pub fn find_what_it_writes(&self) {
         self.made.written(self.bytes);
-        if with_guard {
-            _ = self.made.guarded(gpu, self.bytes);
-        }
-        Ok(())
+    }
+
+    /// `None` if the kernel needs no guard, or can have none.
+    pub fn guarded(&self, gpu: &Gpu) -> Option<Arc<GuardedKernel>> {
+        self.made.guarded(gpu, self.bytes).ok()?
     }
 
     /// `address` is where the loader has put it.

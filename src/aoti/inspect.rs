@@ -132,7 +132,8 @@ impl Method {
 
     fn read(&mut self, files: &Files, contents: &Contents, needs: &mut Needs) -> Result<()> {
         match *contents {
-            Contents::Package(package @ Package { model, pickled, weight_checks, .. }) => {
+            Contents::Package(package @ Package { model, pickled, library_check, weight_checks, .. }) => {
+                check_all(files, library_check.as_slice())?;
                 self.inputs = model.inputs.clone();
                 let library = Library::parse(model.library)?;
                 self.add_code(&library, &model.kernels, needs)?;

@@ -1,15 +1,17 @@
 //! From a model's parts to its compiled code and its weights: checks, the library, the weights, the signature.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Instant;
 
+use super::ahead::Ahead;
 use super::compiled::{Compiled, Opened};
 use super::constants::{SharedWeights, Supplier, upload_named};
 use super::container::{Container, bind};
 use super::file::{FileDigests, Origin, Parts, WeightSource};
 use super::file::{check_all, check_beside};
 use super::foreign::Foreign;
-use super::images::{Stored, load_ahead};
+use super::images::Stored;
 use super::imports::open_libraries;
 use super::kernels::Kernels;
 use super::obstacles::accept_library;
@@ -58,8 +60,9 @@ pub fn load(
     })
 }
 
-/// A second thread hashes the library while this one uploads the weights, and then loads the kernels while this one opens
-/// the library. In that order they seldom wait for each other inside the driver.
+/// A second thread loads the kernels while this one checks a package's library, which must come before the weights in it.
+/// A delegate's library is hashed there first, while this thread uploads the weights. So they seldom wait for each other
+/// inside the driver.
 fn from_parts(
     gpu: &Gpu,
     resources: &Arc<Resources>,
@@ -69,12 +72,13 @@ fn from_parts(
 ) -> Result<(Compiled, Weights)> {
     let (variant, library, verdict) = (parts.variant, parts.library, OnceLock::<Result<()>>::new());
     let verify = || verdict.get_or_init(|| variant.map_or(Ok(()), |variant| Ok(variant.verify(library)?))).clone();
+    let check_package = || check_all(parts.files, parts.package.map_or(&[], |it| it.library_check.as_slice()));
     let (send_images, sent_images) = mpsc::channel::<(Vec<Stored>, bool)>();
-    let (settings, time_ahead) = (&*options.settings, &OnceLock::new());
+    let (settings, time_ahead, load_has_ended) = (&*options.settings, &OnceLock::new(), &AtomicBool::new(false));
     let help = move || {
         if let (Ok(()), Ok((images, may_stop))) = (verify(), sent_images.recv()) {
             let start = Instant::now();
-            load_ahead(&resources.device, &images, || may_stop && settings.is_guarded());
+            _ = Ahead { images: &images, settings, may_stop, load_has_ended }.run(&resources.device);
             _ = time_ahead.set(start.elapsed());
         }
     };
@@ -95,17 +99,15 @@ fn from_parts(
         let may_stop = parts.has_siblings || images.iter().chain(&files).any(Stored::may_assert);
         _ = send_images.send(([&images[..], &files].concat(), may_stop));
         phases.end("checking the kernels");
-        from_library(
-            gpu,
-            resources,
-            name,
-            parts,
-            options,
-            Unopened { elf, foreign, images, files, may_stop, verify: &verify },
-        )
+        check_package()?;
+        phases.end("checking the library");
+        let unopened = Unopened { elf, foreign, images, files, may_stop, verify: &verify };
+        let loaded = from_library(gpu, resources, name, parts, options, unopened);
+        load_has_ended.store(true, Relaxed);
+        loaded
     };
     // Damage to the library explains any other failure.
-    let loaded = with_help(help, work).map_err(|error| verify().err().unwrap_or(error));
+    let loaded = with_help(help, work).map_err(|error| verify().and_then(|()| check_package()).err().unwrap_or(error));
     time_ahead.get().inspect(|&&time| log_time(name, "loading the kernels, beside the other phases,", time));
     loaded
 }

@@ -1,6 +1,7 @@
 //! The front end for AOTInductor's libraries, which both kinds of model file hold. It turns a file into a
 //! [`Compiled`], whose runs become steps. Nothing outside knows how such a library is called.
 
+mod ahead;
 mod compiled;
 mod constants;
 mod container;

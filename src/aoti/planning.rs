@@ -58,7 +58,6 @@ impl Compiled {
             resources: &self.resources,
             weights,
             settings: &self.settings,
-            recompiled: &self.recompiled,
             program: &self.name,
             skipped_passes: &self.settings.skipped_passes,
             has_siblings: self.has_siblings,

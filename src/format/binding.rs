@@ -58,6 +58,11 @@ impl<'a> Library<'a> {
 
     fn symbol_edits(&self, resolve: impl Fn(&str) -> Option<usize>) -> Vec<Edit> {
         let edit = |&(name, symbol): &(&str, &elf::Sym64<LE>)| {
+            if symbol.is_weak() && symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE) {
+                return Some(
+                    self.edit(symbol, |symbol| symbol.st_info = SymbolInfo::new(elf::STB_LOCAL, elf::STT_FUNC)),
+                );
+            }
             if let Some(address) = resolve(name) {
                 return Some(self.edit(symbol, |symbol| {
                     symbol.st_info = SymbolInfo::new(elf::STB_LOCAL, symbol.st_type());
@@ -65,11 +70,6 @@ impl<'a> Library<'a> {
                     symbol.st_shndx.set(LE, elf::SHN_ABS);
                     symbol.st_value.set(LE, address as u64);
                 }));
-            }
-            if symbol.is_weak() && symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE) {
-                return Some(
-                    self.edit(symbol, |symbol| symbol.st_info = SymbolInfo::new(elf::STB_LOCAL, elf::STT_FUNC)),
-                );
             }
             (symbol.st_bind() == elf::STB_GNU_UNIQUE)
                 .then(|| self.edit(symbol, |symbol| symbol.st_info = SymbolInfo::new(elf::STB_WEAK, symbol.st_type())))

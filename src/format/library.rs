@@ -38,6 +38,7 @@ pub struct Library<'a> {
     /// The dynamic section's entries before its terminator.
     pub(super) dynamic: &'a [Dyn64<LE>],
     needed: Vec<&'a str>,
+    constants: Option<Range<usize>>,
 }
 
 pub(super) fn corrupt(cause: impl std::fmt::Display) -> Error {
@@ -100,7 +101,9 @@ impl<'a> Library<'a> {
         if !dynamic.iter().any(|entry| (entry.d_tag.get(LE), entry.d_val.get(LE)) == (elf::DT_SYMTAB, table_address)) {
             return Err(corrupt("its section headers do not show its symbol table"));
         }
-        Ok(Self { bytes, segments, sections, strings, symbols: symbols.collect::<Result<_>>()?, dynamic, needed })
+        let symbols = symbols.collect::<Result<_>>()?;
+        let library = Self { bytes, segments, sections, strings, symbols, dynamic, needed, constants: None };
+        Ok(Self { constants: library.find_constants(), ..library })
     }
 
     pub fn imports(&self) -> Vec<Import<'a>> {
@@ -150,6 +153,10 @@ impl<'a> Library<'a> {
 
     /// Where in the file the weights linked into it lie.
     pub fn constants_range(&self) -> Option<Range<usize>> {
+        self.constants.clone()
+    }
+
+    fn find_constants(&self) -> Option<Range<usize>> {
         let address = |wanted| self.definitions().find(|&(name, _)| name == wanted).map(|(_, address)| address);
         self.file_range(address("_binary_constants_bin_start")?, address("_binary_constants_bin_end")?)
     }

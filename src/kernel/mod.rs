@@ -3,9 +3,10 @@
 mod arguments;
 mod builtin;
 mod module;
+mod rewritten;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
 use smallvec::SmallVec;
 
@@ -15,6 +16,7 @@ pub use self::builtin::declared_fields;
 pub use self::builtin::{Arguments, Builtin, Builtins, Guard, Parameter, Reads, Ready, Seed, Writes, spread_over};
 pub(crate) use self::builtin::{builtin, parameters};
 pub use self::module::{Module, check_architecture, wrong_architecture};
+pub use self::rewritten::{WaitingCode, machine_code};
 use crate::device::{Gpu, Label, Stream};
 use crate::driver::{Function, Launch};
 use crate::error::{Result, fail};
@@ -28,8 +30,11 @@ pub struct Kernel {
     pub name: Arc<str>,
     pub label: Label,
     pub function: Function,
-    /// Whether its code first waits for the kernel before it, so that it may be launched early.
-    pub waits: bool,
+    /// The same with code that first waits for the kernel before it, so that it may be launched early. It is `None` if
+    /// there can be no such thing, and unset until that is known.
+    pub early_form: OnceLock<Option<Arc<Kernel>>>,
+    /// The kernel whose early form this is.
+    original: Option<Weak<Kernel>>,
     allowed_shared_bytes: AtomicU32,
     /// Keeps two threads from lowering each other's opt-in.
     opting_in: Mutex<()>,
@@ -41,9 +46,19 @@ fn is_within([x, y, z]: [u32; 3], most: [u32; 3]) -> bool {
 }
 
 impl Kernel {
-    fn new(name: Arc<str>, function: Function, waits: bool) -> Self {
+    fn new(name: Arc<str>, function: Function) -> Self {
         let (label, allowed_shared_bytes) = (format!("kernel {name}").into(), function.default_shared_bytes.into());
-        Self { name, label, function, waits, allowed_shared_bytes, opting_in: Mutex::default() }
+        let (early_form, original, opting_in) = Default::default();
+        Self { name, label, function, early_form, original, allowed_shared_bytes, opting_in }
+    }
+
+    pub fn waits(&self) -> bool {
+        self.original.is_some()
+    }
+
+    /// Itself, unless it is an early form.
+    pub fn original(self: &Arc<Self>) -> Arc<Self> {
+        self.original.as_ref().and_then(Weak::upgrade).unwrap_or_else(|| self.clone())
     }
 
     /// Whether the geometry is within every limit, and needs no opt-in.

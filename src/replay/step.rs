@@ -128,7 +128,7 @@ impl<'s> Runnable<'s> {
             return gpu.add_captured(graph, after, |stream| self.call(gpu, resolve, stream));
         };
         let early = match *after {
-            [only] if kernel.waits && gpu.is_kernel(only)? => Some(only),
+            [only] if kernel.waits() && gpu.is_kernel(only)? => Some(only),
             _ => None,
         };
         let after = if early.is_some() { &[] } else { after };

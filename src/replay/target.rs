@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Recompiled, Weights};
+use super::Weights;
 use crate::device::Gpu;
 use crate::nvidia::cublas;
 use crate::ops::{Resources, Settings};
@@ -14,7 +14,6 @@ pub struct Destination<'t, 'd> {
     pub resources: &'t Arc<Resources>,
     pub weights: &'t Weights,
     pub settings: &'t Settings,
-    pub recompiled: &'t Recompiled,
     /// How reports refer to the program.
     pub program: &'t str,
     pub skipped_passes: &'t [&'static str],

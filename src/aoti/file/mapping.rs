@@ -2,12 +2,13 @@
 //!
 //! Touching a mapped page that its file no longer has raises SIGBUS. So a file's mapping only gives its parts addresses.
 //! What is parsed or run is first *held*, which puts a private copy in its place, and weights pass through a buffer.
-//! Bytes that are in no file, such as the caller's, are used where they are.
+//! Bytes that are in no file, such as the caller's, are used where they are, and so are those of a small file, which is
+//! read whole.
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -23,11 +24,15 @@ const PAGE: usize = 4096;
 /// Small enough to stay in the CPU's cache between the read and the use.
 const CHUNK: usize = 512 << 10;
 
+/// Holding the parts of a file up to this size takes longer than reading all of it.
+const SMALL_FILE: u64 = 1 << 20;
+
 struct Mapped {
     path: PathBuf,
     file: File,
     opened: Metadata,
-    map: Mmap,
+    /// A mapping, unless the file is small.
+    map: Box<dyn Deref<Target = [u8]> + Send + Sync>,
     /// The start and the end of each run of pages that has been replaced.
     held: Mutex<BTreeMap<usize, usize>>,
 }
@@ -47,8 +52,16 @@ impl Mapped {
         if opened.is_dir() {
             return Err(io::ErrorKind::IsADirectory.into());
         }
-        // SAFETY: only the parts that `hold` has replaced are read.
-        Ok(Self { map: unsafe { Mmap::map(&file) }?, path: path.into(), file, opened, held: Mutex::default() })
+        let map: Box<dyn Deref<Target = [u8]> + Send + Sync> = if opened.len() <= SMALL_FILE {
+            let mut bytes = Vec::new();
+            bytes.try_reserve_exact(opened.len() as usize).map_err(|_| io::Error::from_raw_os_error(libc::ENOMEM))?;
+            (&file).take(opened.len()).read_to_end(&mut bytes)?;
+            Box::new(bytes)
+        } else {
+            // SAFETY: only the parts that `hold` has replaced are read.
+            Box::new(unsafe { Mmap::map(&file) }?)
+        };
+        Ok(Self { map, path: path.into(), file, opened, held: Mutex::default() })
     }
 
     fn changed(&self) -> Error {
@@ -106,7 +119,7 @@ impl Files {
     }
 
     fn find(&self, part: &[u8]) -> Option<(&Mapped, usize)> {
-        self.0.iter().filter_map(OnceLock::get).find_map(|mapped| {
+        self.0.iter().filter_map(OnceLock::get).filter(|mapped| mapped.opened.len() > SMALL_FILE).find_map(|mapped| {
             let offset = part.as_ptr().addr().checked_sub(mapped.map.as_ptr().addr())?;
             (!part.is_empty() && offset + part.len() <= mapped.map.len()).then_some((mapped, offset))
         })
@@ -205,8 +218,9 @@ pub fn with_whole_file<T>(path: &Path, work: impl FnOnce(&[u8]) -> Result<T>) ->
 mod tests {
     use super::*;
 
+    /// It is large enough to be mapped.
     fn file_of(pages: usize) -> (tempfile::NamedTempFile, Vec<u8>) {
-        let bytes = Vec::from_iter((0..pages * PAGE + 9).map(|index| (index % 251) as u8));
+        let bytes = Vec::from_iter((0..SMALL_FILE as usize + pages * PAGE + 9).map(|index| (index % 251) as u8));
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, &bytes).unwrap();
         (file, bytes)

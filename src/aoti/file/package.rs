@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Check, Data, Files, NamedData, Notes, check_beside, choose};
+use super::{Check, Data, Files, NamedData, Notes, choose};
 use crate::error::{Error, Result, error};
 use crate::format::archive::{self, Member};
 use crate::format::library::{Library as Elf, outline};
@@ -18,6 +18,8 @@ pub struct Package<'a> {
     /// The list of the proxy executor's calls.
     pub proxy_calls: Option<&'a [u8]>,
     pub pickled: Option<Pickled<'a>>,
+    /// It covers any weights inside the library, and must pass before the library's code runs.
+    pub library_check: Option<Check<'a>>,
     /// Of the weights that are outside the library. All else has been checked.
     pub weight_checks: Vec<Check<'a>>,
     pub has_siblings: bool,
@@ -62,16 +64,19 @@ fn check_of<'a>(member: &Member<'a>) -> Option<Check<'a>> {
     member.digest.map(|digest| Check { subject: member.name().into(), bytes: member.stored, digest })
 }
 
+/// Damage explains any failure.
+fn explain(files: &Files, check: &Option<Check>, error: Error) -> Error {
+    check.as_ref().and_then(|check| check.run(files).err()).unwrap_or(error)
+}
+
 fn read<'a>(files: &Files, archive: &Pt2<'a>, mut notes: Notes, has_siblings: bool) -> Result<Package<'a>> {
     let selection = archive.select(&notes.method)?;
     selection.metadata.map_or(Ok(()), |member| notes.add_metadata(files, member))?;
-    // This covers any weights inside the library. It cannot wait for their upload, which the library's code drives.
-    let (model, weights_inside) = check_beside(files, check_of(selection.library).as_slice(), || {
-        files.hold_all(selection.small().map(|member| member.stored))?;
-        selection.small().try_for_each(Member::verify)?;
-        let weights_inside = hold_library(files, selection.library.stored)?.weight_bytes();
-        Ok((selection.model()?, weights_inside))
-    })?;
+    let library_check = check_of(selection.library);
+    files.hold_all(selection.small().map(|member| member.stored))?;
+    selection.small().try_for_each(Member::verify)?;
+    let held = hold_library(files, selection.library.stored).map_err(|error| explain(files, &library_check, error));
+    let (weights_inside, model) = (held?.weight_bytes(), selection.model()?);
 
     let mut weight_checks = Vec::from_iter(selection.weights_blob.and_then(check_of));
     // A package can have its weights both ways, and a library that holds them uses its own.
@@ -79,7 +84,7 @@ fn read<'a>(files: &Files, archive: &Pt2<'a>, mut notes: Notes, has_siblings: bo
     let pickled = if is_elsewhere { read_pickled(files, archive, &selection, &mut weight_checks)? } else { None };
     let source = selection.source.and_then(|source| str::from_utf8(source.stored).ok());
     let proxy_calls = selection.operators.map(|member| member.stored);
-    Ok(Package { model, source, proxy_calls, pickled, weight_checks, has_siblings, notes })
+    Ok(Package { model, source, proxy_calls, pickled, library_check, weight_checks, has_siblings, notes })
 }
 
 /// Holds all but the weights in it.
@@ -106,10 +111,8 @@ fn read_pickled<'a>(
         if !found.contains_key(&view.file) {
             let member = archive.weight_file(&view.file)?;
             let check = check_of(member);
-            let storage = read_storage(files, member.stored).map_err(|error| {
-                let damage = check.as_ref().and_then(|check| check.run(files).err());
-                damage.unwrap_or_else(|| error.about(format_args!("the weight {:?}", view.name)))
-            });
+            let storage = read_storage(files, member.stored)
+                .map_err(|error| explain(files, &check, error.about(format_args!("the weight {:?}", view.name))));
             found.insert(view.file.clone(), storage?);
             checks.extend(check);
         }

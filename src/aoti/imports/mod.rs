@@ -3,19 +3,15 @@
 //! None is exported: `container::binding` writes their addresses into the copy that it loads. None may panic, and none
 //! that gives something back may fail, because the library throws from its destructors if one does.
 
-/// Defines `resolve` for a file's imports. An import is its function's name, or `"name" => function`.
+/// Defines a file's `IMPORTS`. An import is its function's name, or `"name" => function`.
 macro_rules! imports {
     (@name $name:ident) => { stringify!($name) };
     (@name $name:literal $function:expr) => { $name };
     (@function $name:ident) => { $name };
     (@function $name:literal $function:expr) => { $function };
     ($($name:tt $(=> $function:expr)?),* $(,)?) => {
-        pub(super) fn resolve(name: &str) -> Option<usize> {
-            $(if name == imports!(@name $name $($function)?) {
-                return Some(imports!(@function $name $($function)?) as *const () as usize);
-            })*
-            None
-        }
+        pub(super) const IMPORTS: &[super::Named] =
+            &[$((imports!(@name $name $($function)?), imports!(@function $name $($function)?) as *const ())),*];
     };
 }
 
@@ -30,6 +26,9 @@ mod tensor_facts;
 
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
 
 pub use self::constants::{CPU, CUDA};
 pub use self::missing::{advice, missing_imports};
@@ -50,17 +49,22 @@ type OutTensor<'a> = Out<'a, Option<Box<Tensor>>>;
 /// What CUDA says of any error code. The session keeps the real error, so this is never shown.
 const ERROR_TEXT: &CStr = c"refused by devbound";
 
+type Named = (&'static str, *const ());
+
 pub fn resolve(name: &str) -> Option<usize> {
-    const FILES: &[fn(&str) -> Option<usize>] = &[
-        constants::resolve,
-        driver::resolve,
-        operators::resolve,
-        process::resolve,
-        runtime::resolve,
-        tensor_data::resolve,
-        tensor_facts::resolve,
-    ];
-    FILES.iter().find_map(|resolve| resolve(name))
+    static ADDRESSES: LazyLock<FxHashMap<&str, usize>> = LazyLock::new(|| {
+        let files = [
+            constants::IMPORTS,
+            driver::IMPORTS,
+            process::IMPORTS,
+            runtime::IMPORTS,
+            tensor_data::IMPORTS,
+            tensor_facts::IMPORTS,
+        ];
+        let all = files.into_iter().flatten().copied().chain(operators::all());
+        all.map(|(name, function)| (name, function as usize)).collect()
+    });
+    ADDRESSES.get(name).copied()
 }
 
 /// Whether we stand in for a library that a model lists as needed.

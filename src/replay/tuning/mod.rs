@@ -8,7 +8,6 @@ mod timing;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use self::early_launch::Recompiled;
 use self::memo::Memo;
 use self::rehearsal::Rehearsal;
 use self::timing::Algorithms;
@@ -103,11 +102,8 @@ impl Tuner<'_, '_> {
 
 impl Destination<'_, '_> {
     /// For a kernel of ours or of the model's, recompiled or not.
-    fn original_image_of(&self, front: &dyn Front, kernel: &Arc<Kernel>) -> Option<Vec<u8>> {
-        self.image_of(front, &self.recompiled.original_of(kernel))
-    }
-
-    fn image_of(&self, front: &dyn Front, original: &Arc<Kernel>) -> Option<Vec<u8>> {
+    fn image_of(&self, front: &dyn Front, kernel: &Arc<Kernel>) -> Option<Vec<u8>> {
+        let original = &kernel.original();
         self.resources.builtins.image_of(original).map(Vec::from).or_else(|| front.image_of(original))
     }
 }

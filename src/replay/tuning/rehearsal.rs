@@ -31,7 +31,7 @@ impl<'r, 'd> Rehearsal<'r, 'd> {
         for index in 0..safe.plan.steps.len() {
             let is_safe = match linked.step(index).code {
                 Code::Kernel(kernel) => *self.is_safe.entry(kernel.name.clone()).or_insert_with(|| {
-                    let image = self.destination.original_image_of(self.front, kernel);
+                    let image = self.destination.image_of(self.front, kernel);
                     let text = image.and_then(|image| text_of(&image, gpu.device.properties.architecture));
                     text.is_some_and(|text| is_safe_on_any_data(&text, &kernel.name))
                 }),

@@ -66,8 +66,8 @@ const FAMILIES: &[&[Import]] = &[
     views::IMPORTS,
 ];
 
-pub(super) fn resolve(name: &str) -> Option<usize> {
-    FAMILIES.iter().copied().flatten().find(|import| import.names.contains(&name)).map(|import| import.address as usize)
+pub(super) fn all() -> impl Iterator<Item = super::Named> {
+    FAMILIES.iter().copied().flatten().flat_map(|import| import.names.iter().map(|&name| (name, import.address)))
 }
 
 /// Whether the model imports the operators that do such work, in any type.

@@ -28,7 +28,10 @@ fn declarations(header: &str) -> HashMap<String, String> {
 fn every_operator_has_the_signature_in_pytorchs_header() {
     let (mut declared, imports) = (declarations("generated/c_shim_cuda.h"), FAMILIES.iter().copied().flatten());
     for name in declared.keys().filter(|name| crate::aoti::imports::resolve(name).is_some()) {
-        assert!(super::resolve(name).is_some(), "{name} is supplied by a function whose signature is not known");
+        assert!(
+            super::all().any(|(known, _)| known == name),
+            "{name} is supplied by a function whose signature is not known"
+        );
     }
     declared.extend(["generated/c_shim_cpu.h", "c/shim.h", "c/shim_deprecated.h"].into_iter().flat_map(declarations));
     for (&name, import) in imports.flat_map(|import| import.names.iter().map(move |name| (name, import))) {

@@ -1,0 +1,61 @@
+//! What other threads do with a model's kernel images while its load goes on. What fails here is done again when it is
+//! needed, and reported then.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::guarded::GuardedKernel;
+use super::images::Stored;
+use crate::device::{Device, Gpu};
+use crate::error::Result;
+use crate::kernel::WaitingCode;
+use crate::ops::{EARLY_LAUNCH, Settings};
+use crate::sync::{Mutex, with_helpers};
+
+pub struct Ahead<'a> {
+    pub images: &'a [Stored<'a>],
+    pub settings: &'a Settings,
+    /// Whether a bad index may stop a kernel.
+    pub may_stop: bool,
+    pub load_has_ended: &'a AtomicBool,
+}
+
+impl Ahead<'_> {
+    /// Does what the library's first use of each image would. Up to two more threads read the PTX, but this one loads the
+    /// modules, since threads would queue up inside the driver.
+    ///
+    /// Time that is left goes to the early forms that are in the cache, since a `prepare` will likely want them again.
+    pub fn run(&self, device: &Arc<Device>) -> Result<()> {
+        const BYTES_PER_HELPER: usize = 32 << 10;
+        let [unread, unsought] = [(); 2].map(|()| Mutex::new(self.images.iter()));
+        let found = Mutex::new(Vec::new());
+        let read = |gpu: &Gpu| {
+            for image in std::iter::from_fn(|| unread.lock().next()) {
+                image.find_what_it_writes();
+                self.guarded(gpu, image);
+            }
+            for image in std::iter::from_fn(|| unsought.lock().next()).take_while(|_| self.has_time_to_spare()) {
+                let guarded = self.guarded(gpu, image);
+                let kept = WaitingCode::kept(gpu, guarded.as_ref().map_or(image.bytes, |it| it.text.as_bytes()));
+                found.lock().extend(kept.map(|code| (image, code)));
+            }
+        };
+        let (gpu, bytes) = (&device.enter()?, self.images.iter().map(|image| image.bytes.len()).sum::<usize>());
+        with_helpers((bytes / BYTES_PER_HELPER).min(2), &|| _ = device.enter().map(|gpu| read(&gpu)), || {
+            self.images.iter().try_for_each(|image| image.kernel(gpu).map(drop)).map(|()| read(gpu))
+        })?;
+        for (image, code) in found.lock().iter().take_while(|_| self.has_time_to_spare()) {
+            let kernel = self.guarded(gpu, image).map_or_else(|| image.kernel(gpu), |it| Ok(it.kernel.clone()))?;
+            code.load_for(gpu, &kernel)?;
+        }
+        Ok(())
+    }
+
+    fn guarded(&self, gpu: &Gpu, image: &Stored) -> Option<Arc<GuardedKernel>> {
+        (self.may_stop && self.settings.is_guarded()).then(|| image.guarded(gpu))?
+    }
+
+    fn has_time_to_spare(&self) -> bool {
+        !self.load_has_ended.load(Relaxed) && !self.settings.skipped_passes.contains(&EARLY_LAUNCH)
+    }
+}
