@@ -57,7 +57,6 @@ class PytorchAllocator(NamedTuple):
     dtype: Any
     # What Inductor's code calls, which takes 0.7 microseconds less, but only on the current GPU. It may be absent.
     empty_strided: Callable[..., Any] | None
-    current_device: Callable[[], int]
 
 
 def pytorch_allocator(device: int, code: int, bits: int) -> PytorchAllocator:
@@ -65,6 +64,14 @@ def pytorch_allocator(device: int, code: int, bits: int) -> PytorchAllocator:
     dtype = getattr(torch, _dtypes.name_for(code, bits))
     new_empty = torch.empty(0, dtype=dtype, device=f"cuda:{device}").new_empty
     try:
-        return PytorchAllocator(new_empty, dtype, torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice)
+        return PytorchAllocator(new_empty, dtype, torch._C._dynamo.guards._empty_strided_cuda)
     except AttributeError:
-        return PytorchAllocator(new_empty, dtype, None, torch.cuda.current_device)
+        return PytorchAllocator(new_empty, dtype, None)
+
+
+def pytorch_device_getter() -> Callable[[], int]:
+    """What `torch.cuda.current_device` calls, once CUDA has started in PyTorch."""
+    torch = sys.modules["torch"]
+    torch.cuda.init()
+    getter: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+    return getter

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ctypes import byref, c_int32, c_uint64, c_void_p, sizeof
 from typing import NamedTuple
 
-from . import _abi
+from . import _abi, _native
 from ._library import call, clean_up, in_range
 
 
@@ -15,6 +15,8 @@ class Lane(NamedTuple):
 
     stream: int
     event: int
+    # After the copies of results whose shapes only the run has told.
+    copied: int
 
 
 class Gpu:
@@ -23,28 +25,29 @@ class Gpu:
     def __init__(self, ordinal: int) -> None:
         call("init", ordinal, None)
         self.ordinal = ordinal
-        self.idle_lanes: list[Lane] = []
+        self.lanes = _native.lanes(ordinal)
+        self._idle_streams: list[int] = []
         self._made: list[tuple[str, int | None]] = []
         weakref.finalize(self, _shut_down, ordinal, self._made).atexit = False
 
+    def _make(self, kind: str, handle: c_void_p | c_uint64) -> int:
+        call(f"{kind}_create", self.ordinal, byref(handle))
+        self._made.append((f"{kind}_destroy", handle.value))
+        return handle.value or 0
+
     def new_lane(self) -> Lane:
-        stream, event = c_void_p(), c_uint64()
-        call("stream_create", self.ordinal, byref(stream))
-        self._made.append(("stream_destroy", stream.value))
-        call("event_create", self.ordinal, byref(event))
-        self._made.append(("event_destroy", event.value))
-        return Lane(stream.value or 0, event.value)
+        return Lane(self._make("stream", c_void_p()), self._make("event", c_uint64()), self._make("event", c_uint64()))
 
     @contextmanager
     def stream(self) -> Iterator[int]:
         try:
-            lane = self.idle_lanes.pop()
+            stream = self._idle_streams.pop()
         except IndexError:
-            lane = self.new_lane()
+            stream = self._make("stream", c_void_p())
         try:
-            yield lane.stream
+            yield stream
         finally:
-            self.idle_lanes.append(lane)
+            self._idle_streams.append(stream)
 
 
 def _shut_down(ordinal: int, made: list[tuple[str, int | None]]) -> None:

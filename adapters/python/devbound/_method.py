@@ -15,18 +15,18 @@ class Ownership:
 
     def __init__(self, gpu: Gpu, handle: int) -> None:
         self.handle = handle
-        self._gpu: Gpu | None = gpu
+        self.open_gpu: Gpu | None = gpu
         self._destroy = weakref.finalize(self, lambda: clean_up("model_destroy", gpu.ordinal, handle))
         self._destroy.atexit = False
 
     @property
     def gpu(self) -> Gpu:
-        if (gpu := self._gpu) is None:
+        if (gpu := self.open_gpu) is None:
             raise InvalidHandleError("the model is closed")
         return gpu
 
     def close(self) -> None:
-        self._gpu = None
+        self.open_gpu = None
         self._destroy()
 
 

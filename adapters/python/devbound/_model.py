@@ -62,7 +62,7 @@ def _load(source: Source, device: int) -> Loaded:
     return _adopt(gpu, handle.value)
 
 
-class Model:
+class Model(_native.CallsMain):
     """All the methods of a file, over one set of weights and one state. `load` makes one."""
 
     def __init__(self, source: Source, device: int, loaded: Loaded | None = None) -> None:
@@ -91,11 +91,6 @@ class Model:
                 self._main = methods[name]
                 return self._main
         raise NotFoundError(f"the model has no main method; take one of {', '.join(methods)} from its `methods`")
-
-    def __call__(self, /, *positional: Any, **keywords: Any) -> Any:
-        # Going through `forward` and the method would take a microsecond more.
-        main = self._main or self.forward
-        return _native.run(main._signature, main._owner.gpu, positional, keywords)
 
     def submit(self, /, *positional: Any, **keywords: Any) -> PendingCall:
         return self.forward.submit(*positional, **keywords)

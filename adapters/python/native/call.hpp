@@ -24,11 +24,11 @@ public:
     Ref finish(uint64_t microseconds);
 
 private:
-    void allocate_outputs(const Shapes &shapes);
+    void allocate_outputs(Outputs &outputs);
     devbound_status launch(bool waits);
-    Ref make_result(Tensors &into, size_t index, devbound_dtype dtype, const int64_t *shape, int32_t rank,
-                    void *stream);
-    Ref collect(const devbound_tensor &output);
+    devbound_status wait(uint64_t microseconds);
+    Ref make_result(Tensors &into, size_t index, Output &output);
+    bool collect();
 
     const devbound_program program_;
     const Ref outline_;
@@ -37,5 +37,6 @@ private:
     // Where one is not set, devbound allocates it, unless the model returns None there.
     Tensors outputs_;
     std::vector<Ref> results_;
-    bool is_in_flight_ = false;
+    std::optional<bool> is_pytorchs_current_device_;
+    bool is_in_flight_ = false, is_copying_ = false;
 };

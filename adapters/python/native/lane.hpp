@@ -1,34 +1,51 @@
-// A turn on one of a `Gpu`'s lanes. It keeps that GPU initialized.
+// The streams and events that calls take turns on.
 #pragma once
 
 #include "library.hpp"
 
-class Lane {
+#include <vector>
+
+// Those of a Python `Lane`.
+struct LaneHandles {
+    void *stream;
+    devbound_event event, copied;
+};
+
+// What a `Gpu` keeps as its `lanes`. The GIL guards it.
+struct Lanes {
+    int32_t device;
+    std::vector<LaneHandles> idle;
+    size_t count;
+};
+
+// A turn on one of them. It keeps that GPU initialized.
+class Lane : public LaneHandles {
 public:
-    explicit Lane(PyObject *python_gpu) : gpu(Ref::share(python_gpu)) {
-        static PyObject *ordinal = interned("ordinal"), *idle = interned("idle_lanes"), *make = interned("new_lane");
-        device = static_cast<int32_t>(number(attribute(gpu, ordinal)));
-        idle_ = attribute(gpu, idle);
-        if (const auto count = PyList_Size(idle_)) {
-            taken_ = Ref::share(PyList_GetItem(idle_, count - 1));
-            require(!PyList_SetSlice(idle_, count - 1, count, nullptr));
-        } else {
-            taken_ = call(attribute(gpu, make));
-        }
-        stream = reinterpret_cast<void *>(number(PyTuple_GetItem(taken_, 0)));
-        event = number(PyTuple_GetItem(taken_, 1));
+    explicit Lane(PyObject *python_gpu) : gpu(Ref::share(python_gpu)), lanes_(lanes_of(gpu)) {
+        device = lanes_.device;
+        if (lanes_.idle.empty()) add_idle();
+        LaneHandles::operator=(lanes_.idle.back());
+        lanes_.idle.pop_back();
     }
     Lane(const Lane &) = delete;
-    // This runs no Python, since an exception may be pending.
-    ~Lane() {
-        if (PyList_Append(idle_, taken_)) PyErr_WriteUnraisable(gpu);
-    }
+    ~Lane() { lanes_.idle.push_back(*this); }
 
     const Ref gpu;
     int32_t device;
-    void *stream;
-    devbound_event event;
 
 private:
-    Ref idle_, taken_;
+    static Lanes &lanes_of(PyObject *gpu) {
+        static PyObject *name = interned("lanes");
+        return opened<Lanes>(attribute(gpu, name));
+    }
+
+    void add_idle() {
+        const Ref made = call(attribute(gpu, string("new_lane")));
+        const auto field = [&](int index) { return number(PyTuple_GetItem(made, index)); };
+        // So that giving one back cannot fail.
+        lanes_.idle.reserve(++lanes_.count);
+        lanes_.idle.push_back({reinterpret_cast<void *>(field(0)), field(1), field(2)});
+    }
+
+    Lanes &lanes_;
 };

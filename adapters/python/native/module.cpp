@@ -4,27 +4,9 @@
 #include "log.hpp"
 #include "torch_pool.hpp"
 
-#include <memory>
-#include <typeinfo>
-
 namespace {
 
 using Arguments = PyObject *const *;
-
-template <typename Value>
-Value &opened(PyObject *capsule) {
-    void *value = PyCapsule_GetPointer(capsule, typeid(Value).name());
-    require(value);
-    return *static_cast<Value *>(value);
-}
-
-template <typename Value>
-Ref enclosed(std::unique_ptr<Value> value) {
-    Ref capsule =
-        Ref::own(PyCapsule_New(value.get(), typeid(Value).name(), [](PyObject *it) { delete &opened<Value>(it); }));
-    value.release();
-    return capsule;
-}
 
 Ref bind_library(Arguments given) {
     bind(reinterpret_cast<decltype(devbound_get_api) *>(number(given[0])), given[1]);
@@ -36,11 +18,27 @@ Ref signature(Arguments given) {
         Signature{number(given[0]), Paths(given[1]), OutputShapes(number(given[2])), Ref::share(given[3])}));
 }
 
+Ref lanes(Arguments given) { return enclosed(std::make_unique<Lanes>(Lanes{static_cast<int32_t>(number(given[0])), {}, 0})); }
+
 Ref run(Arguments given) {
     auto &signature = opened<Signature>(given[0]);
     Call call(signature, given[1], given[2], given[3]);
     call.start(signature.shapes, true);
     return call.finish(DEVBOUND_FOREVER);
+}
+
+// As Python, this would take a sixth of all that the package adds to a call.
+Ref run_main(Arguments given) {
+    static PyObject *main_name = interned("_main"), *signature_name = interned("_signature");
+    static PyObject *owner_name = interned("_owner"), *gpu_name = interned("open_gpu");
+    const auto unless_none = [](PyObject *object, PyObject *name, const char *otherwise) {
+        Ref found = attribute(object, name);
+        return found == Py_None ? attribute(object, string(otherwise)) : found;
+    };
+    const Ref method = unless_none(given[0], main_name, "forward"), signature = attribute(method, signature_name);
+    const Ref gpu = unless_none(attribute(method, owner_name), gpu_name, "gpu");
+    PyObject *const passed[] = {signature, gpu, given[1], given[2]};
+    return run(passed);
 }
 
 Ref submit(Arguments given) {
@@ -105,9 +103,18 @@ PyMethodDef offer(const char *name) {
             nullptr};
 }
 
+PyObject *call_main(PyObject *model, PyObject *positional, PyObject *keywords) noexcept {
+    PyObject *const given[] = {model, positional, keywords};
+    return entry<run_main, 3>(nullptr, given, 3);
+}
+
+PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void *>(call_main)}, {}};
+PyType_Spec calls_main = {"devbound._native.CallsMain", sizeof(PyObject), 0, Py_TPFLAGS_BASETYPE, slots};
+
 PyMethodDef functions[] = {
     offer<bind_library, 2>("bind"),
     offer<signature, 4>("signature"),
+    offer<lanes, 1>("lanes"),
     offer<run, 4>("run"),
     offer<submit, 4>("submit"),
     offer<finish, 2>("finish"),
@@ -123,6 +130,13 @@ PyMethodDef functions[] = {
 PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, "devbound._native", nullptr, -1, functions, nullptr, nullptr, nullptr, nullptr};
 
+Ref make_module(Arguments) {
+    if (!keep_log_across_forks()) throw std::bad_alloc();
+    Ref module = Ref::own(PyModule_Create(&definition));
+    require(!PyModule_AddObjectRef(module, "CallsMain", Ref::own(PyType_FromSpec(&calls_main))));
+    return module;
+}
+
 }  // namespace
 
-PyMODINIT_FUNC PyInit__native() { return keep_log_across_forks() ? PyModule_Create(&definition) : PyErr_NoMemory(); }
+PyMODINIT_FUNC PyInit__native() { return entry<make_module, 0>(nullptr, nullptr, 0); }

@@ -12,6 +12,17 @@ struct Deeper {
 
 std::string joined(const std::string &path, const std::string &step) { return path.empty() ? step : path + "." + step; }
 
+// The usual arguments need no paths made up for them. For any others it is empty.
+std::vector<Ref> only_arrays(PyObject *positional, PyObject *keywords) {
+    if (keywords && PyDict_Size(keywords)) return {};
+    std::vector<Ref> arrays(PyTuple_Size(positional));
+    for (size_t index = 0; index < arrays.size(); ++index) {
+        arrays[index] = Ref::share(PyTuple_GetItem(positional, index));
+        if (!is_ndarray(arrays[index]) && !pytorch::is_tensor(arrays[index])) return {};
+    }
+    return arrays;
+}
+
 }  // namespace
 
 struct Paths::Matching {
@@ -71,9 +82,10 @@ Paths::Paths(PyObject *strings) {
 }
 
 std::vector<Ref> Paths::match(PyObject *positional, PyObject *keywords) const {
+    if (auto arrays = only_arrays(positional, keywords); arrays.size() == paths_.size() && !arrays.empty()) return arrays;
     Matching matching{*this, std::vector<Ref>(paths_.size()), {}, 0};
     matching.add_items(positional, "", false);
-    matching.add_entries(keywords, "");
+    if (keywords) matching.add_entries(keywords, "");
     if (matching.count != paths_.size()) {
         raise(PyExc_TypeError, "the model takes " + std::to_string(paths_.size()) + " arrays (" + matching.listed() +
                                    "), but was given " + std::to_string(matching.count));
@@ -85,17 +97,17 @@ std::vector<Ref> Paths::match(PyObject *positional, PyObject *keywords) const {
     return std::move(matching.named);
 }
 
-Ref nest(PyObject *outline, const std::vector<Ref> &outputs) {
-    if (PyLong_Check(outline)) return outputs[number(outline)];
+Ref nest(PyObject *outline, const std::function<Ref(size_t)> &output) {
+    if (PyLong_Check(outline)) return output(number(outline));
     if (PyTuple_Check(outline)) {
         return tuple(PyTuple_Size(outline),
-                     [&](size_t index) { return nest(PyTuple_GetItem(outline, index), outputs); });
+                     [&](size_t index) { return nest(PyTuple_GetItem(outline, index), output); });
     }
-    if (PyList_Check(outline)) return Ref::own(PySequence_List(nest(Ref::own(PyList_AsTuple(outline)), outputs)));
+    if (PyList_Check(outline)) return Ref::own(PySequence_List(nest(Ref::own(PyList_AsTuple(outline)), output)));
     Ref nested = Ref::own(PyDict_New());
     PyObject *key, *child;
     for (Py_ssize_t place = 0; PyDict_Next(outline, &place, &key, &child);) {
-        require(!PyDict_SetItem(nested, key, nest(child, outputs)));
+        require(!PyDict_SetItem(nested, key, nest(child, output)));
     }
     return nested;
 }

@@ -3,6 +3,7 @@
 
 #include "python.hpp"
 
+#include <functional>
 #include <unordered_map>
 #include <vector>
 
@@ -11,6 +12,7 @@ public:
     explicit Paths(PyObject *strings);
 
     // The array for each path, in order. Those that no key leads to fill the paths that the others leave.
+    // `keywords` may be null.
     std::vector<Ref> match(PyObject *positional, PyObject *keywords) const;
 
     const std::vector<std::string> &all() const { return paths_; }
@@ -22,5 +24,5 @@ private:
     std::unordered_map<std::string, size_t> indices_;
 };
 
-// `outline` is tuples, lists and dictionaries, with an index into `outputs` at each leaf.
-Ref nest(PyObject *outline, const std::vector<Ref> &outputs);
+// `outline` is tuples, lists and dictionaries, with an index for `output` at each leaf.
+Ref nest(PyObject *outline, const std::function<Ref(size_t)> &output);

@@ -6,9 +6,11 @@
 
 #include <unistd.h>
 
+#include <memory>
 #include <new>
 #include <string>
 #include <string_view>
+#include <typeinfo>
 #include <utility>
 
 // Python's exception is already set.
@@ -115,6 +117,27 @@ Ref tuple(size_t size, Item &&item) {
     return made;
 }
 
+template <typename... Objects>
+Ref tuple_of(const Objects &...items) {
+    return Ref::own(PyTuple_Pack(sizeof...(items), static_cast<PyObject *>(items)...));
+}
+
 inline Ref integers(const int64_t *values, size_t count) {
     return tuple(count, [&](size_t index) { return integer(values[index]); });
+}
+
+// A C++ object in a capsule.
+template <typename Value>
+Value &opened(PyObject *capsule) {
+    void *value = PyCapsule_GetPointer(capsule, typeid(Value).name());
+    require(value);
+    return *static_cast<Value *>(value);
+}
+
+template <typename Value>
+Ref enclosed(std::unique_ptr<Value> value) {
+    Ref capsule =
+        Ref::own(PyCapsule_New(value.get(), typeid(Value).name(), [](PyObject *it) { delete &opened<Value>(it); }));
+    value.release();
+    return capsule;
 }

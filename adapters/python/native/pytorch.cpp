@@ -18,7 +18,7 @@ struct Exchange {
 // The GIL guards these.
 PyTypeObject *tensor_type;
 const Exchange *exchange;
-PyObject *is_neg, *is_conj;
+PyObject *is_neg, *is_conj, *current_device;
 std::map<std::tuple<int32_t, uint8_t, uint8_t>, PyObject *> allocators;
 
 const Exchange *exchange_of(PyObject *type) {
@@ -77,24 +77,34 @@ void *pytorch::current_stream(int32_t device) {
     return stream;
 }
 
-Ref pytorch::empty(int32_t device, devbound_dtype dtype, const int64_t *shape, int32_t rank) {
+bool pytorch::is_current(int32_t device) {
+    if (!current_device) current_device = call(helpers.pytorch_device_getter).release();
+    return static_cast<int32_t>(number(call(current_device))) == device;
+}
+
+pytorch::Maker::Maker(int32_t device, const devbound_shape &described) {
+    const auto &[rank, dtype, shape] = described;
     PyObject *&allocator = allocators[{device, dtype.code, dtype.bits}];
     if (!allocator) {
         allocator =
             call(helpers.pytorch_allocator, integer(device), integer(dtype.code), integer(dtype.bits)).release();
     }
     // Those of a PytorchAllocator.
-    enum Field { NEW_EMPTY, DTYPE, EMPTY_STRIDED, CURRENT_DEVICE };
+    enum Field { NEW_EMPTY, DTYPE, EMPTY_STRIDED };
     const auto field = [&](Field index) { return PyTuple_GetItem(allocator, index); };
     const Ref sizes = integers(shape, rank);
-    if (field(EMPTY_STRIDED) == Py_None || static_cast<int32_t>(number(call(field(CURRENT_DEVICE)))) != device) {
-        // PyTorch parses separate sizes faster than a tuple of them, but wants at least one argument.
-        return rank ? call_with(field(NEW_EMPTY), sizes) : call(field(NEW_EMPTY), sizes);
-    }
+    // PyTorch parses separate sizes faster than a tuple of them, but wants at least one argument.
+    on_current_device_ = anywhere_ = {field(NEW_EMPTY), rank ? sizes : tuple_of(sizes)};
+    if (field(EMPTY_STRIDED) == Py_None) return;
     int64_t strides[DEVBOUND_MAX_RANK], stride = 1;
     for (int dim = rank - 1; dim >= 0; --dim) {
         strides[dim] = stride;
         stride *= std::max<int64_t>(shape[dim], 1);
     }
-    return call(field(EMPTY_STRIDED), sizes, integers(strides, rank), field(DTYPE));
+    on_current_device_ = {field(EMPTY_STRIDED), tuple_of(sizes, integers(strides, rank), field(DTYPE))};
+}
+
+Ref pytorch::Maker::empty(bool is_device_current) const {
+    const Way &way = is_device_current ? on_current_device_ : anywhere_;
+    return call_with(way.function, way.arguments);
 }

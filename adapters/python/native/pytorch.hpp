@@ -16,7 +16,20 @@ void refuse_if_lazy(PyObject *tensor, devbound_dtype dtype, const std::string &p
 
 void *current_stream(int32_t device);
 
-// A tensor of PyTorch's own allocator. One made through DLPack would ignore `record_stream`.
-Ref empty(int32_t device, devbound_dtype dtype, const int64_t *shape, int32_t rank);
+bool is_current(int32_t device);
+
+// Makes tensors of one type and shape with PyTorch's own allocator. One made through DLPack would ignore `record_stream`.
+class Maker {
+public:
+    Maker(int32_t device, const devbound_shape &shape);
+
+    Ref empty(bool is_device_current) const;
+
+private:
+    struct Way {
+        PyObject *function;
+        Ref arguments;
+    } anywhere_, on_current_device_;
+};
 
 }  // namespace pytorch

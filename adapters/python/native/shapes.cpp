@@ -9,19 +9,21 @@ bool OutputShapes::is_for(Tensors &inputs) const {
     return outputs_ && std::equal(inputs_.begin(), inputs_.end(), inputs.data(), is_same);
 }
 
-std::shared_ptr<const Shapes> OutputShapes::find(int32_t device, devbound_program program, Tensors &inputs) {
+std::shared_ptr<Outputs> OutputShapes::find(int32_t device, devbound_program program, Tensors &inputs) {
     if (is_for(inputs)) return outputs_;
-    const auto found = std::make_shared<Shapes>(count);
+    std::vector<devbound_shape> found(count);
     const auto status = without_gil([&] {
-        return api->program_output_shapes(device, program, inputs.data(), inputs.size(), found->data(), count);
+        return api->program_output_shapes(device, program, inputs.data(), inputs.size(), found.data(), count);
     });
-    if (status == DEVBOUND_ERROR_UNSUPPORTED) return std::make_shared<Shapes>();
-    check(status);
+    if (status == DEVBOUND_ERROR_UNSUPPORTED) found.clear();
+    else check(status);
+    const auto outputs = std::make_shared<Outputs>();
+    for (const auto &shape : found) outputs->push_back({shape, std::nullopt});
     // The library has accepted their ranks.
     inputs_.resize(inputs.size());
     for (size_t index = 0; index < inputs.size(); ++index) {
         inputs_[index].ndim = inputs[index].ndim;
         std::copy_n(inputs[index].shape, inputs[index].ndim, inputs_[index].shape);
     }
-    return outputs_ = found;
+    return outputs_ = outputs;
 }

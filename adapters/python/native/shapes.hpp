@@ -1,11 +1,18 @@
 // The shapes of a call's outputs, which must be known before its results are made.
 #pragma once
 
+#include "pytorch.hpp"
 #include "tensors.hpp"
 
-#include <memory>
+#include <optional>
 
-using Shapes = std::vector<devbound_shape>;
+struct Output {
+    devbound_shape shape;
+    // From the first call that gives PyTorch's tensors.
+    std::optional<pytorch::Maker> maker;
+};
+
+using Outputs = std::vector<Output>;
 
 // Remembers the answer for the last inputs, since asking takes most of a microsecond. The GIL guards it.
 class OutputShapes {
@@ -13,7 +20,7 @@ public:
     explicit OutputShapes(size_t output_count) : count(output_count) {}
 
     // Empty if only running the model tells. One that is the model's None has a rank of -1.
-    std::shared_ptr<const Shapes> find(int32_t device, devbound_program program, Tensors &inputs);
+    std::shared_ptr<Outputs> find(int32_t device, devbound_program program, Tensors &inputs);
 
     void forget() { outputs_ = nullptr; }
 
@@ -22,6 +29,6 @@ public:
 private:
     bool is_for(Tensors &inputs) const;
 
-    Shapes inputs_;
-    std::shared_ptr<const Shapes> outputs_;
+    std::vector<devbound_shape> inputs_;
+    std::shared_ptr<Outputs> outputs_;
 };

@@ -24,6 +24,8 @@ public:
 
 private:
     struct Kept {
+        // It leaves the sizes unset.
+        Kept() {}
         Ref owner;
         int64_t shape[DEVBOUND_MAX_RANK], strides[DEVBOUND_MAX_RANK];
     };
