@@ -9,6 +9,7 @@
 #include <devbound.hpp>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
 static_assert(ORT_API_VERSION >= 24, "devbound needs ONNX Runtime 1.24 or later");
 
@@ -92,20 +93,31 @@ public:
         const std::lock_guard lock(mutex_);
         if (block &&
             std::any_of(streams_.begin(), streams_.end(), [&](const Stream &it) { return it.get() == stream; })) {
-            stream_of_.emplace(block, stream);
+            ordered_.push_back({block, stream});
         }
         return block;
     }
 
     void release(void *block) noexcept {
-        std::unique_lock lock(mutex_);
-        const auto ordered = stream_of_.extract(block);
-        lock.unlock();
-        if (ordered) devbound_free(gpu_.device(), block, ordered.mapped());
+        if (void *stream = take_stream_of(block)) devbound_free(gpu_.device(), block, stream);
         else devbound_free_unordered(gpu_.device(), block);
     }
 
 private:
+    struct Ordered {
+        void *block, *stream;
+    };
+
+    void *take_stream_of(void *block) noexcept {
+        const std::lock_guard lock(mutex_);
+        const auto found =
+            std::find_if(ordered_.rbegin(), ordered_.rend(), [&](const Ordered &it) { return it.block == block; });
+        if (found == ordered_.rend()) return nullptr;
+        void *stream = std::exchange(*found, ordered_.back()).stream;
+        ordered_.pop_back();
+        return stream;
+    }
+
     // Of the whole pool, under ONNX Runtime's names.
     OrtStatus *report(OrtKeyValuePairs **pairs) const {
         const OrtApi &ort = Ort::GetApi();
@@ -124,7 +136,8 @@ private:
     Ort::MemoryInfo info_;
     std::mutex mutex_;
     std::vector<Stream> streams_;
-    std::unordered_map<void *, void *> stream_of_;
+    // The live blocks of those. A run frees its newest ones, and a hash table would add a third to the cost of that.
+    std::vector<Ordered> ordered_;
 };
 
 }  // namespace devbound::onnxruntime
