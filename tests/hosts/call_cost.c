@@ -1,19 +1,16 @@
 /* The C side of call_cost.py. */
 #include <devbound.h>
 
-/* Makes that many calls, each with its wait: by `event`, as the package does, or for the stream if that is 0. */
+/* Makes that many calls, and waits for each as the package does. With `allocates`, each gets new outputs and frees them. */
 devbound_status repeat_call(int count, int32_t device, devbound_program program, const devbound_tensor *inputs,
                             size_t input_count, devbound_tensor *outputs, size_t output_count, void *stream,
-                            devbound_event event) {
+                            devbound_event event, int allocates) {
     devbound_status status = DEVBOUND_OK;
     while (!status && count--) {
-        if (event) {
-            status =
-                devbound_submit(device, program, inputs, input_count, outputs, output_count, stream, event, NULL, NULL);
-            if (!status) status = devbound_event_wait(device, event, DEVBOUND_FOREVER);
-        } else {
-            status = devbound_execute(device, program, inputs, input_count, outputs, output_count, stream);
-            if (!status) status = devbound_synchronize(device, stream);
+        status = devbound_submit(device, program, inputs, input_count, outputs, output_count, stream, event, NULL, NULL);
+        if (!status) status = devbound_event_wait(device, event, DEVBOUND_FOREVER);
+        for (size_t index = 0; allocates && !status && index < output_count; ++index) {
+            status = devbound_tensor_release(device, &outputs[index], stream);
         }
     }
     return status;

@@ -11,7 +11,6 @@ import sys
 import time
 from collections.abc import Callable
 from ctypes import c_int32, c_int64, c_size_t, c_uint64, c_void_p
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,9 +60,14 @@ def flat_results(method: devbound.Method, inputs: list[torch.Tensor]) -> list[to
     return _native.run(signature, method._owner.gpu, tuple(inputs), {})
 
 
-def call_from_c(method: devbound.Method, tensors: tuple[Any, ...], event: int, count: int) -> None:
-    stream = c_void_p(torch.cuda.current_stream().cuda_stream)
-    _library.check(in_c.repeat_call(count, GPU, c_uint64(method._program), *tensors, stream, c_uint64(event)))
+def caller_from_c(
+    method: devbound.Method, inputs: list[torch.Tensor], outputs: list[torch.Tensor | None], count: int
+) -> Callable[[], None]:
+    """If all the outputs are None, devbound allocates them."""
+    stream, event = c_void_p(torch.cuda.current_stream().cuda_stream), c_uint64(method._owner.gpu.new_lane().event)
+    arguments = c_uint64(method._program), *descriptors([*inputs]), *descriptors(outputs), stream, event
+    allocates = all(output is None for output in outputs)
+    return lambda: _library.check(in_c.repeat_call(count, GPU, *arguments, allocates))
 
 
 def compare_results(model: devbound.Model) -> None:
@@ -78,7 +82,7 @@ def compare_results(model: devbound.Model) -> None:
         fresh_inputs(),
         [None if one is None else torch.ones_like(one, device="cpu").cuda() for one in ours],
     )
-    call_from_c(model.forward, (*descriptors([*inputs]), *descriptors(theirs)), 0, 1)
+    caller_from_c(model.forward, inputs, theirs, 1)()
     for one, other in zip(ours, theirs, strict=True):
         if one is not None and other is not None:
             # Sums by atomics do not repeat exactly.
@@ -92,13 +96,13 @@ def measure(model: devbound.Model, rounds: int, calls: int) -> list[float]:
     if not method.statistics().why_not_replayed:
         model.prepare(*inputs)
     outputs = flat_results(method, inputs)
-    from_c = partial(call_from_c, method, (*descriptors([*inputs]), *descriptors(outputs)), count=calls)
+    into_given, into_new = (caller_from_c(method, inputs, these, calls) for these in (outputs, [None for _ in outputs]))
 
     def from_python() -> None:
         for _ in range(calls):
             model(*inputs)
 
-    runners = partial(from_c, 0), partial(from_c, method._owner.gpu.new_lane().event), from_python
+    runners = into_new, into_given, from_python
     samples = [[microseconds(runner) / calls for runner in runners] for _ in range(rounds + 1)][1:]
     added = statistics.median(python - submitted for _, submitted, python in samples)
     _native.bind(ctypes.cast(in_c.get_idle_api, c_void_p).value or 0, _call.HELPERS)
@@ -122,7 +126,7 @@ def main() -> None:
     arguments = parser.parse_args()
     print(f"Microseconds on {torch.cuda.get_device_name(GPU)}, with PyTorch {torch.__version__}")
     print(
-        "| Model | Inputs | Outputs | C: execute | C: submit | Python | Added to submit | Alone |\n|---|" + "--:|" * 7
+        "| Model | Inputs | Outputs | C, new outputs | C | Python | Added | Alone |\n|---|" + "--:|" * 7
     )
     misses = []
     for file in arguments.files or map(model_file, MODELS):
