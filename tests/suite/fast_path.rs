@@ -148,22 +148,4 @@ cases!(
         assert_eq!(copies(&mut allocated), into_given - outputs.len());
         allocated.iter_mut().for_each(|output| ok(unsafe { devbound_tensor_release(model.gpu, output, NULL) }));
     }
-
-    #[needs(Simulator)]
-    fn a_stream_that_has_the_pool_to_itself_gets_no_events_while_the_pool_has_room() {
-        let gpu = start();
-        let stream = stream(gpu);
-        let chain = || {
-            let step = |last, size: usize| {
-                let next = alloc(gpu, size * 1000, stream);
-                free(gpu, last, stream);
-                next
-            };
-            free(gpu, (1..=40).fold(alloc(gpu, 1, stream), step), stream)
-        };
-        (0..500).for_each(|_| chain());
-        assert_eq!(warm_calls(gpu, chain), ["CtxGetId StreamIsCapturing"; 2 * 41].join(" "));
-        free(gpu, alloc(gpu, 8 << 20, stream), stream);
-        assert!(sim::trace(chain).iter().any(|call| call.contains("cuEventRecord")));
-    }
 );

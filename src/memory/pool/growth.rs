@@ -49,7 +49,6 @@ impl Pool {
         gpu.reap();
         let (segment_bytes, may_grow_freely) = {
             let state = &mut *self.state.lock();
-            state.collections_since_miss = 0;
             state.lanes.collect(gpu, &mut state.blocks)?;
             if let Some(served) = state.try_allocate(request) {
                 return Ok(Some(served));

@@ -59,12 +59,6 @@ impl Lanes {
         Ok(self.lanes.entry(id).or_default().open.insert(batch))
     }
 
-    /// Whether there is no lane but that stream's.
-    #[inline]
-    pub fn has_only(&self, stream: Option<Stream>) -> bool {
-        self.lanes.len() == 1 && stream.and_then(|stream| stream.id).is_some_and(|id| self.lanes.contains_key(&id))
-    }
-
     /// The tightest block that work on stream `id` may use at once.
     #[inline]
     pub fn fit(&self, blocks: &Blocks, id: Option<u64>, bytes: usize) -> Option<BlockId> {

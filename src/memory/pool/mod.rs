@@ -25,9 +25,6 @@ const LARGEST_REQUEST: usize = 1 << 46;
 /// Left alone, the lanes become pools of their own, whose blocks interleave and cannot merge. A stream that gets back
 /// exactly what it freed does no such harm, and never pays for a collection.
 const INEXACT_FITS_PER_COLLECTION: usize = 8;
-/// A collection puts an event into each stream. Once this many have gone by without a miss, the pool evidently has room
-/// for its load, and a stream that has the only lane is spared them until the next miss.
-const COLLECTIONS_TO_SETTLE: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Backing {
@@ -129,10 +126,7 @@ impl Pool {
         let state = &mut *guard;
         if state.inexact_fits >= INEXACT_FITS_PER_COLLECTION {
             state.inexact_fits = 0;
-            if state.collections_since_miss < COLLECTIONS_TO_SETTLE || !state.lanes.has_only(request.stream) {
-                state.collections_since_miss += 1;
-                state.lanes.collect(gpu, &mut state.blocks)?;
-            }
+            state.lanes.collect(gpu, &mut state.blocks)?;
         }
         let cached = state.try_allocate(request);
         drop(guard);

@@ -92,7 +92,6 @@ pub struct State {
     pub lanes: Lanes,
     pub quarantine: ListId,
     pub inexact_fits: usize,
-    pub collections_since_miss: usize,
     pub statistics: Statistics,
     set_aside: Option<SetAside>,
     recent: Arc<Recent>,
@@ -102,19 +101,9 @@ pub struct StateLock(Mutex<State>);
 
 impl StateLock {
     pub fn new(recent: Arc<Recent>) -> Self {
-        let (mut blocks, (lanes, statistics, set_aside, inexact_fits, collections_since_miss)) =
-            (Blocks::new(), Default::default());
+        let (mut blocks, (lanes, statistics, set_aside, inexact_fits)) = (Blocks::new(), Default::default());
         let quarantine = blocks.open_list();
-        Self(Mutex::new(State {
-            quarantine,
-            blocks,
-            lanes,
-            inexact_fits,
-            collections_since_miss,
-            statistics,
-            set_aside,
-            recent,
-        }))
+        Self(Mutex::new(State { quarantine, blocks, lanes, inexact_fits, statistics, set_aside, recent }))
     }
 
     /// The state, with every free block on its list.
