@@ -104,6 +104,7 @@ int main(int count, char **arguments) try {
 
         compare_times(stock, ours);
         EXPECT(stats.in_use_bytes > before);
+        allocator.free_kept();
         std::vector<Buffer> rest;
         for (size_t bytes = kLimit; bytes >= 4096; bytes /= 2) {
             for (auto more = gpu.alloc(bytes); more; more = gpu.alloc(bytes)) rest.push_back(std::move(more.value()));

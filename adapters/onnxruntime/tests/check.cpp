@@ -79,13 +79,34 @@ void values_and_a_program_share_one_pool_and_one_limit() {
 
 void a_block_of_its_own_stream_is_reused_there_without_a_call_of_the_driver() {
     Fixture fixture;
-    void *stream = fixture.allocator.create_stream(), *block = fixture.allocator.allocate(4096, stream);
+    void *stream = fixture.allocator.create_stream(), *block = fixture.allocator.allocate(2 << 20, stream);
     fixture.gpu.fill(block, 1, 4096, stream).value();
     EXPECT(0 == testing::count_calls("cuMem", [&] {
         fixture.allocator.Free(&fixture.allocator, block);
-        EXPECT(fixture.allocator.allocate(4096, stream) == block);
+        EXPECT(fixture.allocator.allocate(2 << 20, stream) == block);
     }));
     fixture.allocator.release(block);
+}
+
+void a_few_small_blocks_are_kept_for_their_stream_until_memory_runs_out() {
+    Fixture fixture;
+    Allocator &allocator = fixture.allocator;
+    const auto in_use = [&] { return fixture.gpu.memory_stats()->in_use_bytes; };
+    void *stream = allocator.create_stream(), *other = allocator.create_stream();
+    allocator.release(allocator.allocate(2 << 20, stream));
+    EXPECT(in_use() == 0);
+    void *small = allocator.allocate(4096, stream);
+    allocator.release(small);
+    EXPECT(0 == testing::count_calls("cu", [&] { allocator.release(allocator.allocate(4096, stream)); }));
+    void *others = allocator.allocate(4096, other);
+    EXPECT(others != small && in_use() == 2 * 4096);
+    allocator.release(others);
+
+    for (size_t less = 0; less < 100; ++less) allocator.release(allocator.allocate((1 << 20) - less, stream));
+    EXPECT(in_use() == 32 << 20);
+    fixture.gpu.set_memory_limit(48 << 20).value();
+    allocator.release(allocator.allocate(40 << 20, stream));
+    EXPECT(in_use() == 0);
 }
 
 // The simulator refuses a destroyed stream, and reports a race if a block reaches another stream too soon.
@@ -121,6 +142,7 @@ int main(int, char **arguments) {
         CASE(a_second_allocator_for_one_gpu_is_refused),
         CASE(values_and_a_program_share_one_pool_and_one_limit),
         CASE(a_block_of_its_own_stream_is_reused_there_without_a_call_of_the_driver),
+        CASE(a_few_small_blocks_are_kept_for_their_stream_until_memory_runs_out),
         CASE(a_block_may_outlive_a_stream_of_onnx_runtimes),
         CASE(configure_refuses_options_that_would_contradict_it),
     });

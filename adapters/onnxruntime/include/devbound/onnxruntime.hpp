@@ -6,6 +6,7 @@
 #include <onnxruntime_cxx_api.h>
 
 #include <algorithm>
+#include <array>
 #include <devbound.hpp>
 #include <mutex>
 #include <unordered_map>
@@ -48,7 +49,10 @@ public:
         Ort::ThrowOnError(Ort::GetApi().RegisterAllocator(env_, this));
     }
     Allocator(const Allocator &) = delete;
-    ~Allocator() { Ort::GetApi().ReleaseStatus(Ort::GetApi().UnregisterAllocator(env_, info_)); }
+    ~Allocator() {
+        Ort::GetApi().ReleaseStatus(Ort::GetApi().UnregisterAllocator(env_, info_));
+        free_kept();
+    }
 
     // For the limit, the statistics, and programs that share the pool.
     const Device &gpu() const noexcept { return gpu_; }
@@ -87,35 +91,75 @@ public:
     //
     // It throws, as the arena does, since ONNX Runtime does not check every result for null.
     void *allocate(size_t bytes, void *stream) {
+        if (void *kept = take_kept(bytes, stream)) return kept;
         void *block = nullptr;
-        Result<>(stream ? devbound_alloc(gpu_.device(), bytes, stream, &block)
-                        : devbound_alloc_unordered(gpu_.device(), bytes, 0, &block)).value();
+        const auto from_pool = [&] {
+            return stream ? devbound_alloc(gpu_.device(), bytes, stream, &block)
+                          : devbound_alloc_unordered(gpu_.device(), bytes, 0, &block);
+        };
+        devbound_status status = from_pool();
+        if (status == DEVBOUND_ERROR_OUT_OF_MEMORY) {
+            free_kept();
+            status = from_pool();
+        }
+        Result<>(status).value();
         const std::lock_guard lock(mutex_);
         if (block &&
             std::any_of(streams_.begin(), streams_.end(), [&](const Stream &it) { return it.get() == stream; })) {
-            ordered_.push_back({block, stream});
+            live_.push_back({block, stream, bytes});
         }
         return block;
     }
 
     void release(void *block) noexcept {
-        if (void *stream = take_stream_of(block)) devbound_free(gpu_.device(), block, stream);
-        else devbound_free_unordered(gpu_.device(), block);
+        std::unique_lock lock(mutex_);
+        const auto found = std::find_if(live_.rbegin(), live_.rend(), [&](const Block &it) { return it.start == block; });
+        if (found == live_.rend()) {
+            lock.unlock();
+            devbound_free_unordered(gpu_.device(), block);
+            return;
+        }
+        Block spare = std::exchange(*found, live_.back());
+        live_.pop_back();
+        if (spare.bytes <= kLargestKept) std::swap(spare, kept_[next_place_to_keep()]);
+        lock.unlock();
+        if (spare.start) devbound_free(gpu_.device(), spare.start, spare.stream);
+    }
+
+    // Gives the pool the small blocks that are kept for the sessions' next runs.
+    void free_kept() noexcept {
+        std::unique_lock lock(mutex_);
+        const auto all = std::exchange(kept_, {});
+        lock.unlock();
+        for (const Block &block : all) {
+            if (block.start) devbound_free(gpu_.device(), block.start, block.stream);
+        }
     }
 
 private:
-    struct Ordered {
-        void *block, *stream;
+    struct Block {
+        void *start, *stream;
+        size_t bytes;
     };
 
-    void *take_stream_of(void *block) noexcept {
+    // The pool asks the driver about resets and captures at each allocation and free, which adds 2% to a run of small
+    // tensors. So a few small blocks are kept, each for the stream that freed it.
+    static constexpr size_t kLargestKept = size_t{1} << 20, kMostKept = 32;
+
+    void *take_kept(size_t bytes, void *stream) {
+        if (!stream || bytes > kLargestKept) return nullptr;
         const std::lock_guard lock(mutex_);
-        const auto found =
-            std::find_if(ordered_.rbegin(), ordered_.rend(), [&](const Ordered &it) { return it.block == block; });
-        if (found == ordered_.rend()) return nullptr;
-        void *stream = std::exchange(*found, ordered_.back()).stream;
-        ordered_.pop_back();
-        return stream;
+        const auto found = std::find_if(kept_.begin(), kept_.end(),
+                                        [&](const Block &it) { return it.bytes == bytes && it.stream == stream; });
+        if (found == kept_.end()) return nullptr;
+        live_.push_back(*found);
+        return std::exchange(*found, {}).start;
+    }
+
+    // A free one, or else each in turn, so that sizes which do not come back make way.
+    size_t next_place_to_keep() noexcept {
+        const auto free = std::find_if(kept_.begin(), kept_.end(), [](const Block &it) { return !it.start; });
+        return free == kept_.end() ? evictions_++ % kMostKept : static_cast<size_t>(free - kept_.begin());
     }
 
     // Of the whole pool, under ONNX Runtime's names.
@@ -136,8 +180,10 @@ private:
     Ort::MemoryInfo info_;
     std::mutex mutex_;
     std::vector<Stream> streams_;
-    // The live blocks of those. A run frees its newest ones, and a hash table would add a third to the cost of that.
-    std::vector<Ordered> ordered_;
+    // Of those streams. A run frees its newest blocks, so a search from the end is short.
+    std::vector<Block> live_;
+    std::array<Block, kMostKept> kept_{};
+    size_t evictions_ = 0;
 };
 
 }  // namespace devbound::onnxruntime
