@@ -1,8 +1,11 @@
 //! What other threads do with a model's kernel images while its load goes on. What fails here is done again when it is
 //! needed, and reported then.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use itertools::Itertools;
 
 use super::guarded::GuardedKernel;
 use super::images::Stored;
@@ -27,20 +30,21 @@ impl Ahead<'_> {
     /// Time that is left goes to the early forms that are in the cache, since a `prepare` will likely want them again.
     pub fn run(&self, device: &Arc<Device>) -> Result<()> {
         const BYTES_PER_HELPER: usize = 32 << 10;
-        let [unread, unsought] = [(); 2].map(|()| Mutex::new(self.images.iter()));
+        let largest_first = self.images.iter().sorted_by_key(|image| Reverse(image.bytes.len()));
+        let [unguarded, unread, unsought] = [(); 3].map(|()| Mutex::new(largest_first.clone()));
         let found = Mutex::new(Vec::new());
         let read = |gpu: &Gpu| {
-            for image in std::iter::from_fn(|| unread.lock().next()) {
-                image.find_what_it_writes();
-                self.guarded(gpu, image);
-            }
+            std::iter::from_fn(|| unguarded.lock().next()).for_each(|image| _ = self.guarded(gpu, image));
+            std::iter::from_fn(|| unread.lock().next()).for_each(Stored::find_what_it_writes);
             for image in std::iter::from_fn(|| unsought.lock().next()).take_while(|_| self.has_time_to_spare()) {
                 let guarded = self.guarded(gpu, image);
                 let kept = WaitingCode::kept(gpu, guarded.as_ref().map_or(image.bytes, |it| it.text.as_bytes()));
                 found.lock().extend(kept.map(|code| (image, code)));
             }
         };
-        let (gpu, bytes) = (&device.enter()?, self.images.iter().map(|image| image.bytes.len()).sum::<usize>());
+        // Guarding is a second reading.
+        let bytes = self.images.iter().map(|image| image.bytes.len()).sum::<usize>() << u32::from(self.may_stop);
+        let gpu = &device.enter()?;
         with_helpers((bytes / BYTES_PER_HELPER).min(2), &|| _ = device.enter().map(|gpu| read(&gpu)), || {
             self.images.iter().try_for_each(|image| image.kernel(gpu).map(drop)).map(|()| read(gpu))
         })?;

@@ -132,17 +132,16 @@ impl Method {
 
     fn read(&mut self, files: &Files, contents: &Contents, needs: &mut Needs) -> Result<()> {
         match *contents {
-            Contents::Package(package @ Package { model, pickled, library_check, weight_checks, .. }) => {
+            Contents::Package(package @ Package { model, elf: library, pickled, library_check, weight_checks, .. }) => {
                 check_all(files, library_check.as_slice())?;
                 self.inputs = model.inputs.clone();
-                let library = Library::parse(model.library)?;
-                self.add_code(&library, &model.kernels, needs)?;
+                self.add_code(library, &model.kernels, needs)?;
                 check_all(files, weight_checks)?;
                 // A library whose weights are appended to it links in only a note of where they are.
                 let linked = Some(library.weight_bytes()).filter(|_| !library.maps_itself());
                 self.weight_bytes = model.weights_blob.map(<[u8]>::len).or(linked);
                 pickled.iter().try_for_each(|pickled| self.add_weights(files, &pickled.weights, pickled))?;
-                accept_library(&library, Some(package), false).and(foresee(package, &library))
+                accept_library(library, Some(package), false).and(foresee(package, library))
             }
             Contents::Delegate { payload, data, method, .. } => {
                 (self.inputs, self.outputs) = method.map(|it| (it.inputs.clone(), it.outputs.clone())).unzip();

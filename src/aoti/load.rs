@@ -60,7 +60,7 @@ pub fn load(
     })
 }
 
-/// A second thread loads the kernels while this one checks a package's library, which must come before the weights in it.
+/// A second thread loads a package's kernel files while this one checks its library, which comes before the weights in it.
 /// A delegate's library is hashed there first, while this thread uploads the weights. So they seldom wait for each other
 /// inside the driver.
 fn from_parts(
@@ -84,22 +84,31 @@ fn from_parts(
     };
     let work = move || {
         let mut phases = Phases::of(name);
-        let elf = Elf::parse(library)?;
-        let foreign = accept_library(&elf, parts.package, options.may_use_libtorch)?;
-        check_cpu(&elf)?;
+        let elf = match parts.package {
+            Some(package) => &package.elf,
+            None => &Elf::parse(library)?,
+        };
+        let foreign = accept_library(elf, parts.package, options.may_use_libtorch)?;
+        check_cpu(elf)?;
         // The library's code is loaded, and its kernels are copied and parsed.
         let kernel_bytes: usize = parts.kernel_files.iter().map(|(_, bytes)| bytes.len()).sum();
         host::check_room(2 * (kernel_bytes + elf.code_ranges().map(|range| range.len()).sum::<usize>()), "the load")?;
         for bytes in elf.kernel_images(parts.kernel_files) {
             check_architecture(gpu, &image::parse(bytes)?.architectures)?;
         }
-        let images = Stored::all_in(&elf);
+        let images = Stored::all_in(elf);
         let files = Vec::from_iter(parts.kernel_files.iter().map(|(_, bytes)| Stored::of_file(bytes)));
         // Another method's stopped call may leave the state half written.
         let may_stop = parts.has_siblings || images.iter().chain(&files).any(Stored::may_assert);
+        // No image goes to the driver unchecked.
+        if !images.is_empty() {
+            check_package()?;
+        }
         _ = send_images.send(([&images[..], &files].concat(), may_stop));
         phases.end("checking the kernels");
-        check_package()?;
+        if images.is_empty() {
+            check_package()?;
+        }
         phases.end("checking the library");
         let unopened = Unopened { elf, foreign, images, files, may_stop, verify: &verify };
         let loaded = from_library(gpu, resources, name, parts, options, unopened);
@@ -125,7 +134,7 @@ fn check_cpu(elf: &Elf) -> Result<()> {
 }
 
 struct Unopened<'a> {
-    elf: Elf<'a>,
+    elf: &'a Elf<'a>,
     foreign: Foreign,
     images: Vec<Stored<'a>>,
     /// One for each of the parts' kernel files.
@@ -145,7 +154,7 @@ fn from_library(
     Unopened { elf, foreign, images, files, may_stop, verify }: Unopened,
 ) -> Result<(Compiled, Weights)> {
     let mut phases = Phases::of(name);
-    open_libraries(gpu, &elf)?;
+    open_libraries(gpu, elf)?;
     phases.end("opening NVIDIA's libraries");
     let (shared_weights, state) = match &options.share_with {
         Some((compiled, weights)) => (compiled.shared_weights.clone(), weights.state.clone()),
@@ -171,7 +180,7 @@ fn from_library(
         }
         drop(shared);
         phases.end("uploading the weights that the file lists");
-        let (storages, bound) = (storages?, bind(&elf, parts.library)?);
+        let (storages, bound) = (storages?, bind(elf, parts.library)?);
         verify()?;
         parts.files.check_unchanged()?;
         phases.end("copying the library");
@@ -205,7 +214,7 @@ fn from_library(
         weight_count: weights.all.len(),
         has_host_constants,
     };
-    let compiled = Compiled::new(gpu, resources, opened, parts, &elf, options)?;
+    let compiled = Compiled::new(gpu, resources, opened, parts, elf, options)?;
     phases.end("trying the model out");
     Ok((compiled, weights))
 }

@@ -19,7 +19,7 @@ from torch.profiler import ProfilerActivity, profile
 
 PRECISION = "pytorch"
 ROUNDS, CALLS_IN_A_ROUND, UNTIMED_CALLS = 5, 40, 3
-PROFILED_CALLS, STARTS, GUARD_COPIES = 10, 5, 5
+PROFILED_CALLS, STARTS, GUARD_COPIES = 10, 11, 5
 PASSES = "values", "own_products", "merge", "constants", "branches", "timing", "early_launch"
 
 Call = Callable[[], object]

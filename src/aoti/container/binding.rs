@@ -4,11 +4,11 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
-use memmap2::MmapMut;
 
 use crate::aoti::container::cxx::ErrorStream;
 use crate::aoti::{foreign, imports};
@@ -40,8 +40,7 @@ pub fn bind(elf: &Elf, bytes: &[u8]) -> Result<Bound> {
         _ => imports::resolve(name).or_else(|| foreign::resolve(name)),
     };
     let edits = elf.binding_edits(resolve, |needed| !imports::replaces(needed))?;
-    let parts = elf.code_ranges().map(|range| (range.start, &bytes[range]));
-    let (file, path) = copy(bytes.len(), parts, &edits).map_err(|cause| {
+    let (file, path) = copy(bytes, elf.code_ranges(), edits).map_err(|cause| {
         blame(error!(DEVBOUND_ERROR_DRIVER, "cannot make a copy of the model's library in memory: {cause}"), &cause)
     })?;
     if let Err(cause) = std::fs::metadata(&path) {
@@ -79,11 +78,9 @@ fn check_file_size_limit(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-fn copy<'a>(
-    length: usize,
-    parts: impl Iterator<Item = (usize, &'a [u8])>,
-    edits: &[Edit],
-) -> io::Result<(File, String)> {
+fn copy(bytes: &[u8], parts: impl Iterator<Item = Range<usize>>, mut edits: Vec<Edit>) -> io::Result<(File, String)> {
+    /// Less than a page, so that the bytes between two edits are held as theirs are.
+    const NEAR: usize = 4096;
     // SAFETY: the name is NUL-terminated.
     let descriptor = unsafe { libc::memfd_create(c"devbound-model".as_ptr(), libc::MFD_CLOEXEC) };
     if descriptor < 0 {
@@ -91,13 +88,19 @@ fn copy<'a>(
     }
     // SAFETY: the descriptor is new, and ours alone.
     let file = unsafe { File::from_raw_fd(descriptor) };
-    file.set_len(length as u64)?;
-    for (offset, bytes) in parts {
-        file.write_all_at(bytes, offset as u64)?;
+    file.set_len(bytes.len() as u64)?;
+    for part in parts {
+        file.write_all_at(&bytes[part.clone()], part.start as u64)?;
     }
-    // SAFETY: nothing else has the file. The edits are many and close together, so this saves a system call for each.
-    let mut mapped = unsafe { MmapMut::map_mut(&file) }?;
-    edits.iter().for_each(|edit| mapped[edit.offset..][..edit.bytes.len()].copy_from_slice(&edit.bytes));
+    // The edits are many and close together, so neighbours are written at one stroke, with the bytes between them.
+    let end_of = |edit: &Edit| edit.offset + edit.bytes.len();
+    edits.sort_by_key(|edit| edit.offset);
+    for near in edits.chunk_by(|one, next| next.offset < end_of(one) + NEAR) {
+        let (start, end) = (near[0].offset, near.iter().map(end_of).max().unwrap_or(0));
+        let mut patched = bytes[start..end].to_vec();
+        near.iter().for_each(|edit| patched[edit.offset - start..end_of(edit) - start].copy_from_slice(&edit.bytes));
+        file.write_all_at(&patched, start as u64)?;
+    }
     // The loader takes a path that it has seen for the same library, and descriptor numbers recur. So the inode
     // number is spelled into the path, in separators that lead nowhere.
     let spelling = format!("{:b}", file.metadata()?.ino()).replace('0', "/").replace('1', "./");

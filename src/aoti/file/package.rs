@@ -13,6 +13,7 @@ use crate::host;
 
 pub struct Package<'a> {
     pub model: Model<'a>,
+    pub elf: Elf<'a>,
     /// The C++ that the library was compiled from.
     pub source: Option<&'a str>,
     /// The list of the proxy executor's calls.
@@ -76,15 +77,15 @@ fn read<'a>(files: &Files, archive: &Pt2<'a>, mut notes: Notes, has_siblings: bo
     files.hold_all(selection.small().map(|member| member.stored))?;
     selection.small().try_for_each(Member::verify)?;
     let held = hold_library(files, selection.library.stored).map_err(|error| explain(files, &library_check, error));
-    let (weights_inside, model) = (held?.weight_bytes(), selection.model()?);
+    let (elf, model) = (held?, selection.model()?);
 
     let mut weight_checks = Vec::from_iter(selection.weights_blob.and_then(check_of));
     // A package can have its weights both ways, and a library that holds them uses its own.
-    let is_elsewhere = weights_inside == 0 && selection.weights_blob.is_none();
+    let is_elsewhere = elf.weight_bytes() == 0 && selection.weights_blob.is_none();
     let pickled = if is_elsewhere { read_pickled(files, archive, &selection, &mut weight_checks)? } else { None };
     let source = selection.source.and_then(|source| str::from_utf8(source.stored).ok());
     let proxy_calls = selection.operators.map(|member| member.stored);
-    Ok(Package { model, source, proxy_calls, pickled, library_check, weight_checks, has_siblings, notes })
+    Ok(Package { model, elf, source, proxy_calls, pickled, library_check, weight_checks, has_siblings, notes })
 }
 
 /// Holds all but the weights in it.
