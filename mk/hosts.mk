@@ -37,7 +37,7 @@ $(STAGE)/lib/libsimulated_runtime.so: tests/hosts/simulated_runtime.c | $(LIBRAR
 	$(COMPILE_C) -Wno-unused-parameter -shared -fPIC $< -o $@ -L$(@D) -ldevbound_sim -Wl,-rpath,'$$ORIGIN',-soname,libcuda.so.1
 
 $(STAGE)/lib/libcall_cost.so: tests/hosts/call_cost.c include/devbound.h | $(LIBRARY)
-	$(COMPILE_C) -Wno-unused-parameter -shared -fPIC $< -o $@ $(LINK_DEVBOUND)
+	$(COMPILE_C) -shared -fPIC $< -o $@ $(LINK_DEVBOUND)
 
 $(HOSTS_VENV)/installed: tests/hosts/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)
@@ -54,9 +54,8 @@ test-hosts: stage-package $(MODELS) $(EXAMPLES) $(HOSTS_STAGED) $(HOSTS_VENV)/in
 	$(ON_SIMULATOR) DEVBOUND_SIM_DEVICES=4 $(HOSTS_VENV)/bin/python $(STAGE)/hosts/check.py \
 		--soak-seconds 1 --limit 300 nvtx-printer cholespy joblib torchrun soak package-torch
 
-# It needs PyTorch. FILES names other models than the three small ones.
-BENCH_SIMULATED = DEVBOUND_DRIVER=$(RELEASE_STAGE)/lib/libdevbound_sim.so LD_PRELOAD=$(RELEASE_STAGE)/lib/libsimulated_runtime.so
+# It needs a GPU and PyTorch. FILES names other models than the three small ones.
 bench-python: release-stage
 	$(if $(PREBUILT),,$(MAKE) stage-package PROFILE=release)
-	$(if $(SIMULATED),$(BENCH_SIMULATED)) PYTHONPATH=$(RELEASE_STAGE)/package$${PYTHONPATH:+:$$PYTHONPATH} \
-		$(PYTHON) $(RELEASE_STAGE)/hosts/call_cost.py $(if $(SIMULATED),--no-target) $(FILES)
+	PYTHONPATH=$(RELEASE_STAGE)/package$${PYTHONPATH:+:$$PYTHONPATH} \
+		$(PYTHON) $(RELEASE_STAGE)/hosts/call_cost.py $(FILES)

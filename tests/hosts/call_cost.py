@@ -1,7 +1,6 @@
 """Times calls on PyTorch's tensors from the package, and the same calls from C, whose results must agree.
 
-C is given its outputs, so the added time includes making and freeing the results. Both wait for each call. The
-last column is the package alone, over a library whose calls do nothing, and so means something on the simulator too.
+C is given its outputs, so the added time includes making and freeing the results. Both wait for each call.
 """
 
 import argparse
@@ -10,7 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from ctypes import c_int32, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import c_double, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ import torch
 from harness import STAGE, model_file
 
 import devbound
-from devbound import _abi, _call, _dtypes, _library, _native
+from devbound import _abi, _dtypes, _library, _native
 
 GPU = 0
 MOST_ADDED_MICROSECONDS = 5
@@ -60,14 +59,19 @@ def flat_results(method: devbound.Method, inputs: list[torch.Tensor]) -> list[to
     return _native.run(signature, method._owner.gpu, tuple(inputs), {})
 
 
-def caller_from_c(
+def timer_from_c(
     method: devbound.Method, inputs: list[torch.Tensor], outputs: list[torch.Tensor | None], count: int
-) -> Callable[[], None]:
-    """If all the outputs are None, devbound allocates them."""
+) -> Callable[[], list[float]]:
+    """It keeps only the tensors' addresses."""
     stream, event = c_void_p(torch.cuda.current_stream().cuda_stream), c_uint64(method._owner.gpu.new_lane().event)
     arguments = c_uint64(method._program), *descriptors([*inputs]), *descriptors(outputs), stream, event
-    allocates = all(output is None for output in outputs)
-    return lambda: _library.check(in_c.repeat_call(count, GPU, *arguments, allocates))
+
+    def time_calls() -> list[float]:
+        times = (c_double * count)()
+        _library.check(in_c.time_calls(GPU, *arguments, times, count))
+        return list(times)
+
+    return time_calls
 
 
 def compare_results(model: devbound.Model) -> None:
@@ -82,7 +86,7 @@ def compare_results(model: devbound.Model) -> None:
         fresh_inputs(),
         [None if one is None else torch.ones_like(one, device="cpu").cuda() for one in ours],
     )
-    caller_from_c(model.forward, inputs, theirs, 1)()
+    timer_from_c(model.forward, inputs, theirs, 1)()
     for one, other in zip(ours, theirs, strict=True):
         if one is not None and other is not None:
             # Sums by atomics do not repeat exactly.
@@ -95,26 +99,24 @@ def measure(model: devbound.Model, rounds: int, calls: int) -> list[float]:
     inputs = made_up_inputs(method)
     if not method.statistics().why_not_replayed:
         model.prepare(*inputs)
-    outputs = flat_results(method, inputs)
-    into_given, into_new = (caller_from_c(method, inputs, these, calls) for these in (outputs, [None for _ in outputs]))
+    # Where an output lies can move a long call by a few microseconds. So these are freed at once, and C writes to
+    # the blocks that PyTorch then gives to each call from Python.
+    from_c = timer_from_c(method, inputs, flat_results(method, inputs), calls)
 
-    def from_python() -> None:
+    def from_python() -> list[float]:
+        times, clock = [], time.perf_counter
         for _ in range(calls):
+            start = clock()
             model(*inputs)
+            end = clock()
+            times.append((end - start) * 1e6)
+        return times
 
-    runners = into_new, into_given, from_python
-    samples = [[microseconds(runner) / calls for runner in runners] for _ in range(rounds + 1)][1:]
-    added = statistics.median(python - submitted for _, submitted, python in samples)
-    _native.bind(ctypes.cast(in_c.get_idle_api, c_void_p).value or 0, _call.HELPERS)
-    alone = statistics.median(microseconds(from_python) / calls for _ in range(rounds))
-    _native.bind(_library.GET_API, _call.HELPERS)
-    return [*map(statistics.median, zip(*samples, strict=True)), added, alone]
-
-
-def microseconds(work: Callable[[], None]) -> float:
-    start = time.perf_counter()
-    work()
-    return (time.perf_counter() - start) * 1e6
+    turns = [(from_c(), from_python()) for _ in range(rounds + 1)][1:]
+    medians = [[statistics.median(times) for times in turn] for turn in turns]
+    added = statistics.median(python - c for c, python in medians)
+    added_to_mean = statistics.median(statistics.fmean(python) - statistics.fmean(c) for c, python in turns)
+    return [*map(statistics.median, zip(*medians, strict=True)), added, added_to_mean]
 
 
 def main() -> None:
@@ -125,9 +127,7 @@ def main() -> None:
     parser.add_argument("--no-target", action="store_true", help="succeed whatever the times are")
     arguments = parser.parse_args()
     print(f"Microseconds on {torch.cuda.get_device_name(GPU)}, with PyTorch {torch.__version__}")
-    print(
-        "| Model | Inputs | Outputs | C, new outputs | C | Python | Added | Alone |\n|---|" + "--:|" * 7
-    )
+    print("| Model | Inputs | Outputs | C | Python | Added | Added to the mean |\n|---|" + "--:|" * 6)
     misses = []
     for file in arguments.files or map(model_file, MODELS):
         with devbound.load(file, GPU) as model:
