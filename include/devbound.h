@@ -378,6 +378,18 @@ typedef uint64_t devbound_event;
  */
 typedef void (*devbound_done_callback)(void *user, devbound_status status, const char *message);
 
+typedef struct devbound_shape {
+    int32_t ndim;
+    struct devbound_dtype dtype;
+    int64_t shape[DEVBOUND_MAX_RANK];
+} devbound_shape;
+
+/*
+ Returns device memory for output `index`, row-major, that the call's stream may use. NULL fails the call, unless the
+ output is empty. It runs on the calling thread with the GPU's context current, and may call what an operator may.
+ */
+typedef void *(*devbound_output_allocator)(void *user, size_t index, const struct devbound_shape *shape);
+
 typedef struct devbound_program_info {
     /*
      Set this to `sizeof(devbound_program_info)`.
@@ -467,12 +479,6 @@ typedef struct devbound_tensor_info {
      */
     const char *path;
 } devbound_tensor_info;
-
-typedef struct devbound_shape {
-    int32_t ndim;
-    struct devbound_dtype dtype;
-    int64_t shape[DEVBOUND_MAX_RANK];
-} devbound_shape;
 
 /*
  All the methods of a file over one set of weights and one state, as prefill and decode share a cache. 0 is never
@@ -862,6 +868,16 @@ typedef struct devbound_api {
     devbound_status (*operator_make_result)(struct devbound_operator_call *call,
                                             size_t index,
                                             const struct devbound_tensor *like);
+    devbound_status (*submit_with_allocator)(int32_t device,
+                                             devbound_program program,
+                                             const struct devbound_tensor *inputs,
+                                             size_t input_count,
+                                             struct devbound_tensor *outputs,
+                                             size_t output_count,
+                                             void *stream,
+                                             devbound_event event,
+                                             devbound_output_allocator allocator,
+                                             void *user);
 } devbound_api;
 
 #define DEVBOUND_OK 0
@@ -1170,6 +1186,22 @@ devbound_status devbound_submit(int32_t device,
                                 devbound_event event,
                                 devbound_done_callback callback,
                                 void *user);
+
+/*
+ As `devbound_submit`, but the memory for each output with an empty descriptor comes from `allocator`, which is asked
+ once its shape is known, and not for a `None`. No descriptor is written, and nothing is ours to release. If only
+ running the model tells the shapes, a failure of the allocator comes after the model has run.
+ */
+devbound_status devbound_submit_with_allocator(int32_t device,
+                                               devbound_program program,
+                                               const struct devbound_tensor *inputs,
+                                               size_t input_count,
+                                               struct devbound_tensor *outputs,
+                                               size_t output_count,
+                                               void *stream,
+                                               devbound_event event,
+                                               devbound_output_allocator allocator,
+                                               void *user);
 
 /*
  For calls with device outputs, and launches of a graph that has captured one. Gives the status and message of the oldest

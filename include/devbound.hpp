@@ -441,6 +441,22 @@ public:
         if (submitted) kept.release();
         return submitted;
     }
+    // Every output gets its memory from `allocate`, which takes its index and its devbound_shape, under the rules of
+    // devbound_output_allocator. It must not throw.
+    template <class Allocate>
+    Result<> submit_with_allocator(const std::vector<Tensor> &inputs, StreamRef stream, const Event &done,
+                                   Allocate allocate) const {
+        if (!done.get()) return Error(DEVBOUND_ERROR_INVALID_HANDLE, "submit: the event was moved from");
+        const auto counts = peek_info();
+        if (!counts) return counts;
+        const auto from = detail::descriptors(inputs);
+        std::vector<devbound_tensor> to(counts->output_count);
+        auto ask = [](void *user, size_t index, const devbound_shape *shape) noexcept -> void * {
+            return (*static_cast<Allocate *>(user))(index, *shape);
+        };
+        return devbound_submit_with_allocator(device(), get(), from.data(), from.size(), to.data(), to.size(),
+                                              stream.get(), done.get(), ask, &allocate);
+    }
     // The oldest failure of a call with device outputs, as devbound_program_check gives it.
     Result<> check(uint64_t *number = nullptr) const { return devbound_program_check(device(), get(), number); }
 

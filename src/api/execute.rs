@@ -9,7 +9,8 @@ use crate::device::failures::Heir;
 use crate::device::{self, Fate};
 use crate::error::{Error, Result, fail};
 use crate::memory::{Claim, RealTensor};
-use crate::program::{self, Call, Profile};
+use crate::plan::Layout;
+use crate::program::{self, Call, OutputSource, Profile};
 use crate::replay::Ticket;
 use crate::runtime::Runtime;
 use crate::signature::Signature;
@@ -26,10 +27,15 @@ pub(crate) trait Descriptor {
     fn read(&self) -> Result<(RealTensor<'_>, Claim)>;
 }
 
-/// Who is told when a submitted call has ended.
+/// Gives the address for the output of that index, which must last until the call has ended.
+type Allocator<'a> = &'a dyn Fn(usize, &Layout) -> usize;
+
+/// Who is told when a submitted call has ended, and where its outputs go.
 pub(crate) struct Completion<'c> {
     pub event: Option<&'c Event>,
     pub callback: Option<Box<dyn FnOnce(Result<()>) + Send>>,
+    /// For the outputs that would otherwise come from the pool.
+    pub allocator: Option<Allocator<'c>>,
 }
 
 /// How a call is made.
@@ -119,7 +125,13 @@ impl Program {
                 event = completion.event.map(|it| runtime.handles.get::<device::Event>(it.handle)).transpose()?;
             }
             let failure = if let Heir::Slot(slot) = &ticket.heir { Some(slot.clone()) } else { None };
-            let mut call = Call { tensors: &mut tensors, input_count, wanted: &wanted, stream, ticket, profile };
+            let ask = completion
+                .as_ref()
+                .and_then(|it| it.allocator)
+                .map(|allocator| move |index, layout: &Layout| ask_caller(runtime, gpu, allocator, index, layout));
+            let source = ask.as_ref().map_or(OutputSource::Pool, |ask| OutputSource::Caller(ask));
+            let mut call =
+                Call { tensors: &mut tensors, input_count, wanted: &wanted, source, stream, ticket, profile };
             program.execute(gpu, &mut call)?;
             if let Some((completion, failure)) = completion.zip(failure) {
                 let fate = Fate {
@@ -130,8 +142,8 @@ impl Program {
                 let announced = announce(gpu, stream, fate, event, completion.callback);
                 announced.inspect_err(|_| program.free_outputs(gpu, &call))?;
             }
-            for place in wanted.into_iter().filter(|place| !signature.outputs[place - input_count].is_none()) {
-                adopt(runtime, place - input_count, &tensors[place]);
+            for &place in call.pooled().iter().filter(|&place| !signature.outputs[place - input_count].is_none()) {
+                adopt(runtime, place - input_count, &call.tensors[place]);
             }
             Ok(())
         };
@@ -143,6 +155,28 @@ impl Program {
             outcome
         })
     }
+}
+
+#[cold]
+fn ask_caller(
+    runtime: &Runtime,
+    gpu: &device::Gpu,
+    allocator: Allocator,
+    index: usize,
+    layout: &Layout,
+) -> Result<RealTensor<'static>> {
+    let mut address = 0;
+    gpu.in_operator_scope(|| {
+        address = allocator(index, layout);
+        Ok(())
+    })?;
+    if address == 0 && !layout.is_empty() {
+        fail!(DEVBOUND_ERROR_OUT_OF_MEMORY, "the allocator gave no memory for output {index}, which is {layout}");
+    }
+    // SAFETY: it is used only once it has been checked, as a caller's own tensor is.
+    let tensor = unsafe { RealTensor::with_layout(address, layout, false) };
+    let checked = runtime.memory().check_program_argument(gpu, &tensor, Claim::Device(gpu.ordinal()));
+    checked.map(|_| tensor).map_err(|error| error.of(format_args!("output {index}")))
 }
 
 /// The callback is queued last, so that it is called only if all went well until then.

@@ -116,7 +116,7 @@ impl Program {
                 .as_ref()
                 .map_or_else(TensorView::discard, |it| TensorView::of_pinned(it.address, it.dtype, &it.shape))
         }));
-        let manner = Manner::Submitted(Completion { event: Some(&event), callback });
+        let manner = Manner::Submitted(Completion { event: Some(&event), callback, allocator: None });
         self.run_views(inputs, &views, stream, manner, |_, _| {})?;
         Ok(Pending { event, outputs })
     }

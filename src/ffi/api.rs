@@ -304,6 +304,18 @@ pub struct devbound_api {
         index: usize,
         like: *const devbound_tensor,
     ) -> devbound_status,
+    pub submit_with_allocator: unsafe extern "C" fn(
+        device: i32,
+        program: devbound_program,
+        inputs: *const devbound_tensor,
+        input_count: usize,
+        outputs: *mut devbound_tensor,
+        output_count: usize,
+        stream: *mut c_void,
+        event: devbound_event,
+        allocator: devbound_output_allocator,
+        user: *mut c_void,
+    ) -> devbound_status,
 }
 
 static API: devbound_api = devbound_api {
@@ -393,6 +405,7 @@ static API: devbound_api = devbound_api {
     operator_register: devbound_operator_register,
     operator_unregister: devbound_operator_unregister,
     operator_make_result: devbound_operator_make_result,
+    submit_with_allocator: devbound_submit_with_allocator,
 };
 
 /// Pass `DEVBOUND_API_VERSION`. Returns a static table, or NULL if the library is older than that version.

@@ -2,9 +2,9 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::arguments::{self, Promised, result};
+use super::arguments::{self, Promised, is_null, result};
 use super::barrier::entry;
-use super::{devbound_event, devbound_program, devbound_tensor};
+use super::{devbound_event, devbound_program, devbound_shape, devbound_tensor};
 use crate::api::{Completion, Event, Gpu, Manner, Program};
 use crate::error::Result;
 use crate::host::c_string;
@@ -89,7 +89,7 @@ pub unsafe extern "C" fn devbound_submit(
     user: *mut c_void,
 ) -> devbound_status {
     entry("devbound_submit", || {
-        let (event, user) = ((event != 0).then(|| Event { gpu: Gpu::borrowed(device), handle: event }), user as usize);
+        let (event, user) = (event_if_any(device, event), user as usize);
         let callback = callback.map(|callback| {
             Box::new(move |outcome: Result<()>| {
                 let (status, message) =
@@ -97,7 +97,41 @@ pub unsafe extern "C" fn devbound_submit(
                 callback(user as *mut c_void, status, message.as_ptr())
             }) as _
         });
-        let manner = Manner::Submitted(Completion { event: event.as_ref(), callback });
+        let manner = Manner::Submitted(Completion { event: event.as_ref(), callback, allocator: None });
+        call(device, program, (inputs, input_count), (outputs, output_count), stream, manner)
+    })
+}
+
+fn event_if_any(device: i32, handle: devbound_event) -> Option<Event> {
+    (handle != 0).then(|| Event { gpu: Gpu::borrowed(device), handle })
+}
+
+/// Returns device memory for output `index`, row-major, that the call's stream may use. NULL fails the call, unless the
+/// output is empty. It runs on the calling thread with the GPU's context current, and may call what an operator may.
+pub type devbound_output_allocator =
+    Option<unsafe extern "C" fn(user: *mut c_void, index: usize, shape: *const devbound_shape) -> *mut c_void>;
+
+/// As `devbound_submit`, but the memory for each output with an empty descriptor comes from `allocator`, which is asked
+/// once its shape is known, and not for a `None`. No descriptor is written, and nothing is ours to release. If only
+/// running the model tells the shapes, a failure of the allocator comes after the model has run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_submit_with_allocator(
+    device: i32,
+    program: devbound_program,
+    inputs: *const devbound_tensor,
+    input_count: usize,
+    outputs: *mut devbound_tensor,
+    output_count: usize,
+    stream: *mut c_void,
+    event: devbound_event,
+    allocator: devbound_output_allocator,
+    user: *mut c_void,
+) -> devbound_status {
+    entry("devbound_submit_with_allocator", || {
+        let (allocator, event) = (allocator.ok_or_else(|| is_null("allocator"))?, event_if_any(device, event));
+        let ask =
+            |index, layout: &Layout| allocator(user, index, &devbound_shape::new(layout.dtype, &layout.shape)) as usize;
+        let manner = Manner::Submitted(Completion { event: event.as_ref(), callback: None, allocator: Some(&ask) });
         call(device, program, (inputs, input_count), (outputs, output_count), stream, manner)
     })
 }

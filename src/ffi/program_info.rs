@@ -88,7 +88,7 @@ pub struct devbound_shape {
 }
 
 impl devbound_shape {
-    fn new(dtype: DType, sizes: &[i64]) -> Self {
+    pub(super) fn new(dtype: DType, sizes: &[i64]) -> Self {
         let shape = std::array::from_fn(|dim| sizes.get(dim).copied().unwrap_or(0));
         Self { ndim: sizes.len() as i32, dtype: dtype.into(), shape }
     }

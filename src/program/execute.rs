@@ -19,17 +19,34 @@ pub struct Call<'c, 't> {
     pub input_count: usize,
     /// The places in `tensors` of the outputs that are ours to allocate. Until then they are empty.
     pub wanted: &'c [usize],
+    pub source: OutputSource<'c, 't>,
     pub stream: Stream,
     pub ticket: Ticket<'c>,
     /// If it is there, the call is timed step by step.
     pub profile: Option<&'c mut Profile>,
 }
 
-impl<'t> Call<'_, 't> {
+/// Where the outputs that are `wanted` get their memory.
+#[derive(Clone, Copy)]
+pub enum OutputSource<'c, 't> {
+    Pool,
+    /// It is given an output's index, and returns a tensor that has been checked.
+    Caller(&'c dyn Fn(usize, &Layout) -> Result<RealTensor<'t>>),
+    CallerHasGiven,
+}
+
+impl<'c, 't> Call<'c, 't> {
+    /// The places of the outputs that are allocated from the pool.
+    #[inline]
+    pub fn pooled(&self) -> &'c [usize] {
+        if let OutputSource::Pool = self.source { self.wanted } else { &[] }
+    }
+
     #[inline]
     fn given_outputs(&self) -> impl Iterator<Item = (usize, &RealTensor<'t>)> {
         let outputs = self.tensors[self.input_count..].iter().enumerate();
-        outputs.filter(|(index, _)| !self.wanted.contains(&(self.input_count + index)))
+        let missing = if let OutputSource::CallerHasGiven = self.source { &[] } else { self.wanted };
+        outputs.filter(|(index, _)| !missing.contains(&(self.input_count + index)))
     }
 
     #[inline]
@@ -77,7 +94,7 @@ impl Program {
     #[cold]
     pub fn free_outputs(&self, gpu: &Gpu, call: &Call) {
         let memory = &self.compiled.resources.memory;
-        for &index in call.wanted {
+        for &index in call.pooled() {
             _ = memory.free(gpu, &memory.device, call.tensors[index].address, Some(call.stream));
         }
     }
@@ -166,8 +183,26 @@ impl Program {
         call: &mut Call,
         results: impl Iterator<Item = &'l Layout>,
     ) -> Result<()> {
-        for (place, result) in (call.input_count..).zip(results).filter(|(place, _)| call.wanted.contains(place)) {
-            // A direct run with a plan comes here twice.
+        let wanted = (call.input_count..).zip(results).filter(|(place, _)| call.wanted.contains(place));
+        // A direct run with a plan comes here twice.
+        match call.source {
+            OutputSource::Pool => {}
+            OutputSource::CallerHasGiven => return Ok(()),
+            OutputSource::Caller(ask) => {
+                for (place, result) in wanted {
+                    let index = place - call.input_count;
+                    call.tensors[place] = if self.signature().outputs[index].is_none() {
+                        // SAFETY: such a result is empty.
+                        unsafe { RealTensor::with_layout(0, result, false) }
+                    } else {
+                        ask(index, result)?
+                    };
+                }
+                call.source = OutputSource::CallerHasGiven;
+                return call.check_outputs_are_distinct();
+            }
+        }
+        for (place, result) in wanted {
             let address = match call.tensors[place].address {
                 0 if !result.is_empty() => self.compiled.resources.memory.device.allocate(
                     gpu,
@@ -269,7 +304,7 @@ impl Program {
             .filter(|&index| accesses[index] == Access::Write)
             .try_for_each(|index| refuse_lost_change(given, index))?;
         let mut given_away = Vec::new();
-        for &place in call.wanted {
+        for &place in call.pooled() {
             let (output, result) = (&mut call.tensors[place], &results[place - call.input_count]);
             if let Some(address) = (output.address == 0).then(|| direct.give_away(result)).flatten() {
                 // SAFETY: the block holds this result, and the caller frees it in stream order.

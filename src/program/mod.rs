@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::catalog::{Catalog, WeightInfo};
 use self::direct_runs::DirectRuns;
-pub use self::execute::Call;
+pub use self::execute::{Call, OutputSource};
 pub use self::family::{Family, clone_together, fork_together};
 pub use self::profile::{Profile, StepTime};
 pub use self::record::Record;

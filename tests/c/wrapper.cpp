@@ -60,6 +60,11 @@ static void model(int32_t ordinal, const std::string &folder) {
         const auto tell = [told](Result<> outcome) { *told += outcome ? 1 : 100; };
         EXPECT(program.submit({tensor}, {result}, {}, tell) && !program.submit({tensor}, {}, {}, tell));
         EXPECT(gpu.synchronize() && *told == 1 && told.use_count() == 2);
+        auto own = gpu.alloc(16).value();
+        const auto give = [&](size_t, const devbound_shape &shape) { return shape.shape[1] == 4 ? own.get() : nullptr; };
+        EXPECT(program.submit_with_allocator({tensor}, {}, done, give) && done.wait());
+        std::vector<float> values(4);
+        EXPECT(gpu.copy(values.data(), own.get(), 16) && values == output);
     }
 
     EXPECT(program.run({Tensor::host(input.data(), {1, 7})}).status() == DEVBOUND_ERROR_TENSOR_MISMATCH);

@@ -200,6 +200,21 @@ def results_are_pytorchs_own_and_are_freed() -> None:
         assert in_use() == before
 
 
+def pytorchs_own_exception_says_that_a_result_has_no_room() -> None:
+    """Only the second model's run tells its results' sizes."""
+    for name in ("et16-mlp", "pt2-index"):
+        case = read_cases(name)[0]
+        given = [torch.from_numpy(array) for array in case["inputs"]]
+        # A new stream has no cached blocks.
+        with torch.cuda.stream(torch.cuda.Stream(DEVICE)):
+            torch.cuda.empty_cache()
+            torch.cuda.set_per_process_memory_fraction(0.0, DEVICE)
+            with raises(torch.OutOfMemoryError, "out of memory"):
+                load(name)(*given)
+            torch.cuda.set_per_process_memory_fraction(1.0, DEVICE)
+            assert_results(load(name)(*given), case["outputs"])
+
+
 if __name__ == "__main__":
     run_functions(
         a_call_follows_the_current_stream,
@@ -214,4 +229,5 @@ if __name__ == "__main__":
         threads_on_one_stream_hear_only_of_their_own_bad_index,
         weights_follow_the_current_stream,
         results_are_pytorchs_own_and_are_freed,
+        pytorchs_own_exception_says_that_a_result_has_no_room,
     )

@@ -56,7 +56,86 @@ impl Pinned {
     }
 }
 
+/// Gives outputs the blocks of `next`, and notes each question.
+struct Allocator<'a> {
+    next: &'a dyn Fn(usize) -> Pointer,
+    asked: Vec<(usize, Vec<i64>, Pointer)>,
+}
+
+unsafe extern "C" fn allocate(user: Pointer, index: usize, shape: *const devbound_shape) -> Pointer {
+    let (allocator, shape) = unsafe { (&mut *user.cast::<Allocator>(), &*shape) };
+    let sizes = shape.shape[..shape.ndim as usize].to_vec();
+    let block = (allocator.next)(sizes.iter().product::<i64>() as usize * usize::from(shape.dtype.bits) / 8);
+    allocator.asked.push((index, sizes, block));
+    block
+}
+
+fn submit_with(
+    model: &Model,
+    on: Pointer,
+    next: &dyn Fn(usize) -> Pointer,
+) -> (devbound_status, Vec<(usize, Vec<i64>, Pointer)>) {
+    let (call, mut allocator) = (&model.fixture.calls[0], Allocator { next, asked: Vec::new() });
+    let inputs = Vec::from_iter(call.inputs.iter().map(|input| Array::new(model.gpu, Place::Device, input)));
+    let from = Vec::from_iter(inputs.iter().map(|input| input.descriptor));
+    let mut to = vec![devbound_tensor::default(); call.outputs.len()];
+    let (user, gpu, handle) = ((&raw mut allocator).cast(), model.gpu, model.handle);
+    let status = unsafe {
+        devbound_submit_with_allocator(
+            gpu,
+            handle,
+            from.as_ptr(),
+            from.len(),
+            to.as_mut_ptr(),
+            to.len(),
+            on,
+            0,
+            Some(allocate),
+            user,
+        )
+    };
+    assert!(to.iter().all(|output| output.data.is_null() && output.shape.is_null()));
+    ok(unsafe { devbound_synchronize(gpu, on) });
+    (status, allocator.asked)
+}
+
 cases!(
+    #[needs(Sm90)]
+    fn an_allocator_is_asked_once_for_each_output_but_none_and_may_use_the_pool() {
+        for (name, flags) in
+            [("pt2-index", 0), ("pt2-dynamic", DEVBOUND_LOAD_NO_REPLAY), ("pt2default-python-values", 0)]
+        {
+            let model = Model::load_with(start(), name, devbound_load_options { flags, ..options() });
+            let (gpu, on) = (model.gpu, stream(model.gpu));
+            let (status, asked) = submit_with(&model, on, &|bytes| alloc(gpu, bytes, on));
+            ok(status);
+            let expected = model.fixture.calls[0].outputs.iter().enumerate().filter(|(_, it)| !it.file.is_empty());
+            assert_eq!(asked.len(), expected.clone().count());
+            for ((index, shape, block), (place, expected)) in asked.into_iter().zip(expected) {
+                assert_eq!((index, &shape), (place, &expected.shape));
+                let mut values = vec![0u8; expected.bytes.len()];
+                ok(unsafe { devbound_copy(gpu, values.as_mut_ptr().cast(), block, values.len(), on) });
+                Array::assert_within(&values, expected, None);
+                free(gpu, block, on);
+            }
+        }
+    }
+
+    #[needs(Sm90)]
+    fn what_an_allocator_gives_is_checked_and_stays_the_callers() {
+        let model = Model::load(start(), "pt2-dynamic");
+        let (gpu, on) = (model.gpu, stream(model.gpu));
+        let (small, large) = (alloc(gpu, 4, on), alloc(gpu, 1 << 16, on));
+        for (block, status, phrase) in [
+            (NULL, DEVBOUND_ERROR_OUT_OF_MEMORY, "the allocator gave no memory for output 0"),
+            (small, DEVBOUND_ERROR_INVALID_POINTER, "output 0"),
+            (large, DEVBOUND_ERROR_INVALID_ARGUMENT, "outputs 0 and 1 overlap"),
+        ] {
+            refused(submit_with(&model, on, &|_| block).0, status, &[phrase]);
+        }
+        [small, large].into_iter().for_each(|block| free(gpu, block, on));
+    }
+
     #[needs(Sm90, Seconds(300))]
     fn a_submitted_call_returns_while_its_stream_is_held_and_is_then_right() {
         for (name, flags) in

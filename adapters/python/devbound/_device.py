@@ -15,8 +15,6 @@ class Lane(NamedTuple):
 
     stream: int
     event: int
-    # After the copies of results whose shapes only the run has told.
-    copied: int
 
 
 class Gpu:
@@ -36,7 +34,7 @@ class Gpu:
         return handle.value or 0
 
     def new_lane(self) -> Lane:
-        return Lane(self._make("stream", c_void_p()), self._make("event", c_uint64()), self._make("event", c_uint64()))
+        return Lane(self._make("stream", c_void_p()), self._make("event", c_uint64()))
 
     @contextmanager
     def stream(self) -> Iterator[int]:

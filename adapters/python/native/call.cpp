@@ -12,6 +12,8 @@ size_t bytes_of(const devbound_tensor &tensor) {
     return bytes;
 }
 
+void *start_of(const devbound_tensor &tensor) { return static_cast<char *>(tensor.data) + tensor.byte_offset; }
+
 }  // namespace
 
 Call::Call(const Signature &signature, PyObject *gpu, PyObject *positional, PyObject *keywords)
@@ -23,10 +25,10 @@ Call::Call(const Signature &signature, PyObject *gpu, PyObject *positional, PyOb
       results_(signature.shapes.count) {}
 
 Call::~Call() {
-    if (is_in_flight_) without_gil([&] { return wait(DEVBOUND_FOREVER); });
+    if (is_in_flight_) without_gil([&] { return api->event_wait(lane_.device, lane_.event, DEVBOUND_FOREVER); });
     for (size_t index = 0; index < outputs_.size(); ++index) {
         if (outputs_.is_set(index) || !outputs_[index].dtype.bits) continue;
-        without_gil([&] { return api->tensor_release(lane_.device, &outputs_[index], inputs_.stream); });
+        without_gil([&] { return api->tensor_release(lane_.device, &outputs_[index], lane_.stream); });
     }
 }
 
@@ -62,14 +64,26 @@ void Call::allocate_outputs(Outputs &outputs) {
     }
 }
 
-// Without the GIL.
-devbound_status Call::wait(uint64_t microseconds) {
-    const auto copied = is_copying_ ? api->event_wait(lane_.device, lane_.copied, microseconds) : DEVBOUND_OK;
-    return copied ? copied : api->event_wait(lane_.device, lane_.event, microseconds);
+// For an output whose shape only the run tells. A failure leaves Python's exception set.
+void *Call::allocate_late(void *call, size_t index, const devbound_shape *shape) noexcept {
+    const auto gil = may_take_gil(PyGILState_Ensure);
+    void *address = nullptr;
+    try {
+        Call &self = *static_cast<Call *>(call);
+        Output output{*shape, std::nullopt};
+        Tensors made(1);
+        if (!PyErr_Occurred()) self.results_[index] = self.make_result(made, 0, output);
+        address = start_of(made[0]);
+    } catch (const Raised &) {
+    } catch (const std::bad_alloc &) {
+        PyErr_NoMemory();
+    }
+    PyGILState_Release(gil);
+    return address;
 }
 
 // Without the GIL.
-devbound_status Call::launch(bool waits) {
+devbound_status Call::launch(bool waits, bool knows_shapes) {
     const auto run = [&](auto function, auto... more) {
         return function(lane_.device, program_, inputs_.tensors.data(), inputs_.tensors.size(), outputs_.data(),
                         outputs_.size(), inputs_.stream, more...);
@@ -78,12 +92,16 @@ devbound_status Call::launch(bool waits) {
         if (bytes_of(outputs_[index])) return run(api->execute);
     }
     // Threads share PyTorch's streams, so only an event gives this call's own status.
-    const auto status = run(api->submit, lane_.event, nullptr, nullptr);
-    // After this failure alone, some work may be queued.
-    if (status == DEVBOUND_ERROR_DRIVER) is_in_flight_ = !api->event_record(lane_.device, lane_.event, inputs_.stream);
+    const bool allocates_late = !knows_shapes && inputs_.kind != Kind::numpy;
+    const auto status = allocates_late ? run(api->submit_with_allocator, lane_.event, allocate_late, this)
+                                       : run(api->submit, lane_.event, nullptr, nullptr);
+    // After these failures alone, some work may be queued.
+    if (status == DEVBOUND_ERROR_DRIVER || (status == DEVBOUND_ERROR_OUT_OF_MEMORY && allocates_late)) {
+        is_in_flight_ = !api->event_record(lane_.device, lane_.event, inputs_.stream);
+    }
     if (status != DEVBOUND_OK) return status;
     is_in_flight_ = !waits;
-    return waits ? wait(DEVBOUND_FOREVER) : DEVBOUND_OK;
+    return waits ? api->event_wait(lane_.device, lane_.event, DEVBOUND_FOREVER) : DEVBOUND_OK;
 }
 
 void Call::start(OutputShapes &shapes, bool waits) {
@@ -95,7 +113,7 @@ void Call::start(OutputShapes &shapes, bool waits) {
             knows_shapes = !outputs->empty();
             allocate_outputs(*outputs);
         }
-        return without_gil([&] { return launch(waits && (knows_shapes || inputs_.kind == Kind::numpy)); });
+        return without_gil([&] { return launch(waits, knows_shapes); });
     };
     auto status = attempt();
     if (status == DEVBOUND_ERROR_TENSOR_MISMATCH && knows_shapes) {
@@ -105,48 +123,27 @@ void Call::start(OutputShapes &shapes, bool waits) {
         results_.assign(results_.size(), Ref());
         status = attempt();
     }
+    require(!PyErr_Occurred());
     check(status);
-    // Copies on the GPU go behind the call, so that there is one wait for both.
-    if (inputs_.kind != Kind::numpy && collect()) {
-        check(without_gil([&] { return api->event_record(lane_.device, lane_.copied, inputs_.stream); }));
-        is_copying_ = true;
-    }
     inputs_.write_back();
 }
 
-// devbound's own outputs can only be freed in one stream's order, and a consumer may use any, so they are copied. It says
-// whether it has queued a copy.
-bool Call::collect() {
-    bool has_copied = false;
-    for (size_t index = 0; index < outputs_.size(); ++index) {
-        devbound_tensor &made = outputs_[index];
-        if (results_[index] || !made.dtype.bits) continue;
-        Output output{{made.ndim, made.dtype, {}}, std::nullopt};
-        std::copy_n(made.shape, made.ndim, output.shape.shape);
-        Tensors copy(1);
-        Ref result = make_result(copy, 0, output);
-        void *to = static_cast<char *>(copy[0].data) + copy[0].byte_offset;
-        const size_t bytes = bytes_of(made);
-        check(without_gil([&] {
-            const auto status = bytes ? api->copy(lane_.device, to, made.data, bytes, inputs_.stream) : DEVBOUND_OK;
-            return status ? status : api->tensor_release(lane_.device, &made, inputs_.stream);
-        }));
-        made = {};
-        results_[index] = std::move(result);
-        has_copied |= bytes > 0;
+Ref Call::download(const devbound_tensor &made) {
+    Output output{{made.ndim, made.dtype, {}}, std::nullopt};
+    std::copy_n(made.shape, made.ndim, output.shape.shape);
+    Tensors copy(1);
+    Ref result = make_result(copy, 0, output);
+    if (const size_t bytes = bytes_of(made)) {
+        check(without_gil([&] { return api->copy(lane_.device, start_of(copy[0]), made.data, bytes, lane_.stream); }));
     }
-    return has_copied;
+    return result;
 }
 
 Ref Call::finish(uint64_t microseconds) {
-    if (is_in_flight_) check(without_gil([&] { return wait(microseconds); }));
+    if (is_in_flight_) check(without_gil([&] { return api->event_wait(lane_.device, lane_.event, microseconds); }));
     is_in_flight_ = false;
-    if (inputs_.kind == Kind::numpy && collect()) {
-        check(without_gil([&] { return api->synchronize(lane_.device, inputs_.stream); }));
-    }
     return nest(outline_, [&](size_t index) {
-        const Ref &result = results_[index];
-        if (!result) return Ref::share(Py_None);
-        return inputs_.kind == Kind::other ? call(inputs_.convert, result) : result;
+        if (const Ref &result = results_[index]) return inputs_.kind == Kind::other ? call(inputs_.convert, result) : result;
+        return outputs_[index].dtype.bits ? download(outputs_[index]) : Ref::share(Py_None);
     });
 }

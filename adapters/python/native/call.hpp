@@ -25,18 +25,18 @@ public:
 
 private:
     void allocate_outputs(Outputs &outputs);
-    devbound_status launch(bool waits);
-    devbound_status wait(uint64_t microseconds);
+    static void *allocate_late(void *call, size_t index, const devbound_shape *shape) noexcept;
+    devbound_status launch(bool waits, bool knows_shapes);
     Ref make_result(Tensors &into, size_t index, Output &output);
-    bool collect();
+    Ref download(const devbound_tensor &output);
 
     const devbound_program program_;
     const Ref outline_;
     const Lane lane_;
     Inputs inputs_;
-    // Where one is not set, devbound allocates it, unless the model returns None there.
+    // Where one is not set, it is allocated during the call, unless the model returns None there.
     Tensors outputs_;
     std::vector<Ref> results_;
     std::optional<bool> is_pytorchs_current_device_;
-    bool is_in_flight_ = false, is_copying_ = false;
+    bool is_in_flight_ = false;
 };

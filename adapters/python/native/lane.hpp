@@ -8,7 +8,7 @@
 // Those of a Python `Lane`.
 struct LaneHandles {
     void *stream;
-    devbound_event event, copied;
+    devbound_event event;
 };
 
 // What a `Gpu` keeps as its `lanes`. The GIL guards it.
@@ -44,7 +44,7 @@ private:
         const auto field = [&](int index) { return number(PyTuple_GetItem(made, index)); };
         // So that giving one back cannot fail.
         lanes_.idle.reserve(++lanes_.count);
-        lanes_.idle.push_back({reinterpret_cast<void *>(field(0)), field(1), field(2)});
+        lanes_.idle.push_back({reinterpret_cast<void *>(field(0)), field(1)});
     }
 
     Lanes &lanes_;
