@@ -123,6 +123,8 @@ fn run(case: &Case, show_output: bool) -> Result<Completion, Failed> {
     }
     let finished = child::run(&mut command, limit);
     if !finished.succeeded() {
+        // The reports come only at the end, which a run that is cut short never reaches.
+        eprintln!("{} failed: {}", case.path, finished.to_string().lines().take(4).collect::<Vec<_>>().join(" "));
         return Err(finished.into());
     }
     if show_output {
