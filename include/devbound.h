@@ -5,7 +5,7 @@
  * - `device` is a CUDA ordinal. No result depends on the thread's current context, and no call changes it,
  *   except the two scope functions.
  * - Any thread may make any call at any time. A callback must not call devbound or change the current context,
- *   except an operator's.
+ *   except an operator's or an output allocator.
  * - `stream` is a live CUstream or cudaStream_t of the device's primary context. NULL, 1 and 2 mean the default
  *   streams of the named device.
  * - A failed call returns a status, leaves its message for devbound_last_error, and has queued nothing unless the

@@ -142,8 +142,8 @@ private:
         size_t bytes;
     };
 
-    // The pool asks the driver about resets and captures at each allocation and free, which adds 2% to a run of small
-    // tensors. So a few small blocks are kept, each for the stream that freed it.
+    // Going to the pool, which asks the driver about resets and captures at each allocation and free, adds about 2%
+    // to a run of small tensors. So a few small blocks are kept, each for the stream that freed it.
     static constexpr size_t kLargestKept = size_t{1} << 20, kMostKept = 32;
 
     void *take_kept(size_t bytes, void *stream) {
