@@ -2,12 +2,13 @@
 //! needed, and reported then.
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::iter::from_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use itertools::Itertools;
 
-use super::guarded::GuardedKernel;
 use super::images::Stored;
 use crate::device::{Device, Gpu};
 use crate::error::Result;
@@ -31,15 +32,17 @@ impl Ahead<'_> {
     pub fn run(&self, device: &Arc<Device>) -> Result<()> {
         const BYTES_PER_HELPER: usize = 32 << 10;
         let largest_first = self.images.iter().sorted_by_key(|image| Reverse(image.bytes.len()));
-        let [unguarded, unread, unsought] = [(); 3].map(|()| Mutex::new(largest_first.clone()));
-        let found = Mutex::new(Vec::new());
+        let [unguarded, unread] = [(); 2].map(|()| Mutex::new(largest_first.clone()));
+        let (unsought, found) = (Mutex::new(VecDeque::new()), Mutex::new(Vec::new()));
         let read = |gpu: &Gpu| {
-            std::iter::from_fn(|| unguarded.lock().next()).for_each(|image| _ = self.guarded(gpu, image));
-            std::iter::from_fn(|| unread.lock().next()).for_each(Stored::find_what_it_writes);
-            for image in std::iter::from_fn(|| unsought.lock().next()).take_while(|_| self.has_time_to_spare()) {
-                let guarded = self.guarded(gpu, image);
+            for image in from_fn(|| unguarded.lock().next()) {
+                let guarded = (self.may_stop && self.settings.is_guarded()).then(|| image.guarded(gpu)).flatten();
+                unsought.lock().push_back((image, guarded));
+            }
+            from_fn(|| unread.lock().next()).for_each(Stored::find_what_it_writes);
+            for (image, guarded) in from_fn(|| unsought.lock().pop_front()).take_while(|_| self.has_time_to_spare()) {
                 let kept = WaitingCode::kept(gpu, guarded.as_ref().map_or(image.bytes, |it| it.text.as_bytes()));
-                found.lock().extend(kept.map(|code| (image, code)));
+                found.lock().extend(kept.map(|code| (image, guarded, code)));
             }
         };
         // Guarding is a second reading.
@@ -48,15 +51,10 @@ impl Ahead<'_> {
         with_helpers((bytes / BYTES_PER_HELPER).min(2), &|| _ = device.enter().map(|gpu| read(&gpu)), || {
             self.images.iter().try_for_each(|image| image.kernel(gpu).map(drop)).map(|()| read(gpu))
         })?;
-        for (image, code) in found.lock().iter().take_while(|_| self.has_time_to_spare()) {
-            let kernel = self.guarded(gpu, image).map_or_else(|| image.kernel(gpu), |it| Ok(it.kernel.clone()))?;
-            code.load_for(gpu, &kernel)?;
+        for (image, guarded, code) in found.lock().iter().take_while(|_| self.has_time_to_spare()) {
+            code.load_for(gpu, &guarded.as_ref().map_or_else(|| image.kernel(gpu), |it| Ok(it.kernel.clone()))?)?;
         }
         Ok(())
-    }
-
-    fn guarded(&self, gpu: &Gpu, image: &Stored) -> Option<Arc<GuardedKernel>> {
-        (self.may_stop && self.settings.is_guarded()).then(|| image.guarded(gpu))?
     }
 
     fn has_time_to_spare(&self) -> bool {

@@ -41,7 +41,7 @@ pub fn names(text: &str) -> impl Iterator<Item = &str> {
 impl<'t> Statement<'t> {
     /// Whether a part of the opcode starts so.
     pub fn has(&self, part: &str) -> bool {
-        self.opcode.split('.').any(|piece| piece.starts_with(part))
+        self.opcode.as_bytes().split(|&byte| byte == b'.').any(|piece| piece.starts_with(part.as_bytes()))
     }
 
     pub fn ends_thread(&self) -> bool {

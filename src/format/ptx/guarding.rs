@@ -64,8 +64,8 @@ pub fn guarded(text: &str, kernel: &str) -> Result<Option<Guarded>, Obstacle> {
         return Err("has blocks that wait for each other");
     }
     let checks = calls.into_iter().map(|call| checks_before(text, &body, call)).flatten_ok().try_collect()?;
-    let mut kernel = Kernel { is_live: vec![false; follows.len()], body, checks, follows };
-    kernel.reached_from(0, |_| false).into_iter().for_each(|index| kernel.is_live[index] = true);
+    let mut kernel = Kernel { is_live: Vec::new(), body, checks, follows };
+    kernel.is_live = kernel.reached_from(0, |_| false);
     let edits = kernel.edits(text)?;
     Ok(Some(Guarded { text: apply(text, edits), checks: kernel.checks.into_iter().map(|it| it.message).collect() }))
 }
@@ -132,11 +132,11 @@ impl Kernel<'_> {
         self.check_at(index).map_or(usual, |check| [Some(check.next), None]).into_iter().flatten()
     }
 
-    /// With those at which the search ends.
-    fn reached_from(&self, start: usize, ends: impl Fn(usize) -> bool) -> BTreeSet<usize> {
-        let (mut reached, mut pending) = (BTreeSet::new(), vec![start]);
+    /// For each statement, whether it is reached. Those at which the search ends are.
+    fn reached_from(&self, start: usize, ends: impl Fn(usize) -> bool) -> Vec<bool> {
+        let (mut reached, mut pending) = (vec![false; self.follows.len()], vec![start]);
         while let Some(index) = pending.pop() {
-            if reached.insert(index) && !ends(index) {
+            if !std::mem::replace(&mut reached[index], true) && !ends(index) {
                 pending.extend(self.successors(index));
             }
         }
@@ -162,9 +162,9 @@ impl Kernel<'_> {
     /// The barriers that every way from the statement comes to before anything can go wrong, if there are such.
     fn barriers_after(&self, start: usize) -> Option<Vec<usize>> {
         let is_barrier = |&index: &usize| is_whole_barrier(&self.body.statements[index]);
-        let reached = self.reached_from(start, |index| is_barrier(&index));
-        let is_safe = |&index: &usize| !self.is_risky(index) && !self.body.statements[index].ends_thread();
-        reached.iter().all(is_safe).then(|| reached.into_iter().filter(is_barrier).collect())
+        let reached = self.reached_from(start, |index| is_barrier(&index)).into_iter().positions(|it| it);
+        let is_safe = |index: usize| !self.is_risky(index) && !self.body.statements[index].ends_thread();
+        reached.clone().all(is_safe).then(|| reached.filter(is_barrier).collect())
     }
 
     fn edits(&self, text: &str) -> Result<Vec<Edit>, Obstacle> {
