@@ -105,6 +105,12 @@
 #define DEVBOUND_LOAD_LIBTORCH 64
 
 /*
+ Make `devbound_execute` return its own bad index. It waits until the last kernel that checks one has ended, and the rest
+ stays queued. It cannot be captured. `devbound_submit` still does not wait.
+ */
+#define DEVBOUND_LOAD_AWAIT_INDEX_CHECKS 128
+
+/*
  As a time limit: none.
  */
 #define DEVBOUND_FOREVER 18446744073709551615ull

@@ -112,7 +112,12 @@ impl Program {
             Manner::Submitted(completion) => (None, Some(completion)),
         };
         let is_awaited = completion.as_ref().is_some_and(|it| it.event.is_some() || it.callback.is_some());
-        let heir = if is_awaited { Heir::Slot(Arc::default()) } else { Heir::Stream };
+        let is_plain = profile.is_none() && completion.is_none();
+        let heir = |program: &program::Program| match is_awaited {
+            true => Heir::Slot(Arc::default()),
+            false if is_plain && program.awaits_checks() => Heir::Caller,
+            false => Heir::Stream,
+        };
         let run = |runtime: &Runtime, gpu: &device::Gpu, program: &program::Program, ticket: Ticket| {
             let (mut tensors, mut wanted, signature) = (Tensors::new(), Vec::new(), program.signature());
             Signature::check_count("inputs", input_count, signature.inputs.len())?;
@@ -149,8 +154,8 @@ impl Program {
         };
         self.gpu.with(|runtime, gpu| {
             let program = runtime.handles.get::<program::Program>(self.handle);
-            let outcome =
-                program.and_then(|program| program.counting(heir, |ticket| run(runtime, gpu, &program, ticket)));
+            let outcome = program
+                .and_then(|program| program.counting(heir(&program), |ticket| run(runtime, gpu, &program, ticket)));
             gpu.reap_if_due();
             outcome
         })

@@ -34,6 +34,7 @@ pub struct LoadOptions<'a> {
     optimizes: bool,
     chooses_by_timing: bool,
     guards_indices: bool,
+    awaits_checks: bool,
     allows_sizes_below_2: bool,
     checks_weights: bool,
     may_use_libtorch: bool,
@@ -56,6 +57,7 @@ impl Default for LoadOptions<'_> {
             optimizes: true,
             chooses_by_timing: true,
             guards_indices: true,
+            awaits_checks: false,
             allows_sizes_below_2: false,
             checks_weights: true,
             may_use_libtorch: false,
@@ -121,6 +123,12 @@ impl<'a> LoadOptions<'a> {
     /// `false` leaves the model's checks of indices as they are, so that a bad one is a fatal fault.
     pub fn guard_indices(self, guards: bool) -> Self {
         Self { guards_indices: guards, ..self }
+    }
+
+    /// `true` makes a call return its own bad index. It waits until the last kernel that checks one has ended, and the rest
+    /// stays queued. It cannot be captured. A submitted call still does not wait.
+    pub fn await_index_checks(self, awaits: bool) -> Self {
+        Self { awaits_checks: awaits, ..self }
     }
 
     /// Lets a dynamic size whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
@@ -268,7 +276,8 @@ impl<'a> LoadOptions<'a> {
         if self.weights.is_some() && !matches!(origin, Origin::File { .. }) {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->weights_path is only for devbound_load");
         }
-        let settings = Arc::new(Settings::new(self.precision, self.optimizes, self.chooses_by_timing)?);
+        let mut settings = Settings::new(self.precision, self.optimizes, self.chooses_by_timing)?;
+        settings.awaits_checks = self.awaits_checks;
         if !self.guards_indices {
             settings.give_up_guards("the load options turn guards off");
         }
@@ -276,7 +285,7 @@ impl<'a> LoadOptions<'a> {
         declarations.shared.clone_from(&self.shared_dims);
         let model = digest(origin, "model_sha256", self.model_sha256)?;
         let digests = FileDigests { model, weights: digest(origin, "weights_sha256", self.weights_sha256)? };
-        Ok(Checked { method, settings, declarations, digests })
+        Ok(Checked { method, settings: Arc::new(settings), declarations, digests })
     }
 
     fn load_method(

@@ -33,6 +33,9 @@ pub const DEVBOUND_LOAD_NO_INDEX_GUARDS: u64 = 32;
 /// Leave the ATen imports that neither devbound nor a registered operator supplies to libtorch: the one in the process, or
 /// else on the loader's path. A model that needs it is not replayed.
 pub const DEVBOUND_LOAD_LIBTORCH: u64 = 64;
+/// Make `devbound_execute` return its own bad index. It waits until the last kernel that checks one has ended, and the rest
+/// stays queued. It cannot be captured. `devbound_submit` still does not wait.
+pub const DEVBOUND_LOAD_AWAIT_INDEX_CHECKS: u64 = 128;
 
 /// Where `float32` operands may be rounded to TF32, which is several times faster and keeps 11 of their 24 binary digits.
 /// It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN. Unless it is strict, those
@@ -202,7 +205,8 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
         | DEVBOUND_LOAD_NO_OPTIMIZER
         | DEVBOUND_LOAD_NO_TIMING
         | DEVBOUND_LOAD_NO_INDEX_GUARDS
-        | DEVBOUND_LOAD_LIBTORCH;
+        | DEVBOUND_LOAD_LIBTORCH
+        | DEVBOUND_LOAD_AWAIT_INDEX_CHECKS;
     if options.flags & !KNOWN_FLAGS != 0 {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "options->flags has the unknown bits {:#x}", options.flags & !KNOWN_FLAGS);
     }
@@ -231,6 +235,7 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
         .guard_indices(options.flags & DEVBOUND_LOAD_NO_INDEX_GUARDS == 0)
         .allow_sizes_below_2(options.flags & DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 != 0)
         .check_weights(options.flags & DEVBOUND_LOAD_SKIP_WEIGHT_CHECK == 0)
+        .await_index_checks(options.flags & DEVBOUND_LOAD_AWAIT_INDEX_CHECKS != 0)
         .libtorch(options.flags & DEVBOUND_LOAD_LIBTORCH != 0)
         .precision(precision)
         .declare(declarations.as_deref().unwrap_or_default())

@@ -41,6 +41,8 @@ pub struct Settings {
     pub precision: Precision,
     pub preference: Preference,
     pub skipped_passes: Vec<&'static str>,
+    /// Whether a call waits until it is known to have no bad index.
+    pub awaits_checks: bool,
     /// Why a bad index would end the context, once that is known.
     why_unguarded: OnceLock<CString>,
     seen: AtomicU32,
@@ -88,7 +90,8 @@ impl Settings {
         let preference = from_environment("DEVBOUND_PREFER", &preferences)?.unwrap_or(Preference::Faster);
         let mut skipped_passes = if optimizes { skipped_passes()? } else { pass_names().collect() };
         skipped_passes.extend((!chooses_by_timing).then_some(TIMING));
-        let settings = Self { precision, preference, skipped_passes, why_unguarded: OnceLock::new(), seen: 0.into() };
+        let (awaits_checks, why_unguarded, seen) = Default::default();
+        let settings = Self { precision, preference, skipped_passes, awaits_checks, why_unguarded, seen };
         if from_environment("DEVBOUND_INDEX_GUARDS", &[("on", true), ("off", false)])? == Some(false) {
             settings.give_up_guards("DEVBOUND_INDEX_GUARDS is off");
         }

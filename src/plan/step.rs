@@ -116,6 +116,11 @@ impl Step {
         if let Work::Kernel(call) = &self.work { call.guard.is_some().then_some(call) } else { None }
     }
 
+    /// Whether it can fail its call.
+    pub fn checks_indices(&self) -> bool {
+        self.guarded().and_then(|call| call.guard.as_ref()).is_some_and(|guard| !guard.checks.is_empty())
+    }
+
     pub fn seed(&self) -> Option<SeedSlot> {
         if let Work::Kernel(call) = &self.work { call.seed } else { None }
     }

@@ -114,6 +114,9 @@ impl Program {
         if stages {
             stream.refuse_capture("a call with host tensors", "pass device tensors")?;
         }
+        if let Heir::Caller = call.ticket.heir {
+            stream.refuse_capture("a call that awaits its index checks", "load the program without that option")?;
+        }
         let Some(entry) = entry else {
             if call.profile.is_some() {
                 return Err(self.lacks_plan());
@@ -283,7 +286,8 @@ impl Program {
             outcome = outcome.and(verdict.inspect_err(|error| state.soundness.now().spoil_now(error)));
         }
         drop(turn);
-        if waits {
+        let may_fail = guard.is_some() || call.ticket.admitted.is_some();
+        if waits || may_fail && matches!(call.ticket.heir, Heir::Caller) {
             outcome = outcome.and_then(|()| gpu.synchronize(stream, None).and(call.ticket.verdict(gpu, guard)));
         }
         lent.into_iter().for_each(|lent| self.direct_runs.take_back(lent));

@@ -173,6 +173,11 @@ impl Program {
         }
     }
 
+    #[inline]
+    pub fn awaits_checks(&self) -> bool {
+        self.compiled.settings.awaits_checks
+    }
+
     /// `None` if a bad index fails only its call.
     pub fn why_unguarded(&self) -> Option<&CStr> {
         self.compiled.settings.why_unguarded()

@@ -9,7 +9,7 @@ static double microseconds(void) {
     return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
 }
 
-/* Makes `count` calls, waits for each as the package does, and stores their times. */
+/* Makes `count` calls, waits for each, and stores their times. */
 devbound_status time_calls(int32_t device, devbound_program program, const devbound_tensor *inputs, size_t input_count,
                            devbound_tensor *outputs, size_t output_count, void *stream, devbound_event event,
                            double *times, int count) {
@@ -20,6 +20,23 @@ devbound_status time_calls(int32_t device, devbound_program program, const devbo
         if (!status) status = devbound_event_wait(device, event, DEVBOUND_FOREVER);
         *times++ = microseconds() - start;
     }
+    return status;
+}
+
+/* Waits for the stream as that does, and stores when the wait ended. */
+devbound_status finish(int32_t device, void *stream, devbound_event event, double *end) {
+    devbound_status status = devbound_event_record(device, event, stream);
+    if (!status) status = devbound_event_wait(device, event, DEVBOUND_FOREVER);
+    *end = microseconds();
+    return status;
+}
+
+/* Queues `count` calls. */
+devbound_status queue_calls(int32_t device, devbound_program program, const devbound_tensor *inputs, size_t input_count,
+                            devbound_tensor *outputs, size_t output_count, void *stream, int count) {
+    devbound_status status = DEVBOUND_OK;
+    while (!status && count--)
+        status = devbound_submit(device, program, inputs, input_count, outputs, output_count, stream, 0, NULL, NULL);
     return status;
 }
 

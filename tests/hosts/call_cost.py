@@ -1,10 +1,12 @@
 """Times calls on PyTorch's tensors from the package, and the same calls from C, whose results must agree.
 
-C is given its outputs, so the added time includes making and freeing the results. Both wait for each call.
+C is given its outputs, so the added time includes making and freeing the results. Each call is timed until
+the GPU is done, and then as one of many in a loop with one wait at its end.
 """
 
 import argparse
 import ctypes
+import functools
 import statistics
 import sys
 import time
@@ -59,19 +61,33 @@ def flat_results(method: devbound.Method, inputs: list[torch.Tensor]) -> list[to
     return _native.run(signature, method._owner.gpu, tuple(inputs), {})
 
 
-def timer_from_c(
-    method: devbound.Method, inputs: list[torch.Tensor], outputs: list[torch.Tensor | None], count: int
-) -> Callable[[], list[float]]:
-    """It keeps only the tensors' addresses."""
-    stream, event = c_void_p(torch.cuda.current_stream().cuda_stream), c_uint64(method._owner.gpu.new_lane().event)
-    arguments = c_uint64(method._program), *descriptors([*inputs]), *descriptors(outputs), stream, event
+class Caller:
+    """Calls from C. It keeps only the tensors' addresses."""
 
-    def time_calls() -> list[float]:
+    def __init__(self, method: devbound.Method, inputs: list[torch.Tensor], outputs: list[torch.Tensor | None]) -> None:
+        self.stream, self.end = c_void_p(torch.cuda.current_stream().cuda_stream), c_double()
+        self.event = c_uint64(method._owner.gpu.new_lane().event)
+        self.arguments = GPU, c_uint64(method._program), *descriptors([*inputs]), *descriptors(outputs), self.stream
+        self.finish = functools.partial(in_c.finish, GPU, self.stream, self.event, ctypes.byref(self.end))
+
+    def time_calls(self, count: int) -> list[float]:
         times = (c_double * count)()
-        _library.check(in_c.time_calls(GPU, *arguments, times, count))
+        _library.check(in_c.time_calls(*self.arguments, self.event, times, count))
         return list(times)
 
-    return time_calls
+    def queue_calls(self, count: int) -> None:
+        _library.check(in_c.queue_calls(*self.arguments, count))
+
+    def lacks_shapes(self) -> bool:
+        """If only the run tells them, the package waits for it."""
+        *described, _, count, _ = self.arguments
+        return bool(in_c.devbound_program_output_shapes(*described, (Shape * count.value)(), count))
+
+    def time_until_done(self, queue: Callable[[], object]) -> float:
+        start = time.monotonic()
+        queue()
+        _library.check(self.finish())
+        return self.end.value - start * 1e6
 
 
 def compare_results(model: devbound.Model) -> None:
@@ -86,7 +102,7 @@ def compare_results(model: devbound.Model) -> None:
         fresh_inputs(),
         [None if one is None else torch.ones_like(one, device="cpu").cuda() for one in ours],
     )
-    timer_from_c(model.forward, inputs, theirs, 1)()
+    Caller(model.forward, inputs, theirs).time_calls(1)
     for one, other in zip(ours, theirs, strict=True):
         if one is not None and other is not None:
             # Sums by atomics do not repeat exactly.
@@ -97,26 +113,33 @@ def measure(model: devbound.Model, rounds: int, calls: int) -> list[float]:
     """The table's times."""
     method = model.forward
     inputs = made_up_inputs(method)
-    if not method.statistics().why_not_replayed:
+    if is_replayed := not method.statistics().why_not_replayed:
         model.prepare(*inputs)
     # Where an output lies can move a long call by a few microseconds. So these are freed at once, and C writes to
     # the blocks that PyTorch then gives to each call from Python.
-    from_c = timer_from_c(method, inputs, flat_results(method, inputs), calls)
+    from_c = Caller(method, inputs, flat_results(method, inputs))
+    has_waited = not is_replayed and from_c.lacks_shapes()
 
-    def from_python() -> list[float]:
-        times, clock = [], time.perf_counter
+    def time_calls() -> list[float]:
+        times, clock = [], time.monotonic
         for _ in range(calls):
             start = clock()
             model(*inputs)
-            end = clock()
-            times.append((end - start) * 1e6)
+            returned = clock()
+            _library.check(from_c.finish())
+            times.append((returned * 1e6 if has_waited else from_c.end.value) - start * 1e6)
         return times
 
-    turns = [(from_c(), from_python()) for _ in range(rounds + 1)][1:]
-    medians = [[statistics.median(times) for times in turn] for turn in turns]
-    added = statistics.median(python - c for c, python in medians)
-    added_to_mean = statistics.median(statistics.fmean(python) - statistics.fmean(c) for c, python in turns)
-    return [*map(statistics.median, zip(*medians, strict=True)), added, added_to_mean]
+    def queue_calls() -> None:
+        for _ in range(calls):
+            model(*inputs)
+
+    def take_turns() -> list[float]:
+        alone = [statistics.median(times) for times in (from_c.time_calls(calls), time_calls())]
+        loops = [from_c.time_until_done(queue) / calls for queue in (lambda: from_c.queue_calls(calls), queue_calls)]
+        return [figure for c, python in (alone, loops) for figure in (c, python - c)]
+
+    return [statistics.median(column[1:]) for column in zip(*(take_turns() for _ in range(rounds + 1)), strict=True)]
 
 
 def main() -> None:
@@ -127,12 +150,13 @@ def main() -> None:
     parser.add_argument("--no-target", action="store_true", help="succeed whatever the times are")
     arguments = parser.parse_args()
     print(f"Microseconds on {torch.cuda.get_device_name(GPU)}, with PyTorch {torch.__version__}")
-    print("| Model | Inputs | Outputs | C | Python | Added | Added to the mean |\n|---|" + "--:|" * 6)
+    print("| Model | Inputs | Outputs | C, with its wait | Python adds | C, in a loop | Python adds |\n|---|" + "--:|" * 6)
     misses = []
     for file in arguments.files or map(model_file, MODELS):
         with devbound.load(file, GPU) as model:
             compare_results(model)
-            *_, added, _ = times = measure(model, arguments.rounds, arguments.calls)
+            times = measure(model, arguments.rounds, arguments.calls)
+            added = max(times[1::2])
             counts = f"{len(model.forward.inputs)} | {len(model.forward.outputs)}"
         print(f"| `{file.parent.name}` | {counts} | {' | '.join(f'{one:.1f}' for one in times)} |", flush=True)
         if added >= MOST_ADDED_MICROSECONDS and not arguments.no_target:

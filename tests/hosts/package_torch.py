@@ -7,7 +7,7 @@ from unittest import TestCase
 
 import numpy as np
 import torch
-from harness import assert_close, model_file, read_cases, run_functions
+from harness import IS_SIMULATED, assert_close, model_file, read_cases, run_functions
 
 import devbound
 
@@ -59,8 +59,19 @@ def a_call_follows_the_current_stream() -> None:
                 with torch.cuda.stream(stream):
                     results = load(name)(*arriving_late(case["inputs"]))
                     pending = load(name).submit(*arriving_late(case["inputs"]))
-                assert_results(results, case["outputs"])
+                    assert_results(results, case["outputs"])
                 assert_results(pending.result(), case["outputs"])
+
+
+def a_call_leaves_its_work_queued_and_its_inputs_may_be_dropped() -> None:
+    (given, expected), model = first_case("et16-mlp"), load("et16-mlp")
+    with torch.cuda.stream(stream := torch.cuda.Stream(DEVICE)):
+        assert_results(model(given.to(DEVICE)), [expected])
+        result = model(*arriving_late([given.numpy()]))
+        assert IS_SIMULATED or not stream.query()
+        # It takes the input's memory.
+        torch.zeros_like(given).to(DEVICE)
+        assert_results(result, [expected])
 
 
 def tensors_on_the_host_and_numpy_may_be_mixed_in() -> None:
@@ -218,6 +229,7 @@ def pytorchs_own_exception_says_that_a_result_has_no_room() -> None:
 if __name__ == "__main__":
     run_functions(
         a_call_follows_the_current_stream,
+        a_call_leaves_its_work_queued_and_its_inputs_may_be_dropped,
         tensors_on_the_host_and_numpy_may_be_mixed_in,
         a_pinned_tensor_is_read_on_the_current_stream,
         another_librarys_array_is_ordered_before_the_current_stream,

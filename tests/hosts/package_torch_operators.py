@@ -51,6 +51,7 @@ def check_all(names: list[str]) -> None:
             for case in read_cases(name):
                 with torch.cuda.stream(stream), torch.autocast("cpu"), torch.autocast("cuda"):
                     results = model(*arriving_late(case["inputs"]))
+                stream.synchronize()
                 assert_results(results, case["outputs"])
     assert torch.cuda.current_device() == 0
 

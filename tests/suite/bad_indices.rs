@@ -38,7 +38,7 @@ fn check_places(model: &Model, input: usize, size: i64, step: usize, phrases: &[
     assert_eq!(2 * model.info().failures, model.info().calls);
 }
 
-fn failed_calls(model: &Model) -> Vec<u64> {
+pub fn failed_calls(model: &Model) -> Vec<u64> {
     let next = || {
         let mut number = 0;
         (unsafe { devbound_program_check(model.gpu, model.handle, &mut number) } != DEVBOUND_OK).then_some(number)
@@ -46,7 +46,7 @@ fn failed_calls(model: &Model) -> Vec<u64> {
     std::iter::from_fn(next).collect()
 }
 
-fn feed(model: &devbound::Model, token: i64, position: i64, stream: &Stream) -> devbound::Result<devbound::Tensor> {
+pub fn feed(model: &devbound::Model, token: i64, position: i64, stream: &Stream) -> devbound::Result<devbound::Tensor> {
     let (tokens, positions) = ([token], [position]);
     let inputs = [TensorView::of_slice(&tokens, &[1, 1]), TensorView::of_slice(&positions, &[1])];
     Ok(model.method("decode")?.run(&inputs, stream)?.remove(0).unwrap())

@@ -5,6 +5,7 @@
 mod abi;
 mod allocator;
 mod allocator_properties;
+mod awaited_checks;
 mod bad_indices;
 mod c_interface;
 mod captures;

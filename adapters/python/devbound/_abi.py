@@ -19,7 +19,7 @@ from typing import Any
 
 API_VERSION = 2
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-ALLOW_SIZES_BELOW_2, NO_TIMING, LIBTORCH = 2, 16, 64
+ALLOW_SIZES_BELOW_2, NO_TIMING, LIBTORCH, AWAIT_INDEX_CHECKS = 2, 16, 64, 128
 VALUE_KINDS = "none", "tensor", "int", "float", "bool", "text", "dtype", "device", "list"
 PRECISIONS = {"strict": 1, "pytorch": 2, "tf32": 3}
 FOREVER = 2**64 - 1

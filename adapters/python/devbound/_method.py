@@ -73,7 +73,7 @@ class Method:
         )
 
     def __call__(self, /, *positional: Any, **keywords: Any) -> Any:
-        """Runs the method, and waits for its results."""
+        """Runs the method. On PyTorch's GPU tensors it may return once the indices have passed, with work queued."""
         return _native.run(self._signature, self._owner.gpu, positional, keywords)
 
     def submit(self, /, *positional: Any, **keywords: Any) -> _call.PendingCall:

@@ -227,6 +227,6 @@ def load(
     options: dict[str, Any] = {name: c_string(value) for name, value in strings.items() if value is not None}
     options["precision"] = _abi.PRECISIONS[precision]
     options["flags"] = (_abi.ALLOW_SIZES_BELOW_2 if allow_sizes_below_2 else 0) | (_abi.NO_TIMING if repeatable else 0)
-    options["flags"] |= _abi.LIBTORCH if libtorch else 0
+    options["flags"] |= _abi.AWAIT_INDEX_CHECKS | (_abi.LIBTORCH if libtorch else 0)
     source = Source(c_string(Path(path).absolute()), options)
     return Model(source, device, _load(source, device))

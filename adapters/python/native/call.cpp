@@ -91,6 +91,8 @@ devbound_status Call::launch(bool waits, bool knows_shapes) {
     for (size_t index = 0; inputs_.kind == Kind::numpy && index < outputs_.size(); ++index) {
         if (bytes_of(outputs_[index])) return run(api->execute);
     }
+    // The program was loaded to await its index checks, and the rest of the work may stay queued.
+    if (waits && knows_shapes && inputs_.kind == Kind::pytorch && inputs_.are_kept_for_stream) return run(api->execute);
     // Threads share PyTorch's streams, so only an event gives this call's own status.
     const bool allocates_late = !knows_shapes && inputs_.kind != Kind::numpy;
     const auto status = allocates_late ? run(api->submit_with_allocator, lane_.event, allocate_late, this)

@@ -8,6 +8,7 @@ Inputs::Inputs(const Lane &lane, const std::vector<Ref> &arrays, const std::vect
     bool follows_pytorch = false;
     for (size_t index = 0; index < arrays.size(); ++index) {
         const bool may_choose_kind = gives_results && kind == Kind::numpy;
+        bool is_kept = false;
         if (is_ndarray(arrays[index])) {
             tensors.set_ndarray(index, arrays[index], paths[index]);
         } else if (pytorch::is_tensor(arrays[index])) {
@@ -20,11 +21,13 @@ Inputs::Inputs(const Lane &lane, const std::vector<Ref> &arrays, const std::vect
                                                         std::to_string(lane.device));
             }
             if (may_choose_kind) kind = Kind::pytorch;
-            follows_pytorch |= may_choose_kind || type == DEVBOUND_DEVICE_CUDA;
+            is_kept = type == DEVBOUND_DEVICE_CUDA;
+            follows_pytorch |= may_choose_kind || is_kept;
         } else if (may_choose_kind) {
             convert = call(helpers.converter_for, arrays[index], integer(lane.device));
             if (convert != Py_None) kind = Kind::other;
         }
+        are_kept_for_stream &= is_kept;
     }
     if (follows_pytorch) stream = pytorch::current_stream(lane.device);
     for (size_t index = 0; index < arrays.size(); ++index) {

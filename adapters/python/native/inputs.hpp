@@ -18,6 +18,8 @@ public:
     // PyTorch's current one if it takes part, and otherwise the lane's.
     void *stream;
     Kind kind = Kind::numpy;
+    // Whether all are PyTorch's and on the GPU, so that its allocator keeps their memory for the work on that stream.
+    bool are_kept_for_stream = true;
     // For another kind, what makes such an array of a DeviceArray.
     Ref convert;
 

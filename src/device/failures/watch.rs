@@ -17,7 +17,7 @@ pub const LOG_BYTES: usize = 16 * (1 + LOGGED_CALLS);
 pub enum Heir {
     /// The next wait for its stream.
     Stream,
-    /// The call itself, which waits.
+    /// The call itself, which waits at least for its checks.
     Caller,
     /// An event or a callback.
     Slot(Arc<OnceLock<Error>>),

@@ -40,6 +40,7 @@ impl Instance {
             self.patches.guards.push(step.guarded().map(|launch| guard.enlist(launch, counting)).unwrap_or_default());
         }
         self.guard = Some(guard);
+        self.checks_end += each_call.iter().rposition(Step::checks_indices).map_or(0, |last| last + 1);
         gpu.wait_for_stream(stream.raw)
     }
 }

@@ -1,5 +1,6 @@
-//! The memory and the graph with which one call at a time replays a plan.
+//! The memory and the graphs with which one call at a time replays a plan.
 
+mod graphs;
 mod guarding;
 mod rehearsing;
 
@@ -8,11 +9,12 @@ use std::sync::Arc;
 
 use itertools::{Itertools, izip};
 
+use self::graphs::{Parts, Replay};
 use super::route::{Route, host_copy};
 use super::{Guard, Linked, Patches, Seeds, Ticket, Weights, copy_on_device};
 use crate::device::failures::Heir;
 use crate::device::{Fence, Gpu, Stream};
-use crate::driver::{Executable, Nodes};
+use crate::driver::Event;
 use crate::error::{Result, fail};
 use crate::kernel;
 use crate::memory::{Block, RealTensor};
@@ -20,13 +22,17 @@ use crate::ops::Resources;
 use crate::plan::{Address, Base};
 
 pub struct Instance {
-    graph: Option<Replay>,
+    graphs: Vec<Replay>,
     addresses: Addresses,
     patches: AllPatches,
     guard: Option<Guard>,
     routes: Vec<Route>,
     /// The first step that a call runs. Those before it are constant, unless their weights have become state.
     first_step: usize,
+    /// No step from this one on checks an index.
+    checks_end: usize,
+    /// Recorded there by a call that awaits its checks.
+    checked: Option<Event>,
     has_constants: bool,
     scratch: Block,
     /// A flag to wait on, and then pinned copies of host tensors.
@@ -40,25 +46,6 @@ pub struct Instance {
     linked: Arc<Linked>,
     weights: Arc<Weights>,
     resources: Arc<Resources>,
-}
-
-struct Replay {
-    executable: Executable,
-    /// Those with which each step ends.
-    nodes: Vec<Nodes>,
-    /// The steps whose nodes hold an old address or seed.
-    outdated: Vec<usize>,
-}
-
-impl Replay {
-    #[inline]
-    fn outdate(&mut self, steps: &[usize]) {
-        for step in steps {
-            if !self.outdated.contains(step) {
-                self.outdated.push(*step);
-            }
-        }
-    }
 }
 
 #[derive(Default)]
@@ -104,11 +91,13 @@ impl Instance {
         let scratch = resources.memory.device.block(gpu, plan.scratch_bytes, None)?;
         let buffers = plan.offsets.iter().map(|offset| scratch.address + offset).collect();
         let mut instance = Self {
-            graph: None,
+            graphs: Vec::new(),
             guard: None,
             addresses: Addresses { buffers, weights: weight_addresses },
             patches: AllPatches::default(),
             first_step,
+            checks_end: first_step,
+            checked: linked.awaits_checks.then(|| gpu.create_event()).transpose()?,
             has_constants: first_step == 0,
             routes: vec![Route::InPlace; plan.arguments.len()],
             scratch,
@@ -126,14 +115,15 @@ impl Instance {
     /// Does all the allocating that a later call might.
     pub(super) fn prepare(&mut self, gpu: &Gpu, with_graph: bool) -> Result<()> {
         self.staging(gpu)?;
-        if with_graph && self.graph.is_none() {
-            let (stream, mut graph) = (gpu.service_stream(), self.build_graph(gpu)?);
-            let queued =
-                gpu.upload_graph(&mut graph.executable, stream.raw).and_then(|()| self.make_constants(gpu, stream));
-            queued.and(gpu.wait_for_stream(stream.raw))?;
-            self.graph = Some(graph);
+        if !with_graph {
+            return Ok(());
         }
-        Ok(())
+        // A submitted call never awaits its checks.
+        self.build_graphs(gpu, &self.parts(false))?;
+        self.build_graphs(gpu, &self.parts(self.linked.awaits_checks))?;
+        let stream = gpu.service_stream();
+        let queued = self.upload_graphs(gpu, stream).and_then(|()| self.make_constants(gpu, stream));
+        queued.and(gpu.wait_for_stream(stream.raw))
     }
 
     /// For the last call, once it has been waited for.
@@ -170,24 +160,12 @@ impl Instance {
         Ok(())
     }
 
-    fn build_graph(&self, gpu: &Gpu) -> Result<Replay> {
-        let mut graph = gpu.create_graph()?;
-        let (plan, mut nodes) = (&self.linked.plan, vec![Nodes::new(); self.first_step]);
-        let mut edges = plan.essential_edges().into_iter().filter(|edge| edge.from >= self.first_step).peekable();
-        for step in self.first_step..plan.steps.len() {
-            let mut after = Nodes::new();
-            while let Some(edge) = edges.next_if(|edge| edge.to == step) {
-                after.extend_from_slice(&nodes[edge.from]);
-            }
-            nodes.push(self.linked.step(step).add_to(
-                gpu,
-                self.addresses.resolver(),
-                self.patches.of(step),
-                &mut graph,
-                &after,
-            )?);
-        }
-        Ok(Replay { executable: gpu.instantiate(graph)?, outdated: Vec::with_capacity(nodes.len()), nodes })
+    /// A call's steps, before and after the place where one that awaits its checks knows the outcome.
+    #[inline]
+    fn parts(&self, awaits_checks: bool) -> Parts {
+        let end = self.linked.plan.steps.len();
+        let cut = if awaits_checks { self.checks_end } else { end };
+        [self.first_step..cut, cut..end]
     }
 
     /// Runs the plan on `tensors`, the inputs and then the outputs, and says whether it did so as a graph.
@@ -206,22 +184,24 @@ impl Instance {
             "the tensors are the plan's"
         );
         let staging = if tensors.iter().any(|tensor| tensor.on_host) { self.staging(gpu)? } else { 0 };
-        self.bind(gpu, tensors, staging)?;
-        if self.graph.is_none() && wants_graph() {
-            self.graph = Some(self.build_graph(gpu)?);
-        }
+        let waits = staging != 0 && self.returns_to_host(tensors);
+        let awaits_checks = matches!(ticket.heir, Heir::Caller) && !waits;
+        let parts = self.parts(awaits_checks);
+        self.bind(gpu, tensors, staging, &parts)?;
+        let is_graph = self.has_graphs(&parts) || wants_graph() && self.build_graphs(gpu, &parts).map(|()| true)?;
         if stream.is_capturing() {
-            return self.queue(gpu, tensors, staging, stream, ticket).map(|_| false);
+            return self.queue(gpu, tensors, staging, stream, ticket, false).map(|_| false);
         }
 
         let state = self.weights.state.is_written().then(|| self.weights.state.clone());
         let mut turn = state.as_ref().map(|state| state.take_turn(gpu, stream)).transpose()?;
-        let waits = staging != 0 && self.returns_to_host(tensors);
         if waits {
             ticket.heir = Heir::Caller;
         }
         state.iter().try_for_each(|state| ticket.admit(gpu, state, stream))?;
-        let mut outcome = self.queue(gpu, tensors, staging, stream, ticket).map(|()| waits);
+        // An earlier call can still spoil the state.
+        let awaits_checks = awaits_checks && (self.checks_end > self.first_step || state.is_some());
+        let mut outcome = self.queue(gpu, tensors, staging, stream, ticket, awaits_checks).map(|()| waits);
         // From here on the GPU is at work, so the time is free.
         gpu.note_queued(&self.linked.label, stream);
         if let Ok(true) = outcome {
@@ -244,13 +224,17 @@ impl Instance {
             let fenced = self.fence.place_or_wait(gpu, stream);
             let passed_on = turn.as_mut().map_or(Ok(()), |fence| fence.place_or_wait(gpu, stream));
             outcome.and(fenced).and(passed_on)?;
+            drop(turn);
+            if let Some(checked) = self.checked.as_ref().filter(|_| awaits_checks) {
+                gpu.wait_for_event(checked).and_then(|()| self.verdict(gpu, ticket))?;
+            }
         }
-        Ok(self.graph.is_some())
+        Ok(is_graph)
     }
 
-    /// Chooses each tensor's route, and patches the addresses that follow from it, and new seeds, into the graph.
+    /// Chooses each tensor's route, and patches the addresses that follow from it, and new seeds, into the graphs.
     #[inline]
-    fn bind(&mut self, gpu: &Gpu, tensors: &[RealTensor], staging: usize) -> Result<()> {
+    fn bind(&mut self, gpu: &Gpu, tensors: &[RealTensor], staging: usize, parts: &Parts) -> Result<()> {
         let linked = &*self.linked;
         for (index, (argument, usage)) in linked.plan.arguments.iter().zip(&linked.usages).enumerate() {
             self.routes[index] = linked.route(index, tensors);
@@ -260,23 +244,14 @@ impl Instance {
                 Route::Rearranged | Route::Transferred => self.scratch.address + linked.plan.offsets[argument.buffer],
             };
             if std::mem::replace(&mut self.addresses.buffers[argument.buffer], address) != address {
-                self.graph.iter_mut().for_each(|graph| graph.outdate(&usage.steps));
+                self.graphs.iter_mut().for_each(|graph| graph.outdate(&usage.steps));
             }
         }
         if linked.draws_random_numbers() {
             self.patches.seeds = self.weights.state.take_seeds(linked.seeded.len());
-            self.graph.iter_mut().for_each(|graph| graph.outdate(&linked.seeded));
+            self.graphs.iter_mut().for_each(|graph| graph.outdate(&linked.seeded));
         }
-        let Some(Replay { executable, nodes, outdated }) = &mut self.graph else { return Ok(()) };
-        while let Some(&step) = outdated.last() {
-            // Only an empty argument reaches a library's step.
-            if linked.plan.steps[step].can_be_patched() {
-                let patches = self.patches.of(step);
-                linked.step(step).patch(gpu, self.addresses.resolver(), patches, executable, nodes[step][0])?;
-            }
-            outdated.pop();
-        }
-        Ok(())
+        self.patch_graphs(gpu, parts)
     }
 
     #[inline]
@@ -295,12 +270,12 @@ impl Instance {
         staging: usize,
         stream: Stream,
         ticket: &Ticket,
+        awaits_checks: bool,
     ) -> Result<()> {
         self.guard.iter_mut().try_for_each(|guard| guard.begin(gpu, ticket, stream))?;
         self.make_constants(gpu, stream)?;
-        let (linked, plan, resources) = (&*self.linked, &self.linked.plan, &*self.resources);
-        let each = || izip!(&plan.arguments, &linked.usages, tensors, &self.routes);
-        for (argument, usage, tensor, route) in each().take(plan.input_count) {
+        let (plan, usages, resources) = (&self.linked.plan, &self.linked.usages, &*self.resources);
+        for (argument, usage, tensor, route) in izip!(plan.inputs(), usages, tensors, &self.routes) {
             let (used, staged) = (self.addresses.buffers[argument.buffer], staging + usage.staging_offset);
             // SAFETY: the tensor has the argument's shape, and our side holds the argument's layout.
             unsafe {
@@ -321,12 +296,15 @@ impl Instance {
             }
         }
 
-        match &mut self.graph {
-            Some(graph) => gpu.launch_graph(&mut graph.executable, stream.raw)?,
-            None => self.queue_steps(gpu, self.first_step..plan.steps.len(), stream)?,
-        }
+        let [checking, rest] = self.parts(awaits_checks);
+        self.launch(gpu, checking, stream)?;
+        self.checked.iter().filter(|_| awaits_checks).try_for_each(|checked| gpu.record(checked, stream.raw))?;
+        self.launch(gpu, rest, stream)?;
 
-        for (index, (argument, usage, tensor, route)) in each().enumerate() {
+        let (plan, usages, resources) = (&self.linked.plan, &self.linked.usages, &*self.resources);
+        for (index, (argument, usage, tensor, route)) in
+            izip!(&plan.arguments, usages, tensors, &self.routes).enumerate()
+        {
             if index < plan.input_count && !usage.is_returned(tensor) {
                 continue;
             }

@@ -1,0 +1,98 @@
+//! Calls that wait for their checks of indices, and for no more.
+
+use devbound::{ErrorKind, LoadOptions, Stream, TensorView};
+
+use crate::bad_indices::{LOOKUP, failed_calls, feed, spoilt};
+use crate::support::*;
+
+fn load(name: &str, flags: u64) -> Model {
+    let flags = flags | DEVBOUND_LOAD_AWAIT_INDEX_CHECKS | DEVBOUND_LOAD_NO_TIMING;
+    Model::load_with(start(), name, devbound_load_options { flags, ..options() })
+}
+
+fn load_decoder(gpu: &devbound::Gpu, decoder: &Decoder, replays: bool) -> devbound::Model {
+    LoadOptions::new().await_index_checks(true).replay(replays).load_model_bytes(gpu, &decoder.package(), None).unwrap()
+}
+
+cases!(
+    #[needs(Sm90, Seconds(300))]
+    fn a_call_returns_its_own_bad_index_and_no_wait_repeats_it() {
+        for (name, flags, size) in [(LOOKUP, 0, 100), (LOOKUP, DEVBOUND_LOAD_NO_REPLAY, 100), ("et16-encoder", 0, 256)]
+        {
+            let model = load(name, flags);
+            let (on, (inputs, outputs)) = (host_stream(model.gpu), spoilt(&model, [0, 1], size, Place::Device));
+            for call in 0..2 {
+                refused(model.execute(&inputs, &outputs, on), DEVBOUND_ERROR_BAD_INDEX, &["0 <= index < "]);
+                model.check_call(call, Place::Device, on);
+            }
+            assert_eq!((failed_calls(&model), model.info().failures), (Vec::new(), 2));
+        }
+    }
+
+    #[needs(Sm90)]
+    fn a_model_that_checks_nothing_does_not_wait() {
+        for flags in [0, DEVBOUND_LOAD_NO_REPLAY] {
+            let model = load("et16-mlp", flags);
+            let (on, (inputs, outputs)) = (host_stream(model.gpu), model.arrays(1, Place::Device));
+            // The first call loads kernels, for which the driver may wait.
+            model.check_call(0, Place::Device, on);
+            let gate = host::Gate::hold(on as _);
+            ok(model.execute(&inputs, &outputs, on));
+            gate.open();
+            model.assert_outputs(1, &outputs, on);
+        }
+    }
+
+    // Only the first of the decoder's two kernels checks an index.
+    #[needs(Simulator)]
+    fn the_wait_is_for_the_last_check_and_a_prepared_call_builds_nothing() {
+        let ((gpu, stream), decoder) = (open_gpu(), Decoder::new(1));
+        let model = load_decoder(&gpu, &decoder, true);
+        model.method("decode").unwrap().prepare(&[&[1, 1], &[1]], 1).unwrap();
+        let mut calls = sim::trace(|| _ = feed(&model, 3, 0, &stream).unwrap());
+        calls.retain(|call| {
+            ["GraphLaunch", "Instantiate", "EventRecord", "Synchronize"].iter().any(|part| call.contains(part))
+        });
+        assert_eq!(calls, ["cuGraphLaunch", "cuEventRecord", "cuGraphLaunch", "cuEventSynchronize"]);
+    }
+
+    fn awaited_and_submitted_calls_take_turns_on_one_state() {
+        for replays in [true, false] {
+            let ((gpu, stream), decoder) = (open_gpu(), Decoder::new(1));
+            let (model, other) = (load_decoder(&gpu, &decoder, replays), Stream::new(&gpu).unwrap());
+            let submit = |token: i64, position: i64| {
+                let (tokens, positions) = ([token], [position]);
+                let inputs = [TensorView::of_slice(&tokens, &[1, 1]), TensorView::of_slice(&positions, &[1])];
+                model.method("decode").unwrap().submit(&inputs, &other).unwrap()
+            };
+            // Each call has new addresses, as all results are kept.
+            let tokens = [3, 4, 5, 9, 1, 7, 7, 2];
+            let pairs = (0..4).map(|pair| 2 * pair).map(|at| {
+                (at, feed(&model, tokens[at], at as i64, &stream).unwrap(), submit(tokens[at + 1], at as i64 + 1))
+            });
+            for (at, awaited, submitted) in Vec::from_iter(pairs) {
+                assert_eq!(awaited.to_vec::<f32>().unwrap(), decoder.logits(&tokens[..=at]));
+                let logits = submitted.wait().unwrap().remove(0).unwrap().to_vec::<f32>().unwrap();
+                assert_eq!(logits, decoder.logits(&tokens[..=at + 1]));
+            }
+
+            let bad = submit(16, 8);
+            fails(feed(&model, 5, 9, &stream), ErrorKind::StateSpoiled, "reset or restore");
+            fails(bad.wait(), ErrorKind::BadIndex, "in kernel remember");
+            model.reset(&stream).unwrap();
+            fails(feed(&model, 5, 1 << 30, &stream), ErrorKind::BadIndex, "until it is reset");
+            model.reset(&other).unwrap();
+            assert_eq!(Decoder::feed(&model, &[9, 8], 0, &stream), decoder.logits(&[9, 8]));
+        }
+    }
+
+    #[needs(Sm90)]
+    fn a_capture_is_refused_and_stays_valid() {
+        let model = load(LOOKUP, 0);
+        let (on, (inputs, outputs)) = (host_stream(model.gpu), model.arrays(0, Place::Device));
+        host::capture(on as _, || {
+            refused(model.execute(&inputs, &outputs, on), DEVBOUND_ERROR_CAPTURE, &["awaits its index checks"])
+        });
+        model.check_call(0, Place::Device, on);
+    }
+);
