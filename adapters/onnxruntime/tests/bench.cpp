@@ -18,14 +18,17 @@ constexpr double kMebibyte = 1 << 20;
 // A search by timing could give the two sessions different kernels.
 const std::unordered_map<std::string, std::string> kProvider{{"cudnn_conv_algo_search", "HEURISTIC"}};
 
+Ort::Value random_image(const std::vector<int64_t> &shape) {
+    auto image = Ort::Value::CreateTensor<float>(Ort::AllocatorWithDefaultOptions(), shape.data(), shape.size());
+    std::generate_n(image.GetTensorMutableData<float>(), image.GetTensorSizeInBytes() / sizeof(float),
+                    [random = std::mt19937()]() mutable { return std::generate_canonical<float, 24>(random); });
+    return image;
+}
+
 class Network {
 public:
-    Network(Ort::Env &env, const Ort::SessionOptions &options, const std::vector<int64_t> &shape)
-        : session_(ConvNet::session(env, options, shape)),
-          image_(Ort::Value::CreateTensor<float>(Ort::AllocatorWithDefaultOptions(), shape.data(), shape.size())) {
-        std::generate_n(image_.GetTensorMutableData<float>(), image_.GetTensorSizeInBytes() / sizeof(float),
-                        [random = std::mt19937()]() mutable { return std::generate_canonical<float, 24>(random); });
-    }
+    Network(Ort::Env &env, const Ort::SessionOptions &options, const Ort::Value &image)
+        : session_(ConvNet::session(env, options, image.GetTensorTypeAndShapeInfo().GetShape())), image_(image) {}
 
     std::vector<float> run() {
         const auto outputs = session_.Run({}, &ConvNet::kInput, &image_, 1, &ConvNet::kOutput, 1);
@@ -35,7 +38,7 @@ public:
 
 private:
     Ort::Session session_;
-    Ort::Value image_;
+    const Ort::Value &image_;
 };
 
 void run_on_zeros(const Device &gpu, const Program &program) {
@@ -90,10 +93,12 @@ int main(int count, char **arguments) try {
         }
         const int64_t side = on_gpu ? 224 : 32;
         const size_t before = gpu.memory_stats()->in_use_bytes;
-        Network stock(env, on_arena, {batch, 3, side, side});
+        // Where an input lies in the host's memory moves a run's time by more than the allocator does.
+        const Ort::Value image = random_image({batch, 3, side, side});
+        Network stock(env, on_arena, image);
         const std::vector<float> expected = stock.run();
         EXPECT(gpu.memory_stats()->in_use_bytes == before);
-        Network ours(env, on_pool, {batch, 3, side, side});
+        Network ours(env, on_pool, image);
         EXPECT(*std::max_element(expected.begin(), expected.end()) > 0 && ours.run() == expected);
         run_on_zeros(gpu, program);
         const devbound_memory_stats stats = gpu.memory_stats().value();
