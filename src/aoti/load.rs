@@ -8,8 +8,7 @@ use super::ahead::Ahead;
 use super::compiled::{Compiled, Opened};
 use super::constants::{SharedWeights, Supplier, upload_named};
 use super::container::{Container, bind};
-use super::file::{FileDigests, Origin, Parts, WeightSource};
-use super::file::{check_all, check_beside};
+use super::file::{FileDigests, Origin, Parts, WeightSource, check_all, check_beside, explain};
 use super::foreign::Foreign;
 use super::images::Stored;
 use super::imports::open_libraries;
@@ -72,7 +71,7 @@ fn from_parts(
 ) -> Result<(Compiled, Weights)> {
     let (variant, library, verdict) = (parts.variant, parts.library, OnceLock::<Result<()>>::new());
     let verify = || verdict.get_or_init(|| variant.map_or(Ok(()), |variant| Ok(variant.verify(library)?))).clone();
-    let check_package = || check_all(parts.files, parts.package.map_or(&[], |it| it.library_check.as_slice()));
+    let library_check = parts.package.map_or(&[][..], |it| it.library_check.as_slice());
     let (send_images, sent_images) = mpsc::channel::<(Vec<Stored>, bool)>();
     let (settings, time_ahead, load_has_ended) = (&*options.settings, &OnceLock::new(), &AtomicBool::new(false));
     let help = move || {
@@ -102,12 +101,12 @@ fn from_parts(
         let may_stop = parts.has_siblings || images.iter().chain(&files).any(Stored::may_assert);
         // No image goes to the driver unchecked.
         if !images.is_empty() {
-            check_package()?;
+            check_all(parts.files, library_check)?;
         }
         _ = send_images.send(([&images[..], &files].concat(), may_stop));
         phases.end("checking the kernels");
         if images.is_empty() {
-            check_package()?;
+            check_all(parts.files, library_check)?;
         }
         phases.end("checking the library");
         let unopened = Unopened { elf, foreign, images, files, may_stop, verify: &verify };
@@ -115,8 +114,8 @@ fn from_parts(
         load_has_ended.store(true, Relaxed);
         loaded
     };
-    // Damage to the library explains any other failure.
-    let loaded = with_help(help, work).map_err(|error| verify().and_then(|()| check_package()).err().unwrap_or(error));
+    let loaded =
+        with_help(help, work).map_err(|error| explain(parts.files, library_check, verify().err().unwrap_or(error)));
     time_ahead.get().inspect(|&&time| log_time(name, "loading the kernels, beside the other phases,", time));
     loaded
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use itertools::Itertools;
 
 use super::Files;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::digest::{Digest, Hasher};
 use crate::sync::with_helpers;
 
@@ -43,6 +43,11 @@ impl Check<'_> {
 
 pub fn check_all(files: &Files, checks: &[Check]) -> Result<()> {
     check_beside(files, checks, || Ok(()))
+}
+
+/// Damage explains any failure, so it takes the place of `error`.
+pub fn explain(files: &Files, checks: &[Check], error: Error) -> Error {
+    check_all(files, checks).err().unwrap_or(error)
 }
 
 /// Runs `work` while other threads make the `checks`, and then makes those that are left. Damage explains any failure.

@@ -9,7 +9,7 @@ mod program_data;
 use std::ops::Deref;
 use std::path::Path;
 
-pub use self::checks::{Check, check_all, check_beside};
+pub use self::checks::{Check, check_all, check_beside, explain};
 pub use self::mapping::{Files, with_whole_file};
 pub use self::notes::{NESTING_KEYS, Notes};
 pub use self::package::Package;

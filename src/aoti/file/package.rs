@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Check, Data, Files, NamedData, Notes, choose};
+use super::{Check, Data, Files, NamedData, Notes, choose, explain};
 use crate::error::{Error, Result, error};
 use crate::format::archive::{self, Member};
 use crate::format::library::{Library as Elf, outline};
@@ -65,18 +65,14 @@ fn check_of<'a>(member: &Member<'a>) -> Option<Check<'a>> {
     member.digest.map(|digest| Check { subject: member.name().into(), bytes: member.stored, digest })
 }
 
-/// Damage explains any failure.
-fn explain(files: &Files, check: &Option<Check>, error: Error) -> Error {
-    check.as_ref().and_then(|check| check.run(files).err()).unwrap_or(error)
-}
-
 fn read<'a>(files: &Files, archive: &Pt2<'a>, mut notes: Notes, has_siblings: bool) -> Result<Package<'a>> {
     let selection = archive.select(&notes.method)?;
     selection.metadata.map_or(Ok(()), |member| notes.add_metadata(files, member))?;
     let library_check = check_of(selection.library);
     files.hold_all(selection.small().map(|member| member.stored))?;
     selection.small().try_for_each(Member::verify)?;
-    let held = hold_library(files, selection.library.stored).map_err(|error| explain(files, &library_check, error));
+    let held =
+        hold_library(files, selection.library.stored).map_err(|error| explain(files, library_check.as_slice(), error));
     let (elf, model) = (held?, selection.model()?);
 
     let mut weight_checks = Vec::from_iter(selection.weights_blob.and_then(check_of));
@@ -112,8 +108,9 @@ fn read_pickled<'a>(
         if !found.contains_key(&view.file) {
             let member = archive.weight_file(&view.file)?;
             let check = check_of(member);
-            let storage = read_storage(files, member.stored)
-                .map_err(|error| explain(files, &check, error.about(format_args!("the weight {:?}", view.name))));
+            let storage = read_storage(files, member.stored).map_err(|error| {
+                explain(files, check.as_slice(), error.about(format_args!("the weight {:?}", view.name)))
+            });
             found.insert(view.file.clone(), storage?);
             checks.extend(check);
         }
