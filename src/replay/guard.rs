@@ -141,9 +141,9 @@ impl Guard {
     /// The argument for a guarded launch.
     pub fn enlist(&mut self, launch: &KernelCall, counting: Counting) -> kernel::Guard {
         const STRIDE_OF_1: u64 = 1 << u32::BITS;
-        let checks = launch.guard.as_ref().map(|guard| guard.checks.clone()).unwrap_or_default();
+        let checks = &launch.guard.as_ref().expect("the launch is guarded").checks;
         let mut argument = self.common;
-        argument.0[6] = self.watch.add_kernel(launch.name.clone(), checks);
+        argument.0[6] = self.watch.add_kernel(&launch.name, checks);
         argument.0[7] = self.calls as u64;
         match counting {
             Counting::None => {}

@@ -69,11 +69,11 @@ impl Watch {
     }
 
     /// Returns the number by which the kernel is to name itself.
-    pub fn add_kernel(&self, name: Arc<str>, checks: Arc<[String]>) -> u64 {
+    pub fn add_kernel(&self, name: &Arc<str>, checks: &Arc<[String]>) -> u64 {
         let kernels = &mut self.notes.lock().kernels;
-        let known = kernels.iter().position(|it| it.0 == name && it.1 == checks);
+        let known = kernels.iter().position(|it| it.0 == *name && it.1 == *checks);
         known.unwrap_or_else(|| {
-            kernels.push((name, checks));
+            kernels.push((name.clone(), checks.clone()));
             kernels.len() - 1
         }) as u64
     }
