@@ -1,5 +1,6 @@
 //! A second thread for work that the first can do without.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
 
@@ -8,6 +9,11 @@ use crate::error::IS_INSIDE;
 
 /// Whoever takes it first decides whether it runs.
 type Offer = Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>;
+
+thread_local! {
+    /// A helper that runs has shown that the host's thread does not hold the dynamic loader's lock.
+    static IS_HELPER: Cell<bool> = const { Cell::new(false) };
+}
 
 struct Helper {
     offer: Offer,
@@ -30,10 +36,13 @@ pub fn with_help<'h, T>(help: impl FnOnce() + Send + 'h, work: impl FnOnce() -> 
     // SAFETY: only the lifetime changes. Before this returns or unwinds, `Helper` drops the closure or joins its thread.
     let help: Box<dyn FnOnce() + Send> = unsafe { std::mem::transmute(help) };
     let mut helper = Helper { offer: Arc::new(Mutex::new(Some(help))), thread: None };
-    let offer = helper.offer.clone();
+    let (offer, is_nested) = (helper.offer.clone(), IS_HELPER.get());
     let run = move || {
         IS_INSIDE.set(true);
-        wait_for_dynamic_loader();
+        IS_HELPER.set(true);
+        if !is_nested {
+            wait_for_dynamic_loader();
+        }
         let help = offer.lock().take();
         help.into_iter().for_each(|help| help());
     };
