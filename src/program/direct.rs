@@ -30,8 +30,9 @@ pub struct Direct<'e, 'd> {
     weights: &'e Weights,
     stream: Stream,
     ticket: Ticket<'e>,
-    /// From the first guarded step on.
+    /// From the first guarded step on, or earlier.
     lent: Option<Lent>,
+    has_guarded_steps: bool,
     weight_addresses: Vec<usize>,
     buffers: Vec<Option<Buffer>>,
     /// While the call may still be refused: what state and inputs held before they were first written.
@@ -66,6 +67,7 @@ impl<'e, 'd> Direct<'e, 'd> {
             program,
             ticket,
             lent: None,
+            has_guarded_steps: false,
             weights,
             stream,
             weight_addresses,
@@ -79,22 +81,28 @@ impl<'e, 'd> Direct<'e, 'd> {
         self.lent.take()
     }
 
-    fn guard_for(&mut self, launch: &KernelCall) -> Result<kernel::Guard> {
+    fn borrow_guard(&mut self) -> Result<()> {
         let Program { direct_runs, compiled, .. } = self.program;
         if self.lent.is_none() {
             let lent = direct_runs.lend(self.gpu, &self.weights.state, &compiled.label, &self.ticket, self.stream)?;
             self.lent.insert(lent).guard.begin(self.gpu, &self.ticket, self.stream)?;
         }
+        Ok(())
+    }
+
+    fn guard_for(&mut self, launch: &KernelCall) -> Result<kernel::Guard> {
+        self.borrow_guard()?;
+        self.has_guarded_steps = true;
         Ok(self.lent.as_mut().map(|lent| lent.guard.enlist(launch, Counting::None)).unwrap_or_default())
     }
 
     fn verdict(&self) -> Result<()> {
-        self.ticket.verdict(self.gpu, self.lent.as_ref().map(|lent| &lent.guard))
+        self.ticket.verdict(self.gpu, self.lent.as_ref().filter(|_| self.has_guarded_steps).map(|lent| &lent.guard))
     }
 
     /// Fails if one of them has stopped.
     fn wait_for_guarded_steps(&self) -> Result<()> {
-        if self.lent.is_none() {
+        if !self.has_guarded_steps {
             return Ok(());
         }
         self.gpu.synchronize(self.stream, None).and_then(|()| self.verdict())
@@ -312,6 +320,10 @@ impl Executor for Direct<'_, '_> {
     fn read(&mut self, to: &mut [u8], from: Address) -> Result<()> {
         if !self.knows(from.base) {
             fail!(DEVBOUND_ERROR_MODEL, "the model reads a tensor that it has freed");
+        }
+        // This costs nothing while the GPU is yet to give the value, and would hold up the first launch after that.
+        if self.program.direct_runs.has_idle_guard() {
+            self.borrow_guard()?;
         }
         self.download(to, self.resolve(from))
     }

@@ -21,6 +21,10 @@ fn is_free(fence: &mut Fence, gpu: &Gpu, stream: Stream) -> bool {
 }
 
 impl DirectRuns {
+    pub fn has_idle_guard(&self) -> bool {
+        self.0.lock().iter().any(|(guard, _)| guard.is_some())
+    }
+
     /// A guard whose call has yet to begin.
     pub fn lend(&self, gpu: &Gpu, state: &State, program: &Label, ticket: &Ticket, stream: Stream) -> Result<Lent> {
         let (state_use, mut idle) =
