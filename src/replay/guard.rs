@@ -79,6 +79,7 @@ pub struct Guard {
     pub state_use: StateUse,
     used_bytes: usize,
     calls: usize,
+    is_before_first_launch: bool,
     /// Before the last call that was a multiple of half the log.
     milestone: Option<Event>,
     words: Block,
@@ -131,6 +132,7 @@ impl Guard {
             state_use,
             used_bytes,
             calls,
+            is_before_first_launch: false,
             milestone,
             words,
             _log: log,
@@ -142,10 +144,12 @@ impl Guard {
     pub fn enlist(&mut self, launch: &KernelCall, counting: Counting) -> kernel::Guard {
         const STRIDE_OF_1: u64 = 1 << u32::BITS;
         let checks = &launch.guard.as_ref().expect("the launch is guarded").checks;
-        let mut argument = self.common;
+        let (mut argument, is_first) = (self.common, std::mem::take(&mut self.is_before_first_launch));
         argument.0[6] = self.watch.add_kernel(&launch.name, checks);
         argument.0[7] = self.calls as u64;
         match counting {
+            // A kernel that starts with a loop would wait for the answer.
+            Counting::None if is_first && self.state_use == StateUse::None => argument.0[2] = 0,
             Counting::None => {}
             Counting::After(earlier) => argument.0[0] = earlier.0[0],
             Counting::Own => {
@@ -160,7 +164,7 @@ impl Guard {
 
     /// Before each call's kernels are queued.
     pub fn begin(&mut self, gpu: &Gpu, ticket: &Ticket, stream: Stream) -> Result<()> {
-        self.calls += 1;
+        (self.calls, self.is_before_first_launch) = (self.calls + 1, true);
         // A thread that is this far ahead of the GPU waits, so that the log cannot overflow.
         if self.calls.is_multiple_of(LOGGED_CALLS / 2) {
             let event = self.milestone.take().map_or_else(|| gpu.create_event(), Ok)?;

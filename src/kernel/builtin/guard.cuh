@@ -24,7 +24,7 @@ struct Log {
 struct Guard {
     u64 *counters;  // One for each block. Null if the launch is made for one call.
     Record *record;
-    const u64 *is_spoiled;  // Of the state that the call reads.
+    const u64 *is_spoiled;  // Of the state that the call reads. Null if nothing before the launch can have failed.
     u64 *spoils;            // The same, if the call writes that state.
     volatile Log *log;
     volatile u64 *alarm;  // In the host's memory: some log of this GPU has news.
