@@ -78,7 +78,7 @@ def our_answers(
     calls = [flatten(call) for call in case.calls]
     program = runners.Program(file, precision)
     if case.can_be_captured and precision != "strict":
-        program.prepare(calls[0])
+        program.prepare(runners.descriptors(calls[0]))
     if precision != "strict":
         survive_bad_indices(program, calls[0], outputs)
     yield from (("C", number, program.run(call, outputs)) for number, call in enumerate(calls))

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 Tensors = list[Tensor]
+Descriptors = ctypes.Array[devbound.Tensor]
 
 GPU = 0
 PRECISIONS = {"strict": 1, "pytorch": 2, "tf32": 3}
@@ -39,7 +40,7 @@ def pytorch_runner(file: Path) -> Callable[[Tensors], Tensors]:
     return torch._C._aoti.AOTIModelPackageLoader(str(file), "model", True, 1, -1).run  # type: ignore[attr-defined]
 
 
-def descriptors(tensors: Tensors) -> ctypes.Array[devbound.Tensor]:
+def descriptors(tensors: Tensors) -> Descriptors:
     def describe(tensor: Tensor) -> devbound.Tensor:
         described = devbound.tensor(tensor.data_ptr(), tensor.shape, np.uint8, tensor.device.index)
         described.dtype_code, described.dtype_bits = DLPACK_TYPES[tensor.dtype]
@@ -56,8 +57,8 @@ class Program(devbound.Program):
         options = LoadOptions(size=ctypes.sizeof(LoadOptions), precision=PRECISIONS[precision])
         devbound.call("load", GPU, os.fsencode(file), byref(options), byref(self.handle))
 
-    def prepare(self, inputs: Tensors) -> None:
-        devbound.call("program_prepare", GPU, self.handle, descriptors(inputs), c_size_t(len(inputs)), c_size_t(1))
+    def prepare(self, inputs: Descriptors) -> None:
+        devbound.call("program_prepare", GPU, self.handle, inputs, c_size_t(len(inputs)), c_size_t(1))
 
     def why_unguarded(self) -> str:
         info = ProgramInfo(size=ctypes.sizeof(ProgramInfo))
@@ -76,11 +77,11 @@ class Program(devbound.Program):
             results.append(result)
         return results
 
-    def bound_call(self, inputs: Tensors, outputs: Tensors | int, stream: int) -> Callable[[], object]:
+    def bound_call(self, inputs: Descriptors, outputs: Descriptors | int, stream: int) -> Callable[[], object]:
         """A call with its arguments converted once. Given a count of outputs, it allocates and frees them."""
-        results = (devbound.Tensor * outputs)() if isinstance(outputs, int) else descriptors(outputs)
+        results = (devbound.Tensor * outputs)() if isinstance(outputs, int) else outputs
         on_stream, allocated = c_void_p(stream), [byref(result) for result in results if not result.data]
-        arguments = self.handle, descriptors(inputs), c_size_t(len(inputs)), results, c_size_t(len(results)), on_stream
+        arguments = self.handle, inputs, c_size_t(len(inputs)), results, c_size_t(len(results)), on_stream
         execute, release = devbound.library.devbound_execute, devbound.library.devbound_tensor_release
 
         def call() -> None:

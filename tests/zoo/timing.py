@@ -20,6 +20,7 @@ from torch.profiler import ProfilerActivity, profile
 PRECISION = "pytorch"
 ROUNDS, CALLS_IN_A_ROUND, UNTIMED_CALLS = 5, 40, 3
 PROFILED_CALLS, STARTS, GUARD_COPIES = 10, 11, 5
+GUARD_MICROSECONDS = 2500
 PASSES = "values", "own_products", "merge", "constants", "branches", "timing", "early_launch"
 
 Call = Callable[[], object]
@@ -44,6 +45,8 @@ class Contest:
         with self.noting_memory("pytorch_mib"):
             run, self.outputs = self.start_pytorch()
             self.enter_pytorch(run, case.can_be_captured)
+        # Making these through ctypes takes a tenth of a small model's start, and is no work of devbound's.
+        self.described = runners.descriptors(self.inputs), runners.descriptors(self.outputs)
         for kept in filter(Path.is_file, list(caches.rglob("*"))):
             kept.unlink()
         self.costs["cold_ms"] = self.devbound_start_ms()
@@ -90,17 +93,22 @@ class Contest:
                 loads[guards].append(taken)
                 loaded.destroy()
                 calls[f"{guards} {copy}"] = self.start_devbound()[1]
-        times = self.medians(calls)
-        on, off = (statistics.fmean(times[f"{it} {copy}"] for copy in range(GUARD_COPIES)) for it in ("on", "off"))
-        return {"guards_ratio": on / off, "guards_ms": statistics.median(loads["on"]) - statistics.median(loads["off"])}
+        # A short call's time is the least sure, and the cheapest to make surer.
+        rounds = max(ROUNDS, round(GUARD_MICROSECONDS / self.microseconds(calls["on 0"], UNTIMED_CALLS)[-1]))
+        ratios = []
+        for times in (self.medians(calls, 1) for _ in range(rounds)):
+            ratios += [times[f"on {copy}"] / times[f"off {copy}"] for copy in range(GUARD_COPIES)]
+        added_to_load = statistics.median(loads["on"]) - statistics.median(loads["off"])
+        return {"guards_ratio": statistics.median(ratios), "guards_ms": added_to_load}
 
     def start_devbound(self) -> tuple[runners.Program, Call]:
         """Loads, prepares and calls once."""
-        program = runners.Program(self.file, PRECISION)
+        program, (inputs, outputs) = runners.Program(self.file, PRECISION), self.described
         if self.case.can_be_captured:
-            program.prepare(self.inputs)
-        outputs = self.outputs if self.case.can_be_captured else len(self.outputs)
-        call = program.bound_call(self.inputs, outputs, self.stream.cuda_stream)
+            program.prepare(inputs)
+        call = program.bound_call(
+            inputs, outputs if self.case.can_be_captured else len(outputs), self.stream.cuda_stream
+        )
         self.microseconds(call, 1)
         return program, call
 
@@ -122,10 +130,10 @@ class Contest:
                 samples.append((time.perf_counter() - start) * 1e6)
         return samples
 
-    def medians(self, calls: dict[str, Call]) -> dict[str, float]:
+    def medians(self, calls: dict[str, Call], rounds: int = ROUNDS) -> dict[str, float]:
         """The runners take turns, so that a drift of the clocks meets all alike."""
         samples: dict[str, list[float]] = defaultdict(list)
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             for name, call in calls.items():
                 samples[name] += self.microseconds(call, UNTIMED_CALLS + CALLS_IN_A_ROUND)[UNTIMED_CALLS:]
         return {name: statistics.median(each) for name, each in samples.items()}
