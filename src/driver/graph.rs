@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use super::context::Owned;
 use super::table::Handle;
-use super::{Current, Launch, OwnedStream, RawStream, code};
+use super::{Current, Event, Launch, OwnedStream, RawStream, code};
 use crate::error::{Result, fail};
 
 /// With the stream on which libraries are captured into it, once there has been one.
@@ -82,6 +82,13 @@ impl Current<'_> {
             unsafe { call!(driver, cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value)) }?;
         }
         Ok(Node(node))
+    }
+
+    /// Each launch records the event, which must outlive the graph, once those nodes have ended.
+    pub fn add_event(&self, graph: &mut Graph, after: &[Node], event: &Event) -> Result<()> {
+        let (driver, nodes) = (self.relaxed()?, after.as_ptr().cast());
+        // SAFETY: the graph is ours alone, and the nodes are its own.
+        unsafe { call!(driver, cuGraphAddEventRecordNode(&mut 0, graph.0.raw, nodes, after.len(), event.0.raw)) }
     }
 
     pub fn is_kernel(&self, node: Node) -> Result<bool> {

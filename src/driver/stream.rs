@@ -43,7 +43,7 @@ impl OwnedStream {
     }
 }
 
-pub struct Event(Owned);
+pub struct Event(pub(super) Owned);
 
 impl Current<'_> {
     /// Has a thread of the driver's run `work` when the stream gets here, unless the GPU faults first. It must not call CUDA.

@@ -112,6 +112,7 @@ table! {
     cuGraphCreate(*mut Handle, c_uint);
     cuGraphDestroy(Handle);
     cuGraphAddKernelNode_v2(*mut Handle, Handle, *const Handle, usize, *const CUDA_KERNEL_NODE_PARAMS);
+    cuGraphAddEventRecordNode(*mut Handle, Handle, *const Handle, usize, Handle);
     cuGraphAddDependencies_v2(Handle, *const Handle, *const Handle, *const CUgraphEdgeData, usize);
     cuGraphNodeGetType(Handle, *mut u32);
     cuGraphKernelNodeSetAttribute(Handle, u32, *const [u64; 8]);

@@ -49,6 +49,15 @@ impl Plan {
         earlier.split_off(first)
     }
 
+    /// Steps from `first` on, in their order, after which none that checks indices is unfinished.
+    pub fn last_checks(&self, first: usize) -> Vec<usize> {
+        let mut leads_to_a_check = vec![false; self.steps.len()];
+        for &Edge { from, to, .. } in self.edges.iter().rev() {
+            leads_to_a_check[from] |= leads_to_a_check[to] || self.steps[to].checks_indices();
+        }
+        (first..self.steps.len()).filter(|&step| self.steps[step].checks_indices() && !leads_to_a_check[step]).collect()
+    }
+
     pub fn edges_into(&self, step: usize) -> &[Edge] {
         let from_here = &self.edges[self.edges.partition_point(|edge| edge.to < step)..];
         &from_here[..from_here.partition_point(|edge| edge.to == step)]

@@ -115,7 +115,10 @@ impl Program {
             stream.refuse_capture("a call with host tensors", "pass device tensors")?;
         }
         if let Heir::Caller = call.ticket.heir {
-            stream.refuse_capture("a call that awaits its index checks", "load the program without that option")?;
+            stream.refuse_capture(
+                "a call that awaits its index checks",
+                "capture a program that was loaded without DEVBOUND_LOAD_AWAIT_INDEX_CHECKS",
+            )?;
         }
         let Some(entry) = entry else {
             if call.profile.is_some() {

@@ -67,7 +67,6 @@ impl Linked {
             let step = clocked.clock_reading(gpu, resources)?;
             clocked.plan.steps.extend((reading > EMPTY_GAPS).then(|| steps.next()).flatten().into_iter().chain([step]));
         }
-        clocked.awaits_checks = false;
         clocked.plan.edges.clear();
         clocked.plan = in_a_row(std::mem::take(&mut clocked.plan));
         let patched = clocked.usages.iter_mut().flat_map(|usage| &mut usage.steps).chain(&mut clocked.seeded);

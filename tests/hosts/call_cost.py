@@ -1,7 +1,7 @@
 """Times calls on PyTorch's tensors from the package, and the same calls from C, whose results must agree.
 
-C is given its outputs, so the added time includes making and freeing the results. Each call is timed until
-the GPU is done, and then as one of many in a loop with one wait at its end.
+C is given its outputs, so the added time includes making and freeing the results. The target is for a call
+that is timed until the GPU is done. In a loop with one wait at its end, only Python waits for each call's checks.
 """
 
 import argparse
@@ -150,13 +150,14 @@ def main() -> None:
     parser.add_argument("--no-target", action="store_true", help="succeed whatever the times are")
     arguments = parser.parse_args()
     print(f"Microseconds on {torch.cuda.get_device_name(GPU)}, with PyTorch {torch.__version__}")
-    print("| Model | Inputs | Outputs | C, with its wait | Python adds | C, in a loop | Python adds |\n|---|" + "--:|" * 6)
+    print(
+        "| Model | Inputs | Outputs | C, with its wait | Python adds | C, in a loop | Python adds |\n|---|" + "--:|" * 6
+    )
     misses = []
     for file in arguments.files or map(model_file, MODELS):
         with devbound.load(file, GPU) as model:
             compare_results(model)
-            times = measure(model, arguments.rounds, arguments.calls)
-            added = max(times[1::2])
+            _, added, *_ = times = measure(model, arguments.rounds, arguments.calls)
             counts = f"{len(model.forward.inputs)} | {len(model.forward.outputs)}"
         print(f"| `{file.parent.name}` | {counts} | {' | '.join(f'{one:.1f}' for one in times)} |", flush=True)
         if added >= MOST_ADDED_MICROSECONDS and not arguments.no_target:

@@ -43,17 +43,35 @@ cases!(
         }
     }
 
-    // Only the first of the decoder's two kernels checks an index.
-    #[needs(Simulator)]
-    fn the_wait_is_for_the_last_check_and_a_prepared_call_builds_nothing() {
-        let ((gpu, stream), decoder) = (open_gpu(), Decoder::new(1));
-        let model = load_decoder(&gpu, &decoder, true);
-        model.method("decode").unwrap().prepare(&[&[1, 1], &[1]], 1).unwrap();
-        let mut calls = sim::trace(|| _ = feed(&model, 3, 0, &stream).unwrap());
-        calls.retain(|call| {
-            ["GraphLaunch", "Instantiate", "EventRecord", "Synchronize"].iter().any(|part| call.contains(part))
-        });
-        assert_eq!(calls, ["cuGraphLaunch", "cuEventRecord", "cuGraphLaunch", "cuEventSynchronize"]);
+    #[needs(Sm90)]
+    fn one_with_state_and_no_checks_is_right_on_two_streams() {
+        let model = load("pt2-stateful", 0);
+        let streams = [(); 2].map(|()| host_stream(model.gpu));
+        let calls = Vec::from_iter((0..model.fixture.calls.len()).map(|call| model.arrays(call, Place::Device)));
+        for ((inputs, outputs), on) in calls.iter().zip(streams.iter().cycle()) {
+            ok(model.execute(inputs, outputs, *on));
+        }
+        calls
+            .iter()
+            .enumerate()
+            .for_each(|(call, (_, outputs))| model.assert_outputs(call, outputs, streams[call % 2]));
+    }
+
+    // The simulator lets a graph's event pass only at the graph's end.
+    #[needs(RealGpu, Sm90)]
+    fn a_call_returns_once_its_lookup_has_run_and_never_before() {
+        let model = load("et16-encoder", 0);
+        let (on, bad) = (host_stream(model.gpu), spoilt(&model, [0, 1], 256, Place::Device));
+        let (inputs, outputs) = model.arrays(0, Place::Device);
+        ok(unsafe { devbound_program_prepare(model.gpu, model.handle, &inputs[0].descriptor, 1, 1) });
+        let is_left_queued = |_: &usize| {
+            ok(model.execute(&inputs, &outputs, on));
+            let is_queued = unsafe { devbound_synchronize_for(model.gpu, on, 0) } == DEVBOUND_ERROR_TIMEOUT;
+            refused(model.execute(&bad.0, &bad.1, on), DEVBOUND_ERROR_BAD_INDEX, &["0 <= index < 256"]);
+            is_queued
+        };
+        assert!((0..200).filter(is_left_queued).count() > 0);
+        model.assert_outputs(0, &outputs, on);
     }
 
     fn awaited_and_submitted_calls_take_turns_on_one_state() {

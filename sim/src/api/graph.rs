@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::launch::KernelCall;
 use super::{Array, Out};
 use crate::driver::graph::Executable;
+use crate::driver::stream::Record;
 use crate::driver::thread::Callback;
 use crate::driver::user_object::{Held, UserObject};
 use crate::driver::work::{End, Work};
@@ -177,6 +178,19 @@ export!(
         add(driver, node, graph, after.read(count)?, Work::Nothing)
     }
 
+    fn cuGraphAddEventRecordNode(
+        driver: &mut Locked,
+        node: Out<Handle>,
+        graph: Handle,
+        after: Array<Handle>,
+        count: usize,
+        event: Handle,
+    ) -> Status {
+        driver.event(event)?;
+        add(driver, node, graph, after.read(count)?, Work::Nothing)?;
+        driver.graph(graph).map(|graph| graph.events.push(event))
+    }
+
     fn cuGraphAddChildGraphNode(
         driver: &mut Locked,
         node: Out<Handle>,
@@ -261,10 +275,14 @@ export!(
         driver.forbid_on_captured(key)?;
         let Executable { owner, ref graph, last_launch } = *driver.executable(executable)?;
         require(owner == stream_owner, Error::InvalidHandle)?;
-        let work = Work::Graph(graph.clone());
+        let graph = graph.clone();
         driver.require_current(owner)?;
-        driver.executable(executable)?.last_launch = driver.submit(key, work, last_launch)?;
-        Ok(())
+        let launch = driver.submit(key, Work::Graph(graph.clone()), last_launch)?;
+        driver.executable(executable)?.last_launch = launch;
+        graph
+            .events
+            .iter()
+            .try_for_each(|&event| driver.events.find(event).map(|it| it.record = Record::Queued(launch)))
     }
 
     fn cuGraphExecDestroy(driver: &mut Locked, executable: Handle) -> Status {

@@ -25,6 +25,8 @@ pub struct Node {
 pub struct Graph {
     /// In order of creation, which is also the order of their handles.
     pub nodes: Vec<Node>,
+    /// Those that its nodes record. A launch runs as one piece of work, so they pass only at its end.
+    pub events: Vec<Handle>,
     pub user_objects: Vec<Arc<UserObject>>,
     /// Whose resource count it adds to. A graph belongs to no context.
     pub device: usize,
@@ -39,7 +41,7 @@ pub struct Executable {
 
 impl Graph {
     pub fn new(device: usize) -> Self {
-        Self { nodes: Vec::new(), user_objects: Vec::new(), device }
+        Self { nodes: Vec::new(), events: Vec::new(), user_objects: Vec::new(), device }
     }
 
     pub fn index(&self, node: Handle) -> Status<usize> {

@@ -92,6 +92,21 @@ cases!(
         assert_eq!(counter.value_after_graph(graph), 111);
     }
 
+    fn each_launch_records_the_event_of_a_node_anew() {
+        let (counter, graph, event, stream) = (Counter::new(), new_graph(), host::event(), host::stream());
+        let addition = add_addition(&counter, graph, &[], 1);
+        get::<Handle>(|node| cu!(cuGraphAddEventRecordNode(node, graph, &addition, 1, event)));
+        let executable = host::instantiate(graph);
+        cu!(cuGraphLaunch(executable, stream)).check();
+        cu!(cuEventSynchronize(event)).check();
+        let gate = Gate::hold(stream);
+        cu!(cuGraphLaunch(executable, stream)).check();
+        assert_eq!(cu!(cuEventQuery(event)), CUDA_ERROR_NOT_READY);
+        gate.open();
+        cu!(cuEventSynchronize(event)).check();
+        assert_eq!(counter.value(), 2);
+    }
+
     #[needs(Sm90)]
     fn a_kernel_that_starts_early_and_waits_sees_the_work_before_it() {
         let waiting =

@@ -137,3 +137,17 @@ fn a_guarded_step_comes_before_only_those_that_its_edges_reach() {
     assert_eq!(plan.earlier_guarded_steps(0), [None, Some(0), None, None, Some(0)]);
     assert_eq!(plan.earlier_guarded_steps(2), [None, None, Some(3)]);
 }
+
+#[test]
+fn the_last_checks_are_those_that_no_edges_lead_from_to_another() {
+    let last_of = |checking: &[usize], first| {
+        let mut plan = connect(diamond());
+        for &step in checking {
+            let Work::Kernel(call) = &mut plan.steps[step].work else { unreachable!() };
+            call.guard = Some(crate::plan::GuardSlot { slot: 0, checks: ["in range".into()].into() });
+        }
+        plan.last_checks(first)
+    };
+    assert_eq!([last_of(&[0, 1, 3], 0), last_of(&[0, 1, 3], 2)], [vec![1, 3], vec![3]]);
+    assert_eq!([last_of(&[0, 4], 0), last_of(&[], 0)], [vec![4], vec![]]);
+}

@@ -39,8 +39,7 @@ impl Instance {
             let counting = earlier.map_or(Counting::Own, |earlier| Counting::After(self.patches.guards[earlier]));
             self.patches.guards.push(step.guarded().map(|launch| guard.enlist(launch, counting)).unwrap_or_default());
         }
-        self.guard = Some(guard);
-        self.checks_end += each_call.iter().rposition(Step::checks_indices).map_or(0, |last| last + 1);
+        (self.guard, self.can_fail) = (Some(guard), each_call.iter().any(Step::checks_indices));
         gpu.wait_for_stream(stream.raw)
     }
 }

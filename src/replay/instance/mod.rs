@@ -1,6 +1,6 @@
-//! The memory and the graphs with which one call at a time replays a plan.
+//! The memory and the graph with which one call at a time replays a plan.
 
-mod graphs;
+mod graph;
 mod guarding;
 mod rehearsing;
 
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use itertools::{Itertools, izip};
 
-use self::graphs::{Parts, Replay};
+use self::graph::Replay;
 use super::route::{Route, host_copy};
 use super::{Guard, Linked, Patches, Seeds, Ticket, Weights, copy_on_device};
 use crate::device::failures::Heir;
@@ -22,17 +22,16 @@ use crate::ops::Resources;
 use crate::plan::{Address, Base};
 
 pub struct Instance {
-    graphs: Vec<Replay>,
+    graph: Option<Replay>,
     addresses: Addresses,
     patches: AllPatches,
     guard: Option<Guard>,
+    /// If calls await their checks: it is recorded once no step is left that could fail.
+    checked: Option<Event>,
+    can_fail: bool,
     routes: Vec<Route>,
     /// The first step that a call runs. Those before it are constant, unless their weights have become state.
     first_step: usize,
-    /// No step from this one on checks an index.
-    checks_end: usize,
-    /// Recorded there by a call that awaits its checks.
-    checked: Option<Event>,
     has_constants: bool,
     scratch: Block,
     /// A flag to wait on, and then pinned copies of host tensors.
@@ -91,13 +90,13 @@ impl Instance {
         let scratch = resources.memory.device.block(gpu, plan.scratch_bytes, None)?;
         let buffers = plan.offsets.iter().map(|offset| scratch.address + offset).collect();
         let mut instance = Self {
-            graphs: Vec::new(),
+            graph: None,
             guard: None,
+            checked: linked.awaits_checks.then(|| gpu.create_event()).transpose()?,
+            can_fail: false,
             addresses: Addresses { buffers, weights: weight_addresses },
             patches: AllPatches::default(),
             first_step,
-            checks_end: first_step,
-            checked: linked.awaits_checks.then(|| gpu.create_event()).transpose()?,
             has_constants: first_step == 0,
             routes: vec![Route::InPlace; plan.arguments.len()],
             scratch,
@@ -115,15 +114,14 @@ impl Instance {
     /// Does all the allocating that a later call might.
     pub(super) fn prepare(&mut self, gpu: &Gpu, with_graph: bool) -> Result<()> {
         self.staging(gpu)?;
-        if !with_graph {
-            return Ok(());
+        if with_graph && self.graph.is_none() {
+            let (stream, mut graph) = (gpu.service_stream(), self.build_graph(gpu)?);
+            let queued =
+                gpu.upload_graph(&mut graph.executable, stream.raw).and_then(|()| self.make_constants(gpu, stream));
+            queued.and(gpu.wait_for_stream(stream.raw))?;
+            self.graph = Some(graph);
         }
-        // A submitted call never awaits its checks.
-        self.build_graphs(gpu, &self.parts(false))?;
-        self.build_graphs(gpu, &self.parts(self.linked.awaits_checks))?;
-        let stream = gpu.service_stream();
-        let queued = self.upload_graphs(gpu, stream).and_then(|()| self.make_constants(gpu, stream));
-        queued.and(gpu.wait_for_stream(stream.raw))
+        Ok(())
     }
 
     /// For the last call, once it has been waited for.
@@ -150,6 +148,17 @@ impl Instance {
         })
     }
 
+    fn queue_without_graph(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
+        let (plan, first) = (&self.linked.plan, self.first_step);
+        let Some(checked) = self.checked.as_ref().filter(|_| self.can_fail) else {
+            return self.queue_steps(gpu, first..plan.steps.len(), stream);
+        };
+        let end_of_checks = plan.last_checks(first).last().map_or(first, |last| last + 1);
+        self.queue_steps(gpu, first..end_of_checks, stream)?;
+        gpu.record(checked, stream.raw)?;
+        self.queue_steps(gpu, end_of_checks..plan.steps.len(), stream)
+    }
+
     /// A host's graph has them as its first nodes, since nothing runs while it is captured.
     #[inline]
     fn make_constants(&mut self, gpu: &Gpu, stream: Stream) -> Result<()> {
@@ -158,14 +167,6 @@ impl Instance {
             self.has_constants = true;
         }
         Ok(())
-    }
-
-    /// A call's steps, before and after the place where one that awaits its checks knows the outcome.
-    #[inline]
-    fn parts(&self, awaits_checks: bool) -> Parts {
-        let end = self.linked.plan.steps.len();
-        let cut = if awaits_checks { self.checks_end } else { end };
-        [self.first_step..cut, cut..end]
     }
 
     /// Runs the plan on `tensors`, the inputs and then the outputs, and says whether it did so as a graph.
@@ -184,24 +185,27 @@ impl Instance {
             "the tensors are the plan's"
         );
         let staging = if tensors.iter().any(|tensor| tensor.on_host) { self.staging(gpu)? } else { 0 };
-        let waits = staging != 0 && self.returns_to_host(tensors);
-        let awaits_checks = matches!(ticket.heir, Heir::Caller) && !waits;
-        let parts = self.parts(awaits_checks);
-        self.bind(gpu, tensors, staging, &parts)?;
-        let is_graph = self.has_graphs(&parts) || wants_graph() && self.build_graphs(gpu, &parts).map(|()| true)?;
+        self.bind(gpu, tensors, staging)?;
+        if self.graph.is_none() && wants_graph() {
+            self.graph = Some(self.build_graph(gpu)?);
+        }
         if stream.is_capturing() {
-            return self.queue(gpu, tensors, staging, stream, ticket, false).map(|_| false);
+            return self.queue(gpu, tensors, staging, stream, ticket).map(|_| false);
         }
 
         let state = self.weights.state.is_written().then(|| self.weights.state.clone());
         let mut turn = state.as_ref().map(|state| state.take_turn(gpu, stream)).transpose()?;
+        let waits = staging != 0 && self.returns_to_host(tensors);
+        // An earlier call can still spoil the state.
+        let awaits_checks = matches!(ticket.heir, Heir::Caller) && (self.can_fail || state.is_some());
+        if let Some(checked) = self.checked.as_ref().filter(|_| awaits_checks && !self.can_fail) {
+            gpu.record(checked, stream.raw)?;
+        }
         if waits {
             ticket.heir = Heir::Caller;
         }
         state.iter().try_for_each(|state| ticket.admit(gpu, state, stream))?;
-        // An earlier call can still spoil the state.
-        let awaits_checks = awaits_checks && (self.checks_end > self.first_step || state.is_some());
-        let mut outcome = self.queue(gpu, tensors, staging, stream, ticket, awaits_checks).map(|()| waits);
+        let mut outcome = self.queue(gpu, tensors, staging, stream, ticket).map(|()| waits);
         // From here on the GPU is at work, so the time is free.
         gpu.note_queued(&self.linked.label, stream);
         if let Ok(true) = outcome {
@@ -229,12 +233,12 @@ impl Instance {
                 gpu.wait_for_event(checked).and_then(|()| self.verdict(gpu, ticket))?;
             }
         }
-        Ok(is_graph)
+        Ok(self.graph.is_some())
     }
 
-    /// Chooses each tensor's route, and patches the addresses that follow from it, and new seeds, into the graphs.
+    /// Chooses each tensor's route, and patches the addresses that follow from it, and new seeds, into the graph.
     #[inline]
-    fn bind(&mut self, gpu: &Gpu, tensors: &[RealTensor], staging: usize, parts: &Parts) -> Result<()> {
+    fn bind(&mut self, gpu: &Gpu, tensors: &[RealTensor], staging: usize) -> Result<()> {
         let linked = &*self.linked;
         for (index, (argument, usage)) in linked.plan.arguments.iter().zip(&linked.usages).enumerate() {
             self.routes[index] = linked.route(index, tensors);
@@ -244,14 +248,14 @@ impl Instance {
                 Route::Rearranged | Route::Transferred => self.scratch.address + linked.plan.offsets[argument.buffer],
             };
             if std::mem::replace(&mut self.addresses.buffers[argument.buffer], address) != address {
-                self.graphs.iter_mut().for_each(|graph| graph.outdate(&usage.steps));
+                self.graph.iter_mut().for_each(|graph| graph.outdate(&usage.steps));
             }
         }
         if linked.draws_random_numbers() {
             self.patches.seeds = self.weights.state.take_seeds(linked.seeded.len());
-            self.graphs.iter_mut().for_each(|graph| graph.outdate(&linked.seeded));
+            self.graph.iter_mut().for_each(|graph| graph.outdate(&linked.seeded));
         }
-        self.patch_graphs(gpu, parts)
+        self.patch_graph(gpu)
     }
 
     #[inline]
@@ -270,12 +274,12 @@ impl Instance {
         staging: usize,
         stream: Stream,
         ticket: &Ticket,
-        awaits_checks: bool,
     ) -> Result<()> {
         self.guard.iter_mut().try_for_each(|guard| guard.begin(gpu, ticket, stream))?;
         self.make_constants(gpu, stream)?;
-        let (plan, usages, resources) = (&self.linked.plan, &self.linked.usages, &*self.resources);
-        for (argument, usage, tensor, route) in izip!(plan.inputs(), usages, tensors, &self.routes) {
+        let (linked, plan, resources) = (&*self.linked, &self.linked.plan, &*self.resources);
+        let each = || izip!(&plan.arguments, &linked.usages, tensors, &self.routes);
+        for (argument, usage, tensor, route) in each().take(plan.input_count) {
             let (used, staged) = (self.addresses.buffers[argument.buffer], staging + usage.staging_offset);
             // SAFETY: the tensor has the argument's shape, and our side holds the argument's layout.
             unsafe {
@@ -296,15 +300,12 @@ impl Instance {
             }
         }
 
-        let [checking, rest] = self.parts(awaits_checks);
-        self.launch(gpu, checking, stream)?;
-        self.checked.iter().filter(|_| awaits_checks).try_for_each(|checked| gpu.record(checked, stream.raw))?;
-        self.launch(gpu, rest, stream)?;
+        match &mut self.graph {
+            Some(graph) => gpu.launch_graph(&mut graph.executable, stream.raw)?,
+            None => self.queue_without_graph(gpu, stream)?,
+        }
 
-        let (plan, usages, resources) = (&self.linked.plan, &self.linked.usages, &*self.resources);
-        for (index, (argument, usage, tensor, route)) in
-            izip!(&plan.arguments, usages, tensors, &self.routes).enumerate()
-        {
+        for (index, (argument, usage, tensor, route)) in each().enumerate() {
             if index < plan.input_count && !usage.is_returned(tensor) {
                 continue;
             }

@@ -25,7 +25,8 @@ impl Instance {
 
     /// Times one launch of the graph, with its wait.
     pub(in crate::replay) fn rehearse(&mut self, gpu: &Gpu) -> Result<Duration> {
-        let (stream, [all, _], started) = (gpu.service_stream(), self.parts(false), Instant::now());
-        self.launch(gpu, all, stream).and(gpu.wait_for_stream(stream.raw)).map(|()| started.elapsed())
+        let (stream, started) = (gpu.service_stream().raw, Instant::now());
+        let graph = self.graph.as_mut().expect("a rehearsal's instance is prepared");
+        gpu.launch_graph(&mut graph.executable, stream).and(gpu.wait_for_stream(stream)).map(|()| started.elapsed())
     }
 }
