@@ -29,15 +29,10 @@ Ref run(Arguments given) {
 
 // As Python, this would take a sixth of all that the package adds to a call.
 Ref run_main(Arguments given) {
-    static PyObject *main_name = interned("_main"), *signature_name = interned("_signature");
-    static PyObject *owner_name = interned("_owner"), *gpu_name = interned("open_gpu");
-    const auto unless_none = [](PyObject *object, PyObject *name, const char *otherwise) {
-        Ref found = attribute(object, name);
-        return found == Py_None ? attribute(object, string(otherwise)) : found;
-    };
-    const Ref method = unless_none(given[0], main_name, "forward"), signature = attribute(method, signature_name);
-    const Ref gpu = unless_none(attribute(method, owner_name), gpu_name, "gpu");
-    PyObject *const passed[] = {signature, gpu, given[1], given[2]};
+    static PyObject *name = interned("_main");
+    Ref main = attribute(given[0], name);
+    if (main == Py_None) main = call(attribute(given[0], string("_find_main")));
+    PyObject *const passed[] = {PyTuple_GetItem(main, 0), PyTuple_GetItem(main, 1), given[1], given[2]};
     return run(passed);
 }
 
