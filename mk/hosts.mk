@@ -50,7 +50,7 @@ stage-package: $(LIBRARY)
 	DEVBOUND_BUILD_PROFILE=$(PROFILE) $(PYTHON) -m pip install --quiet --no-deps --target $(STAGE)/package .
 	install -m644 -t $(STAGE)/package adapters/python/examples/*.py
 
-test-hosts: stage-package $(MODELS) $(EXAMPLES) $(HOSTS_STAGED) $(HOSTS_VENV)/installed
+test-hosts: stage-package $(MODELS) $(EXAMPLES) $(HOSTS_STAGED) $(STAGE)/lib/model_foreign.so $(HOSTS_VENV)/installed
 	$(ON_SIMULATOR) DEVBOUND_SIM_DEVICES=4 $(HOSTS_VENV)/bin/python $(STAGE)/hosts/check.py \
 		--soak-seconds 1 --limit 300 nvtx-printer cholespy joblib torchrun soak package-torch
 

@@ -1,7 +1,10 @@
 """The package on PyTorch's tensors. It needs none of PyTorch's kernels, so it also runs on simulated_runtime.c."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 from typing import Any
 from unittest import TestCase
 
@@ -154,6 +157,17 @@ def what_dlpack_cannot_say_is_refused() -> None:
     assert_results(model(given), [expected])
 
 
+def pytorchs_functions_may_be_wrapped_in_python() -> None:
+    """The package looks them up once, so this needs a new process."""
+    code = """
+import torch, package_torch as checks
+for owner, name in (torch.Tensor, "is_neg"), (torch.Tensor, "is_conj"), (torch._C, "_cuda_getDevice"):
+    setattr(owner, name, lambda *arguments, wrapped=getattr(owner, name): wrapped(*arguments))
+checks.what_dlpack_cannot_say_is_refused()
+checks.tensors_may_be_empty()"""
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)
+
+
 def a_capture_is_refused_and_stays_valid() -> None:
     (given, _), graph = first_case("et16-mlp"), torch.cuda.CUDAGraph()
     model, on_gpu = load("et16-mlp"), given.to(DEVICE)
@@ -237,6 +251,7 @@ if __name__ == "__main__":
         every_type_of_a_model_makes_the_round_trip,
         tensors_may_be_empty,
         what_dlpack_cannot_say_is_refused,
+        pytorchs_functions_may_be_wrapped_in_python,
         a_capture_is_refused_and_stays_valid,
         threads_on_one_stream_hear_only_of_their_own_bad_index,
         weights_follow_the_current_stream,

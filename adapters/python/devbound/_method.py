@@ -69,7 +69,7 @@ class Method:
         most_extra = 0 if "AOTI_DEVICE_KEY" in self.metadata else info.input_count
         outline = _nesting.outline(self.metadata.get("out_spec"), info.output_count, most_extra)
         self._signature = _native.signature(
-            self._program, [one.path for one in self.inputs], len(self.outputs), outline
+            self._program, self._owner.gpu, [one.path for one in self.inputs], len(self.outputs), outline
         )
 
     def __call__(self, /, *positional: Any, **keywords: Any) -> Any:

@@ -68,7 +68,6 @@ class Model(_native.CallsMain):
     def __init__(self, source: Source, device: int, loaded: Loaded | None = None) -> None:
         self.device, self._source, self._loaded = in_range("device", device, 31), source, loaded
         self._lock, self._is_closed, self._was_updated = threading.Lock(), False, False
-        self._main: tuple[_native._Signature, Gpu] | None = None
 
     def _live(self) -> Loaded:
         # An unpickled model loads only now, so that a worker which names another GPU gets no context on this one.
@@ -91,13 +90,12 @@ class Model(_native.CallsMain):
                 return methods[name]
         raise NotFoundError(f"the model has no main method; take one of {', '.join(methods)} from its `methods`")
 
-    def _find_main(self) -> tuple["_native._Signature", Gpu]:
-        """What a call needs, which the extension then finds in one look-up."""
+    def _find_main(self) -> None:
+        """Gives the extension what a call needs."""
         method = self.forward
         with self._lock:
-            main = method._signature, method._owner.gpu
-            self._main = None if self._is_closed else main
-        return main
+            if not self._is_closed:
+                _native.set_main(self, method._signature, method._owner.gpu)
 
     def submit(self, /, *positional: Any, **keywords: Any) -> PendingCall:
         return self.forward.submit(*positional, **keywords)
@@ -176,7 +174,7 @@ class Model(_native.CallsMain):
         for method in self.methods.values():
             method._describe()
         with self._lock:
-            self._main = None
+            _native.set_main(self, None, None)
 
     def load_on(self, device: int) -> "Model":
         """A new load of the same file, with the same options."""
@@ -192,7 +190,8 @@ class Model(_native.CallsMain):
     def close(self) -> None:
         """Frees the model once its queued work is done. Its results stay valid."""
         with self._lock:
-            loaded, self._loaded, self._main, self._is_closed = self._loaded, None, None, True
+            loaded, self._loaded, self._is_closed = self._loaded, None, True
+            _native.set_main(self, None, None)
         if loaded:
             loaded.owner.close()
 

@@ -19,7 +19,7 @@ void *start_of(const devbound_tensor &tensor) { return static_cast<char *>(tenso
 Call::Call(const Signature &signature, PyObject *gpu, PyObject *positional, PyObject *keywords)
     : program_(signature.program),
       outline_(signature.outline),
-      lane_(gpu),
+      lane_(gpu, signature.lanes),
       inputs_(lane_, signature.paths.match(positional, keywords), signature.paths.all(), true),
       outputs_(signature.shapes.count),
       results_(signature.shapes.count) {}

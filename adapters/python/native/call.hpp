@@ -7,6 +7,8 @@
 
 struct Signature {
     devbound_program program;
+    // Their GPU is given to each call instead, so that a closed model's method does not keep it.
+    Lanes &lanes;
     Paths paths;
     OutputShapes shapes;
     Ref outline;

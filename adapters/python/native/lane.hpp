@@ -18,10 +18,12 @@ struct Lanes {
     size_t count;
 };
 
-// A turn on one of them. It keeps that GPU initialized.
+inline Lanes &lanes_of(PyObject *gpu) { return opened<Lanes>(attribute(gpu, string("lanes"))); }
+
+// A turn on one of a GPU's lanes. It keeps that GPU initialized.
 class Lane : public LaneHandles {
 public:
-    explicit Lane(PyObject *python_gpu) : gpu(Ref::share(python_gpu)), lanes_(lanes_of(gpu)) {
+    Lane(PyObject *python_gpu, Lanes &its_lanes) : gpu(Ref::share(python_gpu)), lanes_(its_lanes) {
         device = lanes_.device;
         if (lanes_.idle.empty()) add_idle();
         LaneHandles::operator=(lanes_.idle.back());
@@ -34,11 +36,6 @@ public:
     int32_t device;
 
 private:
-    static Lanes &lanes_of(PyObject *gpu) {
-        static PyObject *name = interned("lanes");
-        return opened<Lanes>(attribute(gpu, name));
-    }
-
     void add_idle() {
         const Ref made = call(attribute(gpu, string("new_lane")));
         const auto field = [&](int index) { return number(PyTuple_GetItem(made, index)); };

@@ -14,26 +14,45 @@ Ref bind_library(Arguments given) {
 }
 
 Ref signature(Arguments given) {
-    return enclosed(std::make_unique<Signature>(
-        Signature{number(given[0]), Paths(given[1]), OutputShapes(number(given[2])), Ref::share(given[3])}));
+    return enclosed(std::make_unique<Signature>(Signature{
+        number(given[0]), lanes_of(given[1]), Paths(given[2]), OutputShapes(number(given[3])), Ref::share(given[4])}));
 }
 
 Ref lanes(Arguments given) { return enclosed(std::make_unique<Lanes>(Lanes{static_cast<int32_t>(number(given[0])), {}, 0})); }
 
-Ref run(Arguments given) {
-    auto &signature = opened<Signature>(given[0]);
-    Call call(signature, given[1], given[2], given[3]);
+Ref call_and_finish(Signature &signature, PyObject *gpu, PyObject *positional, PyObject *keywords) {
+    Call call(signature, gpu, positional, keywords);
     call.start(signature.shapes, true);
     return call.finish(DEVBOUND_FOREVER);
 }
 
-// As Python, this would take a sixth of all that the package adds to a call.
+Ref run(Arguments given) { return call_and_finish(opened<Signature>(given[0]), given[1], given[2], given[3]); }
+
+// The base of `Model`. As Python, its call would take a sixth of all that the package adds.
+struct CallsMain {
+    PyObject base;
+    // Of the main method, once `_find_main` has set them. Python starts them as null.
+    Ref gpu, signature_owner;
+    Signature *signature;
+};
+
+CallsMain &as_model(PyObject *model) { return *reinterpret_cast<CallsMain *>(model); }
+
+Ref set_main(Arguments given) {
+    CallsMain &model = as_model(given[0]);
+    model.signature = given[1] == Py_None ? nullptr : &opened<Signature>(given[1]);
+    // Letting go may run Python, so it comes last.
+    const Ref former[] = {std::exchange(model.signature_owner, Ref::share(given[1])),
+                          std::exchange(model.gpu, Ref::share(given[2]))};
+    return Ref::share(Py_None);
+}
+
 Ref run_main(Arguments given) {
-    static PyObject *name = interned("_main");
-    Ref main = attribute(given[0], name);
-    if (main == Py_None) main = call(attribute(given[0], string("_find_main")));
-    PyObject *const passed[] = {PyTuple_GetItem(main, 0), PyTuple_GetItem(main, 1), given[1], given[2]};
-    return run(passed);
+    const CallsMain &model = as_model(given[0]);
+    while (!model.signature) call(attribute(given[0], string("_find_main")));
+    // Another thread may close or replace the model meanwhile.
+    const Ref kept = model.signature_owner;
+    return call_and_finish(*model.signature, model.gpu, given[1], given[2]);
 }
 
 Ref submit(Arguments given) {
@@ -47,7 +66,7 @@ Ref finish(Arguments given) { return opened<Call>(given[0]).finish(number(given[
 
 Ref prepare(Arguments given) {
     const auto &signature = opened<Signature>(given[0]);
-    const Lane lane(given[1]);
+    const Lane lane(given[1], signature.lanes);
     Inputs inputs(lane, signature.paths.match(given[2], given[3]), signature.paths.all(), false);
     const size_t concurrency = number(given[4]);
     check(without_gil([&] {
@@ -59,7 +78,7 @@ Ref prepare(Arguments given) {
 
 Ref update_weights(Arguments given) {
     const devbound_model model = number(given[0]);
-    const Lane lane(given[1]);
+    const Lane lane(given[1], lanes_of(given[1]));
     const Paths paths(given[2]);
     std::vector<const char *> names;
     std::vector<Ref> arrays;
@@ -103,14 +122,23 @@ PyObject *call_main(PyObject *model, PyObject *positional, PyObject *keywords) n
     return entry<run_main, 3>(nullptr, given, 3);
 }
 
-PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void *>(call_main)}, {}};
-PyType_Spec calls_main = {"devbound._native.CallsMain", sizeof(PyObject), 0, Py_TPFLAGS_BASETYPE, slots};
+void free_model(PyObject *model) noexcept {
+    PyTypeObject *type = Py_TYPE(model);
+    as_model(model).~CallsMain();
+    reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(model);
+    Py_DECREF(type);
+}
+
+PyType_Slot slots[] = {
+    {Py_tp_call, reinterpret_cast<void *>(call_main)}, {Py_tp_dealloc, reinterpret_cast<void *>(free_model)}, {}};
+PyType_Spec calls_main = {"devbound._native.CallsMain", sizeof(CallsMain), 0, Py_TPFLAGS_BASETYPE, slots};
 
 PyMethodDef functions[] = {
     offer<bind_library, 2>("bind"),
-    offer<signature, 4>("signature"),
+    offer<signature, 5>("signature"),
     offer<lanes, 1>("lanes"),
     offer<run, 4>("run"),
+    offer<set_main, 3>("set_main"),
     offer<submit, 4>("submit"),
     offer<finish, 2>("finish"),
     offer<prepare, 5>("prepare"),

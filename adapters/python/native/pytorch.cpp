@@ -18,7 +18,7 @@ struct Exchange {
 // The GIL guards these.
 PyTypeObject *tensor_type;
 const Exchange *exchange;
-PyObject *is_neg, *is_conj, *current_device;
+Callable is_neg, is_conj, current_device;
 std::map<std::tuple<int32_t, uint8_t, uint8_t>, PyObject *> allocators;
 
 const Exchange *exchange_of(PyObject *type) {
@@ -49,8 +49,8 @@ bool pytorch::is_tensor(PyObject *object) {
     Ref found = call(helpers.find_pytorch, object);
     if (found == Py_None) return false;
     exchange = exchange_of(found);
-    is_neg = attribute(found, string("is_neg")).release();
-    is_conj = attribute(found, string("is_conj")).release();
+    is_neg = Callable::method(attribute(found, string("is_neg")).release(), object);
+    is_conj = Callable::method(attribute(found, string("is_conj")).release(), object);
     tensor_type = reinterpret_cast<PyTypeObject *>(found.release());
     return true;
 }
@@ -66,8 +66,8 @@ void pytorch::refuse_if_lazy(PyObject *tensor, devbound_dtype dtype, const std::
         refuse(DEVBOUND_ERROR_INVALID_ARGUMENT,
                path + " is " + what + " lazily, which DLPack cannot say; pass its " + cure);
     };
-    if (call(is_neg, tensor) == Py_True) refuse_as("negated", "resolve_neg()");
-    if (dtype.code == DEVBOUND_DTYPE_COMPLEX && call(is_conj, tensor) == Py_True)
+    if (is_neg.on(tensor) == Py_True) refuse_as("negated", "resolve_neg()");
+    if (dtype.code == DEVBOUND_DTYPE_COMPLEX && is_conj.on(tensor) == Py_True)
         refuse_as("conjugated", "resolve_conj()");
 }
 
@@ -78,8 +78,8 @@ void *pytorch::current_stream(int32_t device) {
 }
 
 bool pytorch::is_current(int32_t device) {
-    if (!current_device) current_device = call(helpers.pytorch_device_getter).release();
-    return static_cast<int32_t>(number(call(current_device))) == device;
+    if (!current_device) current_device = {call(helpers.pytorch_device_getter).release(), METH_NOARGS};
+    return static_cast<int32_t>(number(current_device.with(nullptr))) == device;
 }
 
 pytorch::Maker::Maker(int32_t device, const devbound_shape &described) {
@@ -94,17 +94,17 @@ pytorch::Maker::Maker(int32_t device, const devbound_shape &described) {
     const auto field = [&](Field index) { return PyTuple_GetItem(allocator, index); };
     const Ref sizes = integers(shape, rank);
     // PyTorch parses separate sizes faster than a tuple of them, but wants at least one argument.
-    on_current_device_ = anywhere_ = {field(NEW_EMPTY), rank ? sizes : tuple_of(sizes)};
+    on_current_device_ = anywhere_ = {{field(NEW_EMPTY), METH_VARARGS}, rank ? sizes : tuple_of(sizes)};
     if (field(EMPTY_STRIDED) == Py_None) return;
     int64_t strides[DEVBOUND_MAX_RANK], stride = 1;
     for (int dim = rank - 1; dim >= 0; --dim) {
         strides[dim] = stride;
         stride *= std::max<int64_t>(shape[dim], 1);
     }
-    on_current_device_ = {field(EMPTY_STRIDED), tuple_of(sizes, integers(strides, rank), field(DTYPE))};
+    on_current_device_ = {{field(EMPTY_STRIDED), METH_VARARGS}, tuple_of(sizes, integers(strides, rank), field(DTYPE))};
 }
 
 Ref pytorch::Maker::empty(bool is_device_current) const {
     const Way &way = is_device_current ? on_current_device_ : anywhere_;
-    return call_with(way.function, way.arguments);
+    return way.function.with(way.arguments);
 }

@@ -1,6 +1,7 @@
 // PyTorch's tensors, through DLPack's C exchange API. Nothing of PyTorch's is linked or imported.
 #pragma once
 
+#include "callable.hpp"
 #include "library.hpp"
 
 namespace pytorch {
@@ -27,7 +28,7 @@ public:
 
 private:
     struct Way {
-        PyObject *function;
+        Callable function;
         Ref arguments;
     } anywhere_, on_current_device_;
 };

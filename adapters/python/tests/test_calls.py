@@ -90,7 +90,7 @@ def test_keywords_are_matched_by_name() -> None:
 def described_as(name: str, paths: list[str], outline: object) -> devbound.Method:
     """A model's method, as if it had been exported with other nesting."""
     method = load(name).forward
-    method._signature = _native.signature(method._program, paths, len(method.outputs), outline)
+    method._signature = _native.signature(method._program, method._owner.gpu, paths, len(method.outputs), outline)
     return method
 
 

@@ -64,8 +64,11 @@ def test_a_replacement_takes_over() -> None:
     (given, expected), model, replacement = first_case("et16-mlp"), load("et16-mlp"), load("et16-mlp")
     model.update_weights({name: np.zeros(weight.shape, weight.dtype) for name, weight in model.weights().items()})
     method = model.forward
+    assert not np.allclose(model(given), expected, atol=1e-2)
+    assert_close(replacement(given), expected)
     model.replace(replacement)
     assert_close(method(given), expected)
+    assert_close(model(given), expected)
     with pytest.raises(devbound.InvalidHandleError, match="closed"):
         replacement(given)
 
@@ -108,7 +111,8 @@ def test_joblib_workers_load_a_model_that_they_are_sent() -> None:
     assert_close(pickle.loads(pickle.dumps(model))(given), expected)
 
 
-def test_a_worker_has_a_context_only_on_the_gpu_that_it_names_and_until_the_close() -> None:
+@pytest.mark.parametrize("ending", ["model.close()", "del model"])
+def test_a_worker_has_a_context_only_on_the_gpu_that_it_names_and_until_the_models_end(ending: str) -> None:
     code = f"""
 import ctypes, pickle, peer, support
 def print_contexts():
@@ -116,8 +120,9 @@ def print_contexts():
         flags, is_active = ctypes.c_int(), ctypes.c_int()
         peer.cu("cuDevicePrimaryCtxGetState", gpu, ctypes.byref(flags), ctypes.byref(is_active))
         print(is_active.value)
-with pickle.loads({pickle.dumps(load("et16-mlp"))!r}).load_on(0) as model:
-    model(support.first_case("et16-mlp")[0])
-    print_contexts()
+model = pickle.loads({pickle.dumps(load("et16-mlp"))!r}).load_on(0)
+model(support.first_case("et16-mlp")[0])
+print_contexts()
+{ending}
 print_contexts()"""
     assert in_new_process(code).split() == ["1", "0", "0", "0"]
