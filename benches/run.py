@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from targets import report
-from workers import Figure, Worker, package_folders, race
+from workers import Figure, Worker, keep_to_near_cores, package_folders, race
 
 STAGE = Path(__file__).resolve().parent.parent
 # Each model, and how many calls make a block.
@@ -152,8 +152,7 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; by default all")
     parser.add_argument("--json", type=Path, help="also write the figures here, for chart.py")
     arguments = parser.parse_args()
-    # A worker that the scheduler moves away from the GPU's side of the machine is slower through no fault of its own.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:8])
+    keep_to_near_cores()
 
     figures: Figures = {}
     failures = 0

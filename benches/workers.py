@@ -20,6 +20,11 @@ def package_folders(name: str) -> list[Path]:
     return [Path(folder) for folder in spec.submodule_search_locations]
 
 
+def keep_to_near_cores() -> None:
+    """A worker that is moved away from the GPU's side of the machine is slower through no fault of its own."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:8])
+
+
 class Worker:
     """A process that offers contenders, as worker.hpp describes."""
 

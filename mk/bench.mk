@@ -1,6 +1,6 @@
 # The benchmarks of docs/performance.md, and the large models that they and some GPU tests use.
 
-.PHONY: bench large-models
+.PHONY: bench bench-against large-models
 
 BENCH_HEADERS := $(wildcard benches/*.hpp) include/devbound.h
 LARGE_MODELS := et16-resnet18 et16-minilm et16-decoder pt2default-resnet18
@@ -28,3 +28,8 @@ large-models:
 bench:
 	$(MAKE) stage PROFILE=release
 	$(PYTHON) $(TARGET)/stage-release/benches/run.py --json $(TARGET)/figures.json $(GROUPS)
+
+# BEFORE names the release stage of another commit.
+bench-against:
+	$(MAKE) stage PROFILE=release
+	$(PYTHON) $(TARGET)/stage-release/benches/against.py $(BEFORE) $(GROUPS)
