@@ -23,6 +23,8 @@ from devbound import _abi, _dtypes, _library, _native
 
 GPU = 0
 MOST_ADDED_MICROSECONDS = 5
+# A long call's own time drifts by microseconds over a hundred calls, so those that are timed alone take short turns.
+CALLS_IN_A_TURN = 10
 MODELS = "et16-mlp", "pt2default-token-lookup", "pt2-dynamic"
 
 # After the package, whose copy of devbound it then shares.
@@ -111,6 +113,11 @@ def compare_results(model: devbound.Model) -> None:
             torch.testing.assert_close(one.cpu(), other.cpu(), rtol=2e-2, atol=1e-3, equal_nan=True)
 
 
+def base_and_added(turns: list[list[float]]) -> tuple[float, float]:
+    """Each has C's time and Python's. The first is a warm-up."""
+    return statistics.median(c for c, _ in turns[1:]), statistics.median(python - c for c, python in turns[1:])
+
+
 def measure(model: devbound.Model, rounds: int, calls: int) -> list[float]:
     """The table's times."""
     method = model.forward
@@ -122,9 +129,9 @@ def measure(model: devbound.Model, rounds: int, calls: int) -> list[float]:
     from_c = Caller(method, inputs, flat_results(method, inputs))
     has_waited = not is_replayed and from_c.lacks_shapes()
 
-    def time_calls() -> list[float]:
+    def time_calls(count: int) -> list[float]:
         times, clock = [], time.monotonic
-        for _ in range(calls):
+        for _ in range(count):
             start = clock()
             model(*inputs)
             returned = clock()
@@ -136,12 +143,15 @@ def measure(model: devbound.Model, rounds: int, calls: int) -> list[float]:
         for _ in range(calls):
             model(*inputs)
 
-    def take_turns() -> list[float]:
-        alone = [statistics.median(times) for times in (from_c.time_calls(calls), time_calls())]
-        loops = [from_c.time_until_done(queue) / calls for queue in (lambda: from_c.queue_calls(calls), queue_calls)]
-        return [figure for c, python in (alone, loops) for figure in (c, python - c)]
-
-    return [statistics.median(column[1:]) for column in zip(*(take_turns() for _ in range(rounds + 1)), strict=True)]
+    alone, loops = [], []
+    for _ in range(rounds + 1):
+        for done in range(0, calls, CALLS_IN_A_TURN):
+            count = min(CALLS_IN_A_TURN, calls - done)
+            alone.append([statistics.median(timed(count)) for timed in (from_c.time_calls, time_calls)])
+        loops.append(
+            [from_c.time_until_done(queue) / calls for queue in (lambda: from_c.queue_calls(calls), queue_calls)]
+        )
+    return [*base_and_added(alone), *base_and_added(loops)]
 
 
 def main() -> None:
