@@ -12,7 +12,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from run import PROGRAMS, STAGE, TRANSFER_KIB
+import run
+from run import PROGRAMS, STAGE
 from workers import Worker, keep_to_near_cores
 
 MOST_RATIO = 1.03
@@ -38,23 +39,19 @@ class Group:
 
 
 def program_parts(name: str, block: int) -> list[Part]:
-    calls = Part(["host", "device", "device_on_host_stream", "device_moving", "bare_graph"], block, 5)
-    threads = [Part(["threads_1", "threads_4"])] * (name == "encoder")
+    calls = Part(["host", *run.ON_DEVICE, "bare_graph"], block, 5)
+    threads = [Part(run.THREADS)] * (name == "encoder")
     return [Part(["gpu_mib"], rounds=0), Part(["load"], rounds=15), calls, *threads]
 
 
 PRIMITIVES = [
-    Part(["checked_launch", "raw_launch"], 8, 100),
-    Part(["pool_on_our_stream", "pool_on_host_stream", "drivers_pool", "driver_questions"], 40, 50),
-    Part(["churn_1000", "churn_10000", "churn_all_10000"], 8, 15),
-    Part([*(f"{way}_{kib}" for kib in TRANSFER_KIB for way in ("mapped", "copied")), "empty_kernel_in_graph"], 40),
+    Part(run.LAUNCHES, 8, 100),
+    Part(run.POOLS, 40, 50),
+    Part(run.CHURNS, 8, 15),
+    Part([*run.TRANSFERS, "empty_kernel_in_graph"], 40),
 ]
-SCALING = [
-    Part([f"pool_{lock}{threads}" for threads in (2, 200) for lock in ("", "behind_mutex_")], rounds=3),
-    Part([f"{work}_plans_{count}" for work in ("record", "clone") for count in (1000, 10000)]),
-    Part(["clones_5000", "clones_50000"]),
-]
-WEIGHTS = [Part(["weight_mib"], rounds=0), Part(["load_only", "load_host_mib"], rounds=15)]
+SCALING = [*(Part(pair, rounds=3) for pair in run.CONTENDED_POOLS), *map(Part, run.GROWTHS)]
+WEIGHTS = [Part(["weight_mib"], rounds=0), Part(run.LOADS, rounds=15)]
 GROUPS = {
     **{name: Group("models", f"et16-{name}", program_parts(name, block)) for name, block in PROGRAMS.items()},
     **{f"first-{name}": Group("models", f"et16-{name}", [Part(["load"], rounds=0)], 4) for name in PROGRAMS},
@@ -65,7 +62,7 @@ GROUPS = {
         for name in ("mlp", "encoder")
     },
     "primitives": Group("primitives", "", PRIMITIVES),
-    "shapes": Group("models", "et16-dynamic", [Part(["new_shapes", "new_shapes_without_replay"], 132, 15)]),
+    "shapes": Group("models", "et16-dynamic", [Part(run.SHAPES, 132, 15)]),
     "scaling": Group("scaling", "", SCALING),
     **{f"weights-{name}": Group("models", f"et16-{name}", WEIGHTS) for name in ("decoder", "minilm")},
 }

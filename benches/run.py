@@ -19,7 +19,18 @@ from workers import Figure, Worker, keep_to_near_cores, package_folders, race
 STAGE = Path(__file__).resolve().parent.parent
 # Each model, and how many calls make a block.
 PROGRAMS = {"mlp": 132, "convnet": 132, "encoder": 132, "minilm": 40, "resnet18": 20}
-TRANSFER_KIB = (16, 64, 256, 1024, 4096)
+# Contenders that take turns with each other. against.py times the same ones.
+ON_DEVICE = "device", "device_on_host_stream", "device_moving"
+THREADS = "threads_1", "threads_4"
+LAUNCHES = "checked_launch", "raw_launch"
+POOLS = "pool_on_our_stream", "pool_on_host_stream", "drivers_pool", "driver_questions"
+CHURNS = "churn_1000", "churn_10000", "churn_all_10000"
+TRANSFERS = [f"{route}_{kib}" for kib in (16, 64, 256, 1024, 4096) for route in ("mapped", "copied")]
+SHAPES = "new_shapes", "new_shapes_without_replay"
+CONTENDED_POOLS = [(f"pool_{threads}", f"pool_behind_mutex_{threads}") for threads in (2, 200)]
+GROWTHS = [(f"{work}_plans_1000", f"{work}_plans_10000") for work in ("record", "clone")]
+GROWTHS += [("clones_5000", "clones_50000")]
+LOADS = "load_only", "load_host_mib"
 Figures = dict[str, Figure]
 
 
@@ -60,9 +71,9 @@ def measure_program(name: str) -> Figures:
         figures = {"gpu_mib": once(native, "gpu_mib"), "stock_graphs_gpu_mib": once(graphs, "gpu_mib")}
         figures |= race({"load": (native, "load"), "stock_load": (stock, "load")}, 1)
         peers = {"adapter": (adapter, "host"), "stock": (stock, "host"), "stock_graphs": (graphs, "host")}
-        on_device = each(native, "device", "device_on_host_stream", "device_moving", "prepared", "bare_graph")
+        on_device = each(native, *ON_DEVICE, "prepared", "bare_graph")
         figures |= race(each(native, "host") | on_device | peers, PROGRAMS[name])
-        return figures | (race(each(native, "threads_1", "threads_4"), 1) if name == "encoder" else {})
+        return figures | (race(each(native, *THREADS), 1) if name == "encoder" else {})
 
 
 def measure_first_load(name: str) -> Figures:
@@ -105,35 +116,29 @@ def measure_primitives(_: str) -> Figures:
     with Worker(STAGE / "bin/bench_primitives") as native, in_pytorch("pt2default-mlp") as pytorch:
         # Or PyTorch would still be starting, on the same cores and GPU, while the launches are timed.
         pytorch.sample("ready", 0)
-        pools = each(native, "pool_on_our_stream", "pool_on_host_stream", "drivers_pool", "driver_questions")
-        transfers = [f"{route}_{kib}" for kib in TRANSFER_KIB for route in ("mapped", "copied")]
         return (
             # These differ by less than the processor's speed drifts, so their turns are short and many.
-            race(each(native, "checked_launch", "raw_launch"), 8, rounds=200)
-            | race(pools | each(pytorch, "caching_allocator"), 40, rounds=200)
-            | race(each(native, "churn_1000", "churn_10000", "churn_all_10000"), 8)
-            | race(each(native, *transfers, "empty_kernel_in_graph"), 40)
+            race(each(native, *LAUNCHES), 8, rounds=200)
+            | race(each(native, *POOLS) | each(pytorch, "caching_allocator"), 40, rounds=200)
+            | race(each(native, *CHURNS), 8)
+            | race(each(native, *TRANSFERS, "empty_kernel_in_graph"), 40)
         )
 
 
 def measure_shapes(_: str) -> Figures:
     with ours("et16-dynamic") as native:
-        return race(each(native, "new_shapes", "new_shapes_without_replay"), 132)
+        return race(each(native, *SHAPES), 132)
 
 
 def measure_scaling(_: str) -> Figures:
     with Worker(STAGE / "bin/bench_scaling", STAGE / "models") as native:
-        pairs = [(f"pool_{threads}", f"pool_behind_mutex_{threads}") for threads in (2, 200)]
-        pairs += [(f"{work}_plans_1000", f"{work}_plans_10000") for work in ("record", "clone")]
-        pairs += [("clones_5000", "clones_50000")]
+        pairs = CONTENDED_POOLS + GROWTHS
         return {title: it for pair in pairs for title, it in race(each(native, *pair), 1, rounds=7).items()}
 
 
 def measure_weights(name: str) -> Figures:
     with ours(f"et16-{name}") as native:
-        return {"weight_mib": once(native, "weight_mib")} | race(
-            each(native, "load_only", "load_host_mib"), 1, rounds=7
-        )
+        return {"weight_mib": once(native, "weight_mib")} | race(each(native, *LOADS), 1, rounds=7)
 
 
 GROUPS = {
