@@ -157,15 +157,30 @@ def what_dlpack_cannot_say_is_refused() -> None:
     assert_results(model(given), [expected])
 
 
+def in_new_process(code: str) -> None:
+    """For what the package looks up only once."""
+    start = "import torch, package_torch as checks"
+    subprocess.run([sys.executable, "-c", start + code], cwd=Path(__file__).parent, check=True)
+
+
 def pytorchs_functions_may_be_wrapped_in_python() -> None:
-    """The package looks them up once, so this needs a new process."""
-    code = """
-import torch, package_torch as checks
-for owner, name in (torch.Tensor, "is_neg"), (torch.Tensor, "is_conj"), (torch._C, "_cuda_getDevice"):
-    setattr(owner, name, lambda *arguments, wrapped=getattr(owner, name): wrapped(*arguments))
-checks.what_dlpack_cannot_say_is_refused()
-checks.tensors_may_be_empty()"""
-    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)
+    in_new_process("""
+for name in "is_neg", "is_conj":
+    setattr(torch.Tensor, name, lambda tensor, wrapped=getattr(torch.Tensor, name): wrapped(tensor))
+checks.what_dlpack_cannot_say_is_refused()""")
+
+
+def only_the_known_release_makes_results_through_cpp() -> None:
+    for version, is_known in (torch.__version__, torch.__version__.startswith("2.11.")), ("2.110.0", False):
+        in_new_process(f"""
+torch.__version__, made, new_empty = {str(version)!r}, [], torch.Tensor.new_empty
+torch.Tensor.new_empty = lambda *arguments: made.append(1) or new_empty(*arguments)
+checks.every_type_of_a_model_makes_the_round_trip()
+checks.tensors_may_be_empty()
+checks.results_are_pytorchs_own_and_are_freed()
+checks.results_follow_inference_mode()
+checks.pytorchs_own_exception_says_that_a_result_has_no_room()
+assert bool(made) != {is_known}""")
 
 
 def a_capture_is_refused_and_stays_valid() -> None:
@@ -225,6 +240,22 @@ def results_are_pytorchs_own_and_are_freed() -> None:
         assert in_use() == before
 
 
+def a_failed_calls_results_are_freed() -> None:
+    (given, _), model = first_case("pt2default-token-lookup"), load("pt2default-token-lookup")
+    bad = (given + 10**6).to(DEVICE)
+    before = torch.cuda.memory_allocated(DEVICE)
+    with raises(devbound.BadIndexError, "index out of bounds"):
+        model(bad)
+    assert torch.cuda.memory_allocated(DEVICE) == before
+
+
+def results_follow_inference_mode() -> None:
+    given, _ = first_case("et16-mlp")
+    for is_on in (True, False):
+        with torch.inference_mode(is_on):
+            assert load("et16-mlp")(given).is_inference() == is_on
+
+
 def pytorchs_own_exception_says_that_a_result_has_no_room() -> None:
     """Only the second model's run tells its results' sizes."""
     for name in ("et16-mlp", "pt2-index"):
@@ -252,9 +283,12 @@ if __name__ == "__main__":
         tensors_may_be_empty,
         what_dlpack_cannot_say_is_refused,
         pytorchs_functions_may_be_wrapped_in_python,
+        only_the_known_release_makes_results_through_cpp,
         a_capture_is_refused_and_stays_valid,
         threads_on_one_stream_hear_only_of_their_own_bad_index,
         weights_follow_the_current_stream,
         results_are_pytorchs_own_and_are_freed,
+        a_failed_calls_results_are_freed,
+        results_follow_inference_mode,
         pytorchs_own_exception_says_that_a_result_has_no_room,
     )

@@ -1,5 +1,6 @@
 """What the extension leaves to Python of a call's arrays: those that it cannot lend as they are, and making results."""
 
+import ctypes
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -54,24 +55,15 @@ class PytorchAllocator(NamedTuple):
 
     # The quickest of PyTorch's public ways. It takes the sizes.
     new_empty: Callable[..., Any]
-    dtype: Any
-    # What Inductor's code calls, which takes 0.7 microseconds less, but only on the current GPU. It may be absent.
-    empty_strided: Callable[..., Any] | None
+    # For the one release whose C++ types the extension knows: dlopen's handle, and the number of the type.
+    library: int | None = None
+    scalar_type: int | None = None
 
 
 def pytorch_allocator(device: int, code: int, bits: int) -> PytorchAllocator:
-    torch = sys.modules["torch"]
-    dtype = getattr(torch, _dtypes.name_for(code, bits))
-    new_empty = torch.empty(0, dtype=dtype, device=f"cuda:{device}").new_empty
-    try:
-        return PytorchAllocator(new_empty, dtype, torch._C._dynamo.guards._empty_strided_cuda)
-    except AttributeError:
-        return PytorchAllocator(new_empty, dtype, None)
-
-
-def pytorch_device_getter() -> Callable[[], int]:
-    """What `torch.cuda.current_device` calls, once CUDA has started in PyTorch."""
-    torch = sys.modules["torch"]
-    torch.cuda.init()
-    getter: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
-    return getter
+    torch, name = sys.modules["torch"], _dtypes.name_for(code, bits)
+    new_empty = torch.empty(0, dtype=getattr(torch, name), device=f"cuda:{device}").new_empty
+    if not torch.__version__.startswith("2.11."):
+        return PytorchAllocator(new_empty)
+    library = ctypes.CDLL(torch._C.__file__)
+    return PytorchAllocator(new_empty, library._handle, library[f"aoti_torch_dtype_{name}"]())

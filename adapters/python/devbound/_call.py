@@ -21,7 +21,6 @@ HELPERS = {
     "empty_on_gpu": _dlpack.DeviceArray,
     "find_pytorch": _arrays.find_pytorch,
     "pytorch_allocator": _arrays.pytorch_allocator,
-    "pytorch_device_getter": _arrays.pytorch_device_getter,
 }
 _native.bind(_library.GET_API, HELPERS)
 

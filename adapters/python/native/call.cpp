@@ -1,7 +1,5 @@
 #include "call.hpp"
 
-#include "pytorch.hpp"
-
 #include <algorithm>
 
 namespace {
@@ -32,23 +30,16 @@ Call::~Call() {
     }
 }
 
-Ref Call::make_result(Tensors &into, size_t index, Output &output) {
-    static const std::string path = "a result";
-    Ref result;
+Result Call::make_result(Tensors &into, size_t index, Output &output) {
     if (inputs_.kind == Kind::pytorch) {
-        if (!is_pytorchs_current_device_) is_pytorchs_current_device_ = pytorch::is_current(lane_.device);
-        if (!output.maker) {
-            // Making it may let another thread run, which may then be using one of its own.
-            pytorch::Maker maker(lane_.device, output.shape);
-            if (!output.maker) output.maker = std::move(maker);
-        }
-        into.set_pytorch(index, result = output.maker->empty(*is_pytorchs_current_device_), path);
-        return result;
+        if (!output.maker) output.maker = &PytorchMaker::of(lane_.device, output.shape.dtype);
+        return output.maker->make(output.shape, into, index);
     }
     const auto &[rank, dtype, shape] = output.shape;
     const Ref sizes = integers(shape, rank), code = integer(dtype.code), bits = integer(dtype.bits);
+    Ref result;
     if (inputs_.kind == Kind::numpy) {
-        into.set_ndarray(index, result = call(helpers.empty_on_host, sizes, code, bits), path);
+        into.set_ndarray(index, result = call(helpers.empty_on_host, sizes, code, bits), "a result");
     } else {
         static PyObject *export_name = interned("__dlpack__");
         const Ref stream = integer(reinterpret_cast<intptr_t>(inputs_.stream));
@@ -70,7 +61,7 @@ void *Call::allocate_late(void *call, size_t index, const devbound_shape *shape)
     void *address = nullptr;
     try {
         Call &self = *static_cast<Call *>(call);
-        Output output{*shape, std::nullopt};
+        Output output{*shape};
         Tensors made(1);
         if (!PyErr_Occurred()) self.results_[index] = self.make_result(made, 0, output);
         address = start_of(made[0]);
@@ -122,7 +113,7 @@ void Call::start(OutputShapes &shapes, bool waits) {
         // The model may have been replaced by one with other output shapes. A refused call has changed nothing.
         shapes.forget();
         outputs_ = Tensors(outputs_.size());
-        results_.assign(results_.size(), Ref());
+        results_ = std::vector<Result>(results_.size());
         status = attempt();
     }
     require(!PyErr_Occurred());
@@ -131,10 +122,10 @@ void Call::start(OutputShapes &shapes, bool waits) {
 }
 
 Ref Call::download(const devbound_tensor &made) {
-    Output output{{made.ndim, made.dtype, {}}, std::nullopt};
+    Output output{{made.ndim, made.dtype, {}}};
     std::copy_n(made.shape, made.ndim, output.shape.shape);
     Tensors copy(1);
-    Ref result = make_result(copy, 0, output);
+    Ref result = make_result(copy, 0, output).object();
     if (const size_t bytes = bytes_of(made)) {
         check(without_gil([&] { return api->copy(lane_.device, start_of(copy[0]), made.data, bytes, lane_.stream); }));
     }
@@ -145,7 +136,8 @@ Ref Call::finish(uint64_t microseconds) {
     if (is_in_flight_) check(without_gil([&] { return api->event_wait(lane_.device, lane_.event, microseconds); }));
     is_in_flight_ = false;
     return nest(outline_, [&](size_t index) {
-        if (const Ref &result = results_[index]) return inputs_.kind == Kind::other ? call(inputs_.convert, result) : result;
+        if (const Ref &result = results_[index].object())
+            return inputs_.kind == Kind::other ? call(inputs_.convert, result) : result;
         return outputs_[index].dtype.bits ? download(outputs_[index]) : Ref::share(Py_None);
     });
 }

@@ -29,7 +29,7 @@ private:
     void allocate_outputs(Outputs &outputs);
     static void *allocate_late(void *call, size_t index, const devbound_shape *shape) noexcept;
     devbound_status launch(bool waits, bool knows_shapes);
-    Ref make_result(Tensors &into, size_t index, Output &output);
+    Result make_result(Tensors &into, size_t index, Output &output);
     Ref download(const devbound_tensor &output);
 
     const devbound_program program_;
@@ -38,7 +38,6 @@ private:
     Inputs inputs_;
     // Where one is not set, it is allocated during the call, unless the model returns None there.
     Tensors outputs_;
-    std::vector<Ref> results_;
-    std::optional<bool> is_pytorchs_current_device_;
+    std::vector<Result> results_;
     bool is_in_flight_ = false;
 };

@@ -8,7 +8,6 @@ void bind(decltype(devbound_get_api) *get_api, PyObject *helpers_by_name) {
 #define FIND(name) helpers.name = Ref::own(PyMapping_GetItemString(helpers_by_name, #name)).release()
     FIND(ndarray), FIND(check), FIND(error_for), FIND(unpack), FIND(lend), FIND(write_back), FIND(code_of);
     FIND(converter_for), FIND(empty_on_host), FIND(empty_on_gpu), FIND(find_pytorch), FIND(pytorch_allocator);
-    FIND(pytorch_device_getter);
 #undef FIND
 }
 

@@ -10,7 +10,7 @@ inline const devbound_api *api;
 // `_call.py` says where each is. They are never released.
 inline struct Helpers {
     PyObject *ndarray, *check, *error_for, *unpack, *lend, *write_back, *code_of, *converter_for;
-    PyObject *empty_on_host, *empty_on_gpu, *find_pytorch, *pytorch_allocator, *pytorch_device_getter;
+    PyObject *empty_on_host, *empty_on_gpu, *find_pytorch, *pytorch_allocator;
 } helpers;
 
 void bind(decltype(devbound_get_api) *get_api, PyObject *helpers_by_name);

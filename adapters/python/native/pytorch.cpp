@@ -1,9 +1,5 @@
 #include "pytorch.hpp"
 
-#include <algorithm>
-#include <map>
-#include <tuple>
-
 namespace {
 
 // DLPack 1's DLPackExchangeAPI. Its functions return 0, or else set Python's exception.
@@ -15,11 +11,31 @@ struct Exchange {
     int (*current_stream)(int32_t device_type, int32_t device, void **out);
 };
 
+// A method of tensors that takes nothing and says yes or no. A builtin's C function is called itself: after a long wait
+// the CPU has forgotten Python's way there, which then takes 0.3 microseconds of a model's call.
+class Question {
+public:
+    Question() = default;
+    Question(PyObject *type, const char *name, PyObject *example) : method_(attribute(type, string(name)).release()) {
+        if (!Py_IS_TYPE(method_, &PyMethodDescr_Type)) return;
+        const Ref bound = call(attribute(method_, string("__get__")), example);
+        if (PyCFunction_Check(bound) && PyCFunction_GetFlags(bound) == METH_NOARGS) function_ = PyCFunction_GetFunction(bound);
+    }
+
+    bool operator()(PyObject *tensor) const {
+        const auto directly = [&] { return function_(tensor, nullptr); };
+        return (function_ ? Ref::own(may_take_gil(directly)) : call(method_, tensor)) == Py_True;
+    }
+
+private:
+    PyObject *method_ = nullptr;
+    PyCFunction function_ = nullptr;
+};
+
 // The GIL guards these.
 PyTypeObject *tensor_type;
 const Exchange *exchange;
-Callable is_neg, is_conj, current_device;
-std::map<std::tuple<int32_t, uint8_t, uint8_t>, PyObject *> allocators;
+Question is_neg, is_conj;
 
 const Exchange *exchange_of(PyObject *type) {
     static PyObject *name = interned("__dlpack_c_exchange_api__");
@@ -49,8 +65,8 @@ bool pytorch::is_tensor(PyObject *object) {
     Ref found = call(helpers.find_pytorch, object);
     if (found == Py_None) return false;
     exchange = exchange_of(found);
-    is_neg = Callable::method(attribute(found, string("is_neg")).release(), object);
-    is_conj = Callable::method(attribute(found, string("is_conj")).release(), object);
+    is_neg = {found, "is_neg", object};
+    is_conj = {found, "is_conj", object};
     tensor_type = reinterpret_cast<PyTypeObject *>(found.release());
     return true;
 }
@@ -66,45 +82,12 @@ void pytorch::refuse_if_lazy(PyObject *tensor, devbound_dtype dtype, const std::
         refuse(DEVBOUND_ERROR_INVALID_ARGUMENT,
                path + " is " + what + " lazily, which DLPack cannot say; pass its " + cure);
     };
-    if (is_neg.on(tensor) == Py_True) refuse_as("negated", "resolve_neg()");
-    if (dtype.code == DEVBOUND_DTYPE_COMPLEX && is_conj.on(tensor) == Py_True)
-        refuse_as("conjugated", "resolve_conj()");
+    if (is_neg(tensor)) refuse_as("negated", "resolve_neg()");
+    if (dtype.code == DEVBOUND_DTYPE_COMPLEX && is_conj(tensor)) refuse_as("conjugated", "resolve_conj()");
 }
 
 void *pytorch::current_stream(int32_t device) {
     void *stream;
     require(!exchange->current_stream(DEVBOUND_DEVICE_CUDA, device, &stream));
     return stream;
-}
-
-bool pytorch::is_current(int32_t device) {
-    if (!current_device) current_device = {call(helpers.pytorch_device_getter).release(), METH_NOARGS};
-    return static_cast<int32_t>(number(current_device.with(nullptr))) == device;
-}
-
-pytorch::Maker::Maker(int32_t device, const devbound_shape &described) {
-    const auto &[rank, dtype, shape] = described;
-    PyObject *&allocator = allocators[{device, dtype.code, dtype.bits}];
-    if (!allocator) {
-        allocator =
-            call(helpers.pytorch_allocator, integer(device), integer(dtype.code), integer(dtype.bits)).release();
-    }
-    // Those of a PytorchAllocator.
-    enum Field { NEW_EMPTY, DTYPE, EMPTY_STRIDED };
-    const auto field = [&](Field index) { return PyTuple_GetItem(allocator, index); };
-    const Ref sizes = integers(shape, rank);
-    // PyTorch parses separate sizes faster than a tuple of them, but wants at least one argument.
-    on_current_device_ = anywhere_ = {{field(NEW_EMPTY), METH_VARARGS}, rank ? sizes : tuple_of(sizes)};
-    if (field(EMPTY_STRIDED) == Py_None) return;
-    int64_t strides[DEVBOUND_MAX_RANK], stride = 1;
-    for (int dim = rank - 1; dim >= 0; --dim) {
-        strides[dim] = stride;
-        stride *= std::max<int64_t>(shape[dim], 1);
-    }
-    on_current_device_ = {{field(EMPTY_STRIDED), METH_VARARGS}, tuple_of(sizes, integers(strides, rank), field(DTYPE))};
-}
-
-Ref pytorch::Maker::empty(bool is_device_current) const {
-    const Way &way = is_device_current ? on_current_device_ : anywhere_;
-    return way.function.with(way.arguments);
 }

@@ -18,7 +18,7 @@ std::shared_ptr<Outputs> OutputShapes::find(int32_t device, devbound_program pro
     if (status == DEVBOUND_ERROR_UNSUPPORTED) found.clear();
     else check(status);
     const auto outputs = std::make_shared<Outputs>();
-    for (const auto &shape : found) outputs->push_back({shape, std::nullopt});
+    for (const auto &shape : found) outputs->push_back({shape});
     // The library has accepted their ranks.
     inputs_.resize(inputs.size());
     for (size_t index = 0; index < inputs.size(); ++index) {

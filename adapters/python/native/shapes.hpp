@@ -1,15 +1,13 @@
 // The shapes of a call's outputs, which must be known before its results are made.
 #pragma once
 
-#include "pytorch.hpp"
+#include "results.hpp"
 #include "tensors.hpp"
-
-#include <optional>
 
 struct Output {
     devbound_shape shape;
     // From the first call that gives PyTorch's tensors.
-    std::optional<pytorch::Maker> maker;
+    const PytorchMaker *maker = nullptr;
 };
 
 using Outputs = std::vector<Output>;

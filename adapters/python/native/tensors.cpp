@@ -59,3 +59,10 @@ void Tensors::set_capsule(size_t index, PyObject *capsule) {
     described_[index] = tensor_in(capsule);
     kept_[index].owner = Ref::share(capsule);
 }
+
+void Tensors::set_row_major(size_t index, void *data, int32_t device, const devbound_shape &shape) {
+    Kept &kept = kept_[index];
+    for (int dim = 0; dim < shape.ndim; ++dim) kept.shape[dim] = shape.shape[dim];
+    described_[index] = {data, {DEVBOUND_DEVICE_CUDA, device}, shape.ndim, shape.dtype, kept.shape, nullptr, 0};
+    kept.owner = Ref::share(Py_None);
+}

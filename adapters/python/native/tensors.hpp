@@ -16,6 +16,8 @@ public:
     bool set_ndarray(size_t index, PyObject *array, const std::string &path);
     void set_pytorch(size_t index, PyObject *tensor, const std::string &path);
     void set_capsule(size_t index, PyObject *capsule);
+    // The caller keeps this memory.
+    void set_row_major(size_t index, void *data, int32_t device, const devbound_shape &shape);
 
     size_t size() const { return described_.size(); }
     devbound_tensor *data() { return described_.data(); }
