@@ -2,6 +2,9 @@
 
 C is given its outputs, so the added time includes making and freeing the results. The target is for a call
 that is timed until the GPU is done. In a loop with one wait at its end, only Python waits for each call's checks.
+
+C's own call, timed inside C, is slower after a trip through the interpreter than straight after another. That is not
+the package's doing, so the target compares calls that Python's loop makes one by one. The table has both.
 """
 
 import argparse
@@ -79,6 +82,9 @@ class Caller:
         _library.check(in_c.time_calls(*self.arguments, self.event, times, count))
         return list(times)
 
+    def time_calls_one_by_one(self, count: int) -> list[float]:
+        return [self.time_calls(1)[0] for _ in range(count)]
+
     def queue_calls(self, count: int) -> None:
         _library.check(in_c.queue_calls(*self.arguments, count))
 
@@ -143,15 +149,18 @@ def measure(model: devbound.Model, rounds: int, calls: int) -> list[float]:
         for _ in range(calls):
             model(*inputs)
 
-    alone, loops = [], []
+    alone, against_tight, loops = [], [], []
+    runners = from_c.time_calls, from_c.time_calls_one_by_one, time_calls
     for _ in range(rounds + 1):
         for done in range(0, calls, CALLS_IN_A_TURN):
             count = min(CALLS_IN_A_TURN, calls - done)
-            alone.append([statistics.median(timed(count)) for timed in (from_c.time_calls, time_calls)])
+            tight, one_by_one, python = (statistics.median(timed(count)) for timed in runners)
+            alone.append([one_by_one, python])
+            against_tight.append([tight, python])
         loops.append(
             [from_c.time_until_done(queue) / calls for queue in (lambda: from_c.queue_calls(calls), queue_calls)]
         )
-    return [*base_and_added(alone), *base_and_added(loops)]
+    return [*base_and_added(alone), base_and_added(against_tight)[1], *base_and_added(loops)]
 
 
 def main() -> None:
@@ -162,9 +171,8 @@ def main() -> None:
     parser.add_argument("--no-target", action="store_true", help="succeed whatever the times are")
     arguments = parser.parse_args()
     print(f"Microseconds on {torch.cuda.get_device_name(GPU)}, with PyTorch {torch.__version__}")
-    print(
-        "| Model | Inputs | Outputs | C, with its wait | Python adds | C, in a loop | Python adds |\n|---|" + "--:|" * 6
-    )
+    columns = "C, with its wait | Python adds | Or, to C's calls back to back | C, in a loop | Python adds"
+    print(f"| Model | Inputs | Outputs | {columns} |\n|---|" + "--:|" * 7)
     misses = []
     for file in arguments.files or map(model_file, MODELS):
         with devbound.load(file, GPU) as model:
