@@ -80,6 +80,10 @@ Ref call(PyObject *function, const Objects &...arguments) {
         [&] { return PyObject_CallFunctionObjArgs(function, static_cast<PyObject *>(arguments)..., nullptr); }));
 }
 
+inline Ref call_with(PyObject *function, PyObject *arguments) {
+    return Ref::own(may_take_gil([&] { return PyObject_CallObject(function, arguments); }));
+}
+
 inline Ref attribute(PyObject *object, PyObject *name) {
     return Ref::own(may_take_gil([&] { return PyObject_GetAttr(object, name); }));
 }

@@ -29,8 +29,7 @@ Result PytorchMaker::make(const devbound_shape &shape, Tensors &into, size_t ind
     }
     const Ref sizes = integers(shape.shape, shape.ndim);
     // PyTorch parses separate sizes faster than a tuple of them, but wants at least one argument.
-    const Ref arguments = shape.ndim ? sizes : tuple_of(sizes);
-    Ref tensor = Ref::own(may_take_gil([&] { return PyObject_CallObject(new_empty_, arguments); }));
+    Ref tensor = call_with(new_empty_, shape.ndim ? sizes : tuple_of(sizes));
     into.set_pytorch(index, tensor, "a result");
     return tensor;
 }
