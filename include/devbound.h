@@ -105,10 +105,15 @@
 #define DEVBOUND_LOAD_LIBTORCH 64
 
 /*
- Make `devbound_execute` return its own bad index. It waits until the last kernel that checks one has ended, and the rest
- stays queued. It cannot be captured. `devbound_submit` still does not wait.
+ Refuse to be captured in a graph, the one place where `devbound_execute` cannot await its index checks.
  */
 #define DEVBOUND_LOAD_AWAIT_INDEX_CHECKS 128
+
+/*
+ The host promises to ask `devbound_program_check` after the launches of a graph in which it has captured a call.
+ Otherwise a bad index there is a fatal fault, as in PyTorch, since nobody would learn of it.
+ */
+#define DEVBOUND_LOAD_CHECK_CAPTURED_CALLS 256
 
 /*
  As a time limit: none.

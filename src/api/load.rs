@@ -11,7 +11,7 @@ use crate::aoti::{FileDigests, Options, Origin};
 use crate::device;
 use crate::error::{Error, Result, error, fail};
 use crate::format::digest::Digest;
-use crate::ops::{Precision, Settings};
+use crate::ops::{CapturedFailure, Precision, Settings};
 use crate::program;
 use crate::replay::Limits;
 use crate::runtime::Runtime;
@@ -35,6 +35,7 @@ pub struct LoadOptions<'a> {
     chooses_by_timing: bool,
     guards_indices: bool,
     awaits_checks: bool,
+    checks_captured_calls: bool,
     allows_sizes_below_2: bool,
     checks_weights: bool,
     may_use_libtorch: bool,
@@ -58,6 +59,7 @@ impl Default for LoadOptions<'_> {
             chooses_by_timing: true,
             guards_indices: true,
             awaits_checks: false,
+            checks_captured_calls: false,
             allows_sizes_below_2: false,
             checks_weights: true,
             may_use_libtorch: false,
@@ -125,10 +127,15 @@ impl<'a> LoadOptions<'a> {
         Self { guards_indices: guards, ..self }
     }
 
-    /// `true` makes a call return its own bad index. It waits until the last kernel that checks one has ended, and the rest
-    /// stays queued. It cannot be captured. A submitted call still does not wait.
+    /// `true` refuses to be captured in a graph, the one place where a call cannot await its index checks.
     pub fn await_index_checks(self, awaits: bool) -> Self {
         Self { awaits_checks: awaits, ..self }
+    }
+
+    /// `true` promises to ask [`Program::check`] after the launches of a graph in which a call was captured. Otherwise a
+    /// bad index there is a fatal fault, as in PyTorch, since nobody would learn of it.
+    pub fn check_captured_calls(self, checks: bool) -> Self {
+        Self { checks_captured_calls: checks, ..self }
     }
 
     /// Lets a dynamic size whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
@@ -277,7 +284,11 @@ impl<'a> LoadOptions<'a> {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->weights_path is only for devbound_load");
         }
         let mut settings = Settings::new(self.precision, self.optimizes, self.chooses_by_timing)?;
-        settings.awaits_checks = self.awaits_checks;
+        if self.awaits_checks {
+            settings.captured_failure = CapturedFailure::Refused;
+        } else if self.checks_captured_calls {
+            settings.captured_failure = CapturedFailure::Kept;
+        }
         if !self.guards_indices {
             settings.give_up_guards("the load options turn guards off");
         }

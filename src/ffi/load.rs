@@ -33,9 +33,11 @@ pub const DEVBOUND_LOAD_NO_INDEX_GUARDS: u64 = 32;
 /// Leave the ATen imports that neither devbound nor a registered operator supplies to libtorch: the one in the process, or
 /// else on the loader's path. A model that needs it is not replayed.
 pub const DEVBOUND_LOAD_LIBTORCH: u64 = 64;
-/// Make `devbound_execute` return its own bad index. It waits until the last kernel that checks one has ended, and the rest
-/// stays queued. It cannot be captured. `devbound_submit` still does not wait.
+/// Refuse to be captured in a graph, the one place where `devbound_execute` cannot await its index checks.
 pub const DEVBOUND_LOAD_AWAIT_INDEX_CHECKS: u64 = 128;
+/// The host promises to ask `devbound_program_check` after the launches of a graph in which it has captured a call.
+/// Otherwise a bad index there is a fatal fault, as in PyTorch, since nobody would learn of it.
+pub const DEVBOUND_LOAD_CHECK_CAPTURED_CALLS: u64 = 256;
 
 /// Where `float32` operands may be rounded to TF32, which is several times faster and keeps 11 of their 24 binary digits.
 /// It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN. Unless it is strict, those
@@ -206,7 +208,8 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
         | DEVBOUND_LOAD_NO_TIMING
         | DEVBOUND_LOAD_NO_INDEX_GUARDS
         | DEVBOUND_LOAD_LIBTORCH
-        | DEVBOUND_LOAD_AWAIT_INDEX_CHECKS;
+        | DEVBOUND_LOAD_AWAIT_INDEX_CHECKS
+        | DEVBOUND_LOAD_CHECK_CAPTURED_CALLS;
     if options.flags & !KNOWN_FLAGS != 0 {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "options->flags has the unknown bits {:#x}", options.flags & !KNOWN_FLAGS);
     }
@@ -236,6 +239,7 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
         .allow_sizes_below_2(options.flags & DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 != 0)
         .check_weights(options.flags & DEVBOUND_LOAD_SKIP_WEIGHT_CHECK == 0)
         .await_index_checks(options.flags & DEVBOUND_LOAD_AWAIT_INDEX_CHECKS != 0)
+        .check_captured_calls(options.flags & DEVBOUND_LOAD_CHECK_CAPTURED_CALLS != 0)
         .libtorch(options.flags & DEVBOUND_LOAD_LIBTORCH != 0)
         .precision(precision)
         .declare(declarations.as_deref().unwrap_or_default())

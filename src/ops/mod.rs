@@ -27,7 +27,7 @@ mod tensor;
 pub use self::code::{Code, Slots};
 pub use self::numbers::{Category, category};
 pub use self::queue::{Executor, Queue, Resources, STEPS_ON_CPU};
-pub use self::settings::{EARLY_LAUNCH, Float32Work, Precision, Settings, TIMING};
+pub use self::settings::{CapturedFailure, EARLY_LAUNCH, Float32Work, Precision, Settings, TIMING};
 pub use self::shapes::{about_tensor, dense_like};
 pub use self::tensor::{Place, Storage, Tensor};
 use crate::error::{Result, fail};

@@ -30,6 +30,18 @@ pub enum Preference {
     Library,
 }
 
+/// What a bad index does in a graph that the host has captured, where there is no call to return it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum CapturedFailure {
+    /// It ends the context, as in PyTorch.
+    #[default]
+    Fatal,
+    /// It is kept until the host asks for it.
+    Kept,
+    /// There is none, because the program refuses to be captured.
+    Refused,
+}
+
 /// Work whose result and speed depend on the [`Precision`].
 #[derive(Clone, Copy)]
 pub enum Float32Work {
@@ -41,8 +53,7 @@ pub struct Settings {
     pub precision: Precision,
     pub preference: Preference,
     pub skipped_passes: Vec<&'static str>,
-    /// Whether a call waits until it is known to have no bad index.
-    pub awaits_checks: bool,
+    pub captured_failure: CapturedFailure,
     /// Why a bad index would end the context, once that is known.
     why_unguarded: OnceLock<CString>,
     seen: AtomicU32,
@@ -90,8 +101,14 @@ impl Settings {
         let preference = from_environment("DEVBOUND_PREFER", &preferences)?.unwrap_or(Preference::Faster);
         let mut skipped_passes = if optimizes { skipped_passes()? } else { pass_names().collect() };
         skipped_passes.extend((!chooses_by_timing).then_some(TIMING));
-        let (awaits_checks, why_unguarded, seen) = Default::default();
-        let settings = Self { precision, preference, skipped_passes, awaits_checks, why_unguarded, seen };
+        let settings = Self {
+            precision,
+            preference,
+            skipped_passes,
+            captured_failure: CapturedFailure::default(),
+            why_unguarded: OnceLock::new(),
+            seen: AtomicU32::new(0),
+        };
         if from_environment("DEVBOUND_INDEX_GUARDS", &[("on", true), ("off", false)])? == Some(false) {
             settings.give_up_guards("DEVBOUND_INDEX_GUARDS is off");
         }

@@ -175,7 +175,7 @@ impl Program {
 
     #[inline]
     pub fn awaits_checks(&self) -> bool {
-        self.compiled.settings.awaits_checks
+        self.compiled.settings.captured_failure == crate::ops::CapturedFailure::Refused
     }
 
     /// `None` if a bad index fails only its call.

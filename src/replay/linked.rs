@@ -86,7 +86,7 @@ impl Linked {
             seeded: plan.steps.iter().positions(|step| step.seed().is_some()).collect(),
             guarded_as: (is_guarded && plan.steps.iter().any(|step| step.guarded().is_some()))
                 .then(|| format!("program {program}").into()),
-            awaits_checks: destination.settings.awaits_checks,
+            awaits_checks: destination.settings.captured_failure == crate::ops::CapturedFailure::Refused,
             plan,
             code,
         })
