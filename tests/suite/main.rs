@@ -15,6 +15,7 @@ mod cpp;
 mod custom_operators;
 mod damage;
 mod devices;
+mod disk_cache;
 mod examples;
 mod executorch;
 mod exporters;
