@@ -1454,13 +1454,14 @@ devbound_status devbound_weights_update(int32_t device,
                                         void *stream);
 
 /*
- As `devbound_weights_update`, with all the tensors of a safetensors file, or of a .ptd from another export of the
- same program.
+ As `devbound_weights_update`, with all the tensors of a safetensors file, of a sharded checkpoint, or of a .ptd from
+ another export of the same program. For a sharded checkpoint, `path` is its .safetensors.index.json or its folder.
+ One shard by itself is `DEVBOUND_ERROR_INVALID_ARGUMENT`.
  */
 devbound_status devbound_weights_update_file(int32_t device, devbound_owner owner, const char *path);
 
 /*
- The same from such a file in host memory, which is not needed afterwards.
+ The same from one safetensors file or .ptd in host memory, which is not needed afterwards.
  */
 devbound_status devbound_weights_update_bytes(int32_t device, devbound_owner owner, const void *from, size_t bytes);
 

@@ -1,6 +1,7 @@
 # Model libraries that are written by hand, to reach what no exported fixture does.
 
 STAGED += $(patsubst %,$(STAGE)/lib/model_%.so,operators products attention lacking layers bridge bridge_libraries prefill decode foreign shims)
+STAGED += $(patsubst %,$(STAGE)/lib/model_%.so,folded variants)
 
 LIBRARY_HEADERS := $(wildcard tests/libraries/*.hpp)
 

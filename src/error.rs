@@ -124,6 +124,7 @@ impl From<crate::format::Error> for Error {
         match error {
             crate::format::Error::Malformed(message) => Self::new(DEVBOUND_ERROR_INVALID_FILE, message),
             crate::format::Error::Unsupported(message) => Self::new(DEVBOUND_ERROR_UNSUPPORTED, message),
+            crate::format::Error::OutOfMemory(_) => Self::new(DEVBOUND_ERROR_OUT_OF_MEMORY, error.to_string()),
         }
     }
 }

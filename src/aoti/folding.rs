@@ -1,5 +1,6 @@
 //! The steps with which a library computed constants from its weights at load, kept to run again when those change.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
 use crate::error::Result;
@@ -42,27 +43,29 @@ impl Folding {
         self.used.contains(&weight)
     }
 
-    /// The revised `weights`, with their constants made anew if a source has changed.
-    pub fn revise(&self, revision: &mut Revision, weights: &Weights) -> Result<Weights> {
-        let mut revised = revision.apply(weights);
+    /// Gives the constants among `weights` successors, if a source has changed, and makes them anew there.
+    pub fn repeat(&self, revision: &mut Revision, weights: &Weights) -> Result<()> {
         if self.used_the_cpu || self.used.iter().all(|&index| revision.successor(&weights.all[index]).is_none()) {
-            return Ok(revised);
+            return Ok(());
         }
+        let mut addresses = HashMap::new();
         for &(index, bytes) in &self.made {
-            revised.all[index] = revision.blank(bytes)?;
+            let constant = &weights.all[index];
+            // The load left an empty weight in the place of each temporary. One that calls write stays as it is.
+            let is_kept = constant.bytes > 0 && !weights.state.has_written(constant);
+            let address = if is_kept { revision.open(constant)? } else { revision.temporary(bytes)? };
+            addresses.insert(Base::Weight(index), address);
         }
-        let (gpu, mut addresses) = (revision.gpu, HashMap::new());
+        let (gpu, revised) = (revision.gpu, revision.apply(weights));
         for &index in &self.used {
-            addresses.insert(Base::Weight(index), revised.state.address(gpu, &revised.all[index], Access::Read)?);
+            if let Entry::Vacant(source) = addresses.entry(Base::Weight(index)) {
+                source.insert(revised.state.address(gpu, &revised.all[index], Access::Read)?);
+            }
         }
         for (step, code) in &self.steps {
             let resolve = |address: Address| addresses[&address.base] + address.offset;
             Runnable { step, code }.queue(gpu, resolve, Patches::default(), revision.stream)?;
         }
-        // The load left an empty weight in the place of each temporary.
-        for &(index, _) in self.made.iter().filter(|&&(index, _)| weights.all[index].bytes == 0) {
-            revised.all[index] = weights.all[index].clone();
-        }
-        Ok(revised)
+        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 //! [`Compiled`], whose runs become steps. Nothing outside knows how such a library is called.
 
 mod ahead;
+mod behaviour;
 mod compiled;
 mod constants;
 mod container;
@@ -22,8 +23,9 @@ mod planning;
 mod tensor_maps;
 mod upload;
 
+pub use self::behaviour::Behaviour;
 pub use self::compiled::Compiled;
 pub use self::constants::NamedWeight;
-pub use self::file::{Check, Data, FileDigests, Files, NamedData, Origin, check_beside, with_whole_file};
+pub use self::file::{Check, Data, FileDigests, Files, NamedData, Origin, cannot_read, check_beside, with_whole_file};
 pub use self::interface::Interface;
 pub use self::load::{Options, load};

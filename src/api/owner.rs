@@ -27,22 +27,42 @@ impl Owner<'_> {
 
     /// No update or replacement runs meanwhile.
     pub fn while_steady<T>(&self, work: impl FnOnce(&Runtime, &device::Gpu) -> Result<T>) -> Result<T> {
-        self.locked(false, work)
+        self.locked(None, false, work)
     }
 
     /// Nor does anything that needs it steady. Calls do.
     pub fn while_changing<T>(&self, work: impl FnOnce(&Runtime, &device::Gpu) -> Result<T>) -> Result<T> {
-        self.locked(true, |runtime, gpu| work(runtime, gpu).inspect(|_| gpu.reap()))
+        self.locked(None, true, work)
     }
 
-    fn locked<T>(&self, is_alone: bool, work: impl FnOnce(&Runtime, &device::Gpu) -> Result<T>) -> Result<T> {
+    /// Locks its family, and that of its replacement if there is one.
+    fn locked<T>(
+        &self,
+        replacement: Option<&Owner>,
+        is_alone: bool,
+        work: impl FnOnce(&Runtime, &device::Gpu) -> Result<T>,
+    ) -> Result<T> {
         self.gpu.with(|runtime, gpu| {
+            let families = || {
+                let mut families = vec![runtime.handles.family_of(self.handle)?];
+                let other = replacement.map(|it| runtime.handles.family_of(it.handle)).transpose();
+                families.extend(other.map_err(|error| error.about("the replacement"))?);
+                // One order for all threads, so that no two wait for each other.
+                families.sort_by_key(Arc::as_ptr);
+                families.dedup_by_key(|family| Arc::as_ptr(family));
+                Result::Ok(families)
+            };
             loop {
-                let family = runtime.handles.family_of(self.handle)?;
-                let _held = (is_alone.then(|| family.steady.write()), (!is_alone).then(|| family.steady.read()));
+                let locked = families()?;
+                let _written = Vec::from_iter(locked.iter().filter(|_| is_alone).map(|family| family.steady.write()));
+                let _read = Vec::from_iter(locked.iter().filter(|_| !is_alone).map(|family| family.steady.read()));
                 // A replacement that came first has brought its own.
-                if Arc::ptr_eq(&family, &runtime.handles.family_of(self.handle)?) {
-                    return work(runtime, gpu);
+                if locked.iter().map(Arc::as_ptr).eq(families()?.iter().map(Arc::as_ptr)) {
+                    let result = work(runtime, gpu)?;
+                    if is_alone {
+                        gpu.reap();
+                    }
+                    return Ok(result);
                 }
             }
         })
@@ -57,7 +77,7 @@ impl Owner<'_> {
         if self.handle == replacement.handle {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the replacement is the very handle that it is to replace");
         }
-        self.while_changing(|runtime, gpu| {
+        self.locked(Some(replacement), true, |runtime, gpu| {
             let [old, new] = [self.handle, replacement.handle].map(|handle| methods_of(runtime, handle));
             let (mut old, mut new) = (old?, new.map_err(|error| error.about("the replacement"))?);
             [&mut old, &mut new].into_iter().for_each(|methods| methods.sort_by(|one, other| one.0.cmp(&other.0)));

@@ -1,14 +1,15 @@
 //! Listing and changing weights.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use itertools::Itertools;
+
 use super::{Descriptor, Owner, Stream, TensorView};
-use crate::aoti::Files;
 use crate::device;
 use crate::error::{Error, Result};
-use crate::program::{self, Catalog, NewWeights, Program, WeightInfo};
+use crate::program::{self, Catalog, Checkpoint, NewWeights, Program, WeightInfo};
 use crate::runtime::Runtime;
 
 /// The weights of a [`Program`](super::Program) or a [`Model`](super::Model), which can change while other threads call
@@ -35,21 +36,27 @@ impl Weights<'_> {
         stream.in_order_with(tensors.iter().filter_map(|(_, tensor)| tensor.stream()), update)
     }
 
-    /// Takes all the tensors of a safetensors file, or of a `.ptd` from another export of the same program.
+    /// Takes all the tensors of a safetensors file, of a sharded checkpoint, or of a `.ptd` from another export of the
+    /// same program. A sharded checkpoint is given by its `.safetensors.index.json` or by its folder, and one of its
+    /// shards is refused.
     pub fn update_from_file(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
         self.change(|_, gpu, programs| {
-            Files::with(|files| {
-                let new = NewWeights::File(files, files.open(path)?);
-                program::update(gpu, programs, gpu.service_stream(), new).map_err(|error| error.about(path.display()))
-            })
+            let checkpoint = Checkpoint::find(path.as_ref())?;
+            program::update(gpu, programs, gpu.service_stream(), NewWeights::Checkpoint(&checkpoint))
+                .map_err(|error| error.about(checkpoint.path.display()))
         })
     }
 
-    /// The same from the bytes of such a file.
+    /// The files that [`Weights::update_from_file`] would read for `path`.
+    pub fn files_of(path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        let Checkpoint { path, parts } = Checkpoint::find(path.as_ref())?;
+        Ok([path].into_iter().chain(parts.into_iter().map(|part| part.path)).dedup().collect())
+    }
+
+    /// As [`Weights::update_from_file`], from the bytes of one safetensors file or `.ptd`.
     pub fn update_from_bytes(&self, bytes: &[u8]) -> Result<()> {
         self.change(|_, gpu, programs| {
-            program::update(gpu, programs, gpu.service_stream(), NewWeights::File(&Files::default(), bytes))
+            program::update(gpu, programs, gpu.service_stream(), NewWeights::Bytes(bytes))
                 .map_err(|error| error.about("the new weights"))
         })
     }

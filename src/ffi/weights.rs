@@ -86,8 +86,9 @@ pub unsafe extern "C" fn devbound_weights_update(
     })
 }
 
-/// As `devbound_weights_update`, with all the tensors of a safetensors file, or of a .ptd from another export of the
-/// same program.
+/// As `devbound_weights_update`, with all the tensors of a safetensors file, of a sharded checkpoint, or of a .ptd from
+/// another export of the same program. For a sharded checkpoint, `path` is its .safetensors.index.json or its folder.
+/// One shard by itself is `DEVBOUND_ERROR_INVALID_ARGUMENT`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_weights_update_file(
     device: i32,
@@ -100,7 +101,7 @@ pub unsafe extern "C" fn devbound_weights_update_file(
     })
 }
 
-/// The same from such a file in host memory, which is not needed afterwards.
+/// The same from one safetensors file or .ptd in host memory, which is not needed afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_weights_update_bytes(
     device: i32,

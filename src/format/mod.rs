@@ -23,6 +23,7 @@ mod dtype;
 pub(crate) mod expression;
 mod flatbuffer;
 pub mod image;
+pub(crate) mod json;
 pub mod library;
 pub mod limits;
 mod lines;
@@ -39,6 +40,7 @@ mod reader;
 pub(crate) mod safetensors;
 pub(crate) mod saved_state;
 mod segments;
+pub(crate) mod shard_index;
 mod tensor;
 #[cfg(test)]
 mod tests;
@@ -63,9 +65,21 @@ pub enum Error {
     /// The bytes are sound, but ask for something that devbound does not do or that they do not hold.
     #[error("{0}")]
     Unsupported(String),
+    /// The process has too little memory left to read them.
+    #[error("out of host memory for {0}")]
+    OutOfMemory(String),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// Small allocations cannot fail without ending the process, so work that makes many first asks for their sum.
+pub(crate) fn check_room(bytes: usize, wanted: &str) -> Result<()> {
+    const SPARE: usize = 2 << 20;
+    let mut room = Vec::<u8>::new();
+    room.try_reserve_exact(bytes.saturating_add(SPARE)).map_err(|_| Error::OutOfMemory(wanted.into()))?;
+    std::hint::black_box(room);
+    Ok(())
+}
 
 /// As [`String::from_utf8_lossy`], which is many times slower on text that is valid.
 fn lossy(bytes: &[u8]) -> Cow<'_, str> {

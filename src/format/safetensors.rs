@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Map, json};
 
-use super::{DType, Result};
+use super::limits::{MAX_NAME_BYTES, MAX_RANK, at_most};
+use super::{DType, Error, Result, json};
 
 const LENGTH_BYTES: usize = size_of::<u64>();
+const HEADER: &str = "its header";
 
 const TYPES: [(DType, Dtype); 16] = [
     (DType::Bool, Dtype::BOOL),
@@ -52,18 +54,25 @@ pub fn has_type(dtype: DType) -> bool {
 }
 
 /// The part of a file that [`parse`] reads. Only its length is read here.
-pub fn index(bytes: &[u8]) -> &[u8] {
-    let end = bytes.first_chunk().and_then(|&length| usize::from_le_bytes(length).checked_add(LENGTH_BYTES));
-    end.and_then(|end| bytes.get(..end)).unwrap_or_default()
+pub fn index(bytes: &[u8]) -> Result<&[u8]> {
+    let header = bytes.split_first_chunk().and_then(|(&length, rest)| rest.get(..usize::from_le_bytes(length)));
+    let header = header.ok_or_else(|| corrupt("it ends before its header does"))?;
+    json::check_length(header, HEADER).map(|()| &bytes[..LENGTH_BYTES + header.len()])
+}
+
+fn corrupt(cause: impl std::fmt::Display) -> Error {
+    malformed!("it is cut short, corrupt or not a safetensors file: {cause:.400}")
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Contents<'_>> {
-    let (length, header) = SafeTensors::read_metadata(bytes)
-        .map_err(|cause| malformed!("it is cut short, corrupt or not a safetensors file: {cause}"))?;
+    json::check(&index(bytes)?[LENGTH_BYTES..], HEADER)?;
+    let (length, header) = SafeTensors::read_metadata(bytes).map_err(|cause| corrupt(cause.to_string()))?;
     let (data, mut tensors) = (&bytes[LENGTH_BYTES + length..], Vec::new());
     let mut listed = Vec::from_iter(header.tensors());
     listed.sort_by_key(|(_, info)| info.data_offsets);
     for (name, info) in listed {
+        at_most(MAX_NAME_BYTES, name.len(), "bytes in a name")?;
+        at_most(MAX_RANK, info.shape.len(), "dimensions")?;
         let Some(&(dtype, _)) = TYPES.iter().find(|(_, theirs)| *theirs == info.dtype) else {
             return Err(unsupported!("the tensor {name:?} has type {}, which is not supported", info.dtype));
         };

@@ -49,7 +49,7 @@ pub fn parse(bytes: &[u8]) -> Result<SavedState<'_>> {
     }
     let seed =
         u64::from_str_radix(field("seed")?, 16).map_err(|_| malformed!("it is corrupt: its seed is no number"))?;
-    let actual = checksum(seed, tensors.iter().map(|(entry, _)| entry), &bytes[safetensors::index(bytes).len()..]);
+    let actual = checksum(seed, tensors.iter().map(|(entry, _)| entry), &bytes[safetensors::index(bytes)?.len()..]);
     let stated = field("crc32")?;
     if actual != *stated {
         return Err(malformed!("it is corrupt: its CRC-32 is {actual}, not {}", stated.escape_debug()));

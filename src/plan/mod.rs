@@ -17,6 +17,8 @@ mod text;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use itertools::Itertools;
+
 pub use self::address::{Address, Base};
 pub use self::graphviz::Graphviz;
 pub use self::launch::{Attribute, Geometry, GuardSlot, KernelCall, SeedSlot, Tiling};
@@ -46,6 +48,16 @@ pub struct Plan {
     pub scratch_bytes: usize,
     /// What the optional passes changed.
     pub notes: Vec<Note>,
+    /// What its batches take for granted about where the weights lie.
+    pub spacings: Vec<Spacing>,
+}
+
+/// Parts of weights that lie in one block, each `stride` bytes after the one before.
+#[derive(Clone)]
+pub struct Spacing {
+    /// A weight, and an offset in it.
+    pub parts: Vec<(usize, usize)>,
+    pub stride: usize,
 }
 
 /// Reads as "pass constants: steps that run only once: 17".
@@ -77,6 +89,21 @@ pub enum Reason {
     Memory,
     /// They could run side by side, and a pass chose otherwise.
     Schedule,
+}
+
+impl Spacing {
+    /// `None` unless the parts are evenly spaced. `place_of` gives a weight's block, and where in that it starts.
+    pub fn of(parts: Vec<(usize, usize)>, place_of: impl Fn(usize) -> Option<(usize, usize)>) -> Option<Self> {
+        let place = |&(weight, offset): &(usize, usize)| place_of(weight).map(|(block, at)| (block, at + offset));
+        let places = parts.iter().map(place).collect::<Option<Vec<_>>>()?;
+        let mut strides =
+            places.iter().tuple_windows().map(|(one, next)| next.1.checked_sub(one.1).filter(|_| one.0 == next.0));
+        Some(Self { parts, stride: strides.all_equal_value().ok()?? })
+    }
+
+    pub fn holds(&self, place_of: impl Fn(usize) -> Option<(usize, usize)>) -> bool {
+        Self::of(self.parts.clone(), place_of).is_some_and(|now| now.stride == self.stride)
+    }
 }
 
 impl Plan {

@@ -43,7 +43,13 @@ impl<'p> Item<'p> {
         self.view.layout.is_row_major() && self.view.layout.span_bytes() == self.weight().bytes
     }
 
-    fn is_same_tensor(&self, other: &Self) -> bool {
+    /// Whether the bytes that the two span meet. Both are in one weight.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        let end = |item: &Self| item.view.offset + item.view.layout.span_bytes();
+        self.view.offset < end(other) && other.view.offset < end(self)
+    }
+
+    pub fn is_same_tensor(&self, other: &Self) -> bool {
         Arc::ptr_eq(self.weight(), other.weight())
             && (self.view.offset, &self.view.layout) == (other.view.offset, &other.view.layout)
     }

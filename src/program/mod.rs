@@ -1,12 +1,15 @@
 //! A loaded method with its state: what a `devbound_program` stands for.
 
 mod catalog;
+mod checkpoint;
 mod direct;
 mod direct_runs;
 mod execute;
 mod family;
+mod new_weights;
 mod profile;
 mod record;
+mod replacement;
 mod saving;
 mod succession;
 mod update;
@@ -16,13 +19,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::catalog::{Catalog, WeightInfo};
+pub use self::checkpoint::Checkpoint;
 use self::direct_runs::DirectRuns;
 pub use self::execute::{Call, OutputSource};
 pub use self::family::{Family, clone_together, fork_together};
+pub use self::new_weights::NewWeights;
 pub use self::profile::{Profile, StepTime};
 pub use self::record::Record;
 pub use self::saving::{restore, save};
-pub use self::update::{NewWeights, update};
+pub use self::update::update;
 use crate::aoti::{self, Compiled, Interface, Options, Origin};
 use crate::device::{Gpu, Stream};
 use crate::error::{Error, Result, error, fail};

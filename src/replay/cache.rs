@@ -109,10 +109,11 @@ impl Cache {
         Ok(self.add(entries, hash, linked))
     }
 
-    /// Fills a new cache with the plans of another, in the order of their last use.
+    /// Fills a new cache with those plans of another that fit its weights, in the order of their last use.
     pub fn adopt_plans(&self, other: &Self) -> Result<()> {
         let slot = |slot: &Slot| (slot.last_used, slot.hash, slot.entry.clone());
         let mut slots = Vec::from_iter(other.entries.lock().slots.iter().map(slot));
+        slots.retain(|(.., entry)| entry.newest().fits(&self.weights));
         slots.sort_unstable_by_key(|&(last_used, ..)| last_used);
         let entries = &mut *self.entries.lock();
         entries.reserve(slots.len())?;

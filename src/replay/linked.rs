@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::{Destination, Recorder, Runnable};
+use super::{Destination, Recorder, Runnable, Weights};
 use crate::device::{Gpu, Label};
 use crate::error::{Result, error};
 use crate::logging::log_line;
@@ -110,12 +110,12 @@ impl Linked {
 
     /// Those that a batch of products finds by a stride.
     pub(super) fn batched_weights(&self) -> impl Iterator<Item = usize> {
-        weights_of(
-            self.plan
-                .steps
-                .iter()
-                .filter(|step| matches!(step.work, Work::Library(_)) && step.operand(LibraryCall::REACHED).is_some()),
-        )
+        self.plan.spacings.iter().flat_map(|spacing| &spacing.parts).map(|&(weight, _)| weight)
+    }
+
+    /// Whether it is right for other weights than it was made for.
+    pub fn fits(&self, weights: &Weights) -> bool {
+        self.plan.spacings.iter().all(|spacing| spacing.holds(|weight| weights.all[weight].place()))
     }
 
     pub fn draws_random_numbers(&self) -> bool {

@@ -18,12 +18,12 @@ pub struct Revision<'r, 'd> {
     /// Of all the programs that are to change.
     weights: Vec<&'r Weights>,
     successors: HashMap<*const Weight, Arc<Weight>>,
-    blanks: Vec<Arc<Weight>>,
+    temporaries: Vec<Block>,
 }
 
 impl<'r, 'd> Revision<'r, 'd> {
     pub fn new(gpu: &'r Gpu<'d>, resources: &'r Resources, weights: Vec<&'r Weights>, stream: Stream) -> Self {
-        Self { gpu, stream, resources, weights, successors: HashMap::new(), blanks: Vec::new() }
+        Self { gpu, stream, resources, weights, successors: HashMap::new(), temporaries: Vec::new() }
     }
 
     fn block(&self, bytes: usize) -> Result<Block> {
@@ -62,12 +62,10 @@ impl<'r, 'd> Revision<'r, 'd> {
         Ok(block.address + weight.place().map_or(0, |(_, offset)| offset))
     }
 
-    /// A parameter that is yet to be written.
-    pub fn blank(&mut self, bytes: usize) -> Result<Arc<Weight>> {
-        let weight = Arc::new(Weight::new(bytes, Some(self.block(bytes)?)));
-        weight.mark_as_parameter();
-        self.blanks.push(weight.clone());
-        Ok(weight)
+    /// The address of memory that lasts as long as the revision.
+    pub fn temporary(&mut self, bytes: usize) -> Result<usize> {
+        let block = self.block(bytes)?;
+        Ok(self.temporaries.push_mut(block).address)
     }
 
     /// Copies a tensor from the host. `upload` queues the copy of all the bytes that it spans to the address given.

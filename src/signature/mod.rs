@@ -1,6 +1,7 @@
 //! What a program takes and gives, and the check of a call's inputs against it. A front end writes it at load, and
 //! every later question is answered from it.
 
+mod coverage;
 mod declarations;
 mod relations;
 

@@ -20,4 +20,6 @@ SUCCEEDS(GetNumInputs)
 #ifndef HAS_OUTPUTS
 SUCCEEDS(GetNumOutputs)
 #endif
+#ifndef HAS_FOLDING
 SUCCEEDS(RunConstantFolding)
+#endif

@@ -14,7 +14,7 @@ use crate::serving::method;
 use crate::support::*;
 
 /// It computes `x * scale + shift` on 4 rows of 16.
-const AFFINE: &str = "et16-device-io";
+pub const AFFINE: &str = "et16-device-io";
 
 type Update<'a> = Box<dyn FnOnce(&Program) -> devbound::Result<()> + 'a>;
 
@@ -27,7 +27,7 @@ pub fn safetensors_of(tensors: &[(&str, &[usize], &[f32])]) -> Vec<u8> {
 }
 
 /// Gives every element of each named weight one value.
-fn fill_weights(program: &Program, values: &[(&str, f32)], stream: &Stream) -> devbound::Result<()> {
+pub fn fill_weights(program: &Program, values: &[(&str, f32)], stream: &Stream) -> devbound::Result<()> {
     let listed = program.weights().list()?;
     let shape = |name: &str| listed.iter().find(|weight| weight.name == name).map_or(&[][..], |weight| &weight.shape);
     let tensors = values.iter().map(|(name, value)| {
@@ -39,7 +39,7 @@ fn fill_weights(program: &Program, values: &[(&str, f32)], stream: &Stream) -> d
 
 /// The one value of all elements of the output, for an input of ones.
 #[track_caller]
-fn on_ones(program: &Program, shape: &[i64], stream: &Stream) -> f32 {
+pub fn on_ones(program: &Program, shape: &[i64], stream: &Stream) -> f32 {
     let ones = vec![1f32; shape.iter().product::<i64>() as usize];
     let output = program.run(&[TensorView::of_slice(&ones, shape)], stream).unwrap().remove(0).unwrap();
     let values = output.to_vec::<f32>().unwrap();
@@ -277,6 +277,24 @@ cases!(
         assert_eq!(Decoder::feed(&clone, &[3, 1], 0, &stream), new.logits(&[3, 1]));
         clone.state().restore_bytes(&saved, &stream).unwrap();
         assert_eq!(Decoder::feed(&clone, &[3, 1, 5], 2, &stream), mixed.logits(&[3, 1, 5]));
+    }
+
+    fn two_values_for_one_tensor_are_refused_and_equal_ones_pass() {
+        let ((gpu, stream), [old, new, other]) = (open_gpu(), [1, 2, 3].map(Decoder::new));
+        let model = old.load(&gpu);
+        let update = |second: &Decoder| {
+            let shape = &[16, 16][..];
+            let tensors = [("embedding", shape, &new.embedding[..]), ("decode:embedding", shape, &second.embedding)];
+            model.weights().update_from_bytes(&safetensors_of(&tensors))
+        };
+        fails(
+            update(&other),
+            ErrorKind::InvalidArgument,
+            "share their memory in the model, but their new values differ",
+        );
+        assert_eq!(Decoder::feed(&model, &[3], 0, &stream), old.logits(&[3]));
+        update(&new).unwrap();
+        assert_eq!(Decoder::feed(&model, &[3], 0, &stream), new.logits(&[3]));
     }
 
     #[needs(Env("UNREAD", "1"))]

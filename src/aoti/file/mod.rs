@@ -10,7 +10,7 @@ use std::ops::Deref;
 use std::path::Path;
 
 pub use self::checks::{Check, check_all, check_beside, explain};
-pub use self::mapping::{Files, with_whole_file};
+pub use self::mapping::{Files, cannot_read, with_whole_file};
 pub use self::notes::{NESTING_KEYS, Notes};
 pub use self::package::Package;
 use self::package::with_package;

@@ -10,7 +10,7 @@ use super::values::replaced_by;
 use super::{Target, separate_values};
 use crate::format::DType;
 use crate::plan::operators::{ALIGNMENT, LibraryCall, Matrix, ProductProblem};
-use crate::plan::{Address, Base, GRANULE, Operand, Plan, Step, Work};
+use crate::plan::{Address, Base, GRANULE, Operand, Plan, Spacing, Step, Work};
 
 const MOST_IN_A_BATCH: usize = 4;
 const LEFT: usize = 1;
@@ -60,13 +60,10 @@ pub fn weights_to_join(recorded: &Plan) -> Vec<Vec<usize>> {
     lists.map(|list| list.into_iter().map(|(weight, _)| weight).collect()).collect()
 }
 
-/// How many bytes each step's operand lies after the one before, if that is the same for all and keeps them aligned.
-fn stride(plan: &Plan, target: &dyn Target, group: &[usize], slot: usize) -> Option<usize> {
-    let place = |(weight, offset): (usize, usize)| target.place_of(weight).map(|(block, at)| (block, at + offset));
-    let places = weights_in(plan, group, slot)?.into_iter().map(place).collect::<Option<Vec<_>>>()?;
-    let mut strides =
-        places.iter().tuple_windows().map(|(one, next)| next.1.checked_sub(one.1).filter(|_| one.0 == next.0));
-    strides.all_equal_value().ok()?.filter(|&stride| stride > 0 && stride.is_multiple_of(ALIGNMENT))
+/// How the steps' operands in that slot lie, if they are evenly spaced and that keeps them aligned.
+fn spacing(plan: &Plan, target: &dyn Target, group: &[usize], slot: usize) -> Option<Spacing> {
+    let spacing = Spacing::of(weights_in(plan, group, slot)?, |weight| target.place_of(weight));
+    spacing.filter(|it| it.stride > 0 && it.stride.is_multiple_of(ALIGNMENT))
 }
 
 pub fn batch_products(mut plan: Plan, target: &dyn Target) -> Plan {
@@ -87,19 +84,19 @@ fn batch(plan: &mut Plan, target: &dyn Target, group: &[usize]) -> Option<()> {
     let out_stride = out_bytes.next_multiple_of(GRANULE);
     let strided =
         |matrix: Matrix, bytes: usize| Matrix { batch_stride: (bytes / matrix.dtype.size()) as i64, ..matrix };
+    let rights = spacing(plan, target, group, RIGHT)?;
+    let biases = if single.bias.is_some() { Some(spacing(plan, target, group, BIAS)?) } else { None };
     let problem = ProductProblem {
         batch: count as i32,
-        right: strided(single.right, stride(plan, target, group, RIGHT)?),
+        right: strided(single.right, rights.stride),
         out: strided(single.out, out_stride),
-        bias_stride: match single.bias {
-            Some(dtype) => (stride(plan, target, group, BIAS)? / dtype.size()) as i64,
-            None => 0,
-        },
+        bias_stride: single.bias.zip(biases.as_ref()).map_or(0, |(dtype, it)| (it.stride / dtype.size()) as i64),
         ..single.clone()
     };
     let outs = group.iter().map(|&step| plan.steps[step].operand(0)?.buffer()).collect::<Option<Vec<_>>>()?;
     let workspace_bytes = target.workspace_for(&problem)?;
 
+    plan.spacings.extend([rights].into_iter().chain(biases));
     let joined = Base::Buffer(plan.add_buffer(out_stride * count));
     for operand in plan.steps.iter_mut().flat_map(|step| &mut step.operands) {
         if let Some(start) = outs.iter().position(|&out| operand.buffer() == Some(out)).map(|part| part * out_stride) {
