@@ -1414,9 +1414,10 @@ devbound_status devbound_state_save_bytes(int32_t device,
                                           void *stream);
 
 /*
- Takes a state that was saved from the same model file, in any process and on any GPU. Another model's state and a
- cut or damaged file are `DEVBOUND_ERROR_INVALID_FILE`, and the present state then stays as it is. It is ordered with
- the calls before and after it on any stream, and waits for `stream`.
+ Takes a state that was saved from the same model file, in any process and on any GPU. A state of another model, of
+ other updated weights or of other methods, and a cut or damaged file, are `DEVBOUND_ERROR_INVALID_FILE`, and the
+ present state then stays as it is. It is ordered with the calls before and after it on any stream, and waits for
+ `stream`.
  */
 devbound_status devbound_state_restore(int32_t device, devbound_owner owner, const char *path, void *stream);
 

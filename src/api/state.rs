@@ -1,11 +1,13 @@
 //! Saving and restoring state.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::{Owner, Stream};
 use crate::aoti::with_whole_file;
 use crate::error::Result;
-use crate::{host, program};
+use crate::program::{self, Program};
+use crate::{device, host};
 
 /// The state of a [`Program`](super::Program) or a [`Model`](super::Model): the buffers that calls write, and the seed.
 ///
@@ -31,10 +33,11 @@ impl State<'_> {
         Ok(bytes)
     }
 
-    /// Another model's state and a cut or damaged file are refused, and the present state then stays as it is.
+    /// A state of another model, of other updated weights or of other methods is refused, and so is a cut or damaged
+    /// file. The present state then stays as it is.
     pub fn restore(&self, path: impl AsRef<Path>, stream: &Stream) -> Result<()> {
         let path = path.as_ref();
-        self.0.with_members(|gpu, programs| {
+        self.with_members(|gpu, programs| {
             let stream = stream.on(gpu)?;
             // A file that changes once it is held must not fail a restore that has happened.
             let mut restored = None;
@@ -48,9 +51,14 @@ impl State<'_> {
 
     /// As [`State::restore`].
     pub fn restore_bytes(&self, bytes: &[u8], stream: &Stream) -> Result<()> {
-        self.0.with_members(|gpu, programs| {
+        self.with_members(|gpu, programs| {
             program::restore(gpu, programs, stream.on(gpu)?, bytes).map_err(|error| error.about("the saved state"))
         })
+    }
+
+    /// An update must not give a buffer a successor while the old one is being restored.
+    fn with_members<T>(&self, work: impl FnOnce(&device::Gpu, &[Arc<Program>]) -> Result<T>) -> Result<T> {
+        self.0.while_steady(|runtime, gpu| work(gpu, &runtime.handles.members_with(self.0.handle)?.1))
     }
 
     /// As [`program::save`].

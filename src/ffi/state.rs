@@ -59,9 +59,10 @@ pub unsafe extern "C" fn devbound_state_save_bytes(
     })
 }
 
-/// Takes a state that was saved from the same model file, in any process and on any GPU. Another model's state and a
-/// cut or damaged file are `DEVBOUND_ERROR_INVALID_FILE`, and the present state then stays as it is. It is ordered with
-/// the calls before and after it on any stream, and waits for `stream`.
+/// Takes a state that was saved from the same model file, in any process and on any GPU. A state of another model, of
+/// other updated weights or of other methods, and a cut or damaged file, are `DEVBOUND_ERROR_INVALID_FILE`, and the
+/// present state then stays as it is. It is ordered with the calls before and after it on any stream, and waits for
+/// `stream`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_state_restore(
     device: i32,

@@ -2,29 +2,44 @@
 
 use std::collections::BTreeMap;
 
-use super::Result;
 use super::safetensors::{self, Entry};
+use super::{Result, json};
 
 const FORMAT: &str = "devbound-state";
 /// Raised by any change that an older reader would get wrong.
 const VERSION: &str = "1";
 
-pub struct SavedState<'a> {
+/// What a state was saved from.
+pub struct Origin {
     /// The identity of the model's file.
     pub model: String,
+    /// The CRC-32 of each weight that the identity does not cover.
+    pub weights: BTreeMap<String, u32>,
+    /// Whether buffers that calls may have written are left out.
+    pub is_partial: bool,
+}
+
+pub struct SavedState<'a> {
+    pub origin: Origin,
     pub seed: u64,
     pub buffers: Vec<(Entry, &'a [u8])>,
 }
 
 /// Its length depends on neither `seed` nor `data`, so room can be left for it before they are known.
-pub fn header(model: &str, seed: u64, entries: &[Entry], data: &[u8]) -> Vec<u8> {
-    let metadata = BTreeMap::from([
+pub fn header(origin: &Origin, seed: u64, entries: &[Entry], data: &[u8]) -> Vec<u8> {
+    let mut metadata = BTreeMap::from([
         ("format", FORMAT.into()),
         ("version", VERSION.into()),
-        ("model", model.into()),
+        ("model", origin.model.clone()),
         ("seed", format!("{seed:016x}")),
         ("crc32", checksum(seed, entries.iter(), data)),
     ]);
+    if !origin.weights.is_empty() {
+        metadata.insert("weights", serde_json::json!(origin.weights).to_string());
+    }
+    if origin.is_partial {
+        metadata.insert("partial", "true".into());
+    }
     safetensors::header(entries, &metadata)
 }
 
@@ -54,5 +69,9 @@ pub fn parse(bytes: &[u8]) -> Result<SavedState<'_>> {
     if actual != *stated {
         return Err(malformed!("it is corrupt: its CRC-32 is {actual}, not {}", stated.escape_debug()));
     }
-    Ok(SavedState { model: field("model")?.clone(), seed, buffers: tensors })
+    let weights =
+        metadata.get("weights").map(|text| json::parse(text.as_bytes(), "its list of weights")).transpose()?;
+    let is_partial = metadata.contains_key("partial");
+    let origin = Origin { model: field("model")?.clone(), weights: weights.unwrap_or_default(), is_partial };
+    Ok(SavedState { origin, seed, buffers: tensors })
 }

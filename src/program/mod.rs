@@ -8,6 +8,7 @@ mod execute;
 mod family;
 mod new_weights;
 mod profile;
+mod provenance;
 mod record;
 mod replacement;
 mod saving;
@@ -139,6 +140,7 @@ impl Program {
     pub fn reset(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
         self.refuse_host_state("reset")?;
         self.weights.state.reset(gpu, stream)?;
+        self.family.lacks_buffers.store(false, Relaxed);
         self.direct_runs.fence(gpu, None, stream)
     }
 

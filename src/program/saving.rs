@@ -1,8 +1,9 @@
 //! The state of the programs that share one, to bytes and back.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use itertools::Itertools;
 
@@ -10,10 +11,11 @@ use super::Program;
 use super::catalog::{Catalog, Item};
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
+use crate::format::DType;
 use crate::format::safetensors::{self, Entry};
-use crate::format::{DType, saved_state};
+use crate::format::saved_state::{self, Origin, SavedState};
 use crate::host;
-use crate::replay::Values;
+use crate::replay::{Values, Weight};
 
 /// They differ only where programs from several files, or ExecuTorch's delegates, share a state.
 fn identity(programs: &[Arc<Program>]) -> String {
@@ -29,10 +31,10 @@ fn forms(name: String, item: Item) -> (Option<Entry>, Entry) {
 }
 
 /// What to write of each buffer, and where it is. Larger elements come first, which aligns them all.
-fn entries(programs: &[Arc<Program>], values: &Values) -> Result<(Vec<Entry>, Vec<usize>)> {
+fn entries(programs: &[Arc<Program>], catalog: &Catalog, values: &Values) -> Result<(Vec<Entry>, Vec<usize>)> {
     let mut unnamed = HashMap::<_, _>::from_iter(values.buffers.iter().map(|(weight, at)| (Arc::as_ptr(weight), *at)));
     let mut entries = Vec::new();
-    for (name, item) in Catalog::of(programs).items() {
+    for (name, item) in catalog.items() {
         if let Some(address) = unnamed.remove(&Arc::as_ptr(item.weight())) {
             let (typed, raw) = forms(name, item);
             entries.push((typed.unwrap_or(raw), address));
@@ -59,10 +61,14 @@ pub fn save<'b>(
     stream.refuse_capture("saving a state", "end the capture first")?;
     programs.iter().try_for_each(|program| program.refuse_host_state("saved"))?;
     host::check_room(512 * programs.iter().map(|it| it.weights.all.len()).sum::<usize>(), "saving a state")?;
-    let model = identity(programs);
-    let (size, read) = programs[0].weights.state.read(gpu, stream, |values| {
-        let (entries, addresses) = entries(programs, &values)?;
-        let header_bytes = saved_state::header(&model, 0, &entries, &[]).len();
+    let (catalog, family, state) = (Catalog::of(programs), &programs[0].family, &programs[0].weights.state);
+    // A seed alone owes nothing to the weights.
+    let weights = if state.is_written() { family.checksums.to_save(gpu, &catalog)? } else { BTreeMap::new() };
+    let mut origin = Origin { model: identity(programs), weights, is_partial: false };
+    let (size, read) = state.read(gpu, stream, |values| {
+        let (entries, addresses) = entries(programs, &catalog, &values)?;
+        origin.is_partial = entries.len() < values.buffers.len() || family.lacks_buffers.load(Relaxed);
+        let header_bytes = saved_state::header(&origin, 0, &entries, &[]).len();
         let size = header_bytes + entries.iter().map(Entry::bytes).sum::<usize>();
         let Some(bytes) = room(size)? else { return Ok((size, None)) };
         let ((header, data), mut done) = (bytes[..size].split_at_mut(header_bytes), 0);
@@ -74,7 +80,7 @@ pub fn save<'b>(
     })?;
     // Calls need not wait for the checksum.
     if let Some((header, data, entries, seed)) = read {
-        header.copy_from_slice(&saved_state::header(&model, seed, &entries, data));
+        header.copy_from_slice(&saved_state::header(&origin, seed, &entries, data));
     }
     Ok(size)
 }
@@ -83,30 +89,58 @@ pub fn save<'b>(
 pub fn restore(gpu: &Gpu, programs: &[Arc<Program>], stream: Stream, bytes: &[u8]) -> Result<()> {
     stream.refuse_capture("restoring a state", "restore before the capture begins")?;
     programs.iter().try_for_each(|program| program.refuse_host_state("restored"))?;
-    host::check_room(16 * safetensors::index(bytes).len(), "restoring a state")?;
-    let (saved, model, catalog) = (saved_state::parse(bytes)?, identity(programs), Catalog::of(programs));
-    if saved.model != model {
+    let SavedState { origin, seed, buffers } = saved_state::parse(bytes)?;
+    let model = identity(programs);
+    if origin.model != model {
         fail!(
             DEVBOUND_ERROR_INVALID_FILE,
             "it is the state of another model: it was saved from {:.12}, and {} is {model:.12}",
-            saved.model.escape_debug().to_string(),
+            origin.model.escape_debug().to_string(),
             programs[0].compiled.name
         );
     }
-    let (mut buffers, mut seen) = (Vec::new(), HashSet::new());
-    for (entry, data) in saved.buffers {
-        // The model is the right one, so this is a buffer of a method that is not loaded here.
-        let Some(item) = catalog.find(&entry.name)? else { continue };
-        let (typed, raw) = forms(entry.name.clone(), item);
-        if typed.as_ref() != Some(&entry) && raw != entry {
-            let Entry { name, dtype, shape } = entry;
-            let wanted = &item.view.layout;
-            fail!(DEVBOUND_ERROR_INVALID_FILE, "its buffer {name:?} is {dtype} {shape:?}, but the model's is {wanted}");
-        }
-        if seen.insert(Arc::as_ptr(item.weight())) {
-            buffers.push((item.weight().clone(), data.as_ptr() as usize));
+    let (catalog, family, state) = (Catalog::of(programs), &programs[0].family, &programs[0].weights.state);
+    let mut given = HashMap::<_, (&Arc<Weight>, &[u8])>::new();
+    for (entry, data) in buffers {
+        let weight = buffer_for(&catalog, &entry)?;
+        if given.insert(Arc::as_ptr(weight), (weight, data)).is_some_and(|(_, other)| other != data) {
+            fail!(
+                DEVBOUND_ERROR_INVALID_FILE,
+                "it has two values for the buffer {:?}, which the methods share here; load them with separate state",
+                entry.name
+            );
         }
     }
+    // Otherwise no call had written it, so it was as at the load.
+    let is_lost = |item: &Item| state.has_written(item.weight()) && !given.contains_key(&Arc::as_ptr(item.weight()));
+    if let Some((name, _)) = catalog.items().find(|(_, item)| origin.is_partial && is_lost(item)) {
+        fail!(
+            DEVBOUND_ERROR_INVALID_FILE,
+            "it lacks the buffer {name:?}, whose method had been destroyed or left out of a fork; load only the methods \
+             that it was saved from"
+        );
+    }
+    family.checksums.compare(gpu, &catalog, &origin.weights)?;
+    let buffers = given.into_values().map(|(weight, data)| (weight.clone(), data.as_ptr() as usize)).collect();
     // SAFETY: each buffer has the size of its weight.
-    unsafe { programs[0].weights.state.restore(gpu, stream, &Values { buffers, seed: saved.seed }) }
+    unsafe { state.restore(gpu, stream, &Values { buffers, seed }) }?;
+    family.lacks_buffers.store(origin.is_partial, Relaxed);
+    Ok(())
+}
+
+/// The weight that a saved buffer is all the bytes of.
+fn buffer_for<'p>(catalog: &Catalog<'p>, entry: &Entry) -> Result<&'p Arc<Weight>> {
+    let Entry { name, dtype, shape } = entry;
+    let Some(item) = catalog.find(name)? else {
+        fail!(
+            DEVBOUND_ERROR_INVALID_FILE,
+            "its buffer {name:?} belongs to a method that is not loaded, and would be lost; load the file as a model"
+        );
+    };
+    let (typed, raw) = forms(name.clone(), item);
+    if typed.as_ref() != Some(entry) && raw != *entry {
+        let wanted = &item.view.layout;
+        fail!(DEVBOUND_ERROR_INVALID_FILE, "its buffer {name:?} is {dtype} {shape:?}, but the model's is {wanted}");
+    }
+    Ok(item.weight())
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use devbound::{ErrorKind, Gpu, LoadOptions, Program, Stream};
+use devbound::{ErrorKind, Gpu, LoadOptions, Program, Stream, TensorView};
 use safetensors::SafeTensors;
 
 use crate::methods::{check_calls, load_methods, methods_of};
@@ -94,6 +94,17 @@ fn saved_bytes(gpu: i32, owner: devbound_owner, stream: Pointer) -> Vec<u8> {
 
 fn restore(gpu: i32, owner: devbound_owner, bytes: &[u8], stream: Pointer) -> devbound_status {
     unsafe { devbound_state_restore_bytes(gpu, owner, bytes.as_ptr().cast(), bytes.len(), stream) }
+}
+
+/// A package whose models `a` and `b` write the buffers `memory_a` and `memory_b`.
+fn methods_with_a_buffer_each() -> Vec<u8> {
+    unsafe { std::env::set_var("VARIANT", "remembers") };
+    let members = ["a", "b"].into_iter().flat_map(|method| {
+        let library = replaced(&staged_library("variants"), "memory_a", &format!("memory_{method}"));
+        let files = [("model.so", library), ("model_weights.blob", vec![1; 32])];
+        files.map(|(name, bytes)| (format!("model/data/aotinductor/{method}/{name}"), bytes))
+    });
+    zipped(&members.collect(), stored())
 }
 
 cases!(
@@ -240,6 +251,62 @@ cases!(
             ErrorKind::InvalidFile,
             "another model",
         );
+    }
+
+    fn a_state_of_updated_weights_is_restored_only_over_the_same_values() {
+        let ((gpu, stream), [first, tuned, other]) = (open_gpu(), [1, 2, 3].map(Decoder::new));
+        let updated_to = |decoder: &Decoder| {
+            let model = first.load(&gpu);
+            let embedding = TensorView::of_slice(&decoder.embedding, &[16, 16]);
+            model.weights().update(&[("embedding", embedding)], &stream).unwrap();
+            model
+        };
+        let saved_after_two_tokens = |model: devbound::Model| {
+            Decoder::feed(&model, &[3, 1], 0, &stream);
+            model.state().to_bytes(&stream).unwrap()
+        };
+        let saved = saved_after_two_tokens(updated_to(&tuned));
+        for model in [first.load(&gpu), updated_to(&other)] {
+            let restored = model.state().restore_bytes(&saved, &stream);
+            fails(restored, ErrorKind::InvalidFile, "other values of the weight \"embedding\"");
+        }
+        let same = updated_to(&tuned);
+        same.state().restore_bytes(&saved, &stream).unwrap();
+        assert_eq!(Decoder::feed(&same, &[3, 1, 4], 2, &stream), tuned.logits(&[3, 1, 4]));
+        // An update back to the file's values makes no other model.
+        first.load(&gpu).state().restore_bytes(&saved_after_two_tokens(updated_to(&first)), &stream).unwrap();
+    }
+
+    fn a_restore_neither_skips_a_buffer_nor_resets_one_that_was_left_behind() {
+        let (gpu, stream) = open_gpu();
+        let package = methods_with_a_buffer_each();
+        let method = |name| LoadOptions::new().method(name);
+        let load_both = || {
+            let a = method("a").load_bytes(&gpu, &package, None).unwrap();
+            let b = method("b").share_with(&a).load_bytes(&gpu, &package, None).unwrap();
+            (a, b)
+        };
+        let saved = |program: &Program| program.state().to_bytes(&stream).unwrap();
+        let (a, b) = load_both();
+        let alone = method("a").load_bytes(&gpu, &package, None).unwrap();
+        let skipped = alone.state().restore_bytes(&saved(&a), &stream);
+        fails(skipped, ErrorKind::InvalidFile, "\"memory_b\" belongs to a method that is not loaded");
+        // The other method had never run there.
+        a.state().restore_bytes(&saved(&alone), &stream).unwrap();
+
+        let of_fork = saved(&a.fork(&stream).unwrap());
+        drop(b);
+        for partial in [of_fork, saved(&a)] {
+            alone.state().restore_bytes(&partial, &stream).unwrap();
+            for partial in [partial, saved(&alone)] {
+                let (a, _b) = load_both();
+                fails(
+                    a.state().restore_bytes(&partial, &stream),
+                    ErrorKind::InvalidFile,
+                    "lacks the buffer \"memory_b\"",
+                );
+            }
+        }
     }
 
     fn a_save_that_fails_leaves_the_older_file_and_no_other() {
