@@ -8,18 +8,15 @@ use std::path::Path;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
 use crate::error::{Error, Result, cause_of, error};
+use crate::new_file::{NewFile, Readers};
 
 pub fn out_of_memory(wanted: impl Display) -> Error {
     error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of host memory for {wanted}")
 }
 
-/// Small allocations cannot fail without ending the process, so work that makes many first asks for their sum.
+/// Refuses work that makes many small allocations of about that sum, if there is no room for them.
 pub fn check_room(bytes: usize, wanted: &str) -> Result<()> {
-    const SPARE: usize = 2 << 20;
-    let mut room = Vec::<u8>::new();
-    room.try_reserve_exact(bytes.saturating_add(SPARE)).map_err(|_| out_of_memory(wanted))?;
-    std::hint::black_box(room);
-    Ok(())
+    Ok(crate::format::check_room(bytes, wanted)?)
 }
 
 pub fn zeroed(bytes: usize) -> Result<Vec<u8>> {
@@ -51,20 +48,15 @@ pub fn file_size_limit() -> u64 {
     limit.rlim_cur
 }
 
-/// Writes a new file beside `path`, which only its owner can read, and renames it over that.
+/// Replaces `path` at one stroke with a file that only its owner can read.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || {
         if bytes.len() as u64 > file_size_limit() {
             return Err(io::Error::from_raw_os_error(libc::EFBIG));
         }
-        // A symbolic link stays one, and a device or a pipe must not be renamed over.
-        let path = path.canonicalize().unwrap_or_else(|_| path.into());
-        if path.exists() && !path.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        let mut file = tempfile::Builder::new().prefix(".devbound").tempfile_in(path.with_file_name("."))?;
-        file.as_file_mut().write_all(bytes).and_then(|()| file.as_file().sync_all())?;
-        file.persist(&path).map(drop).map_err(|failure| failure.error)
+        let mut file = NewFile::create(path, Readers::Owner)?;
+        file.fill(|file| file.write_all(bytes))?;
+        file.commit()
     };
     write().map_err(|cause| {
         let error = error!(DEVBOUND_ERROR_NOT_FOUND, "cannot write {}: {cause}", path.display());

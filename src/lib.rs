@@ -83,6 +83,10 @@ mod logging;
 
 mod host;
 
+// The command writes its files with this too.
+#[doc(hidden)]
+pub mod new_file;
+
 mod error;
 
 pub mod format;

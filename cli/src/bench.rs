@@ -4,12 +4,13 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use devbound::{Buffer, Profile, TensorView};
 use indicatif::ProgressBar;
 use serde_json::json;
 
 use crate::array::Array;
+use crate::files::{NewFiles, refuse_overwriting};
 use crate::inputs::InputArguments;
 use crate::model::{LoadArguments, Model};
 use crate::{Report, precision, profile};
@@ -36,7 +37,8 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
     let given = arguments.inputs.read(&model.program)?;
     let ((mut lines, input_objects), mut inputs) = (given.describe(), given.arrays);
     let trace_file = arguments.profile.as_ref().and_then(Option::as_deref);
-    trace_file.map_or(Ok(()), |file| arguments.load.refuse_overwriting(&given.files, file, "--profile"))?;
+    let written = trace_file.map(|file| (file, "--profile"));
+    refuse_overwriting(&[given.files, arguments.load.files()?].concat(), written.as_slice())?;
     prepare(&model, &inputs)?;
     let mut outputs = model.run(&mut inputs)?;
 
@@ -73,8 +75,9 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
         lines.extend(profile::lines(&profile));
         json["profile"] = profile::to_json(&profile);
         if let Some(file) = trace_file {
-            std::fs::write(file, profile::trace(&profile).to_string())
-                .with_context(|| format!("cannot write {}", file.display()))?;
+            let mut new_files = NewFiles::default();
+            new_files.add_text(file, &profile::trace(&profile).to_string())?;
+            new_files.commit()?;
             lines.push(format!("trace: written to {}", file.display()));
         }
     }

@@ -11,6 +11,8 @@ mod profile;
 
 mod run;
 
+mod files;
+
 mod inputs;
 
 mod npz;

@@ -1,10 +1,10 @@
 //! The model that the arguments name, loaded on their GPU.
 
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use devbound::{Gpu, LoadOptions, Program, Stream, Tensor};
+use anyhow::{Context, Result};
+use devbound::{Gpu, LoadOptions, Program, Stream, Tensor, Weights};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::array::Array;
@@ -23,8 +23,8 @@ pub struct LoadArguments {
     /// The .ptd of a .pte [default: the one in its folder]
     #[arg(long, value_name = "FILE")]
     pub weights: Option<PathBuf>,
-    /// Change weights after the load, to those in a safetensors file or a .ptd
-    #[arg(long, value_name = "FILE")]
+    /// Change weights after the load, to those in a safetensors file, a sharded checkpoint's index or folder, or a .ptd
+    #[arg(long, value_name = "PATH")]
     update_weights: Vec<PathBuf>,
     /// Let a dynamic size be 0 or 1, if the model was exported for that; its file says 2 either way
     #[arg(long = "allow-sizes-below-2")]
@@ -59,17 +59,18 @@ pub struct LoadArguments {
 }
 
 impl LoadArguments {
-    /// No file that the command reads may be written, under any name.
-    pub fn refuse_overwriting(&self, inputs: &[PathBuf], file: &Path, flag: &str) -> Result<()> {
-        let is_same = |source: &&PathBuf| source.is_file() && same_file::is_same_file(file, source).unwrap_or(false);
-        if let Some(source) =
-            inputs.iter().chain([&self.model]).chain(&self.weights).chain(&self.update_weights).find(is_same)
-        {
-            bail!("{} would overwrite the input {}; choose another {flag}", file.display(), source.display());
+    /// The files that the load may read.
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::from_iter([&self.model].into_iter().chain(&self.weights).cloned());
+        // The weights may be found without being named.
+        for place in [self.model.clone()].into_iter().chain(self.model.canonicalize()) {
+            let beside = place.with_file_name(".").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            files.extend(beside.filter(|path| path.extension().is_some_and(|it| it == "ptd")));
         }
-        // The weights may have been found without being named.
-        ensure!(file.extension().is_none_or(|it| it != "ptd"), "no .ptd is ever written; choose another {flag}");
-        Ok(())
+        for checkpoint in &self.update_weights {
+            files.extend(Weights::files_of(checkpoint)?);
+        }
+        Ok(files)
     }
 }
 

@@ -1,8 +1,6 @@
 //! NumPy's .npy files, and the types that stand in there for those that NumPy lacks.
 
-use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use devbound::format::DType;
@@ -77,11 +75,7 @@ fn parse(mut bytes: Vec<u8>) -> Result<Array> {
 }
 
 /// Writes a row-major array.
-pub fn write(path: &Path, array: &Array) -> Result<()> {
-    write_to(File::create(path)?, array)
-}
-
-pub fn write_to(file: impl Write, array: &Array) -> Result<()> {
+pub fn write(file: impl Write, array: &Array) -> Result<()> {
     let code = TYPE_CODES.iter().find(|(dtype, _)| *dtype == stored_as(array.dtype));
     let dtype = npyz::DType::new_scalar(code.context("NumPy has no such type")?.1.parse()?);
     let shape: Vec<_> = array.shape.iter().map(|&size| size as u64).collect();

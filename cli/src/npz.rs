@@ -1,9 +1,7 @@
 //! NumPy's .npz archives, which are named .npy files in a zip.
 
-use std::fs::Permissions;
+use std::fs::File;
 use std::io::{Cursor, Read};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use zip::write::SimpleFileOptions;
@@ -35,16 +33,12 @@ pub fn is_safe_name(name: &str) -> bool {
     !name.contains(|letter: char| letter.is_control() || "/\\:".contains(letter))
 }
 
-/// A file that is there already is replaced only by a complete one.
-pub fn write<'a>(path: &Path, arrays: impl Iterator<Item = (&'a str, &'a Array)>) -> Result<()> {
-    let folder = path.with_file_name(".");
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    let mut archive = ZipWriter::new(file.as_file_mut());
+pub fn write<'a>(file: &mut File, arrays: impl Iterator<Item = (&'a str, &'a Array)>) -> Result<()> {
+    let mut archive = ZipWriter::new(file);
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     for (name, array) in arrays {
         archive.start_file(format!("{name}.npy"), options)?;
-        npy::write_to(&mut archive, array)?;
+        npy::write(&mut archive, array)?;
     }
-    archive.finish()?;
-    Ok(file.persist(path).map(drop)?)
+    Ok(archive.finish().map(drop)?)
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::array::Array;
+use crate::files::{NewFiles, refuse_overwriting};
 use crate::inputs::InputArguments;
 use crate::model::{LoadArguments, Model};
 use crate::names::label;
@@ -40,10 +41,11 @@ pub fn once(arguments: &Arguments) -> Result<Report> {
     let model = Model::load(&arguments.load, arguments.load_state.is_some() || arguments.save_state.is_some())?;
     let (mut inputs, paths) = (arguments.inputs.read(&model.program)?, model.program.interface()?.output_paths);
     let files = arguments.output_dir.as_deref().map_or(Ok(Vec::new()), |folder| output_files(folder, paths.len()))?;
-    refuse_overwriting(arguments, &inputs.files, &files)?;
+    check_destinations(arguments, &inputs.files, &files)?;
+    let mut new_files = NewFiles::default();
     let (mut lines, input_objects) = inputs.describe();
-    let plan =
-        arguments.plan.as_ref().map(|file| plan(&model, &inputs.arrays, file.as_deref(), &mut lines)).transpose()?;
+    let show_plan = |file: &Option<PathBuf>| plan(&model, &inputs.arrays, file.as_deref(), &mut new_files, &mut lines);
+    let plan = arguments.plan.as_ref().map(show_plan).transpose()?;
     arguments.load_state.iter().try_for_each(|file| model.program.state().restore(file, &model.stream))?;
     let (outputs, mut output_objects, mut written) = (model.run(&mut inputs.arrays)?, Vec::new(), Vec::new());
     for (index, output) in outputs.iter().enumerate() {
@@ -56,7 +58,7 @@ pub fn once(arguments: &Arguments) -> Result<Report> {
         let (mut line, mut object) = (format!("{label}: {output}"), output.to_json());
         object["path"] = json!(paths[index]);
         if let Some(file) = files.get(index) {
-            npy::write(file, output).with_context(|| format!("cannot write {}", file.display()))?;
+            new_files.add(file, |file| npy::write(file, output))?;
             written.push(file);
             let stored = npy::stored_as(output.dtype);
             line += &format!(", written to {}", file.display());
@@ -74,12 +76,13 @@ pub fn once(arguments: &Arguments) -> Result<Report> {
         output_objects.push(object);
     }
     if let Some(file) = &arguments.output {
-        let names = write_archive(file, &paths, &outputs)?;
+        let names = write_archive(&mut new_files, file, &paths, &outputs)?;
         lines.push(format!("outputs: written to {} as {}", file.display(), names.join(", ")));
         for (object, name) in output_objects.iter_mut().filter(|object| !object.is_null()).zip(names) {
             object["name_in_archive"] = json!(name);
         }
     }
+    new_files.commit()?;
     let stale = arguments.output_dir.as_deref().map_or(Ok(Vec::new()), |folder| other_outputs(folder, &written))?;
     if !stale.is_empty() {
         lines.push(format!("left from an earlier run, and not of this one: {}", stale.join(", ")));
@@ -105,7 +108,13 @@ pub fn once(arguments: &Arguments) -> Result<Report> {
 }
 
 /// Returns the plan's text.
-fn plan(model: &Model, inputs: &[Array], file: Option<&Path>, lines: &mut Vec<String>) -> Result<String> {
+fn plan(
+    model: &Model,
+    inputs: &[Array],
+    file: Option<&Path>,
+    new_files: &mut NewFiles,
+    lines: &mut Vec<String>,
+) -> Result<String> {
     let plan = model.program.plan(&Vec::from_iter(inputs.iter().map(|input| &input.shape[..])))?;
     let text = plan.to_string();
     let Some(file) = file else {
@@ -113,8 +122,7 @@ fn plan(model: &Model, inputs: &[Array], file: Option<&Path>, lines: &mut Vec<St
         return Ok(text);
     };
     let is_graphviz = file.extension().is_some_and(|extension| extension == "dot" || extension == "gv");
-    std::fs::write(file, if is_graphviz { plan.graphviz().to_string() } else { text.clone() })
-        .with_context(|| format!("cannot write {}", file.display()))?;
+    new_files.add_text(file, &if is_graphviz { plan.graphviz().to_string() } else { text.clone() })?;
     lines.push(format!("plan: written to {}", file.display()));
     Ok(text)
 }
@@ -137,23 +145,27 @@ fn output_files(folder: &Path, count: usize) -> Result<Vec<PathBuf>> {
     Ok((0..count).map(|index| folder.join(format!("output{index}.npy"))).collect())
 }
 
-fn refuse_overwriting(arguments: &Arguments, inputs: &[PathBuf], outputs: &[PathBuf]) -> Result<()> {
-    let (load, with_state) = (&arguments.load, [inputs, arguments.load_state.as_slice()].concat());
-    let plan = arguments.plan.iter().flatten().map(|file| (file, "--plan"));
-    let others = arguments.output.iter().map(|file| (file, "--output")).chain(plan);
-    for (file, flag) in outputs.iter().map(|file| (file, "--output-dir")).chain(others) {
-        load.refuse_overwriting(&with_state, file, flag)?;
-    }
-    arguments.save_state.iter().try_for_each(|file| load.refuse_overwriting(inputs, file, "--save-state"))
+fn check_destinations(arguments: &Arguments, inputs: &[PathBuf], outputs: &[PathBuf]) -> Result<()> {
+    let mut written = Vec::from_iter(outputs.iter().map(|file| (&**file, "--output-dir")));
+    written.extend(arguments.output.as_deref().map(|file| (file, "--output")));
+    written.extend(arguments.plan.iter().flatten().map(|file| (&**file, "--plan")));
+    // Only the new state may take the old one's place.
+    refuse_overwriting(arguments.load_state.as_slice(), &written)?;
+    written.extend(arguments.save_state.as_deref().map(|file| (file, "--save-state")));
+    refuse_overwriting(&[inputs, &arguments.load.files()?].concat(), &written)
 }
 
 /// Returns the names in the archive. If one of the model's would not do as a file's, all outputs are numbered.
-fn write_archive(file: &Path, paths: &[String], outputs: &[Option<Array>]) -> Result<Vec<String>> {
+fn write_archive(
+    new_files: &mut NewFiles,
+    file: &Path,
+    paths: &[String],
+    outputs: &[Option<Array>],
+) -> Result<Vec<String>> {
     let is_named = paths.iter().all(|path| npz::is_safe_name(path));
     let name = |index: usize| if is_named { paths[index].clone() } else { format!("output{index}") };
     let present = outputs.iter().enumerate().filter_map(|(index, output)| Some((name(index), output.as_ref()?)));
     let (names, arrays): (Vec<_>, Vec<_>) = present.unzip();
-    npz::write(file, names.iter().map(String::as_str).zip(arrays))
-        .with_context(|| format!("cannot write {}", file.display()))?;
+    new_files.add(file, |file| npz::write(file, names.iter().map(String::as_str).zip(arrays)))?;
     Ok(names)
 }

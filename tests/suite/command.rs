@@ -10,20 +10,20 @@ use testkit::stage;
 use crate::support::*;
 
 /// Moves this case's process into a scratch folder, where `models` leads to the fixtures.
-fn enter_scratch() -> tempfile::TempDir {
+pub fn enter_scratch() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     std::env::set_current_dir(&folder).unwrap();
     std::os::unix::fs::symlink(stage::root().join("models"), "models").unwrap();
     folder
 }
 
-fn devbound(arguments: &str) -> Command {
+pub fn devbound(arguments: &str) -> Command {
     let mut command = Command::new(stage::bin("devbound"));
     command.args(arguments.split_whitespace());
     command
 }
 
-fn printed(arguments: &str) -> String {
+pub fn printed(arguments: &str) -> String {
     let finished = child::succeed(&mut devbound(arguments));
     assert_eq!(finished.stderr, "");
     finished.stdout
@@ -34,7 +34,7 @@ fn report(arguments: &str) -> Value {
 }
 
 #[track_caller]
-fn refused(arguments: &str, reason: &str) {
+pub fn refused(arguments: &str, reason: &str) {
     let finished = child::run(&mut devbound(arguments), child::DEFAULT_LIMIT);
     let code = finished.status.and_then(|status| status.code());
     assert!(
@@ -43,7 +43,7 @@ fn refused(arguments: &str, reason: &str) {
     );
 }
 
-fn save(path: &str, code: &str, fortran: bool, shape: &[i64], data: &[u8]) {
+pub fn save(path: &str, code: &str, fortran: bool, shape: &[i64], data: &[u8]) {
     let sizes: String = shape.iter().map(|size| format!("{size}, ")).collect();
     let order = if fortran { "True" } else { "False" };
     let header = format!("{:<117}\n", format!("{{'descr': '{code}', 'fortran_order': {order}, 'shape': ({sizes}), }}"));
@@ -116,7 +116,7 @@ fn inspect(arguments: &str) -> Value {
     serde_json::from_str::<Value>(&printed).unwrap()["methods"].take()
 }
 
-const MLP: &str = "models/et16-mlp/model.pte";
+pub const MLP: &str = "models/et16-mlp/model.pte";
 
 cases!(
     fn each_command_has_help_and_fails_with_a_message_or_with_json() {

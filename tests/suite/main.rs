@@ -54,6 +54,7 @@ mod tensors;
 mod threads;
 mod tuning;
 mod updates;
+mod writing_files;
 
 fn main() {
     testkit::main()
