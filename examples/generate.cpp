@@ -49,7 +49,9 @@ int main(int count, char **arguments) try {
 
     const auto gpu = devbound::Device::open(std::stoi(arguments[2])).value();
     const auto stream = gpu.create_stream().value();
-    const auto model = gpu.load_model(arguments[1]).value();
+    devbound_load_options options{};
+    options.flags = DEVBOUND_LOAD_SHARED_STATE;  // prefill and decode have one cache
+    const auto model = gpu.load_model(arguments[1], options).value();
 
     auto logits = feed(model.method("prefill").value(), prompt, 0, stream);
     // It has the same weights and a copy of the cache, so the prompt is read only once.

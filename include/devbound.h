@@ -48,6 +48,12 @@
  */
 #define DEVBOUND_DEVICE_CUDA_MANAGED 13
 
+/*
+ Added to the device type of a program's input that must not be written, such as one with DLPack's read-only flag. A
+ call that would change it is refused.
+ */
+#define DEVBOUND_DEVICE_READ_ONLY 1073741824
+
 #define DEVBOUND_DTYPE_INT 0
 
 #define DEVBOUND_DTYPE_UINT 1
@@ -74,7 +80,7 @@
 
 /*
  Let a dynamic dimension whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
- exported with a minimum of 0, 1 or 2, so only the caller knows.
+ exported with a minimum of 0, 1 or 2, so only the caller knows. `declarations` can do it for one dimension.
  */
 #define DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 2
 
@@ -114,6 +120,17 @@
  Otherwise a bad index there is a fatal fault, as in PyTorch, since nobody would learn of it.
  */
 #define DEVBOUND_LOAD_CHECK_CAPTURED_CALLS 256
+
+/*
+ The methods' buffers of one name that calls write are one buffer, as the cache of a prefill and a decode is. Where
+ the file does not say, `devbound_model_load` refuses such buffers without this flag or the next.
+ */
+#define DEVBOUND_LOAD_SHARED_STATE 512
+
+/*
+ Each method has its own, as unrelated models do.
+ */
+#define DEVBOUND_LOAD_SEPARATE_STATE 1024
 
 /*
  As a time limit: none.
@@ -315,9 +332,9 @@ typedef struct devbound_load_options {
      */
     const char *weights_path;
     /*
-     Another method of the same model on this GPU, whose weights and state the new program shares. They are matched
-     by name and size, so another model with the same names would get the wrong ones. `devbound_model_load` loads all
-     methods so.
+     Another method of the same model on this GPU, whose weights and state the new program shares. Written buffers
+     are matched by name, and other weights are shared only if they are equal. `devbound_model_load` loads all methods
+     at once.
      */
     devbound_program share_with;
     /*
@@ -347,6 +364,7 @@ typedef struct devbound_load_options {
      What the file does not show of its inputs, as statements with semicolons between them. One such as
      `input1[0] = 2 * input0[0] + 1` relates sizes, and replaces what was found out about that dimension. One such as
      `input0.order = 2, 1, 0` gives the order in memory of the example at export, from the outermost dimension in.
+     One such as `input0[0] >= 1` vouches that the model is right from that size up; `*` is every input or dimension.
      */
     const char *declarations;
     /*
@@ -455,7 +473,17 @@ typedef struct devbound_program_info {
      be recorded, that is known after a call. It lasts as long as the program.
      */
     const char *why_unguarded;
+    /*
+     The same for two loads of one model, and different once its files hold another. NULL after an update of its
+     weights. It lasts as long as the program. Compare only those from one version of devbound.
+     */
+    const char *fingerprint;
 } devbound_program_info;
+
+/*
+ Whether calls change an input in place.
+ */
+typedef uint64_t devbound_change;
 
 /*
  An input or output of a program. Its pointers last as long as the program.
@@ -489,6 +517,10 @@ typedef struct devbound_tensor_info {
      two inputs have one path, nor two outputs.
      */
     const char *path;
+    /*
+     For an input, one of `DEVBOUND_CHANGE_*`.
+     */
+    devbound_change change;
 } devbound_tensor_info;
 
 /*
@@ -1034,6 +1066,21 @@ typedef struct devbound_api {
  */
 #define DEVBOUND_PRECISION_TF32 3
 
+/*
+ They only read it.
+ */
+#define DEVBOUND_CHANGE_NEVER 0
+
+/*
+ Only a run can tell, as for a program that cannot be recorded.
+ */
+#define DEVBOUND_CHANGE_POSSIBLE 1
+
+/*
+ They write to it.
+ */
+#define DEVBOUND_CHANGE_CERTAIN 2
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -1334,7 +1381,8 @@ devbound_status devbound_program_input_shapes(int32_t device,
 
 /*
  As `devbound_load`, for every method of a .pte or every model of a .pt2. The options apply to each, and must have no
- `method` or `share_with`. A declaration for one method has its name and a colon in front.
+ `share_with`. If they name a `method`, the model has only that one.
+ A declaration for one method has its name and a colon in front.
  */
 devbound_status devbound_model_load(int32_t device,
                                     const char *path,

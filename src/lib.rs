@@ -50,7 +50,7 @@ pub use ops::Precision;
 pub use ops::host::{OperatorCall, OperatorTensor};
 pub use plan::Geometry;
 pub use plan::operators::Value;
-pub use program::{Profile, ProgramInfo, StepTime, WeightInfo};
+pub use program::{Profile, ProgramInfo, StateSharing, StepTime, WeightInfo};
 
 mod runtime;
 
@@ -60,6 +60,7 @@ mod aoti;
 pub use aoti::{Interface, inspect};
 
 mod signature;
+pub use signature::Change;
 
 mod replay;
 

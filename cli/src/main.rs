@@ -86,8 +86,15 @@ fn main() -> ExitCode {
 
 /// The library's advice names its load options, which are flags here.
 fn in_our_terms(error: &anyhow::Error) -> String {
-    let message = format!("{error:#}").replace("DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2", "--allow-sizes-below-2");
-    message.replace("declare it in the load options", "give it with --declare")
+    const TERMS: [(&str, &str); 6] = [
+        ("DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2", "--allow-sizes-below-2"),
+        ("DEVBOUND_LOAD_SHARED_STATE", "--shared-state"),
+        ("DEVBOUND_LOAD_SEPARATE_STATE", "--separate-state"),
+        (", or load one method", ""),
+        ("declare it in the load options", "give it with --declare"),
+        ("\" in the load options", "\" with --declare"),
+    ];
+    TERMS.iter().fold(format!("{error:#}"), |message, (theirs, ours)| message.replace(theirs, ours))
 }
 
 fn fail(message: std::fmt::Arguments) -> ExitCode {

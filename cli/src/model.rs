@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use devbound::{Gpu, LoadOptions, Program, Stream, Tensor, Weights};
+use devbound::{Gpu, LoadOptions, Program, StateSharing, Stream, Tensor, Weights};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::array::Array;
@@ -29,6 +29,12 @@ pub struct LoadArguments {
     /// Let a dynamic size be 0 or 1, if the model was exported for that; its file says 2 either way
     #[arg(long = "allow-sizes-below-2")]
     allow_sizes_below_2: bool,
+    /// With a saved state: the methods' written buffers of one name are one buffer
+    #[arg(long, conflicts_with = "separate_state")]
+    shared_state: bool,
+    /// With a saved state: each method has its own
+    #[arg(long)]
+    separate_state: bool,
     /// Run the model's own host code on every call, instead of replaying a CUDA graph
     #[arg(long)]
     no_replay: bool,
@@ -44,7 +50,7 @@ pub struct LoadArguments {
     /// Where float32 may be rounded to TF32 [default: DEVBOUND_PRECISION, or else strict]
     #[arg(long, value_name = "NAME")]
     precision: Option<Precision>,
-    /// What the file does not show, as in 'input1[0] = 2 * input0[0]' or 'input0.order = 2, 1, 0'
+    /// What the file does not show, as in 'input0[0] >= 1', 'input1[0] = 2 * input0[0]' or 'input0.order = 2, 1, 0'
     #[arg(long = "declare", value_name = "STATEMENT")]
     declarations: Vec<String>,
     /// Do not check the digests that the file has of its weights
@@ -59,6 +65,10 @@ pub struct LoadArguments {
 }
 
 impl LoadArguments {
+    fn state_sharing(&self) -> Option<StateSharing> {
+        self.shared_state.then_some(StateSharing::Shared).or(self.separate_state.then_some(StateSharing::Separate))
+    }
+
     /// The files that the load may read.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
         let mut files = Vec::from_iter([&self.model].into_iter().chain(&self.weights).cloned());
@@ -128,6 +138,7 @@ impl Model {
             .choose_by_timing(!arguments.no_timing)
             .libtorch(arguments.libtorch)
             .allow_sizes_below_2(arguments.allow_sizes_below_2)
+            .state_sharing(arguments.state_sharing())
             .check_weights(!arguments.skip_weight_check)
             .precision(arguments.precision.map(Into::into))
             .declare(&declarations)

@@ -5,7 +5,7 @@ use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use super::constants::{NamedWeight, SharedWeights};
+use super::constants::{HostBuffer, NamedWeight, SharedWeights};
 use super::container::{Caller, Container};
 use super::discovery;
 use super::file::{NESTING_KEYS, Parts};
@@ -24,7 +24,7 @@ use crate::ops::{Executor, Place, Queue, Resources, Settings, Tensor};
 use crate::plan::passes::weights_to_join;
 use crate::plan::{Access, Address, Base, Dims, Layout};
 use crate::replay::Recorder;
-use crate::signature::{Input, Signature};
+use crate::signature::{Change, Input, Signature};
 use crate::sync::Mutex;
 
 pub struct Compiled {
@@ -34,9 +34,13 @@ pub struct Compiled {
     pub method: String,
     /// Of that file.
     pub identity: String,
+    pub identity_covers_weights: bool,
+    /// As `identity`, and it also tells apart two `.ptd` files whose weights have no digests.
+    pub fingerprint: String,
     pub signature: Signature,
     pub interface: Interface,
     pub named_weights: Vec<NamedWeight>,
+    pub host_buffers: Vec<HostBuffer>,
     pub folding: Folding,
     /// The weights that its steps use, if a dry run has shown them.
     pub used_weights: Option<HashSet<usize>>,
@@ -66,6 +70,7 @@ pub struct Opened<'n> {
     pub container: Container,
     pub shared_weights: Arc<Mutex<SharedWeights>>,
     pub named_weights: Vec<NamedWeight>,
+    pub host_buffers: Vec<HostBuffer>,
     pub folding: Folding,
     pub weight_count: usize,
     pub has_host_constants: bool,
@@ -103,6 +108,13 @@ impl Trial {
         self.outputs.is_some().then(|| weights.collect())
     }
 
+    pub fn change_to(&self, input: usize) -> Change {
+        let base = buffer_of(&self.inputs[input]).map(Base::Buffer);
+        let operands = self.run.plan.operands().filter(|(_, operand)| Some(operand.address.base) == base);
+        let unseen = if self.outputs.is_some() { Change::Never } else { Change::Possible };
+        operands.map(|(_, operand)| Change::from(operand.access)).fold(unseen, Change::max)
+    }
+
     pub fn weights_to_join(&self) -> Vec<Vec<usize>> {
         weights_to_join(&self.run.plan)
     }
@@ -113,9 +125,9 @@ impl Trial {
     }
 }
 
-/// What to show the library's own check, if it would refuse a size below 2 that the signature admits.
+/// What to show the library's own check, if it would refuse a small size that the signature admits.
 fn shape_for_check(input: &Input, shape: &[i64]) -> Option<Dims> {
-    let shown: Dims = shape.iter().zip(&input.spec.max).map(|(&size, &max)| size.max(max.min(2))).collect();
+    let shown: Dims = shape.iter().zip(&input.checked_min).map(|(&size, &min)| size.max(min)).collect();
     (*shown != *shape).then_some(shown)
 }
 
@@ -139,7 +151,16 @@ impl Compiled {
     pub(super) fn new(
         gpu: &Gpu,
         resources: &Arc<Resources>,
-        Opened { name, mut container, shared_weights, named_weights, folding, weight_count, has_host_constants }: Opened,
+        Opened {
+            name,
+            mut container,
+            shared_weights,
+            named_weights,
+            host_buffers,
+            folding,
+            weight_count,
+            has_host_constants,
+        }: Opened,
         parts: &Parts,
         elf: &Elf,
         options: &Options,
@@ -163,9 +184,12 @@ impl Compiled {
             runs_on_cpu: is_for_cpu(elf),
             method: parts.notes.method.clone(),
             identity: parts.notes.identity.clone(),
+            identity_covers_weights: parts.identity_covers_weights(),
+            fingerprint: parts.fingerprint(),
             interface: interface(parts, &container, &signature),
             signature,
             named_weights,
+            host_buffers,
             folding,
             used_weights: None,
             settings: container.settings.clone(),

@@ -37,14 +37,26 @@ pub struct NamedWeight {
     pub key: Option<String>,
 }
 
+/// A buffer that the module kept on the CPU. Nothing shows whether calls write it.
+pub struct HostBuffer {
+    pub name: String,
+    /// That of its storage in the file, if it has one.
+    pub key: Option<String>,
+}
+
+/// Literals are numbered anew in each method, so equal names say nothing of them.
+pub fn is_literal(name: &str) -> bool {
+    name.starts_with("_tensor_constant")
+}
+
 /// A library and the upload that its weights go through.
 pub struct Supplier<'l, 'd> {
     pub container: Container,
     pub constants: Vec<Constant>,
     pub upload: Upload<'l, 'd>,
     pub checks_weights: bool,
-    pub shares_only_equals: bool,
     pub named: Vec<NamedWeight>,
+    pub host_buffers: Vec<HostBuffer>,
 }
 
 fn stored(constants: &[Constant]) -> impl Iterator<Item = &Constant> {
@@ -95,19 +107,24 @@ impl Supplier<'_, '_> {
         self.upload.wait()?;
         let mut shared_weights = shared_weights.lock();
         for (constant, (index, layout, offset)) in stored(&self.constants).zip(adopted) {
-            let Some(index) = index else { continue };
+            let Some(index) = index else {
+                if !constant.is_parameter && !layout.is_empty() {
+                    self.host_buffers.push(HostBuffer { name: constant.original_name.clone(), key: None });
+                }
+                continue;
+            };
             let (gpu, weight) = (self.upload.gpu, &mut self.upload.weights[index]);
             if constant.is_parameter {
                 weight.mark_as_parameter();
             }
-            // Literals are numbered anew in each method.
-            if !constant.original_name.starts_with("_tensor_constant") {
+            // Equal weights are kept once. Whether a written one is shared is settled when the methods have been tried.
+            if !is_literal(&constant.original_name) {
                 let known = shared_weights
                     .on_device
                     .entry(format!("{} {layout:?} {}", constant.original_name, weight.bytes))
                     .or_default();
                 match known.upgrade() {
-                    Some(other) if !self.shares_only_equals || other.equals(gpu, weight)? => *weight = other,
+                    Some(other) if other.equals(gpu, weight)? => *weight = other,
                     Some(_) => {}
                     None => *known = Arc::downgrade(weight),
                 }
@@ -139,6 +156,9 @@ impl Supplier<'_, '_> {
             self.upload.own_weights.has_host_constants.update(|has| has || index.is_none());
             if let Some(index) = index.filter(|&index| seen.insert(index) && constant.is_parameter) {
                 self.upload.weights[index].mark_as_parameter();
+            }
+            if index.is_none() && !constant.is_parameter {
+                self.host_buffers.push(HostBuffer { name: name.clone(), key: Some(weight.storage_key.clone()) });
             }
             let shift = weight.offset as isize * weight.dtype.size() as isize;
             self.named.extend(index.map(|index| NamedWeight {

@@ -38,8 +38,6 @@ pub struct Options<'a> {
     pub declarations: &'a Declarations,
     /// Another method of the same model, whose weights and state this one shares.
     pub share_with: Option<(&'a Compiled, &'a Weights)>,
-    /// Where the file does not say which weights its methods share, those of one name must have the same bytes too.
-    pub shares_only_equals: bool,
     pub progress: Progress<'a>,
 }
 
@@ -192,9 +190,14 @@ fn from_library(
         let container =
             Container::open(&mut upload.caller(), &images, bound, kernels, foreign, options.settings.clone())?;
         phases.end("opening the library and uploading the weights in it");
-        let (constants, &Options { checks_weights, shares_only_equals, .. }) = (container.constants()?, options);
-        let mut supplier =
-            Supplier { constants, container, upload, checks_weights, shares_only_equals, named: Vec::new() };
+        let mut supplier = Supplier {
+            constants: container.constants()?,
+            container,
+            upload,
+            checks_weights: options.checks_weights,
+            named: Vec::new(),
+            host_buffers: Vec::new(),
+        };
         supplier.load_weights(&parts.weights, &storages, &shared_weights).map(|()| supplier)
     })?;
     // Folding runs kernels on the weights.
@@ -209,6 +212,7 @@ fn from_library(
         container: supplier.container,
         shared_weights,
         named_weights: supplier.named,
+        host_buffers: supplier.host_buffers,
         folding,
         weight_count: weights.all.len(),
         has_host_constants,

@@ -25,7 +25,7 @@ mod upload;
 
 pub use self::behaviour::Behaviour;
 pub use self::compiled::Compiled;
-pub use self::constants::NamedWeight;
+pub use self::constants::{NamedWeight, is_literal};
 pub use self::file::{Check, Data, FileDigests, Files, NamedData, Origin, cannot_read, check_beside, with_whole_file};
 pub use self::interface::Interface;
 pub use self::load::{Options, load};

@@ -7,13 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use itertools::Itertools;
 
 use super::{Gpu, Model, Program};
-use crate::aoti::{FileDigests, Options, Origin};
+use crate::aoti::{Compiled, FileDigests, Options, Origin};
 use crate::device;
 use crate::error::{Error, Result, error, fail};
 use crate::format::digest::Digest;
 use crate::ops::{CapturedFailure, Precision, Settings};
-use crate::program;
-use crate::replay::Limits;
+use crate::program::{self, Family, Loaded, SharingRule, StateSharing};
+use crate::replay::{Limits, Weights};
 use crate::runtime::Runtime;
 use crate::signature::{Declarations, Relation};
 
@@ -30,6 +30,7 @@ pub struct LoadOptions<'a> {
     method: Option<&'a str>,
     weights: Option<&'a Path>,
     pub(crate) share_with: Option<&'a Program>,
+    state_sharing: Option<StateSharing>,
     replay: bool,
     optimizes: bool,
     chooses_by_timing: bool,
@@ -54,6 +55,7 @@ impl Default for LoadOptions<'_> {
             method: None,
             weights: None,
             share_with: None,
+            state_sharing: None,
             replay: true,
             optimizes: true,
             chooses_by_timing: true,
@@ -91,6 +93,7 @@ impl<'a> LoadOptions<'a> {
     }
 
     /// The method of a `.pte` or the model of a `.pt2`. By default it is the only one, or else "forward" or "model".
+    /// A [`Model`] has only this method if one is named, and otherwise all.
     pub fn method(self, name: impl Into<Option<&'a str>>) -> Self {
         Self { method: name.into(), ..self }
     }
@@ -100,10 +103,16 @@ impl<'a> LoadOptions<'a> {
         Self { weights: path.into(), ..self }
     }
 
-    /// Another method of the same model on this GPU, whose weights and state the new program shares. They are matched by
-    /// name and size, so another model with the same names would get the wrong ones. [`Model`] loads all methods so.
+    /// Another method of the same model on this GPU, whose weights and state the new program shares. Written buffers are
+    /// matched by name, and other weights are shared only if they are equal. [`Model`] loads all methods at once.
     pub fn share_with(self, other: &'a Program) -> Self {
         Self { share_with: Some(other), ..self }
+    }
+
+    /// Says whether methods share the buffers of one name that calls write. Where the file does not say, a [`Model`]
+    /// with such buffers is refused without it.
+    pub fn state_sharing(self, sharing: impl Into<Option<StateSharing>>) -> Self {
+        Self { state_sharing: sharing.into(), ..self }
     }
 
     /// `false` runs the model's own host code on every call, instead of replaying a CUDA graph.
@@ -139,7 +148,8 @@ impl<'a> LoadOptions<'a> {
     }
 
     /// Lets a dynamic size whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
-    /// exported with a minimum of 0, 1 or 2, so only the caller knows.
+    /// exported with a minimum of 0, 1 or 2, so only the caller knows. [`declare`](Self::declare) does it for one
+    /// dimension.
     pub fn allow_sizes_below_2(self, allows: bool) -> Self {
         Self { allows_sizes_below_2: allows, ..self }
     }
@@ -160,7 +170,7 @@ impl<'a> LoadOptions<'a> {
         Self { precision: precision.into(), ..self }
     }
 
-    /// Adds what the file does not show of its inputs, such as `input1[0] = 2 * input0[0] + 1` or
+    /// Adds what the file does not show of its inputs, such as `input1[0] = 2 * input0[0] + 1`, `input0[0] >= 1` or
     /// `input0.order = 2, 1, 0`. For one method of a [`Model`], put its name and a colon in front.
     pub fn declare(mut self, statement: &'a str) -> Self {
         self.declarations.push(statement);
@@ -218,16 +228,33 @@ impl<'a> LoadOptions<'a> {
     }
 
     pub(crate) fn load_from(&self, gpu: &Gpu, origin: &Origin) -> Result<Program> {
-        let checked = self.check(origin, self.method, &self.declarations.join(";"))?;
+        let declarations = match (origin, self.method) {
+            // A backend has one text for all the delegates of a program, and loads each by itself.
+            (Origin::Delegate { .. }, Some(method)) => self.declarations_for(method),
+            _ => self.declarations.join(";"),
+        };
+        let checked = self.check(origin, self.method, &declarations)?;
         let about_sibling = |error: Error| error.about("options->share_with");
         let handle = gpu.with(|runtime, gpu| {
-            let sibling = self.share_with.map(|other| runtime.handles.get::<program::Program>(other.handle));
-            let sibling = sibling.transpose().map_err(about_sibling)?;
-            let program = Arc::new(self.load_method(runtime, gpu, origin, checked, sibling.as_deref(), false)?);
+            let relatives = self.share_with.map(|other| {
+                let sibling = runtime.handles.get::<program::Program>(other.handle)?;
+                runtime.handles.members_with(other.handle).map(|(_, members)| (sibling, members))
+            });
+            let (sibling, members) = relatives.transpose().map_err(about_sibling)?.unzip();
+            let mut loaded =
+                self.load_method(runtime, gpu, origin, checked, sibling.as_ref().map(|it| it.to_share()))?;
+            self.settle(origin, &members.unwrap_or_default(), std::slice::from_mut(&mut loaded))?;
+            let family = sibling.map(|sibling| sibling.family.clone()).unwrap_or_default();
+            let program = Arc::new(loaded.into_program(gpu, self.replay, self.limits, family)?);
             // An update that is under way would miss the new program.
             let _steady = program.family.steady.read();
             if program.family.has_updated_weights.load(Relaxed) {
                 let reason = "its weights were updated, and the file has the old ones; load every method before that";
+                return Err(about_sibling(error!(DEVBOUND_ERROR_UNSUPPORTED, "{reason}")));
+            }
+            if program.family.lacks_buffers.load(Relaxed) {
+                let reason =
+                    "its state is that of a fork or a saved state without other methods' buffers; reset it first";
                 return Err(about_sibling(error!(DEVBOUND_ERROR_UNSUPPORTED, "{reason}")));
             }
             runtime.handles.insert(program.clone())
@@ -236,24 +263,29 @@ impl<'a> LoadOptions<'a> {
     }
 
     pub(crate) fn load_model_from(&self, gpu: &Gpu, origin: &Origin) -> Result<Model> {
-        if self.method.is_some() || self.share_with.is_some() {
+        if self.share_with.is_some() {
             fail!(
                 DEVBOUND_ERROR_INVALID_ARGUMENT,
-                "a model has all its methods, so the options must have no method or share_with"
+                "a model has a state of its own, so the options must have no share_with"
             );
         }
         Model::made_by(gpu, |runtime, gpu| {
             let about_model = |error: Error| error.about(format_args!("model {}", origin.name(None)));
-            let (names, mut programs) = (origin.methods().map_err(about_model)?, Vec::<program::Program>::new());
-            if names.is_empty() {
+            let all_names = origin.methods().map_err(about_model)?;
+            if all_names.is_empty() {
                 return Err(about_model(error!(DEVBOUND_ERROR_UNSUPPORTED, "it has no method that computes anything")));
             }
-            let statements = self.statements_for(&names)?;
+            self.check_declared_methods(&all_names)?;
+            let names = self.method.map_or(all_names, |only| vec![only.into()]);
+            let mut loaded = Vec::new();
             for name in &names {
-                let own = statements.iter().filter(|(method, _)| method.is_none_or(|method| method == name));
-                let checked = self.check(origin, Some(name), &own.map(|(_, statement)| statement).join(";"))?;
-                programs.push(self.load_method(runtime, gpu, origin, checked, programs.first(), true)?);
+                let checked = self.check(origin, Some(name), &self.declarations_for(name))?;
+                loaded.push(self.load_method(runtime, gpu, origin, checked, loaded.first().map(Loaded::to_share))?);
             }
+            self.settle(origin, &[], &mut loaded).map_err(about_model)?;
+            let family = Arc::<Family>::default();
+            let finish = |method: Loaded| method.into_program(gpu, self.replay, self.limits, family.clone());
+            let programs = loaded.into_iter().map(finish).collect::<Result<Vec<_>>>()?;
             if !programs.iter().map(program::Program::identity).all_equal() {
                 return Err(about_model(error!(
                     DEVBOUND_ERROR_INVALID_FILE,
@@ -265,17 +297,29 @@ impl<'a> LoadOptions<'a> {
     }
 
     /// Each declaration, with the method that it is for unless it is for all.
-    fn statements_for(&self, methods: &[String]) -> Result<Vec<(Option<&'a str>, &'a str)>> {
-        let split = |statement: &'a str| match statement.rsplit_once(':').map(|(method, rest)| (method.trim(), rest)) {
-            None => Ok((None, statement)),
-            Some((method, rest)) if methods.iter().any(|known| known == method) => Ok((Some(method), rest)),
-            Some((method, _)) => fail!(
+    fn statements(&self) -> impl Iterator<Item = (Option<&'a str>, &'a str)> {
+        let split = |statement: &'a str| match statement.rsplit_once(':') {
+            Some((method, rest)) => (Some(method.trim()), rest),
+            None => (None, statement),
+        };
+        self.declarations.iter().flat_map(|text| text.split([';', '\n'])).map(split)
+    }
+
+    fn declarations_for(&self, method: &str) -> String {
+        let own = self.statements().filter(|(named, _)| named.is_none_or(|named| named == method));
+        own.map(|(_, statement)| statement).join(";")
+    }
+
+    fn check_declared_methods(&self, methods: &[String]) -> Result<()> {
+        let mut named = self.statements().filter_map(|(method, _)| method);
+        if let Some(method) = named.find(|method| methods.iter().all(|known| known != method)) {
+            fail!(
                 DEVBOUND_ERROR_NOT_FOUND,
                 "a declaration is for the method {method:?}, but the model has only these: {}",
                 methods.join(", ")
-            ),
-        };
-        self.declarations.iter().flat_map(|text| text.split([';', '\n'])).map(split).collect()
+            );
+        }
+        Ok(())
     }
 
     fn check<'m>(&self, origin: &Origin, method: Option<&'m str>, declarations: &str) -> Result<Checked<'m>> {
@@ -305,9 +349,8 @@ impl<'a> LoadOptions<'a> {
         gpu: &device::Gpu,
         origin: &Origin,
         Checked { method, settings, declarations, digests }: Checked,
-        sibling: Option<&program::Program>,
-        shares_only_equals: bool,
-    ) -> Result<program::Program> {
+        share_with: Option<(&Compiled, &Weights)>,
+    ) -> Result<Loaded> {
         let options = Options {
             method,
             allows_sizes_below_2: self.allows_sizes_below_2,
@@ -316,12 +359,15 @@ impl<'a> LoadOptions<'a> {
             digests,
             settings,
             declarations: &declarations,
-            share_with: sibling.map(program::Program::to_share),
-            shares_only_equals,
+            share_with,
             progress: self.progress,
         };
-        let family = sibling.map(|sibling| sibling.family.clone()).unwrap_or_default();
-        program::Program::load(gpu, &runtime.resources, origin, &options, self.replay, self.limits, family)
+        Loaded::new(gpu, &runtime.resources, origin, &options)
+    }
+
+    fn settle(&self, origin: &Origin, running: &[Arc<program::Program>], new: &mut [Loaded]) -> Result<()> {
+        let keys_decide = matches!(origin, Origin::Delegate { .. });
+        program::settle(running, new, SharingRule { callers: self.state_sharing, keys_decide })
     }
 }
 

@@ -11,7 +11,7 @@ use crate::error::{Error, Result, fail};
 use crate::format::DType;
 use crate::plan::{Graphviz, Layout, Plan};
 use crate::program::{self, ProgramInfo};
-use crate::signature::{Input, Output, Signature, Spec};
+use crate::signature::{Change, Input, Output, Signature, Spec};
 
 /// One method of a compiled model on one GPU, with its weights and its state. Threads may call it at once.
 ///
@@ -34,6 +34,8 @@ pub struct TensorInfo {
     pub min_shape: Vec<i64>,
     /// The most, which is the same where the size is fixed. `i64::MAX` means no bound.
     pub max_shape: Vec<i64>,
+    /// Whether calls change this input in place. For an output it is [`Change::Never`].
+    pub change: Change,
 }
 
 /// What is known of an output before a call.
@@ -73,8 +75,14 @@ impl fmt::Display for PlanListing {
 }
 
 impl TensorInfo {
-    fn of(Spec { name, dtype, min, max }: &Spec) -> Self {
-        Self { name: name.to_string_lossy().into(), dtype: *dtype, min_shape: min.to_vec(), max_shape: max.to_vec() }
+    fn of(Spec { name, dtype, min, max }: &Spec, change: Change) -> Self {
+        Self {
+            name: name.to_string_lossy().into(),
+            dtype: *dtype,
+            min_shape: min.to_vec(),
+            max_shape: max.to_vec(),
+            change,
+        }
     }
 }
 
@@ -101,14 +109,15 @@ impl Program {
 
     /// What it takes.
     pub fn inputs(&self) -> Result<Vec<TensorInfo>> {
-        self.with(|_, program| Ok(program.signature().inputs.iter().map(|input| TensorInfo::of(&input.spec)).collect()))
+        let describe = |input: &Input| TensorInfo::of(&input.spec, input.change);
+        self.with(|_, program| Ok(program.signature().inputs.iter().map(describe).collect()))
     }
 
     /// What it gives.
     pub fn outputs(&self) -> Result<Vec<OutputInfo>> {
         let describe = |output: &Output| match &output.spec {
             _ if output.is_none() => OutputInfo::None,
-            Some(spec) => OutputInfo::Tensor(TensorInfo::of(spec)),
+            Some(spec) => OutputInfo::Tensor(TensorInfo::of(spec, Change::Never)),
             None => OutputInfo::Unknown,
         };
         self.with(|_, program| Ok(program.signature().outputs.iter().map(describe).collect()))

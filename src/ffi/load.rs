@@ -11,6 +11,7 @@ use crate::api::{Gpu, LoadOptions};
 use crate::error::{Error, Result, fail};
 use crate::host::c_string;
 use crate::ops::Precision;
+use crate::program::StateSharing;
 use crate::signature::{Axis, Formula, Relation};
 use crate::status::{DEVBOUND_OK, devbound_status};
 
@@ -20,7 +21,7 @@ pub type devbound_program = u64;
 /// Run the model's own host code on every call, instead of replaying a recorded CUDA graph.
 pub const DEVBOUND_LOAD_NO_REPLAY: u64 = 1;
 /// Let a dynamic dimension whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
-/// exported with a minimum of 0, 1 or 2, so only the caller knows.
+/// exported with a minimum of 0, 1 or 2, so only the caller knows. `declarations` can do it for one dimension.
 pub const DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2: u64 = 2;
 /// Do not check the digests that the file has of its weights. Code is always checked, and so are weights inside it.
 pub const DEVBOUND_LOAD_SKIP_WEIGHT_CHECK: u64 = 4;
@@ -38,6 +39,11 @@ pub const DEVBOUND_LOAD_AWAIT_INDEX_CHECKS: u64 = 128;
 /// The host promises to ask `devbound_program_check` after the launches of a graph in which it has captured a call.
 /// Otherwise a bad index there is a fatal fault, as in PyTorch, since nobody would learn of it.
 pub const DEVBOUND_LOAD_CHECK_CAPTURED_CALLS: u64 = 256;
+/// The methods' buffers of one name that calls write are one buffer, as the cache of a prefill and a decode is. Where
+/// the file does not say, `devbound_model_load` refuses such buffers without this flag or the next.
+pub const DEVBOUND_LOAD_SHARED_STATE: u64 = 512;
+/// Each method has its own, as unrelated models do.
+pub const DEVBOUND_LOAD_SEPARATE_STATE: u64 = 1024;
 
 /// Where `float32` operands may be rounded to TF32, which is several times faster and keeps 11 of their 24 binary digits.
 /// It applies to the products and convolutions that a model leaves to cuBLASLt and cuDNN. Unless it is strict, those
@@ -84,9 +90,9 @@ pub struct devbound_load_options {
     pub method: *const c_char,
     /// The .ptd of a .pte file. NULL means the one in the same folder.
     pub weights_path: *const c_char,
-    /// Another method of the same model on this GPU, whose weights and state the new program shares. They are matched
-    /// by name and size, so another model with the same names would get the wrong ones. `devbound_model_load` loads all
-    /// methods so.
+    /// Another method of the same model on this GPU, whose weights and state the new program shares. Written buffers
+    /// are matched by name, and other weights are shared only if they are equal. `devbound_model_load` loads all methods
+    /// at once.
     pub share_with: devbound_program,
     /// Shared dimensions that the file does not show.
     pub shared_dims: *const devbound_shared_dim,
@@ -104,6 +110,7 @@ pub struct devbound_load_options {
     /// What the file does not show of its inputs, as statements with semicolons between them. One such as
     /// `input1[0] = 2 * input0[0] + 1` relates sizes, and replaces what was found out about that dimension. One such as
     /// `input0.order = 2, 1, 0` gives the order in memory of the example at export, from the outermost dimension in.
+    /// One such as `input0[0] >= 1` vouches that the model is right from that size up; `*` is every input or dimension.
     pub declarations: *const c_char,
     /// The SHA-256 that the whole .pte or .pt2 must have, as 64 hexadecimal digits.
     pub model_sha256: *const c_char,
@@ -191,6 +198,15 @@ impl devbound_shared_dim {
     }
 }
 
+fn state_sharing(flags: u64) -> Result<Option<StateSharing>> {
+    match flags & (DEVBOUND_LOAD_SHARED_STATE | DEVBOUND_LOAD_SEPARATE_STATE) {
+        0 => Ok(None),
+        DEVBOUND_LOAD_SHARED_STATE => Ok(Some(StateSharing::Shared)),
+        DEVBOUND_LOAD_SEPARATE_STATE => Ok(Some(StateSharing::Separate)),
+        _ => fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->flags asks for both shared and separate state"),
+    }
+}
+
 /// Gives the handle of a program, or of a model.
 type Loader = fn(&LoadOptions, &Gpu, &Origin) -> Result<u64>;
 
@@ -209,7 +225,9 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
         | DEVBOUND_LOAD_NO_INDEX_GUARDS
         | DEVBOUND_LOAD_LIBTORCH
         | DEVBOUND_LOAD_AWAIT_INDEX_CHECKS
-        | DEVBOUND_LOAD_CHECK_CAPTURED_CALLS;
+        | DEVBOUND_LOAD_CHECK_CAPTURED_CALLS
+        | DEVBOUND_LOAD_SHARED_STATE
+        | DEVBOUND_LOAD_SEPARATE_STATE;
     if options.flags & !KNOWN_FLAGS != 0 {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "options->flags has the unknown bits {:#x}", options.flags & !KNOWN_FLAGS);
     }
@@ -241,6 +259,7 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
         .await_index_checks(options.flags & DEVBOUND_LOAD_AWAIT_INDEX_CHECKS != 0)
         .check_captured_calls(options.flags & DEVBOUND_LOAD_CHECK_CAPTURED_CALLS != 0)
         .libtorch(options.flags & DEVBOUND_LOAD_LIBTORCH != 0)
+        .state_sharing(state_sharing(options.flags)?)
         .precision(precision)
         .declare(declarations.as_deref().unwrap_or_default())
         .model_sha256(model_sha256.as_deref())

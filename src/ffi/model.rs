@@ -25,7 +25,8 @@ fn read<T>(device: i32, model: devbound_model, read: impl FnOnce(&LoadedModel) -
 }
 
 /// As `devbound_load`, for every method of a .pte or every model of a .pt2. The options apply to each, and must have no
-/// `method` or `share_with`. A declaration for one method has its name and a colon in front.
+/// `share_with`. If they name a `method`, the model has only that one.
+/// A declaration for one method has its name and a colon in front.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_model_load(
     device: i32,

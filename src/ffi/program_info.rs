@@ -12,7 +12,7 @@ use crate::device::Gpu;
 use crate::error::{Result, error};
 use crate::format::DType;
 use crate::program::{Program, Record};
-use crate::signature::{Signature, Spec};
+use crate::signature::{Change, Signature, Spec};
 use crate::status::devbound_status;
 
 #[repr(C)]
@@ -49,10 +49,22 @@ pub struct devbound_program_info {
     /// NULL if a bad index fails only its call, and otherwise why it would end the GPU's context. For a program that cannot
     /// be recorded, that is known after a call. It lasts as long as the program.
     pub why_unguarded: *const c_char,
+    /// The same for two loads of one model, and different once its files hold another. NULL after an update of its
+    /// weights. It lasts as long as the program. Compare only those from one version of devbound.
+    pub fingerprint: *const c_char,
 }
 
 // SAFETY: it starts with its size, and is plain data without padding.
 unsafe impl Growing for devbound_program_info {}
+
+/// Whether calls change an input in place.
+pub type devbound_change = u64;
+/// They only read it.
+pub const DEVBOUND_CHANGE_NEVER: devbound_change = 0;
+/// Only a run can tell, as for a program that cannot be recorded.
+pub const DEVBOUND_CHANGE_POSSIBLE: devbound_change = 1;
+/// They write to it.
+pub const DEVBOUND_CHANGE_CERTAIN: devbound_change = 2;
 
 /// An input or output of a program. Its pointers last as long as the program.
 #[repr(C)]
@@ -74,6 +86,8 @@ pub struct devbound_tensor_info {
     /// "attention_mask" or "past.0.key". If no key leads to it, it is "input0", "output1" and so on, by its index. No
     /// two inputs have one path, nor two outputs.
     pub path: *const c_char,
+    /// For an input, one of `DEVBOUND_CHANGE_*`.
+    pub change: devbound_change,
 }
 
 // SAFETY: it starts with its size, and is plain data without padding.
@@ -115,6 +129,7 @@ fn info_of(program: &Program) -> devbound_program_info {
         has_float32_convolutions: info.has_float32_convolutions.into(),
         has_float32_products: info.has_float32_products.into(),
         runs_on_cpu: info.runs_on_cpu.into(),
+        fingerprint: program.fingerprint().map_or(null(), |text| program.record.keep_text(text)),
         metadata_count: program.interface().metadata.len(),
         why_unguarded: program.why_unguarded().map_or(null(), |reason| program.record.keep_text(reason.to_bytes())),
     }
@@ -191,7 +206,13 @@ pub unsafe extern "C" fn devbound_program_get_input(
 ) -> devbound_status {
     let read = |_: &Gpu, program: &Program| {
         let input = nth("input", index, program.signature().inputs.iter())?;
-        Ok(describe(&program.record, Some(&input.spec), &program.interface().input_paths[index]))
+        let info = describe(&program.record, Some(&input.spec), &program.interface().input_paths[index]);
+        let change = match input.change {
+            Change::Never => DEVBOUND_CHANGE_NEVER,
+            Change::Possible => DEVBOUND_CHANGE_POSSIBLE,
+            Change::Certain => DEVBOUND_CHANGE_CERTAIN,
+        };
+        Ok(devbound_tensor_info { change, ..info })
     };
     entry("devbound_program_get_input", || write_growing(info, "info", || borrowed(device, program).with(read)))
 }

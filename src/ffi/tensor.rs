@@ -21,6 +21,9 @@ pub const DEVBOUND_DEVICE_CUDA: i32 = 2;
 pub const DEVBOUND_DEVICE_CUDA_HOST: i32 = 3;
 /// Managed memory. A program treats it as a device tensor.
 pub const DEVBOUND_DEVICE_CUDA_MANAGED: i32 = 13;
+/// Added to the device type of a program's input that must not be written, such as one with DLPack's read-only flag. A
+/// call that would change it is refused.
+pub const DEVBOUND_DEVICE_READ_ONLY: i32 = 0x4000_0000;
 
 pub const DEVBOUND_DTYPE_INT: u8 = 0;
 pub const DEVBOUND_DTYPE_UINT: u8 = 1;
@@ -108,7 +111,7 @@ impl Descriptor for Promised<devbound_tensor> {
 
     #[inline]
     fn read(&self) -> Result<(RealTensor<'_>, Claim)> {
-        let claim = match self.device.device_type {
+        let claim = match self.device.device_type & !DEVBOUND_DEVICE_READ_ONLY {
             DEVBOUND_DEVICE_CPU => Claim::Host,
             DEVBOUND_DEVICE_CUDA => Claim::Device(self.device.device_id),
             DEVBOUND_DEVICE_CUDA_HOST => Claim::Pinned,
@@ -127,7 +130,8 @@ impl Descriptor for Promised<devbound_tensor> {
         if self.data.is_null() && !tensor.range.is_empty() {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has NULL data");
         }
-        Ok((tensor, claim))
+        let is_read_only = self.device.device_type & DEVBOUND_DEVICE_READ_ONLY != 0;
+        Ok((if is_read_only { tensor.read_only() } else { tensor }, claim))
     }
 }
 

@@ -6,12 +6,14 @@ mod direct;
 mod direct_runs;
 mod execute;
 mod family;
+mod loading;
 mod new_weights;
 mod profile;
 mod provenance;
 mod record;
 mod replacement;
 mod saving;
+mod sharing;
 mod succession;
 mod update;
 
@@ -24,17 +26,19 @@ pub use self::checkpoint::Checkpoint;
 use self::direct_runs::DirectRuns;
 pub use self::execute::{Call, OutputSource};
 pub use self::family::{Family, clone_together, fork_together};
+pub use self::loading::Loaded;
 pub use self::new_weights::NewWeights;
 pub use self::profile::{Profile, StepTime};
 pub use self::record::Record;
 pub use self::saving::{restore, save};
+pub use self::sharing::{SharingRule, StateSharing, settle};
 pub use self::update::update;
-use crate::aoti::{self, Compiled, Interface, Options, Origin};
+use crate::aoti::{Compiled, Interface};
 use crate::device::{Gpu, Stream};
 use crate::error::{Error, Result, error, fail};
 use crate::host;
 use crate::logging::Phases;
-use crate::ops::{Float32Work, Precision, Resources};
+use crate::ops::{Float32Work, Precision};
 use crate::plan::{Dims, Layout, Plan};
 use crate::replay::{Cache, Entry, Limits, Weights};
 use crate::signature::{Output, Signature};
@@ -80,35 +84,6 @@ pub struct ProgramInfo {
 }
 
 impl Program {
-    pub fn load(
-        gpu: &Gpu,
-        resources: &Arc<Resources>,
-        origin: &Origin,
-        options: &Options,
-        replay: bool,
-        limits: Limits,
-        family: Arc<Family>,
-    ) -> Result<Self> {
-        gpu.reap();
-        let name = origin.name(options.method);
-        let (_range, mut whole) = (crate::nvtx::range("load", &name), Phases::of(&name));
-        let loaded = aoti::load(gpu, resources, &name, origin, options).and_then(|(compiled, weights)| {
-            let merges = replay && !compiled.settings.skipped_passes.contains(&"merge");
-            if merges && options.share_with.is_none() && !compiled.has_siblings {
-                weights.join(gpu, &compiled.weights_to_join)?;
-            }
-            let others_took_no_turns = options.share_with.is_some() && !weights.state.is_written();
-            let program = Self::assemble(gpu, Arc::new(compiled), weights, limits, replay, family, Arc::default())?;
-            // Their queued calls may read what this method will write, and left no fence for it.
-            if others_took_no_turns && program.weights.state.is_written() {
-                gpu.drain()?;
-            }
-            whole.end("the whole load");
-            Ok(program)
-        });
-        loaded.map_err(|error| error.about(format_args!("program {name}")))
-    }
-
     /// For the load of another method of the same model.
     pub fn to_share(&self) -> (&Compiled, &Weights) {
         (&self.compiled, &self.weights)
@@ -169,6 +144,11 @@ impl Program {
     /// Of its file.
     pub fn identity(&self) -> &str {
         &self.compiled.identity
+    }
+
+    /// `None` once an update has changed the weights, which no file then has.
+    pub fn fingerprint(&self) -> Option<&str> {
+        (!self.family.has_updated_weights.load(Relaxed)).then_some(&self.compiled.fingerprint)
     }
 
     /// `None` if calls are replayed as a graph.

@@ -33,6 +33,12 @@ impl Weight {
         Self { bytes: self.bytes, uploaded, is_parameter: self.is_parameter().into(), is_as_loaded: false }
     }
 
+    /// Another weight over the same uploaded bytes, so that a state keeps a copy of each.
+    pub fn twin(&self) -> Self {
+        let uploaded = Mutex::new(self.uploaded.lock().clone());
+        Self { bytes: self.bytes, uploaded, is_parameter: self.is_parameter().into(), is_as_loaded: self.is_as_loaded }
+    }
+
     pub(super) fn block(&self) -> Option<Arc<Block>> {
         self.uploaded.lock().as_ref().map(|(block, _)| block.clone())
     }

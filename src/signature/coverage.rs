@@ -29,6 +29,12 @@ impl Signature {
                 );
             }
         }
+        if let Some(axis) = replacement.unsure.iter().find(|axis| !self.unsure.contains(axis)) {
+            fail!(
+                DEVBOUND_ERROR_TENSOR_MISMATCH,
+                "how {axis} follows from other sizes is not known in the replacement; declare it in that one's load options"
+            );
+        }
         let known = Known::of(self);
         let unmet_whole = replacement.relations.wholes.iter().find(|whole| !known.is_whole(whole));
         let unmet_relation = replacement.relations.all.iter().find(|relation| !known.implies(relation));

@@ -1,6 +1,6 @@
-//! What a caller says about a program's inputs, where its file does not.
+//! What a caller or an exporter says about a program's inputs, where its code does not show it.
 
-use super::{Axis, Formula, Relation, Signature};
+use super::{Axis, Formula, LeastSize, Relation, Signature};
 use crate::error::{Result, error, fail};
 use crate::format::expression::Expression;
 
@@ -12,11 +12,24 @@ pub struct Declarations {
     relations: Vec<Relation>,
     /// An input, and its dimensions from the outermost in.
     orders: Vec<(usize, Vec<usize>)>,
+    least_sizes: Vec<LeastSize>,
+}
+
+/// The two subscripts of `input0[1]`.
+fn subscripts(name: &str) -> Option<(&str, &str)> {
+    name.trim().strip_prefix("input")?.strip_suffix(']')?.split_once('[')
 }
 
 fn axis(name: &str) -> Option<Axis> {
-    let (input, dim) = name.trim().strip_prefix("input")?.strip_suffix(']')?.split_once('[')?;
+    let (input, dim) = subscripts(name)?;
     Some(Axis(input.parse().ok()?, dim.parse().ok()?))
+}
+
+fn least_size(subject: &str, size: &str) -> Option<LeastSize> {
+    let index_or_all = |text: &str| if text == "*" { Some(None) } else { text.parse().ok().map(Some) };
+    let (input, dim) = subscripts(subject)?;
+    let size = size.trim().parse::<u32>().ok()?.into();
+    Some(LeastSize { input: index_or_all(input)?, dim: index_or_all(dim)?, size })
 }
 
 impl Declarations {
@@ -27,7 +40,7 @@ impl Declarations {
                 error!(
                     DEVBOUND_ERROR_INVALID_ARGUMENT,
                     "the declaration {statement:?} is neither like \"input1[0] = 2 * input0[0] + 1\" nor like \
-                     \"input0.order = 2, 1, 0\""
+                     \"input0[0] >= 1\" nor like \"input0.order = 2, 1, 0\""
                 )
             })?;
         }
@@ -35,6 +48,9 @@ impl Declarations {
     }
 
     fn add(&mut self, statement: &str) -> Option<()> {
+        if let Some((subject, size)) = statement.split_once(">=") {
+            return least_size(subject, size).map(|least| self.least_sizes.push(least));
+        }
         let (subject, value) = statement.split_once('=')?;
         if let Some(input) = subject.trim().strip_suffix(".order") {
             let dims = value.split(',').map(|dim| dim.trim().parse().ok()).collect::<Option<_>>()?;
@@ -47,15 +63,16 @@ impl Declarations {
     }
 
     pub fn apply(&self, signature: &mut Signature) -> Result<()> {
-        for Relation { axis, formulas } in self.shared.iter().chain(&self.relations) {
-            let mut named = formulas.iter().flat_map(Formula::leaves).chain([axis]);
-            if let Some(Axis(input, dim)) = named.find(|&&axis| !signature.has(axis)) {
-                fail!(
-                    DEVBOUND_ERROR_INVALID_ARGUMENT,
-                    "the options name dimension {dim} of input {input}, which does not exist"
-                );
-            }
+        let declared = || self.shared.iter().chain(&self.relations);
+        let related = declared().flat_map(|it| it.formulas.iter().flat_map(Formula::leaves).chain([&it.axis]));
+        let bounded = self.least_sizes.iter().filter_map(|it| Some(Axis(it.input?, it.dim.unwrap_or(0))));
+        if let Some(Axis(input, dim)) = related.copied().chain(bounded).find(|&axis| !signature.has(axis)) {
+            fail!(
+                DEVBOUND_ERROR_INVALID_ARGUMENT,
+                "the options name dimension {dim} of input {input}, which does not exist"
+            );
         }
+        signature.unsure.retain(|&axis| declared().all(|it| it.axis != axis));
         let relations = &mut signature.relations.all;
         relations.retain(|known| self.relations.iter().all(|declared| declared.axis != known.axis));
         relations.extend(self.relations.iter().chain(&self.shared).cloned());
@@ -75,6 +92,6 @@ impl Declarations {
             };
             (input.order, input.doubt) = (order, None);
         }
-        Ok(())
+        self.least_sizes.iter().try_for_each(|least| signature.set_least_size(least))
     }
 }

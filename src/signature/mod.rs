@@ -4,6 +4,7 @@
 mod coverage;
 mod declarations;
 mod relations;
+mod small_sizes;
 
 use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,11 +12,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub use self::declarations::Declarations;
 pub use self::relations::{Axis, Formula, OPEN, Relation, size_in};
 use self::relations::{Relations, axes_of};
+pub use self::small_sizes::LeastSize;
 use crate::error::{Error, Result, error, fail};
 use crate::format::{DType, TensorSpec};
 use crate::logging::log_line;
 use crate::memory::RealTensor;
-use crate::plan::{Dims, Layout};
+use crate::plan::{Access, Dims, Layout};
 
 #[derive(Clone)]
 pub struct Spec {
@@ -35,6 +37,30 @@ pub struct Input {
     pub strides: Vec<Option<i64>>,
     pub on_host: bool,
     pub doubt: Option<Doubt>,
+    /// The lower bounds that the compiled code checks. A declaration may have moved those of `spec`.
+    pub checked_min: Dims,
+    pub change: Change,
+}
+
+/// Whether calls change an input in place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Change {
+    /// They only read it.
+    Never,
+    /// Only a run can tell, as for a program that cannot be recorded.
+    Possible,
+    /// They write to it.
+    Certain,
+}
+
+impl From<Access> for Change {
+    fn from(access: Access) -> Self {
+        match access {
+            Access::Read => Self::Never,
+            Access::Unknown => Self::Possible,
+            Access::Write => Self::Certain,
+        }
+    }
 }
 
 /// Why an input's order may be wrong.
@@ -106,6 +132,10 @@ impl std::fmt::Display for Spec {
 }
 
 impl Input {
+    pub fn new(spec: Spec, order: Vec<usize>, strides: Vec<Option<i64>>, on_host: bool) -> Self {
+        Self { checked_min: spec.min.clone(), spec, order, strides, on_host, doubt: None, change: Change::Possible }
+    }
+
     /// The dimensions whose place in the order is not compiled in as a number, from the outermost in.
     pub fn open_dims(&self) -> Vec<usize> {
         self.order.iter().copied().filter(|&dim| self.strides[dim].is_none() && self.spec.max[dim] > 1).collect()
@@ -194,9 +224,10 @@ impl Signature {
         self.check_inputs(&layouts.map_err(|error| error.of("an input"))?).map(|()| shapes)
     }
 
-    /// Adds what was found out about a dimension that the code does not read.
-    pub fn relate(&mut self, relation: Relation) {
-        if relation.formulas.len() != 1 {
+    /// Adds what was found out about a dimension that the code does not read. `must_be_known` is for one that the code
+    /// surely relies on.
+    pub fn relate(&mut self, relation: Relation, must_be_known: bool) {
+        if must_be_known && relation.formulas.len() != 1 {
             self.unsure.push(relation.axis);
         }
         if !relation.formulas.is_empty() {
@@ -207,13 +238,11 @@ impl Signature {
     /// Logs what neither the file nor the caller has settled.
     pub fn report_gaps(&self, program: &str) {
         for axis in &self.unsure {
-            if !self.relations.all.iter().any(|it| it.axis == *axis && it.formulas.len() == 1) {
-                log_line!(
-                    Warn,
-                    "program {program} computes {axis} from other sizes, and its file does not show how; declare that in \
-                     the load options, or a wrong size may pass"
-                );
-            }
+            log_line!(
+                Warn,
+                "program {program} computes {axis} from other sizes, and its file does not show how; declare it in the \
+                 load options, or calls are refused"
+            );
         }
         for (index, input) in self.inputs.iter().enumerate() {
             if let Some(Doubt::Unknown(reason)) = input.doubt {
@@ -257,13 +286,7 @@ impl Signature {
                 return Err(refuse_unknown_order(index, reason));
             }
             if !spec.admits(&layouts[index]) {
-                let is_below_2 = |(&size, (&min, &max)): (&i64, (&i64, &i64))| size < 2 && min == 2 && max > 2;
-                let hint = match layouts[index].shape.iter().zip(spec.min.iter().zip(&spec.max)).any(is_below_2) {
-                    true => {
-                        "; if it was exported with a minimum below 2, load it with DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2"
-                    }
-                    false => "",
-                };
+                let hint = self.advice_on_small_sizes(index, &layouts[index].shape);
                 fail!(
                     DEVBOUND_ERROR_TENSOR_MISMATCH,
                     "input {index} is {}, but the program expects {spec}{hint}",
@@ -271,16 +294,8 @@ impl Signature {
                 );
             }
         }
-        self.relations.check(&Vec::from_iter(layouts.iter().map(|layout| layout.shape.clone())))
-    }
-
-    pub fn allow_sizes_below_2(&mut self) {
-        for Input { spec, .. } in &mut self.inputs {
-            spec.min
-                .iter_mut()
-                .zip(&spec.max)
-                .filter(|(min, max)| **min == 2 && **max > 2)
-                .for_each(|(min, _)| *min = 0);
-        }
+        let shapes = Vec::from_iter(layouts.iter().map(|layout| layout.shape.clone()));
+        self.relations.check(&shapes)?;
+        self.unsure.iter().try_for_each(|&axis| self.relations.check_beyond_doubt(axis, &shapes))
     }
 }

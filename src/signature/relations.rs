@@ -3,6 +3,8 @@
 //! The compiled code reads each free size from one dimension and computes the others from it, so it would run past the end
 //! of an input that is smaller than it expects.
 
+use itertools::Itertools;
+
 use crate::error::{Result, fail};
 pub use crate::format::expression::{Axis, Formula};
 use crate::plan::Dims;
@@ -49,6 +51,24 @@ impl Relations {
             fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "{}, must equal {}", describe(&given, shapes), wanted.join(", or "));
         }
         Ok(())
+    }
+
+    /// For a dimension whose relation the file leaves open: passes only a size that every possible relation gives.
+    pub fn check_beyond_doubt(&self, axis: Axis, shapes: &[Dims]) -> Result<()> {
+        let size = size_in(shapes);
+        let formulas = self.all.iter().find(|it| it.axis == axis).map_or(&[][..], |it| &it.formulas);
+        if !formulas.is_empty() && formulas.iter().all(|formula| formula.value(&size) == size(&axis)) {
+            return Ok(());
+        }
+        let choices = match formulas {
+            [] => format!("\"{axis} = 2 * input0[0] + 1\""),
+            _ => formulas.iter().map(|formula| format!("\"{axis} = {formula}\"")).join(" or "),
+        };
+        fail!(
+            DEVBOUND_ERROR_UNSUPPORTED,
+            "the model computes {axis} from other sizes, and its file does not show how; declare it in the load options, \
+             as in {choices}"
+        )
     }
 
     /// Chooses each size that is [`OPEN`]: as the others demand if they do, and else near what `usual` says.

@@ -49,6 +49,7 @@ UNCHECKED: dict[str, bool | str] = {
     "scalar_asserts": False,
     "aot_inductor.check_lowerbound": False,
 }
+AVX2: dict[str, bool | int] = {"cpp.vec_isa_ok": True, "cpp.simdlen": 256}
 TMA_PRODUCTS: dict[str, bool | str] = {
     "max_autotune_gemm": True,
     "max_autotune_gemm_backends": "TRITON",
@@ -119,12 +120,17 @@ SMALL = {
     "pt2default-pickled": Fixture(features.assorted_weights, default_with(PICKLED)),
     "pt2default-reinterpreted": Fixture(layouts.reinterpreted_input, default_package),
     "pt2default-derived": Fixture(layouts.derived_sizes, default_package),
+    "pt2default-like-bounds": Fixture(layouts.like_bounds, default_package),
     "pt2default-summed": Fixture(layouts.summed_sizes, default_package),
     "pt2default-tensor-maps": Fixture(tensor_maps.tiled_sums, default_package),
     "pt2default-tma-products": Fixture(tensor_maps.half_product, default_with(TMA_PRODUCTS)),
     "pt2default-scrambled": Fixture(layouts.scrambled_examples, default_with(UNCHECKED)),
     "pt2default-counted": Fixture(features.counted_change, default_package),
     "pt2default-cpu": Fixture(features.affine, package_for_cpu),
+    "pt2default-cpu-stateful": Fixture(features.running_total, package_for_cpu),
+    "pt2default-cpu-inplace": Fixture(features.in_place, package_for_cpu),
+    "pt2default-cpu-scrambled": Fixture(layouts.scrambled_examples, package_for_cpu),
+    "pt2default-cpu-vectorized": Fixture(features.sines, partial(package, options=AVX2, device="cpu")),
     "pt2default-cpu-custom": Fixture(partial(foreign.on_rows, foreign.Custom), package_for_cpu),
     "pt2default-cpu-statistics": Fixture(partial(foreign.on_rows, foreign.Statistics), package_for_cpu),
     "pt2default-cpu-algebra": Fixture(partial(foreign.on_six_rows, foreign.Algebra), package_for_cpu),

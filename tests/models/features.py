@@ -38,6 +38,10 @@ def affine() -> Model:
     return Model(module, normal_calls(3, (4, 16)))
 
 
+def sines() -> Model:
+    return Model(Function(lambda _, x: x.sin()), normal_calls(1, (4, 16)))
+
+
 def assorted_weights() -> Model:
     """Weights of several types: one transposed, one a scalar, two that share a storage, and an updated buffer."""
 

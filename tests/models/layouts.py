@@ -60,3 +60,13 @@ def summed_sizes() -> Model:
     inputs = (tuple(map(torch.randn, (a, b, a + b, a + 1, 2 * a + 2))) for a, b in SIZES)
     free = Dim("free", min=2)
     return Model(Function(body), calls(inputs), (bounded(0), bounded(0), {0: Dim.AUTO}, {0: free}, {0: 2 * free}))
+
+
+def like_bounds() -> Model:
+    """Both sizes have one range, so only the kernels show which of them the other inputs have first."""
+
+    def body(_: nn.Module, x: Tensor, mask: Tensor, added: Tensor) -> Tensors:
+        return (x * mask).sum(1), (x + added).flatten() * 2
+
+    inputs = (tuple(torch.randn(a, b) for _ in range(3)) for a, b in SIZES)
+    return Model(Function(body), calls(inputs), (bounded(0, 1),) * 3)

@@ -87,7 +87,8 @@ cases!(
     fn the_models_of_a_package_keep_different_weights_of_one_name_apart() {
         let ((gpu, stream), [one, other]) = (open_gpu(), [1, 2].map(Decoder::new));
         let package = zipped(&[one.members("prefill"), other.members("decode")].concat(), stored());
-        let model = LoadOptions::new().load_model_bytes(&gpu, &package, None).unwrap();
+        let options = LoadOptions::new().state_sharing(devbound::StateSharing::Shared);
+        let model = options.load_model_bytes(&gpu, &package, None).unwrap();
         assert_eq!(Decoder::feed(&model, &[3, 1], 0, &stream), one.logits(&[3, 1]));
         assert_eq!(Decoder::feed(&model, &[7], 0, &stream), other.logits(&[7]));
 
@@ -104,7 +105,11 @@ cases!(
     fn the_options_of_a_model_are_for_every_method_unless_a_declaration_names_one() {
         let ((gpu, _), package) = (open_gpu(), Decoder::new(1).package());
         let load = |options: LoadOptions| options.load_model_bytes(&gpu, &package, None);
-        fails(load(LoadOptions::new().method("decode")), ErrorKind::InvalidArgument, "no method or share_with");
+        let alone = load(LoadOptions::new().method("decode")).unwrap();
+        assert_eq!(Vec::from_iter(alone.methods().map(|(name, _)| name)), ["decode"]);
+        fails(load(LoadOptions::new().method("encode")), ErrorKind::NotFound, "decode, prefill");
+        let joining = LoadOptions::new().share_with(alone.method("decode").unwrap());
+        fails(load(joining), ErrorKind::InvalidArgument, "no share_with");
         fails(load(LoadOptions::new().declare("encode: input1[0] = 2")), ErrorKind::NotFound, "decode, prefill");
         let model = load(LoadOptions::new().replay(false).declare("prefill: input1[0] = 2 * input0[1]")).unwrap();
         assert!(model.methods().all(|(_, method)| method.why_not_replayed().unwrap().is_some()));

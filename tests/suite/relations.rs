@@ -128,4 +128,26 @@ cases!(
             }
         }
     }
+
+    #[needs(Sm90)]
+    fn sizes_with_the_same_bounds_are_told_apart_by_how_the_kernels_walk() {
+        let model = Model::load(start(), "pt2default-like-bounds");
+        model.check_all(Place::Host, NULL);
+        for shapes in [[&[3, 7][..], &[7, 3], &[3, 7]], [&[3, 7], &[3, 7], &[3, 3]]] {
+            refused(run_on_zeros(&model, &shapes), DEVBOUND_ERROR_TENSOR_MISMATCH, &["must equal"]);
+        }
+    }
+
+    #[needs(Sm90)]
+    fn a_relation_that_the_file_leaves_open_is_not_guessed() {
+        let name = "pt2default-like-bounds";
+        let load = |options| Model::from_bytes(start(), name, &without_source(name), options).unwrap();
+        let model = load(options());
+        let phrases = ["computes input1[0] from other sizes", "\"input1[0] = input0[0]\" or \"input1[0] = input0[1]\""];
+        refused(run_on_zeros(&model, &[&[3, 7], &[3, 3], &[3, 7]]), DEVBOUND_ERROR_UNSUPPORTED, &phrases);
+        // Here they agree.
+        model.check_call(2, Place::Host, NULL);
+        let equal = c"input1[0] = input0[0]; input1[1] = input0[1]; input2[0] = input0[0]; input2[1] = input0[1]";
+        load(declaring(equal)).check_all(Place::Host, NULL);
+    }
 );

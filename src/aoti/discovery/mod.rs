@@ -39,12 +39,8 @@ pub fn outline(
 
 /// The method's inputs: what the library's checks say, within the bounds that the file states.
 fn method_inputs(method: &Method, probed: Vec<Input>) -> Result<Vec<Input>> {
-    let unused = |stated: &TensorSpec| Input {
-        spec: Spec::stated(stated),
-        order: stated.dim_order.clone(),
-        strides: vec![None; stated.dims.len()],
-        on_host: false,
-        doubt: None,
+    let unused = |stated: &TensorSpec| {
+        Input::new(Spec::stated(stated), stated.dim_order.clone(), vec![None; stated.dims.len()], false)
     };
     let mut inputs: Vec<Input> = method.inputs.iter().map(unused).collect();
     for (&index, mut input) in method.delegate_inputs.iter().zip(probed) {

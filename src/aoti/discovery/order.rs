@@ -80,6 +80,12 @@ fn candidates(input: &Input, shapes: &[Dims]) -> Vec<Candidate> {
     orders.cartesian_product(shapes).filter_map(candidate).collect()
 }
 
+/// Whether the input, at this shape and in some order, has the dimensions that each read of all of it walks along.
+pub fn fits_walks(input: &Input, shape: &Dims, reads: &[&Read]) -> bool {
+    let fits = |it: &Candidate| reads.iter().all(|read| !it.is_covered_by(read) || it.matches(read));
+    input.open_dims().len() <= MOST_OPEN && candidates(input, std::slice::from_ref(shape)).iter().any(fits)
+}
+
 /// The order of an input that may have any of `shapes`, or why it is in doubt. `input.order` has the open dimensions in
 /// row-major order, which stands unless the code says otherwise.
 pub fn find(input: &Input, shapes: &[Dims], reads: &[&Read]) -> Result<Vec<usize>, &'static str> {
@@ -129,7 +135,7 @@ mod tests {
         let shape = Dims::from_slice(&[2, 211, 223]);
         let spec = Spec { name: c"x".into(), dtype: DType::Float32, min: shape.clone(), max: shape.clone() };
         let strides = [None, None, Some(1)][..].into();
-        let input = Input { spec, order: vec![0, 1, 2], strides, on_host: false, doubt: None };
+        let input = Input::new(spec, vec![0, 1, 2], strides, false);
         let walk =
             Walk { loops: loops.iter().map(|&(count, stride)| Loop { count, stride }).collect(), ..Walk::default() };
         find(&input, &[shape], &[&Read { input: 0, walk, may_reshape: true, may_permute: false }]).ok()

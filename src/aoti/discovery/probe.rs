@@ -112,5 +112,5 @@ fn probe(
     order.sort_by_key(|&dim| (Reverse(strides[dim].unwrap_or(i64::MAX)), max[dim] == 1));
     let (name, dtype) = (CString::new(name).unwrap_or_default(), tensors[index].layout.dtype);
     let spec = Spec { name, dtype, min: Dims::from_slice(&min[..rank]), max: Dims::from_slice(&max[..rank]) };
-    Ok(Input { spec, order, strides: strides[..rank].into(), on_host, doubt: None })
+    Ok(Input::new(spec, order, strides[..rank].into(), on_host))
 }

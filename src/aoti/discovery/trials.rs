@@ -10,13 +10,14 @@ use crate::aoti::Options;
 use crate::aoti::compiled::{Compiled, Trial};
 use crate::aoti::file::Parts;
 use crate::device::Gpu;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::logging::log_line;
 use crate::plan::Dims;
-use crate::signature::{Axis, Relation};
-use crate::signature::{Doubt, Spec};
+use crate::signature::{Axis, Change, Declarations, Doubt, LeastSize, Relation, Spec};
 use crate::status::*;
 
+/// Under this key of its metadata, a file has declarations of its own.
+const DECLARATIONS_KEY: &str = "devbound.declarations";
 /// A bound above this is not worth trying.
 const LARGEST_TRIED: i64 = 1 << 20;
 
@@ -33,7 +34,7 @@ impl Compiled {
         if !self.signature.is_fixed() {
             let stated = parts.package.and_then(|package| package.source.zip(package.model.inputs.as_deref()));
             match stated.and_then(|(text, inputs)| Wrapper::read(text, inputs, &self.signature)) {
-                Some(source) => source.complete(&mut self.signature),
+                Some(source) => source.complete(&mut self.signature, self.runs_on_cpu),
                 None => {
                     self.take_stated_orders(parts);
                     self.relate_by_trial(gpu)?;
@@ -41,7 +42,7 @@ impl Compiled {
                 }
             }
         }
-        options.declarations.apply(&mut self.signature)?;
+        self.apply_declarations(options)?;
         self.signature.report_gaps(&self.name);
 
         let smallest = self.try_guess(gpu, &self.shapes(Spec::least_usual))?;
@@ -50,12 +51,29 @@ impl Compiled {
         self.weights_to_join = largest.iter().chain(&smallest).flat_map(Trial::weights_to_join).collect();
         self.used_weights =
             smallest.iter().chain(&largest).filter_map(Trial::used_weights).reduce(|all, more| &all | &more);
+        self.note_changed_inputs([smallest.as_ref(), largest.as_ref()]);
         self.describe_outputs(smallest.as_ref(), largest.as_ref());
         *self.only_trial.lock() = smallest.filter(|_| self.signature.is_fixed());
-        if options.allows_sizes_below_2 {
-            self.signature.allow_sizes_below_2();
-        }
         Ok(())
+    }
+
+    /// The caller's come last, so that they replace the exporter's.
+    fn apply_declarations(&mut self, options: &Options) -> Result<()> {
+        if let Some(text) = self.interface.metadata.get(DECLARATIONS_KEY) {
+            let applied = Declarations::parse(text).and_then(|stated| stated.apply(&mut self.signature));
+            applied.map_err(|cause| error!(DEVBOUND_ERROR_INVALID_FILE, "its metadata {DECLARATIONS_KEY}: {cause}"))?;
+        }
+        if options.allows_sizes_below_2 {
+            self.signature.set_least_size(&LeastSize::ANY_FROM_0)?;
+        }
+        options.declarations.apply(&mut self.signature)
+    }
+
+    fn note_changed_inputs(&mut self, trials: [Option<&Trial>; 2]) {
+        for (index, input) in self.signature.inputs.iter_mut().enumerate() {
+            let seen = trials.iter().flatten().map(|trial| trial.change_to(index));
+            input.change = seen.max().unwrap_or(Change::Possible);
+        }
     }
 
     fn shapes(&self, size: fn(&Spec, usize) -> i64) -> Vec<Dims> {
@@ -156,7 +174,9 @@ impl Compiled {
         }
         for axis in unread {
             let formulas = equalities_first(formulas_for(Bounds::of(&self.signature, axis), &free));
-            self.signature.relate(Relation { axis, formulas });
+            // If no formula fits, the size is one that the model does not use.
+            let must_be_known = !formulas.is_empty();
+            self.signature.relate(Relation { axis, formulas }, must_be_known);
         }
         Ok(())
     }

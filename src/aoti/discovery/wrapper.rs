@@ -11,7 +11,7 @@ use crate::format::wrapper_reads::{Read, reads};
 use crate::format::wrapper_sizes::{Asserted, StatedSizes, stated_sizes};
 use crate::plan::Dims;
 use crate::signature::{Axis, Formula, OPEN, Relation, size_in};
-use crate::signature::{Doubt, Signature};
+use crate::signature::{Doubt, Input, Signature};
 
 /// Above the fixed sizes that are common, so that a dynamic size is seldom a factor of one.
 const LEAST_LABEL: i64 = 211;
@@ -47,7 +47,7 @@ impl<'s> Wrapper<'s> {
         fits.then_some(Self { text, names, sizes })
     }
 
-    pub fn complete(&self, signature: &mut Signature) {
+    pub fn complete(&self, signature: &mut Signature, runs_on_cpu: bool) {
         let symbols = &self.sizes.symbols;
         signature.relations.wholes = symbols.iter().filter(|it| step_of(it) > Some(1)).cloned().collect();
         let free = Vec::from_iter(symbols.iter().flat_map(|symbol| {
@@ -65,19 +65,26 @@ impl<'s> Wrapper<'s> {
                 None => formulas_for(Bounds::of(signature, axis), &free),
             };
             let mut relations = unread.map(|axis| Relation { axis, formulas: formulas(axis) }).collect_vec();
-            narrow(&mut relations, &labels, input, &reads);
+            narrow(&mut relations, &labels, input, &signature.inputs[input], &reads);
 
             let shapes = shapes_by(&relations, &labels, input).into_iter().map(|(shape, _)| shape).collect_vec();
             let input = &mut signature.inputs[input];
+            // Only Triton's kernels are read.
+            let is_read_unseen = runs_on_cpu || input.on_host;
             match asserted.as_ref().and_then(|asserted| asserted_order(asserted, &input.open_dims(), &labels)) {
                 Some(open) => input.order = input.order_with(&open),
                 None if input.open_dims().is_empty() => {}
+                None if is_read_unseen && input.open_dims().len() > 1 => {
+                    input.doubt = Some(Doubt::Unknown("code for the CPU reads it, and devbound cannot tell how"));
+                }
                 None => match order::find(input, &shapes, &reads) {
                     Ok(order) => input.order = order,
                     Err(reason) => input.doubt = Some(Doubt::Unknown(reason)),
                 },
             }
-            relations.into_iter().for_each(|relation| signature.relate(relation));
+            // An operator checks the sizes of its own arguments.
+            let must_be_known = is_read_unseen || !reads.is_empty();
+            relations.into_iter().for_each(|relation| signature.relate(relation, must_be_known));
         }
     }
 
@@ -115,16 +122,19 @@ fn shapes_by<'r>(relations: &'r [Relation], labels: &[Dims], input: usize) -> Ve
 }
 
 /// Drops the formulas by which the code would read past the input's end, and if it ends exactly there by some, all others.
-fn narrow(relations: &mut [Relation], labels: &[Dims], input: usize, reads: &[&Read]) {
+/// Of those, it keeps the ones that give the dimensions which the code walks along.
+fn narrow(relations: &mut [Relation], labels: &[Dims], index: usize, input: &Input, reads: &[&Read]) {
     let end = reads.iter().filter_map(|read| read.walk.end).max();
     let elements = |shape: &Dims| shape.iter().try_fold(1i64, |all, &size| all.checked_mul(size));
-    let shapes = shapes_by(relations, labels, input);
-    let by = |keeps: fn(i64, i64) -> bool| {
-        let kept =
-            shapes.iter().filter(|(shape, _)| elements(shape).zip(end).is_some_and(|(all, end)| keeps(all, end)));
+    let shapes = shapes_by(relations, labels, index);
+    let by = |keeps: &dyn Fn(&Dims) -> bool| {
+        let kept = shapes.iter().filter(|(shape, _)| keeps(shape));
         Some(kept.map(|(_, formulas)| formulas).collect_vec()).filter(|kept| !kept.is_empty())
     };
-    let kept = by(|all, end| all == end).or_else(|| by(|all, end| all > end));
+    let spare = |shape: &Dims| Some(elements(shape)? - end?);
+    let kept = by(&|shape| spare(shape) == Some(0) && order::fits_walks(input, shape, reads))
+        .or_else(|| by(&|shape| spare(shape) == Some(0)))
+        .or_else(|| by(&|shape| spare(shape) > Some(0)));
     let narrowed = Vec::from_iter(relations.iter().enumerate().map(|(place, relation)| {
         let is_kept = |formula: &&Formula| kept.as_ref().is_none_or(|kept| kept.iter().any(|it| it[place] == *formula));
         equalities_first(relation.formulas.iter().filter(is_kept).cloned().collect())

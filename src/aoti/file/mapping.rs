@@ -118,6 +118,10 @@ impl Files {
         Ok(&free.get_or_init(|| mapped).map)
     }
 
+    pub fn last_opened(&self) -> Option<&Metadata> {
+        self.0.iter().rev().find_map(OnceLock::get).map(|mapped| &mapped.opened)
+    }
+
     fn find(&self, part: &[u8]) -> Option<(&Mapped, usize)> {
         self.0.iter().filter_map(OnceLock::get).filter(|mapped| mapped.opened.len() > SMALL_FILE).find_map(|mapped| {
             let offset = part.as_ptr().addr().checked_sub(mapped.map.as_ptr().addr())?;

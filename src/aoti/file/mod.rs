@@ -7,6 +7,7 @@ pub mod package;
 mod program_data;
 
 use std::ops::Deref;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 pub use self::checks::{Check, check_all, check_beside, explain};
@@ -71,6 +72,27 @@ pub struct Parts<'a> {
     /// Whether the model may have other methods, which could share this one's state.
     pub has_siblings: bool,
     pub notes: &'a Notes,
+}
+
+impl Parts<'_> {
+    /// Whether the identity changes with the weights' values. Files of ExecuTorch 1.2 and 1.5 have no digests of those.
+    pub fn identity_covers_weights(&self) -> bool {
+        let has_digest = |key: &str| Digest::in_key(key).is_some();
+        match (self.package, &self.weights) {
+            (None, WeightSource::Keyed(Weights::Named(all), _)) => all.iter().all(|it| has_digest(&it.storage_key)),
+            (None, WeightSource::Keyed(Weights::Blob { key }, _)) => has_digest(key),
+            (package, _) => package.is_some_and(|package| package.library_check.is_some()),
+        }
+    }
+
+    /// Nothing short of reading all weights would show a change to those that have no digest, so the size and the time
+    /// of their file stand for them.
+    pub fn fingerprint(&self) -> String {
+        match self.files.last_opened().filter(|_| !self.identity_covers_weights()) {
+            Some(file) => format!("{}-{}-{}.{}", self.notes.identity, file.len(), file.mtime(), file.mtime_nsec()),
+            None => self.notes.identity.clone(),
+        }
+    }
 }
 
 /// One method as its file has it, before a GPU is known.

@@ -8,8 +8,19 @@ use crate::format::library::Library as Elf;
 
 /// The functions of PyTorch or CUDA that the library needs and we lack, sorted.
 pub fn missing_imports<'a>(library: &Elf<'a>) -> Vec<&'a str> {
-    const PREFIXES: &[&str] =
-        &["aoti_", "torch_", "cuda", "cublas", "__cuda", "_ZN2at", "_ZNK2at", "_ZN3c10", "_ZNK3c10", "_ZN5torch"];
+    const PREFIXES: &[&str] = &[
+        "aoti_",
+        "torch_",
+        "cuda",
+        "cublas",
+        "__cuda",
+        "Sleef_",
+        "_ZN2at",
+        "_ZNK2at",
+        "_ZN3c10",
+        "_ZNK3c10",
+        "_ZN5torch",
+    ];
     let is_drivers = |name: &str| name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase));
     let is_ours_to_supply = |name: &str| is_drivers(name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix));
     let needed = library.imports().into_iter().filter(|import| !import.weak).map(|import| import.name);
@@ -22,6 +33,10 @@ fn way_around(name: &str) -> &'static str {
     let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
     match name.strip_prefix("aoti_torch_") {
         _ if has(&["cuTensorMap"]) => "leave Inductor's TMA options off",
+        _ if name.starts_with("Sleef_") => {
+            "this is libtorch's vector math for the CPU, so move the module and its example inputs to the GPU before \
+             exporting, or set Inductor's cpp.vec_isa_ok to False"
+        }
         _ if name.starts_with("_Z") => "replace the operators that call libtorch's C++ interface",
         Some(rest) if rest.starts_with("cpu_") => "move the module and its example inputs to the GPU before exporting",
         Some(rest) if rest.starts_with("cuda_") || rest.starts_with("aten_") => match () {
@@ -31,7 +46,8 @@ fn way_around(name: &str) -> &'static str {
                 "multiply for each expert, as experts_implementation=\"batched_mm\" does in transformers"
             }
             () if has(&["rnn", "lstm"]) => {
-                "export with torch.backends.cudnn.enabled = False, and call run_decompositions()"
+                "call torch.export.export() and run_decompositions() inside torch.backends.cudnn.flags(enabled=False), and \
+                 compile outside it, since convolutions that are compiled without cuDNN give wrong answers"
             }
             () if has(&["_cuda_rand", "bernoulli", "dropout", "uniform", "normal", "exponential"]) => {
                 "call eval(), leave Inductor's fallback_random off, or pass the random numbers as an input"
@@ -74,7 +90,7 @@ mod tests {
         let fitting = [
             ("aoti_torch_cuda__scaled_dot_product_flash_attention_quantized", "scaled_dot_product_attention on"),
             ("aoti_torch_cuda__scaled_dot_product_flash_attention_backward", "no_grad"),
-            ("aoti_torch_cuda__cudnn_rnn", "cudnn.enabled"),
+            ("aoti_torch_cuda__cudnn_rnn", "compile outside it"),
             ("aoti_torch_cuda_cholesky_solve", "decomposition"),
             ("aoti_torch_cuda_bernoulli__float", "random numbers"),
             ("aoti_torch_cpu_mm_out", "to the GPU"),

@@ -27,7 +27,8 @@ impl Decoder {
     }
 
     pub fn package(&self) -> Vec<u8> {
-        zipped(&[self.members("prefill"), self.members("decode")].concat(), stored())
+        let members = [self.members("prefill"), self.members("decode")].concat();
+        zipped(&with_metadata(members, "devbound.state", "shared"), stored())
     }
 
     pub fn write(&self, folder: impl AsRef<Path>) -> PathBuf {

@@ -22,8 +22,8 @@ pub use self::kernel::{Kernel, one_block, pointer_arg, value_arg};
 pub use self::lender::Lender;
 pub use self::model::{Model, c_path, declaring, options};
 pub use self::package::{
-    Members, load_package, members_of, run_check, staged_library, stored, unzipped, without_source, write_package,
-    zipped,
+    Members, load_package, members_of, run_check, staged_library, stored, unzipped, with_metadata, without_source,
+    write_package, zipped,
 };
 pub use self::rust::{answer, check_answer, fails, load_fixture, open_gpu};
 

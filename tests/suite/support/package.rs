@@ -70,3 +70,12 @@ pub fn without_source(name: &str) -> Vec<u8> {
     members.retain(|(path, _)| !path.ends_with(".cpp"));
     zipped(&members, stored())
 }
+
+/// Gives each model of a package that one entry of metadata, as the exporter's `aot_inductor.metadata` would.
+pub fn with_metadata(mut members: Members, key: &str, value: &str) -> Members {
+    members.retain(|(path, _)| !path.ends_with(".wrapper_metadata.json"));
+    let entry = format!("{{{key:?}: {value:?}}}").into_bytes();
+    let libraries = members.iter().filter_map(|(path, _)| path.strip_suffix(".so"));
+    let notes = Vec::from_iter(libraries.map(|stem| (format!("{stem}.wrapper_metadata.json"), entry.clone())));
+    [members, notes].concat()
+}
