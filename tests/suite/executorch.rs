@@ -75,6 +75,22 @@ fn check_refused(folder: &Path, settings: &str, failure: &str, phrases: &[&str])
     }
 }
 
+/// A fixture's folder, with only its first call and other inputs for that.
+fn with_first_call_changed(name: &str, change: impl Fn(&mut fixture::Tensor)) -> tempfile::TempDir {
+    let (mut fixture, folder) = (Fixture::load(name), tempfile::tempdir().unwrap());
+    for file in ["model.pte", "aoti_cuda_blob.ptd"].into_iter().filter(|file| fixture.folder.join(file).exists()) {
+        std::fs::copy(fixture.folder.join(file), folder.path().join(file)).unwrap();
+    }
+    let store = |input: &mut fixture::Tensor| {
+        change(input);
+        std::fs::write(folder.path().join(&input.file), &input.bytes).unwrap();
+        format!(r#"{{"file": "{}", "dtype": "{}", "shape": {:?}}}"#, input.file, input.dtype, input.shape)
+    };
+    let inputs = Vec::from_iter(fixture.calls[0].inputs.iter_mut().map(store)).join(", ");
+    std::fs::write(folder.path().join("cases.json"), format!(r#"[{{"inputs": [{inputs}], "outputs": []}}]"#)).unwrap();
+    folder
+}
+
 fn check_every_choice(name: &str) {
     let gpu = last_gpu();
     check_alone_on(gpu, name, &format!("scope={gpu} threads=new"));
@@ -250,5 +266,19 @@ cases!(
         let listing = child::succeed(Command::new("ldd").arg(stage::bin("executorch/run_module"))).stdout;
         assert!(listing.contains("libexecutorch_backend_cuda.so") && !listing.contains("not found"), "{listing}");
         assert!(!listing.contains("libcuda") && !listing.contains("extension_cuda"), "{listing}");
+    }
+
+    #[needs(Sm90)]
+    fn a_batch_of_one_is_refused_until_the_host_vouches_for_it() {
+        let folder = with_first_call_changed("et16-dynamic", |input| {
+            input.bytes.truncate(input.bytes.len() / input.shape[0] as usize);
+            input.shape[0] = 1;
+        });
+        let phrases = ["declare \"input0[0] >= 1\" in the backend option declarations or the variable DEVBOUND_DECL"];
+        for settings in ["", "DEVBOUND_DECLARATIONS=decode:input0[0]>=1"] {
+            check_refused(folder.path(), settings, "execute failed: Error::InvalidArgument", &phrases);
+        }
+        let vouched = child::succeed(&mut command(&[(folder.path(), "DEVBOUND_DECLARATIONS=forward:input0[0]>=1")]));
+        assert!(vouched.stdout.contains("output: [1, 16]"), "{vouched}");
     }
 );

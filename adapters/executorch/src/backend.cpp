@@ -74,7 +74,7 @@ public:
         std::unique_ptr<Family::Member> member(
             new Family::Member{specs->method, specs->target, Delegate(std::move(*gpu)),
                                shares ? Family::of(*identity) : std::make_shared<Family>()});
-        RETURN_IF_ERROR(member->family->join(*member, payload, data));
+        RETURN_IF_ERROR(member->family->join(*member, payload, data, options.declarations()));
         if (const auto sessions = loading_sessions()) {
             sessions->add(*member, payload, *context.get_named_data_map());
             member->sessions = sessions;

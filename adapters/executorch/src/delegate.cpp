@@ -16,10 +16,11 @@ Delegate::~Delegate() {
 }
 
 Error Delegate::load(std::string_view payload, const devbound_named_data &data, const std::string &method,
-                     devbound_program relative) {
+                     std::string declarations, devbound_program relative) {
+    declarations_ = std::move(declarations);
     devbound_load_options options{};
     options.size = sizeof options;
-    options.flags = DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2;
+    options.declarations = declarations_.c_str();
     options.method = method.c_str();
     options.share_with = relative;
     RETURN_IF_ERROR(check(devbound_load_delegate(gpu(), payload.data(), payload.size(), &data, &options, &program_)));

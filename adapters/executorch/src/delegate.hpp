@@ -21,10 +21,12 @@ public:
 
     int32_t gpu() const { return gpu_.ordinal(); }
     devbound_program program() const { return program_; }
+    // Those that it was loaded with.
+    const std::string &declarations() const { return declarations_; }
 
     // It shares the weights and state of `relative`, unless that is 0.
     Error load(std::string_view payload, const devbound_named_data &data, const std::string &method,
-               devbound_program relative);
+               std::string declarations, devbound_program relative);
     // In place of a load: the same weights, and the state as it was at the other's.
     Error clone(const Delegate &other);
     Error execute(Arguments arguments);
@@ -41,6 +43,7 @@ private:
 
     Gpu gpu_;
     devbound_program program_ = 0;
+    std::string declarations_;
     size_t input_count_ = 0;
     // One of each for every argument, kept so that a call allocates nothing.
     std::vector<devbound_tensor> tensors_;

@@ -2,6 +2,8 @@
 
 #include <executorch/runtime/platform/platform.h>
 
+#include "../../advice.hpp"
+
 namespace devbound::adapter {
 namespace {
 
@@ -52,7 +54,8 @@ Error refuse(Error code, const std::string &message) {
 }
 
 Error report(devbound_status status, const std::string &context) {
-    return refuse(code_for(status), context + devbound_last_error());
+    const std::string place = "the backend option declarations or the variable DEVBOUND_DECLARATIONS";
+    return refuse(code_for(status), context + with_advice_for(place, devbound_last_error()));
 }
 
 }  // namespace devbound::adapter

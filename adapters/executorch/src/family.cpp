@@ -19,11 +19,11 @@ std::shared_ptr<Family> Family::of(const ModelIdentity &identity) {
     return family;
 }
 
-Error Family::join(Member &member, std::string_view payload, NamedData &data) {
+Error Family::join(Member &member, std::string_view payload, NamedData &data, std::string declarations) {
     const std::lock_guard lock(mutex_);
     const Result<devbound_program> relative = relative_of(member);
     RETURN_IF_ERROR(relative.error());
-    RETURN_IF_ERROR(member.delegate.load(payload, data.callbacks(), member.method, *relative));
+    RETURN_IF_ERROR(member.delegate.load(payload, data.callbacks(), member.method, std::move(declarations), *relative));
     members_.push_back(&member);
     return Error::Ok;
 }

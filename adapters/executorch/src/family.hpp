@@ -27,7 +27,7 @@ public:
     static std::shared_ptr<Family> of(const ModelIdentity &identity);
 
     // Loads the member's delegate, over the weights of the others on its GPU.
-    Error join(Member &member, std::string_view payload, NamedData &data);
+    Error join(Member &member, std::string_view payload, NamedData &data, std::string declarations);
     void leave(const Member &member);
 
 private:

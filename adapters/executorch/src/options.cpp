@@ -1,5 +1,6 @@
 #include "options.hpp"
 
+#include <cstdlib>
 #include <cstring>
 
 namespace devbound::adapter {
@@ -8,6 +9,7 @@ namespace {
 using Text = std::array<char, executorch::runtime::kMaxOptionValueLength>;
 
 constexpr const char *kWeightSharing = "weight_sharing_across_methods";
+constexpr const char *kDeclarations = "declarations";
 
 std::string key_of(const BackendOption &option) { return {option.key, strnlen(option.key, sizeof option.key)}; }
 
@@ -23,6 +25,7 @@ Error refuse_unknown(const std::string &key) {
 Options::Options()
     : values_{
           {kWeightSharing, false},
+          {kDeclarations, Text{}},
           // Every method that can be replayed as a graph is.
           {"enable_cuda_graph_for_method", Text{}},
           // Methods are ordered with each other in any case.
@@ -60,5 +63,11 @@ Error Options::get(Span<BackendOption> options) const {
 }
 
 bool Options::shares_blob_weights() const { return std::get<bool>(values_.at(kWeightSharing)); }
+
+std::string Options::declarations() const {
+    const char *variable = std::getenv("DEVBOUND_DECLARATIONS");
+    const Text &option = std::get<Text>(values_.at(kDeclarations));
+    return std::string(variable ? variable : "") + ";" + std::string(option.data(), strnlen(option.data(), option.size()));
+}
 
 }  // namespace devbound::adapter

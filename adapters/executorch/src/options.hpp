@@ -1,4 +1,4 @@
-// The stock backend's options. docs/executorch.md says what each does here.
+// The stock backend's options, and `declarations`. docs/executorch.md says what each does here.
 #pragma once
 
 #include <executorch/runtime/backend/options.h>
@@ -21,6 +21,8 @@ public:
     Error get(Span<BackendOption> options) const;
 
     bool shares_blob_weights() const;
+    // Those of the environment, for a host that cannot set options, and then the option's.
+    std::string declarations() const;
 
 private:
     std::map<std::string, executorch::runtime::OptionValue> values_;

@@ -110,7 +110,8 @@ Error Sessions::extend(Session &session, const Family::Member &member, const Sou
     NamedData data(*source.data);
     RETURN_IF_ERROR(relative == session.end()
                         ? delegate->clone(member.delegate)
-                        : delegate->load(source.payload, data.callbacks(), member.method, relative->second->program()));
+                        : delegate->load(source.payload, data.callbacks(), member.method,
+                                         member.delegate.declarations(), relative->second->program()));
     session.emplace(&member, delegate);
     return Error::Ok;
 }
