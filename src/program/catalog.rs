@@ -38,6 +38,10 @@ impl<'p> Item<'p> {
         &self.program.weights.all[self.view.index]
     }
 
+    pub fn is_covered_by_identity(&self) -> bool {
+        self.weight().is_as_loaded && self.program.compiled.identity_covers_weights
+    }
+
     /// Whether it is all of its weight, in order.
     pub fn is_plain(&self) -> bool {
         self.view.layout.is_row_major() && self.view.layout.span_bytes() == self.weight().bytes

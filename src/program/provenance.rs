@@ -47,7 +47,7 @@ impl Checksums {
     /// By name, for each weight that the identity does not cover.
     pub(super) fn to_save(&self, gpu: &Gpu, catalog: &Catalog) -> Result<BTreeMap<String, u32>> {
         self.forget_dropped();
-        let uncovered = catalog.items().filter(|(_, item)| !item.weight().is_as_loaded);
+        let uncovered = catalog.items().filter(|(_, item)| !item.is_covered_by_identity());
         uncovered.map(|(name, item)| Ok((name, self.of(gpu, item)?))).collect()
     }
 
