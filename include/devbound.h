@@ -1036,13 +1036,13 @@ typedef struct devbound_api {
 #define DEVBOUND_ERROR_OUT_OF_RESOURCES 22
 
 /*
- An index was out of range, or another of the model's checks failed on the GPU. That call's outputs are not valid, and
+ An index was out of range, or another of the model's checks failed on the GPU. That call's outputs have every bit set, and
  the GPU stays usable.
  */
 #define DEVBOUND_ERROR_BAD_INDEX 23
 
 /*
- An earlier call failed on the GPU, and may have left the state half written. Reset or restore it.
+ An earlier call failed while it ran, and may have left the state half written. Reset or restore it.
  */
 #define DEVBOUND_ERROR_STATE_SPOILED 24
 
@@ -1213,8 +1213,10 @@ devbound_status devbound_load_delegate(int32_t device,
  Any other must match the result, and its descriptor is never written. Where the model returns Python's `None`, pass
  such an empty descriptor, which stays empty. A refused call changes nothing.
 
- An index out of range is `DEVBOUND_ERROR_BAD_INDEX`. A call with host outputs returns that, and for any other the next
- wait for `stream` does, or `devbound_program_check`.
+ An index out of range is this call's own `DEVBOUND_ERROR_BAD_INDEX`. So it waits until its last kernel that checks an
+ index has ended, and leaves the others queued. A model that checks none does not wait. A call that fails while it runs,
+ or finds its state spoiled, has every bit of its outputs set, which is NaN or -1. In a captured graph a bad index is a
+ fatal fault, unless the program was loaded with `DEVBOUND_LOAD_CHECK_CAPTURED_CALLS`.
 
  Calls of a program with state run one at a time, in order across streams. A call that the host captures is outside
  that order: the host orders its graph's launches against other calls and resets.
@@ -1231,8 +1233,10 @@ devbound_status devbound_execute(int32_t device,
  As `devbound_execute`, but it does not wait for outputs on the host, which must be pinned. Every pinned tensor is read
  and written on `stream`, so leave it alone until the call has ended. Other host inputs are read during this function.
 
- `event`, unless it is 0, is recorded after the call, and a wait for it gives that call's own status. `callback`, unless
- it is NULL, is given the same. It is called once if this returns `DEVBOUND_OK` and the GPU has no fatal fault first.
+ If this returns `DEVBOUND_OK`, the call's verdict comes through `event` and `callback`, and through nothing else.
+ `event`, unless it is 0, is recorded after the call. `callback`, unless it is NULL, is called once, before the GPU's last
+ shutdown returns, unless the GPU has a fatal fault first. With neither, this waits for the index checks and returns the
+ verdict, as `devbound_execute` does.
  */
 devbound_status devbound_submit(int32_t device,
                                 devbound_program program,
@@ -1262,10 +1266,10 @@ devbound_status devbound_submit_with_allocator(int32_t device,
                                                void *user);
 
 /*
- For calls with device outputs, and launches of a graph that has captured one. Gives the status and message of the oldest
- that has been found to fail on the GPU, and stores its number among the program's calls, from 1. Each is given once,
- whether or not a wait has told of it. With none left the number is 0, and the status says whether the state is sound. It
- does not wait, so use it after a wait that was not devbound's. `number` may be NULL.
+ For a program loaded with `DEVBOUND_LOAD_CHECK_CAPTURED_CALLS`. Gives the status and message of the next failed launch of
+ a graph that has captured one of its calls, and stores that call's number, from 1. Each is given once. With none left
+ the number is 0, and the status says whether the state is known to be spoiled. It does not wait, so wait for the
+ launches first. `number` may be NULL.
  */
 devbound_status devbound_program_check(int32_t device,
                                        devbound_program program,
@@ -1602,13 +1606,15 @@ devbound_status devbound_stream_create(int32_t device, void **stream);
 devbound_status devbound_stream_destroy(int32_t device, void *stream);
 
 /*
- Waits for the work queued on `stream`. If that has calls that failed on the GPU, it names them, once. So do a wait for
- an event after them, and a copy to pageable memory.
+ Waits for the work queued on `stream`. It reports no call's bad index, since each call has its own verdict.
  */
 devbound_status devbound_synchronize(int32_t device, void *stream);
 
 /*
  As `devbound_synchronize`, or `DEVBOUND_ERROR_TIMEOUT` after `microseconds`. With 0 it only asks.
+
+ After `devbound_submit` it gives that call's verdict, as often as it is asked. If the event is used again before a wait
+ has given a failure, it keeps that failure, and each wait gives the oldest such one first.
  */
 devbound_status devbound_synchronize_for(int32_t device, void *stream, uint64_t microseconds);
 
@@ -1617,6 +1623,9 @@ devbound_status devbound_synchronize_for(int32_t device, void *stream, uint64_t 
  */
 devbound_status devbound_event_create(int32_t device, devbound_event *event);
 
+/*
+ A failure that no wait has given yet is logged as a warning.
+ */
 devbound_status devbound_event_destroy(int32_t device, devbound_event event);
 
 /*

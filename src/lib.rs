@@ -64,6 +64,8 @@ pub use signature::Change;
 
 mod replay;
 
+mod ledger;
+
 mod ops;
 
 mod nvidia;

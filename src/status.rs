@@ -49,8 +49,8 @@ pub const DEVBOUND_ERROR_DRIVER: devbound_status = 20;
 pub const DEVBOUND_ERROR_INTERNAL: devbound_status = 21;
 /// The process has no file descriptor left, its limit on the size of files is too low, or the disk is full.
 pub const DEVBOUND_ERROR_OUT_OF_RESOURCES: devbound_status = 22;
-/// An index was out of range, or another of the model's checks failed on the GPU. That call's outputs are not valid, and
+/// An index was out of range, or another of the model's checks failed on the GPU. That call's outputs have every bit set, and
 /// the GPU stays usable.
 pub const DEVBOUND_ERROR_BAD_INDEX: devbound_status = 23;
-/// An earlier call failed on the GPU, and may have left the state half written. Reset or restore it.
+/// An earlier call failed while it ran, and may have left the state half written. Reset or restore it.
 pub const DEVBOUND_ERROR_STATE_SPOILED: devbound_status = 24;

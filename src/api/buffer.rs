@@ -96,7 +96,7 @@ impl Buffer {
             let is_done_on_return = bytes == 0 || gpu.is_pageable(slice)?;
             // SAFETY: the slice outlives this function, which waits if somebody has pinned its memory.
             unsafe { runtime.memory().copy(gpu, to, from, bytes, stream) }?;
-            if is_done_on_return { Ok(()) } else { gpu.await_results(stream, None) }
+            if is_done_on_return { Ok(()) } else { gpu.synchronize(stream, None) }
         })
     }
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Buffer, Event, Program, Stream, Tensor, TensorView};
-use crate::device::failures::Heir;
-use crate::device::{self, Fate};
+use crate::device;
 use crate::error::{Error, Result, fail};
+use crate::ledger::{self, Delivery, OpenCall};
 use crate::memory::{Claim, RealTensor};
 use crate::plan::Layout;
 use crate::program::{self, Call, OutputSource, Profile};
-use crate::replay::Ticket;
 use crate::runtime::Runtime;
 use crate::signature::Signature;
 
@@ -53,7 +52,9 @@ impl Program {
     /// Queues the model on `stream`, and returns outputs that it allocates there. One is `None` where the model returns
     /// Python's. Inputs on the host are read during the call, and one that the model changes in place is changed.
     ///
-    /// A refused call changes nothing. Calls of a program with state run one at a time, in order across streams.
+    /// A bad index is this call's own error, so it waits until its last check of one has run. A refused call changes
+    /// nothing, and one that fails while it runs has every bit of its outputs set. Calls of a program with state run one at a
+    /// time, in order across streams.
     pub fn run(&self, inputs: &[TensorView], stream: &Stream) -> Result<Vec<Option<Tensor>>> {
         let count = self.with(|_, program| Ok(program.signature().outputs.len()))?;
         let mut results = Vec::from_iter((0..count).map(|_| None));
@@ -111,14 +112,10 @@ impl Program {
             Manner::Profiled(profile) => (Some(profile), None),
             Manner::Submitted(completion) => (None, Some(completion)),
         };
-        let is_awaited = completion.as_ref().is_some_and(|it| it.event.is_some() || it.callback.is_some());
-        let is_plain = profile.is_none() && completion.is_none();
-        let heir = |program: &program::Program| match is_awaited {
-            true => Heir::Slot(Arc::default()),
-            false if is_plain && program.awaits_checks() => Heir::Caller,
-            false => Heir::Stream,
-        };
-        let run = |runtime: &Runtime, gpu: &device::Gpu, program: &program::Program, ticket: Ticket| {
+        // With neither an event nor a callback, only the call itself can give its verdict.
+        let is_told_later = completion.as_ref().is_some_and(|it| it.event.is_some() || it.callback.is_some());
+        let delivery = if is_told_later { Delivery::Submitted } else { Delivery::Returned };
+        let run = |runtime: &Runtime, gpu: &device::Gpu, program: &program::Program, open: OpenCall| {
             let (mut tensors, mut wanted, signature) = (Tensors::new(), Vec::new(), program.signature());
             Signature::check_count("inputs", input_count, signature.inputs.len())?;
             Signature::check_count("outputs", output_count, signature.outputs.len())?;
@@ -127,25 +124,18 @@ impl Program {
             let mut event = None;
             if let Some(completion) = &completion {
                 stream.refuse_capture("a submitted call", "use devbound_execute")?;
-                event = completion.event.map(|it| runtime.handles.get::<device::Event>(it.handle)).transpose()?;
+                event = completion.event.map(|it| runtime.handles.get::<ledger::Event>(it.handle)).transpose()?;
             }
-            let failure = if let Heir::Slot(slot) = &ticket.heir { Some(slot.clone()) } else { None };
             let ask = completion
                 .as_ref()
                 .and_then(|it| it.allocator)
                 .map(|allocator| move |index, layout: &Layout| ask_caller(runtime, gpu, allocator, index, layout));
             let source = ask.as_ref().map_or(OutputSource::Pool, |ask| OutputSource::Caller(ask));
-            let mut call =
-                Call { tensors: &mut tensors, input_count, wanted: &wanted, source, stream, ticket, profile };
+            let mut call = Call { tensors: &mut tensors, input_count, wanted: &wanted, source, stream, open, profile };
             program.execute(gpu, &mut call)?;
-            if let Some((completion, failure)) = completion.zip(failure) {
-                let fate = Fate {
-                    failures: gpu.device.failures.clone(),
-                    failure,
-                    turn: call.ticket.admitted.take().map(|(_, turn)| turn),
-                };
-                let announced = announce(gpu, stream, fate, event, completion.callback);
-                announced.inspect_err(|_| program.free_outputs(gpu, &call))?;
+            if let Some(completion) = completion {
+                let announced = announce(runtime, gpu, &call, event, completion.callback);
+                announced.inspect_err(|error| program.disown(gpu, &call, error))?;
             }
             for &place in call.pooled().iter().filter(|&place| !signature.outputs[place - input_count].is_none()) {
                 adopt(runtime, place - input_count, &call.tensors[place]);
@@ -154,8 +144,12 @@ impl Program {
         };
         self.gpu.with(|runtime, gpu| {
             let program = runtime.handles.get::<program::Program>(self.handle);
-            let outcome = program
-                .and_then(|program| program.counting(heir(&program), |ticket| run(runtime, gpu, &program, ticket)));
+            let outcome = program.and_then(|program| {
+                let counters = &program.record.counters;
+                runtime
+                    .ledger
+                    .with_call(&runtime.resources, counters, delivery, |open| run(runtime, gpu, &program, open))
+            });
             gpu.reap_if_due();
             outcome
         })
@@ -187,14 +181,17 @@ fn ask_caller(
 /// The callback is queued last, so that it is called only if all went well until then.
 #[cold]
 fn announce(
+    runtime: &Runtime,
     gpu: &device::Gpu,
-    stream: device::Stream,
-    fate: Fate,
-    event: Option<Arc<device::Event>>,
+    call: &Call,
+    event: Option<Arc<ledger::Event>>,
     callback: Option<Box<dyn FnOnce(Result<()>) + Send>>,
 ) -> Result<()> {
-    event.map_or(Ok(()), |event| event.record(gpu, stream, Some(fate.clone())))?;
-    callback.map_or(Ok(()), |callback| gpu.call_back(stream.raw, Box::new(move || callback(fate.outcome()))))
+    let log = &call.open.log;
+    if let Some(event) = event {
+        event.record(gpu, call.stream, log.clone(), callback.is_some())?;
+    }
+    callback.map_or(Ok(()), |callback| runtime.ledger.call_back(gpu, call.stream, log.clone(), callback))
 }
 
 /// Adds the checked inputs and outputs to `tensors`, and the places of those to allocate to `wanted`.

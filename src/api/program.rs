@@ -125,7 +125,7 @@ impl Program {
 
     /// Its memory and its counters. It does not wait for the GPU.
     pub fn info(&self) -> Result<ProgramInfo> {
-        self.with(|_, program| Ok(program.info()))
+        self.with_counters(|program| program.info())
     }
 
     /// As [`Program::info`], but it also answers after a fatal fault.
@@ -148,11 +148,21 @@ impl Program {
         self.with(|_, program| Ok(program.why_unguarded().map(|reason| reason.to_string_lossy().into())))
     }
 
-    /// The oldest call with outputs on the GPU that has been found to fail, and its number among the program's calls,
-    /// from 1. Each is given once, whether or not a wait has told of it. With none left, a state that may be spoiled is an
-    /// error. It does not wait.
+    /// For a program loaded with [`check_captured_calls`](crate::LoadOptions::check_captured_calls): the next failed launch
+    /// of a graph that has captured one of its calls, and that call's number, from 1. Each is given once. With none left, a
+    /// state that is known to be spoiled is an error. It does not wait.
     pub fn take_failure(&self) -> Result<Option<(u64, Error)>> {
-        self.with(|gpu, program| program.take_failure(gpu))
+        self.gpu.with(|runtime, gpu| {
+            runtime.handles.get::<program::Program>(self.handle)?.take_failure(gpu, &runtime.ledger)
+        })
+    }
+
+    /// Lets `read` see counters that include the failures of all the calls that have ended.
+    pub(crate) fn with_counters<T>(&self, read: impl FnOnce(&program::Program) -> T) -> Result<T> {
+        self.gpu.with(|runtime, gpu| {
+            runtime.ledger.catch_up(gpu);
+            runtime.handles.get::<program::Program>(self.handle).map(|program| read(&program))
+        })
     }
 
     /// Completes the shapes of a call's inputs. A size of -1, or every size of a shape that is `None`, is chosen: as the

@@ -60,17 +60,16 @@ impl Stream {
         &self.gpu
     }
 
-    /// Waits for the work queued so far. It gives [`ErrorKind::BadIndex`](crate::ErrorKind::BadIndex), once, if that has
-    /// calls that failed on the GPU.
+    /// Waits for the work queued so far.
     #[inline]
     pub fn synchronize(&self) -> Result<()> {
-        self.with(|gpu, stream| gpu.await_results(stream, None).inspect(|()| gpu.reap_if_due()))
+        self.with(|gpu, stream| gpu.synchronize(stream, None).inspect(|()| gpu.reap_if_due()))
     }
 
     /// As [`Stream::synchronize`], or [`ErrorKind::Timeout`](crate::ErrorKind::Timeout) after `limit`.
     pub fn synchronize_for(&self, limit: Duration) -> Result<()> {
         // Nothing is reaped, since that can wait for other streams.
-        self.with(|gpu, stream| gpu.await_results(stream, Some(limit)))
+        self.with(|gpu, stream| gpu.synchronize(stream, Some(limit)))
     }
 
     /// Makes later work on this stream wait for an event of any GPU.

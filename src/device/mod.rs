@@ -1,8 +1,6 @@
 //! Per-device state, and the guard that every piece of GPU work takes.
 
 mod disk_cache;
-mod event;
-pub mod failures;
 mod fault;
 mod fence;
 pub mod operator_scope;
@@ -14,7 +12,6 @@ use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
 pub use self::disk_cache::CacheFile;
-pub use self::event::{Event, Fate};
 pub use self::fault::{Label, first_report};
 pub use self::fence::Fence;
 pub use self::retired::Urgency;
@@ -33,7 +30,6 @@ pub struct Device {
     pub properties: Properties,
     /// Wait after each launch, to name the kernel that faults.
     pub debug: bool,
-    pub failures: Arc<failures::Failures>,
     streams: stream::OwnStreams,
     journal: fault::Journal,
     retired: retired::Retired,
@@ -66,7 +62,6 @@ impl Device {
             properties,
             debug: std::env::var_os("DEVBOUND_DEBUG").is_some_and(|value| !value.is_empty() && value != "0"),
             streams,
-            failures: Default::default(),
             journal: Default::default(),
             retired: Default::default(),
             peers: Default::default(),

@@ -20,13 +20,6 @@ impl Gpu<'_> {
         Ok(())
     }
 
-    /// As [`Gpu::synchronize`], for a caller who means to use the results: it also tells of the calls that have failed.
-    #[inline]
-    pub fn await_results(&self, stream: Stream, limit: Option<Duration>) -> Result<()> {
-        let mark = self.device.failures.mark(stream);
-        self.synchronize(stream, limit).and_then(|()| self.device.failures.report(mark))
-    }
-
     /// Waits for the work queued on `stream` so far by having it raise a flag, which takes a microsecond less than asking
     /// the driver. After a fault the flag stays down, so the driver is asked in the end.
     ///

@@ -27,8 +27,10 @@ pub(super) fn borrowed(device: i32, handle: devbound_program) -> Program {
 /// Any other must match the result, and its descriptor is never written. Where the model returns Python's `None`, pass
 /// such an empty descriptor, which stays empty. A refused call changes nothing.
 ///
-/// An index out of range is `DEVBOUND_ERROR_BAD_INDEX`. A call with host outputs returns that, and for any other the next
-/// wait for `stream` does, or `devbound_program_check`.
+/// An index out of range is this call's own `DEVBOUND_ERROR_BAD_INDEX`. So it waits until its last kernel that checks an
+/// index has ended, and leaves the others queued. A model that checks none does not wait. A call that fails while it runs,
+/// or finds its state spoiled, has every bit of its outputs set, which is NaN or -1. In a captured graph a bad index is a
+/// fatal fault, unless the program was loaded with `DEVBOUND_LOAD_CHECK_CAPTURED_CALLS`.
 ///
 /// Calls of a program with state run one at a time, in order across streams. A call that the host captures is outside
 /// that order: the host orders its graph's launches against other calls and resets.
@@ -73,8 +75,10 @@ pub type devbound_done_callback =
 /// As `devbound_execute`, but it does not wait for outputs on the host, which must be pinned. Every pinned tensor is read
 /// and written on `stream`, so leave it alone until the call has ended. Other host inputs are read during this function.
 ///
-/// `event`, unless it is 0, is recorded after the call, and a wait for it gives that call's own status. `callback`, unless
-/// it is NULL, is given the same. It is called once if this returns `DEVBOUND_OK` and the GPU has no fatal fault first.
+/// If this returns `DEVBOUND_OK`, the call's verdict comes through `event` and `callback`, and through nothing else.
+/// `event`, unless it is 0, is recorded after the call. `callback`, unless it is NULL, is called once, before the GPU's last
+/// shutdown returns, unless the GPU has a fatal fault first. With neither, this waits for the index checks and returns the
+/// verdict, as `devbound_execute` does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_submit(
     device: i32,
@@ -136,10 +140,10 @@ pub unsafe extern "C" fn devbound_submit_with_allocator(
     })
 }
 
-/// For calls with device outputs, and launches of a graph that has captured one. Gives the status and message of the oldest
-/// that has been found to fail on the GPU, and stores its number among the program's calls, from 1. Each is given once,
-/// whether or not a wait has told of it. With none left the number is 0, and the status says whether the state is sound. It
-/// does not wait, so use it after a wait that was not devbound's. `number` may be NULL.
+/// For a program loaded with `DEVBOUND_LOAD_CHECK_CAPTURED_CALLS`. Gives the status and message of the next failed launch of
+/// a graph that has captured one of its calls, and stores that call's number, from 1. Each is given once. With none left
+/// the number is 0, and the status says whether the state is known to be spoiled. It does not wait, so wait for the
+/// launches first. `number` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_program_check(
     device: i32,

@@ -142,7 +142,7 @@ pub unsafe extern "C" fn devbound_program_get_info(
     program: devbound_program,
     info: *mut devbound_program_info,
 ) -> devbound_status {
-    let read = || borrowed(device, program).with(|_, program| Ok(info_of(program)));
+    let read = || borrowed(device, program).with_counters(info_of);
     entry("devbound_program_get_info", || write_growing(info, "info", read))
 }
 

@@ -35,14 +35,16 @@ pub extern "C" fn devbound_stream_destroy(device: i32, stream: *mut c_void) -> d
     entry("devbound_stream_destroy", || Gpu::borrowed(device).destroy_stream(stream as usize))
 }
 
-/// Waits for the work queued on `stream`. If that has calls that failed on the GPU, it names them, once. So do a wait for
-/// an event after them, and a copy to pageable memory.
+/// Waits for the work queued on `stream`. It reports no call's bad index, since each call has its own verdict.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_synchronize(device: i32, stream: *mut c_void) -> devbound_status {
     entry("devbound_synchronize", || arguments::stream(device, stream).synchronize())
 }
 
 /// As `devbound_synchronize`, or `DEVBOUND_ERROR_TIMEOUT` after `microseconds`. With 0 it only asks.
+///
+/// After `devbound_submit` it gives that call's verdict, as often as it is asked. If the event is used again before a wait
+/// has given a failure, it keeps that failure, and each wait gives the oldest such one first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_synchronize_for(
     device: i32,
@@ -68,6 +70,7 @@ pub unsafe extern "C" fn devbound_event_create(device: i32, event: *mut devbound
     })
 }
 
+/// A failure that no wait has given yet is logged as a warning.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_event_destroy(device: i32, event: devbound_event) -> devbound_status {
     entry("devbound_event_destroy", || borrowed(device, event).destroy())

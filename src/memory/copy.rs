@@ -68,7 +68,7 @@ impl Memory {
         }
         // SAFETY: the ranges were checked or vouched for. The driver has read a pageable source when it returns.
         unsafe { gpu.copy(to, from, bytes, stream.raw) }?;
-        if target == Pageable { gpu.await_results(stream, None) } else { Ok(()) }
+        if target == Pageable { gpu.synchronize(stream, None) } else { Ok(()) }
     }
 
     pub fn fill(&self, gpu: &Gpu, to: usize, value: u8, bytes: usize, stream: Stream) -> Result<()> {

@@ -62,6 +62,17 @@ impl StridedCopy {
         });
     }
 
+    /// # Safety
+    /// `to` must be the first element of a host tensor with the first layout given to `new`.
+    pub unsafe fn fill_on_host(&self, to: usize, value: u8) {
+        if self.run_bytes > 0 {
+            // SAFETY: a run lies inside the tensor.
+            for_each_run(&self.loops, to, 0, &mut |to, _| unsafe {
+                (to as *mut u8).write_bytes(value, self.run_bytes)
+            });
+        }
+    }
+
     /// Writes only the runs that differ, since an input that did not change may be in read-only memory.
     ///
     /// # Safety

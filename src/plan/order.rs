@@ -40,15 +40,6 @@ impl Plan {
         depths
     }
 
-    /// For each step from `first` on, a guarded step of those that ends before it starts, if there is one.
-    pub fn earlier_guarded_steps(&self, first: usize) -> Vec<Option<usize>> {
-        let mut earlier = vec![None; self.steps.len()];
-        for &Edge { from, to, .. } in self.edges.iter().filter(|edge| edge.from >= first) {
-            earlier[to] = earlier[to].or(earlier[from]).or(self.steps[from].guarded().map(|_| from));
-        }
-        earlier.split_off(first)
-    }
-
     /// Steps from `first` on, in their order, after which none that checks indices is unfinished.
     pub fn last_checks(&self, first: usize) -> Vec<usize> {
         let mut leads_to_a_check = vec![false; self.steps.len()];

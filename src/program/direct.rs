@@ -8,10 +8,11 @@ use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::host;
 use crate::kernel;
+use crate::ledger::Guard;
 use crate::memory::{Block, RealTensor, StridedCopy};
 use crate::ops::{self, Code, Executor, Place, Resources, Storage};
 use crate::plan::{Access, Address, Base, KernelCall, Layout, Step};
-use crate::replay::{Counting, Patches, Runnable, Ticket, Weights, copy_on_device, is_aligned_on_device};
+use crate::replay::{Patches, Runnable, Weights, copy_on_device, is_aligned_on_device};
 use crate::signature::Input;
 
 struct Buffer {
@@ -29,14 +30,24 @@ pub struct Direct<'e, 'd> {
     program: &'e Program,
     weights: &'e Weights,
     stream: Stream,
-    ticket: Ticket<'e>,
-    /// From the first guarded step on, or earlier.
-    lent: Option<Lent>,
-    has_guarded_steps: bool,
+    /// Among its program's calls.
+    number: u64,
+    effects: Effects,
+    /// Whether a call that is still queued may spoil the state.
+    doubts_state: bool,
     weight_addresses: Vec<usize>,
     buffers: Vec<Option<Buffer>>,
     /// While the call may still be refused: what state and inputs held before they were first written.
     backups: Option<Vec<(usize, Block)>>,
+}
+
+/// What a run has queued so far.
+#[derive(Default)]
+pub struct Effects {
+    /// From the first guarded step on, or earlier. It must be given back.
+    pub lent: Option<Lent>,
+    pub checks_indices: bool,
+    pub writes_state: bool,
 }
 
 /// An input as the model sees it.
@@ -52,22 +63,16 @@ fn bytes_of(tensor: &ops::Tensor) -> &[u8] {
 }
 
 impl<'e, 'd> Direct<'e, 'd> {
-    pub fn new(
-        gpu: &'e Gpu<'d>,
-        program: &'e Program,
-        stream: Stream,
-        ticket: Ticket<'e>,
-        backs_up: bool,
-    ) -> Result<Self> {
+    pub fn new(gpu: &'e Gpu<'d>, program: &'e Program, stream: Stream, number: u64, backs_up: bool) -> Result<Self> {
         let weights = &*program.weights;
         let (weight_addresses, _) = weights.addresses(gpu, &[])?;
         Ok(Self {
             gpu,
             resources: &program.compiled.resources,
             program,
-            ticket,
-            lent: None,
-            has_guarded_steps: false,
+            number,
+            effects: Effects::default(),
+            doubts_state: weights.state.soundness.is_in_doubt(),
             weights,
             stream,
             weight_addresses,
@@ -76,40 +81,55 @@ impl<'e, 'd> Direct<'e, 'd> {
         })
     }
 
-    /// The guard must be given back.
-    pub fn finish(mut self) -> Option<Lent> {
-        self.lent.take()
+    pub fn finish(mut self) -> Effects {
+        std::mem::take(&mut self.effects)
     }
 
-    fn borrow_guard(&mut self) -> Result<()> {
-        let Program { direct_runs, compiled, .. } = self.program;
-        if self.lent.is_none() {
-            let lent = direct_runs.lend(self.gpu, &self.weights.state, &compiled.label, &self.ticket, self.stream)?;
-            self.lent.insert(lent).guard.begin(self.gpu, &self.ticket, self.stream)?;
+    fn borrow_guard(&mut self) -> Result<&mut Guard> {
+        let lent = match self.effects.lent.take() {
+            Some(lent) => lent,
+            None => {
+                self.program.direct_runs.lend(self.gpu, &self.program.compiled, &self.weights.state, self.stream)?
+            }
+        };
+        Ok(&mut self.effects.lent.insert(lent).guard)
+    }
+
+    fn guard_for(&mut self, launch: &KernelCall, checks_indices: bool) -> Result<kernel::Guard> {
+        let (gpu, stream) = (self.gpu, self.stream);
+        // Asking holds up a kernel that starts with a loop.
+        let may_follow_failure = self.effects.checks_indices || self.doubts_state;
+        let is_first_check = checks_indices && !self.effects.checks_indices;
+        let guard = self.borrow_guard()?;
+        if is_first_check {
+            guard.begin(gpu, stream)?;
         }
-        Ok(())
+        let argument = guard.argument(launch, may_follow_failure);
+        self.effects.checks_indices |= checks_indices;
+        Ok(argument)
     }
 
-    fn guard_for(&mut self, launch: &KernelCall) -> Result<kernel::Guard> {
-        self.borrow_guard()?;
-        self.has_guarded_steps = true;
-        Ok(self.lent.as_mut().map(|lent| lent.guard.enlist(launch, Counting::None)).unwrap_or_default())
+    /// Fails if a kernel has stopped, or the state is spoiled. The stream must have been waited for.
+    fn verdict(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.doubts_state) {
+            self.weights.state.soundness.check_so_far(self.gpu)?;
+        }
+        match &self.effects.lent {
+            Some(lent) if self.effects.checks_indices => lent.guard.verdict(self.number),
+            _ => Ok(()),
+        }
     }
 
-    fn verdict(&self) -> Result<()> {
-        self.ticket.verdict(self.gpu, self.lent.as_ref().filter(|_| self.has_guarded_steps).map(|lent| &lent.guard))
-    }
-
-    /// Fails if one of them has stopped.
-    fn wait_for_guarded_steps(&self) -> Result<()> {
-        if !self.has_guarded_steps {
+    /// For work that has no guard, and so must not run on what a stopped kernel has left.
+    fn wait_for_checks(&mut self) -> Result<()> {
+        if !self.effects.checks_indices && !self.doubts_state {
             return Ok(());
         }
         self.gpu.synchronize(self.stream, None).and_then(|()| self.verdict())
     }
 
     /// The host's code must never see what a stopped kernel has left, since it may size a tensor by that.
-    fn download(&self, to: &mut [u8], from: usize) -> Result<()> {
+    fn download(&mut self, to: &mut [u8], from: usize) -> Result<()> {
         self.gpu.download(to, from, self.stream.raw).and_then(|()| self.verdict())
     }
 
@@ -162,6 +182,7 @@ impl<'e, 'd> Direct<'e, 'd> {
             Base::Weight(index) => {
                 let weight = &self.weights.all[index];
                 self.weight_addresses[index] = self.weights.state.address(self.gpu, weight, access)?;
+                self.effects.writes_state |= weight.becomes_state(access);
                 weight.becomes_state(access).then_some((self.weight_addresses[index], weight.bytes))
             }
             Base::Buffer(index) => self.buffers[index].as_mut().and_then(|buffer| {
@@ -181,12 +202,13 @@ impl<'e, 'd> Direct<'e, 'd> {
         Ok(())
     }
 
-    /// Takes back what the run did to the state and to the caller's inputs, as far as the device still allows.
-    pub fn undo(&mut self) {
-        for (address, block) in self.backups.iter().flatten() {
+    /// Takes back what the run did to the state and to the caller's inputs, and says whether it could.
+    pub fn undo(&mut self) -> bool {
+        let put_back = |(address, block): &(usize, Block)| {
             // SAFETY: the reverse of the copy that made the backup.
-            _ = unsafe { self.gpu.copy(*address, block.address, block.bytes, self.stream.raw) };
-        }
+            unsafe { self.gpu.copy(*address, block.address, block.bytes, self.stream.raw) }
+        };
+        self.backups.as_ref().is_some_and(|backups| backups.iter().try_for_each(put_back).is_ok())
     }
 
     fn real(&self, tensor: &ops::Tensor) -> RealTensor<'static> {
@@ -306,10 +328,11 @@ impl Executor for Direct<'_, '_> {
         }
         let seeds = step.seed().map(|_| self.weights.state.take_seeds(1)).unwrap_or_default();
         let launch = step.guarded().filter(|_| self.program.compiled.settings.is_guarded());
-        let patches = Patches { seeds, guard: launch.map(|it| self.guard_for(it)).transpose()?.unwrap_or_default() };
+        let guard = launch.map(|launch| self.guard_for(launch, step.checks_indices())).transpose()?;
+        let patches = Patches { seeds, guard: guard.unwrap_or_default() };
         // A kernel that could not be guarded has only now come to light, and must not run after a stop.
         if !self.program.compiled.settings.is_guarded() {
-            self.wait_for_guarded_steps()?;
+            self.wait_for_checks()?;
         }
         let step = Runnable { step: &step, code: &code };
         let queued = step.queue(self.gpu, |address| self.resolve(address), patches, self.stream);
@@ -336,7 +359,7 @@ impl Executor for Direct<'_, '_> {
 
     fn stream_for_host(&mut self, takes_any_values: bool) -> Result<Stream> {
         if !takes_any_values {
-            self.wait_for_guarded_steps()?;
+            self.wait_for_checks()?;
         }
         Ok(self.stream)
     }

@@ -2,9 +2,11 @@
 
 use std::any::Any;
 
-use crate::device::{Device, Fence, Gpu, Label, Stream, Urgency};
+use crate::aoti::Compiled;
+use crate::device::{Device, Fence, Gpu, Stream, Urgency};
 use crate::error::Result;
-use crate::replay::{Guard, State, StateUse, Ticket};
+use crate::ledger::Guard;
+use crate::replay::State;
 use crate::sync::Mutex;
 
 /// A fence after the last run on each stream that may be busy, with a guard if that run has had one.
@@ -25,28 +27,26 @@ impl DirectRuns {
         self.0.lock().iter().any(|(guard, _)| guard.is_some())
     }
 
-    /// A guard whose call has yet to begin.
-    pub fn lend(&self, gpu: &Gpu, state: &State, program: &Label, ticket: &Ticket, stream: Stream) -> Result<Lent> {
-        let (state_use, mut idle) =
-            (if ticket.admitted.is_some() { StateUse::Writes } else { StateUse::None }, self.0.lock());
-        let fits = |(guard, fence): &mut (Option<Guard>, Fence)| {
-            guard.as_ref().is_some_and(|guard| guard.state_use == state_use) && is_free(fence, gpu, stream)
-        };
+    pub fn lend(&self, gpu: &Gpu, compiled: &Compiled, state: &State, stream: Stream) -> Result<Lent> {
+        let mut idle = self.0.lock();
+        let fits = |(guard, fence): &mut (Option<Guard>, Fence)| guard.is_some() && is_free(fence, gpu, stream);
         let found = idle.iter_mut().position(fits).map(|index| idle.swap_remove(index));
         drop(idle);
         match found {
             Some((Some(guard), fence)) => Ok(Lent { guard, fence }),
             _ => Ok(Lent {
-                guard: Guard::new(gpu, (state, state_use), program.clone(), 0, stream)?,
+                guard: Guard::new(gpu, &compiled.resources, &state.soundness, compiled.label.clone(), stream)?,
                 fence: Fence::default(),
             }),
         }
     }
 
-    /// After work has been queued, with the guard that it was lent if there is one.
-    pub fn fence(&self, gpu: &Gpu, lent: Option<&mut Lent>, stream: Stream) -> Result<()> {
-        if let Some(lent) = lent {
-            return lent.fence.place_or_wait(gpu, stream);
+    /// After work has been queued. It takes back the guard that the work was lent, if there is one.
+    pub fn fence(&self, gpu: &Gpu, lent: Option<Lent>, stream: Stream) -> Result<()> {
+        if let Some(Lent { guard, mut fence }) = lent {
+            let placed = fence.place_or_wait(gpu, stream);
+            self.0.lock().push((Some(guard), fence));
+            return placed;
         }
         let mut idle = self.0.lock();
         let index = idle.iter_mut().position(|(_, fence)| is_free(fence, gpu, stream)).unwrap_or_else(|| {
@@ -54,11 +54,6 @@ impl DirectRuns {
             idle.len() - 1
         });
         idle[index].1.place_or_wait(gpu, stream)
-    }
-
-    /// Once its work is fenced, and its call no longer asks it for a verdict.
-    pub fn take_back(&self, Lent { guard, fence }: Lent) {
-        self.0.lock().push((Some(guard), fence));
     }
 
     /// Keeps the guards, and what `used` gives, until the work is done.

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::direct::Direct;
 use super::{Profile, Program};
-use crate::device::failures::Heir;
 use crate::device::{Gpu, Stream};
 use crate::error::{Error, Result, error, fail};
+use crate::ledger::{Delivery, OpenCall};
 use crate::memory::RealTensor;
-use crate::plan::{Access, GRANULE, Layout};
-use crate::replay::{Entry, Ticket, cannot_keep_change, refuse_lost_change};
+use crate::ops::CapturedFailure;
+use crate::plan::{GRANULE, Layout};
+use crate::replay::Entry;
 use crate::sync::Mutex;
 
 pub struct Call<'c, 't> {
@@ -21,7 +21,7 @@ pub struct Call<'c, 't> {
     pub wanted: &'c [usize],
     pub source: OutputSource<'c, 't>,
     pub stream: Stream,
-    pub ticket: Ticket<'c>,
+    pub open: OpenCall<'c>,
     /// If it is there, the call is timed step by step.
     pub profile: Option<&'c mut Profile>,
 }
@@ -43,7 +43,7 @@ impl<'c, 't> Call<'c, 't> {
     }
 
     #[inline]
-    fn given_outputs(&self) -> impl Iterator<Item = (usize, &RealTensor<'t>)> {
+    pub(super) fn given_outputs(&self) -> impl Iterator<Item = (usize, &RealTensor<'t>)> {
         let outputs = self.tensors[self.input_count..].iter().enumerate();
         let missing = if let OutputSource::CallerHasGiven = self.source { &[] } else { self.wanted };
         outputs.filter(|(index, _)| !missing.contains(&(self.input_count + index)))
@@ -71,28 +71,29 @@ impl<'c, 't> Call<'c, 't> {
     }
 }
 
-fn refuse_capture(reason: &str) -> Error {
+pub(super) fn refuse_capture(reason: &str) -> Error {
     error!(DEVBOUND_ERROR_CAPTURE, "this program cannot be part of the stream's capture, because {reason}")
 }
 
 impl Program {
-    /// Counts a call, whether it gets as far as `execute` or not.
-    #[inline]
-    pub fn counting(&self, heir: Heir, call: impl FnOnce(Ticket) -> Result<()>) -> Result<()> {
-        let tally = &self.record.tally;
-        let ticket = Ticket { tally, number: tally.calls.fetch_add(1, Relaxed) + 1, heir, admitted: None };
-        call(ticket).inspect_err(|_| _ = tally.failures.fetch_add(1, Relaxed))
-    }
-
     #[inline]
     pub fn execute(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
         let _range = crate::nvtx::range("execute", &self.compiled.name);
         self.check_and_run(gpu, call).inspect_err(|_| self.free_outputs(gpu, call))
     }
 
+    /// For a call that was queued, but whose caller is told that it has failed.
+    #[cold]
+    pub fn disown(&self, gpu: &Gpu, call: &Call, error: &Error) {
+        self.free_outputs(gpu, call);
+        if self.weights.state.is_written() {
+            self.weights.state.soundness.spoil(error);
+        }
+    }
+
     /// Those that were allocated for a call that has failed.
     #[cold]
-    pub fn free_outputs(&self, gpu: &Gpu, call: &Call) {
+    fn free_outputs(&self, gpu: &Gpu, call: &Call) {
         let memory = &self.compiled.resources.memory;
         for &index in call.pooled() {
             _ = memory.free(gpu, &memory.device, call.tensors[index].address, Some(call.stream));
@@ -114,11 +115,9 @@ impl Program {
         if stages {
             stream.refuse_capture("a call with host tensors", "pass device tensors")?;
         }
-        if let Heir::Caller = call.ticket.heir {
-            stream.refuse_capture(
-                "a call that awaits its index checks",
-                "capture a program that was loaded without DEVBOUND_LOAD_AWAIT_INDEX_CHECKS",
-            )?;
+        // Kernels without guards must not run on what a failed call has left, so they wait to learn if there was one.
+        if !self.compiled.settings.is_guarded() {
+            call.open.delivery = Delivery::Returned;
         }
         let Some(entry) = entry else {
             if call.profile.is_some() {
@@ -139,7 +138,7 @@ impl Program {
             return self.run_directly(gpu, call, false);
         }
         let wants_graph = || entry.has_had(self.calls_before_graph()) && !gpu.device.debug;
-        if entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, &mut call.ticket, wants_graph)? {
+        if entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, &mut call.open, wants_graph)? {
             self.record.replays.fetch_add(1, Relaxed);
         }
         Ok(())
@@ -157,7 +156,7 @@ impl Program {
 
     /// Checks the caller's outputs against the results, and allocates the others.
     #[inline]
-    fn accept_outputs<'l>(
+    pub(super) fn accept_outputs<'l>(
         &self,
         gpu: &Gpu,
         call: &mut Call,
@@ -227,6 +226,15 @@ impl Program {
     /// The host's graph gets the kernels one by one, on scratch memory that lives as long as it does.
     #[inline(never)]
     fn run_captured(&self, gpu: &Gpu, call: &mut Call, entry: &Entry) -> Result<()> {
+        call.open.delivery = match self.compiled.settings.captured_failure {
+            CapturedFailure::Fatal => Delivery::Fatal,
+            CapturedFailure::Kept => Delivery::Asked,
+            CapturedFailure::Refused => {
+                return Err(refuse_capture(
+                    "it awaits its index checks; load it without DEVBOUND_LOAD_AWAIT_INDEX_CHECKS",
+                ));
+            }
+        };
         if entry.linked.draws_random_numbers() {
             return Err(refuse_capture("it draws random numbers, which the host's graph would repeat"));
         }
@@ -237,95 +245,6 @@ impl Program {
         }
         let instance = Arc::new(Mutex::new(entry.new_instance(gpu)?));
         gpu.keep_for(call.stream, instance.clone())?;
-        instance.lock().run(gpu, call.tensors, call.stream, &mut call.ticket, || false).map(drop)
-    }
-
-    #[inline(never)]
-    fn run_unplanned(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
-        if call.stream.is_capturing() {
-            return Err(refuse_capture(&self.why_not_replayed().unwrap_or_default().to_string_lossy()));
-        }
-        let mut outputs_are_right = true;
-        for (index, output) in call.given_outputs() {
-            match &self.signature().outputs[index].spec {
-                Some(spec) if !spec.admits(&output.layout()) => {
-                    fail!(
-                        DEVBOUND_ERROR_TENSOR_MISMATCH,
-                        "output {index} is {}, but the result is {spec}",
-                        output.layout()
-                    )
-                }
-                spec => outputs_are_right &= spec.as_ref().is_some_and(|spec| spec.is_fixed()),
-            }
-        }
-        // Only the run shows whether it changes an input that shares memory.
-        let inputs = &call.tensors[..call.input_count];
-        let may_lose_a_change = (0..inputs.len()).any(|index| cannot_keep_change(inputs, index));
-        self.run_directly(gpu, call, !outputs_are_right || may_lose_a_change)
-    }
-
-    #[inline(never)]
-    fn run_directly(&self, gpu: &Gpu, call: &mut Call, may_be_refused: bool) -> Result<()> {
-        let (state, stream) = (&self.weights.state, call.stream);
-        let mut turn = state.take_turn(gpu, stream)?;
-        let (had_state, waits) = (state.is_written(), call.tensors[call.input_count..].iter().any(|it| it.on_host));
-        if waits {
-            call.ticket.heir = Heir::Caller;
-        }
-        if had_state {
-            call.ticket.admit(gpu, state, stream)?;
-        }
-        let mut direct = Direct::new(gpu, self, stream, call.ticket.clone(), may_be_refused)?;
-        let outcome = self.stage_run_deliver(gpu, call, &mut direct).inspect_err(|_| direct.undo());
-        let mut lent = direct.finish();
-        gpu.note_queued(&self.compiled.label, stream);
-        // Also after a failure, since some of the work may be queued.
-        let passed_on = if state.is_written() { turn.place_or_wait(gpu, stream) } else { Ok(()) };
-        let mut outcome = outcome.and(passed_on).and(self.direct_runs.fence(gpu, lent.as_mut(), stream));
-        let guard = lent.as_ref().map(|lent| &lent.guard);
-        // The guard did not know of a state that this very run has brought to light.
-        if guard.is_some() && !had_state && state.is_written() {
-            let verdict = gpu.synchronize(stream, None).and_then(|()| call.ticket.verdict(gpu, guard));
-            outcome = outcome.and(verdict.inspect_err(|error| state.soundness.now().spoil_now(error)));
-        }
-        drop(turn);
-        let may_fail = guard.is_some() || call.ticket.admitted.is_some();
-        if waits || may_fail && matches!(call.ticket.heir, Heir::Caller) {
-            outcome = outcome.and_then(|()| gpu.synchronize(stream, None).and(call.ticket.verdict(gpu, guard)));
-        }
-        lent.into_iter().for_each(|lent| self.direct_runs.take_back(lent));
-        outcome
-    }
-
-    fn stage_run_deliver(&self, gpu: &Gpu, call: &mut Call, direct: &mut Direct) -> Result<()> {
-        let given = &call.tensors[..call.input_count];
-        let mut staged = Vec::with_capacity(given.len());
-        for (index, (input, tensor)) in self.signature().inputs.iter().zip(given).enumerate() {
-            staged.push(direct.stage(input, tensor, cannot_keep_change(given, index))?);
-        }
-        let inputs: Vec<_> = staged.iter().map(|staged| staged.tensor.clone()).collect();
-        let results = self.compiled.run(gpu, direct, &inputs)?;
-
-        let accesses: Vec<Access> = staged.iter().map(|staged| direct.access_to_copy(staged)).collect();
-        (0..given.len())
-            .filter(|&index| accesses[index] == Access::Write)
-            .try_for_each(|index| refuse_lost_change(given, index))?;
-        let mut given_away = Vec::new();
-        for &place in call.pooled() {
-            let (output, result) = (&mut call.tensors[place], &results[place - call.input_count]);
-            if let Some(address) = (output.address == 0).then(|| direct.give_away(result)).flatten() {
-                // SAFETY: the block holds this result, and the caller frees it in stream order.
-                *output = unsafe { RealTensor::with_layout(address, &result.layout, false) };
-                given_away.push(place);
-            }
-        }
-        self.accept_outputs(gpu, call, results.iter().map(|result| &result.layout))?;
-        for (index, (to, from)) in call.tensors.iter().zip(inputs.iter().chain(&results)).enumerate() {
-            let changed_input = |&access: &Access| access != Access::Read && to.can_change();
-            if accesses.get(index).map_or(!given_away.contains(&index), changed_input) {
-                direct.deliver(to, from)?;
-            }
-        }
-        Ok(())
+        instance.lock().run(gpu, call.tensors, call.stream, &mut call.open, || false).map(drop)
     }
 }

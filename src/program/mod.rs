@@ -3,6 +3,7 @@
 mod catalog;
 mod checkpoint;
 mod direct;
+mod direct_call;
 mod direct_runs;
 mod execute;
 mod family;
@@ -37,6 +38,7 @@ use crate::aoti::{Compiled, Interface};
 use crate::device::{Gpu, Stream};
 use crate::error::{Error, Result, error, fail};
 use crate::host;
+use crate::ledger::Ledger;
 use crate::logging::Phases;
 use crate::ops::{Float32Work, Precision};
 use crate::plan::{Dims, Layout, Plan};
@@ -160,21 +162,18 @@ impl Program {
         }
     }
 
-    #[inline]
-    pub fn awaits_checks(&self) -> bool {
-        self.compiled.settings.captured_failure == crate::ops::CapturedFailure::Refused
-    }
-
     /// `None` if a bad index fails only its call.
     pub fn why_unguarded(&self) -> Option<&CStr> {
         self.compiled.settings.why_unguarded()
     }
 
-    /// The oldest failure on the GPU that was not its caller's own to hear of, with the number of its call. Without one, it
-    /// refuses a state that may be spoiled.
-    pub fn take_failure(&self, gpu: &Gpu) -> Result<Option<(u64, Error)>> {
-        let failure = gpu.device.failures.take(&self.record.tally);
-        if failure.is_some() { Ok(failure) } else { self.weights.state.check(gpu).map(|()| None) }
+    /// The next failure in a graph of the host's, with the number of the captured call. Without one, it refuses a state
+    /// that is known to be spoiled.
+    pub fn take_failure(&self, gpu: &Gpu, ledger: &Ledger) -> Result<Option<(u64, Error)>> {
+        match ledger.take_captured_failure(gpu, &self.record.counters) {
+            None => self.weights.state.soundness.check_so_far(gpu).map(|()| None),
+            failure => Ok(failure),
+        }
     }
 
     /// The plan for these inputs, recorded now if it is new. `None` if the program cannot be recorded.
@@ -253,10 +252,10 @@ impl Program {
             state_bytes: self.weights.state.written_bytes(),
             scratch_bytes: entries.iter().map(|entry| entry.scratch_bytes()).sum(),
             plans: entries.len(),
-            calls: self.record.tally.calls.load(Relaxed),
+            calls: self.record.counters.calls.load(Relaxed),
             replays: self.record.replays.load(Relaxed),
             evictions: self.cache.evictions.load(Relaxed),
-            failures: self.record.tally.failures.load(Relaxed),
+            failures: self.record.counters.failures.load(Relaxed),
             precision: settings.precision,
             has_float32_convolutions: settings.has_seen(Float32Work::Convolutions),
             has_float32_products: settings.has_seen(Float32Work::Products),

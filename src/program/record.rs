@@ -5,13 +5,13 @@ use std::ffi::{CString, c_char};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::device::failures::Tally;
 use crate::host::c_string;
+use crate::ledger::Counters;
 use crate::sync::Mutex;
 
 #[derive(Default)]
 pub struct Record {
-    pub tally: Arc<Tally>,
+    pub counters: Arc<Counters>,
     pub(super) replays: AtomicU64,
     /// Whether a model owns the handle.
     pub is_method: AtomicBool,

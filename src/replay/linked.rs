@@ -31,7 +31,6 @@ pub struct Linked {
     pub(super) seeded: Vec<usize>,
     /// How failed calls name the program, if it is guarded and has a step that needs that.
     pub(super) guarded_as: Option<Label>,
-    pub(super) awaits_checks: bool,
 }
 
 /// What the steps do with an argument.
@@ -86,7 +85,6 @@ impl Linked {
             seeded: plan.steps.iter().positions(|step| step.seed().is_some()).collect(),
             guarded_as: (is_guarded && plan.steps.iter().any(|step| step.guarded().is_some()))
                 .then(|| format!("program {program}").into()),
-            awaits_checks: destination.settings.captured_failure == crate::ops::CapturedFailure::Refused,
             plan,
             code,
         })

@@ -2,7 +2,6 @@
 
 mod cache;
 mod entry;
-mod guard;
 mod instance;
 mod linked;
 mod profile;
@@ -17,7 +16,6 @@ mod weights;
 
 pub use self::cache::{Cache, Limits};
 pub use self::entry::Entry;
-pub use self::guard::{Counting, Guard, StateUse, Ticket};
 pub use self::instance::Instance;
 pub use self::linked::Linked;
 pub use self::recorder::Recorder;

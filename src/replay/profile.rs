@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::{Instance, Linked, Ticket, Weights};
+use super::{Instance, Linked, Weights};
 use crate::device::{Gpu, Stream, Urgency};
 use crate::error::Result;
+use crate::ledger::OpenCall;
 use crate::memory::RealTensor;
 use crate::ops::{Code, Resources};
 use crate::plan::passes::in_a_row;
@@ -26,7 +27,7 @@ impl Linked {
         resources: &Arc<Resources>,
         tensors: &[RealTensor],
         stream: Stream,
-        ticket: &mut Ticket,
+        call: &mut OpenCall,
     ) -> Result<Vec<Duration>> {
         stream.refuse_capture("a profile", "end the capture first")?;
         let count = EMPTY_GAPS + 1 + self.plan.steps.len() - self.plan.constant_steps;
@@ -35,12 +36,11 @@ impl Linked {
         let mut readings = vec![0u64; count];
         let outcome = instance
             .prepare(gpu, true)
-            .and_then(|()| instance.run(gpu, tensors, stream, ticket, || true))
+            .and_then(|()| instance.run(gpu, tensors, stream, call, || true))
             .and_then(|_| {
                 let address = instance.address_of(self.plan.buffers.len());
                 gpu.download(bytemuck::cast_slice_mut(&mut readings), address, stream.raw)
             });
-        let outcome = outcome.and_then(|()| instance.verdict(gpu, ticket));
         let fence = std::mem::take(&mut instance.fence);
         resources.device.retire(instance, fence, Urgency::Soon);
         outcome?;

@@ -10,15 +10,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, MutexGuard};
 
 use super::{Seeds, Weight};
-use crate::device::failures::Soundness;
 use crate::device::{Fence, Gpu, Stream, Urgency};
 use crate::error::Result;
+use crate::ledger::Soundness;
 use crate::memory::Block;
 use crate::ops::Resources;
 use crate::plan::Access;
 use crate::sync::Mutex;
-
-const FLAG_BYTES: usize = size_of::<u64>();
 
 struct Private {
     weight: Arc<Weight>,
@@ -37,9 +35,7 @@ pub struct State {
     /// After the last call. A lock alone would not order two streams.
     turn: Mutex<Fence>,
     seed: AtomicU64,
-    pub soundness: Arc<Soundness>,
-    /// A word that a failed call raises, which stops the guarded kernels of the calls that are queued after it.
-    spoil_flag: Mutex<Option<Block>>,
+    pub soundness: Soundness,
 }
 
 /// What a state holds at one moment.
@@ -58,9 +54,15 @@ impl Private {
 
 impl State {
     pub fn new(resources: Arc<Resources>) -> Arc<Self> {
-        let (copies, epoch, is_written, turn, soundness, spoil_flag) = Default::default();
-        let seed = RandomState::new().hash_one(()).into();
-        Arc::new(Self { resources, copies, epoch, is_written, turn, seed, soundness, spoil_flag })
+        Arc::new(Self {
+            resources,
+            copies: Mutex::default(),
+            epoch: AtomicU64::new(0),
+            is_written: AtomicBool::new(false),
+            turn: Mutex::default(),
+            seed: RandomState::new().hash_one(()).into(),
+            soundness: Soundness::default(),
+        })
     }
 
     pub fn seed(&self, seed: u64) {
@@ -117,31 +119,10 @@ impl State {
         Ok(copy.block.address)
     }
 
-    pub(super) fn spoil_flag(&self, gpu: &Gpu) -> Result<usize> {
-        let (mut flag, stream) = (self.spoil_flag.lock(), gpu.service_stream().raw);
-        if let Some(flag) = &*flag {
-            return Ok(flag.address);
-        }
-        let block = self.resources.memory.device.block(gpu, FLAG_BYTES, None)?;
-        // SAFETY: the block has that size, and the work is waited for.
-        unsafe { gpu.fill(block.address, 0, FLAG_BYTES, stream) }.and(gpu.wait_for_stream(stream))?;
-        Ok(flag.insert(block).address)
-    }
-
-    /// Refuses a state that a call which has ended may have spoiled.
-    pub fn check(&self, gpu: &Gpu) -> Result<()> {
-        gpu.device.failures.collect();
-        self.soundness.now().check()
-    }
-
     /// Lets `read` queue work on `stream` that reads the present values, in order with the calls before and after.
     pub fn read<T>(&self, gpu: &Gpu, stream: Stream, read: impl FnOnce(Values) -> Result<T>) -> Result<T> {
         let mut turn = self.take_turn(gpu, stream)?;
-        // Or a failure that is still to come would be copied unseen.
-        if self.spoil_flag.lock().is_some() {
-            turn.wait(gpu)?;
-        }
-        self.check(gpu)?;
+        self.soundness.check(gpu, stream)?;
         let copies = self.copies.lock();
         let written = copies.values().filter(|copy| copy.is_written);
         let buffers = written.map(|copy| (copy.weight.clone(), copy.block.address)).collect();
@@ -217,14 +198,8 @@ impl State {
         let mut turn = self.take_turn(gpu, stream)?;
         seed.inspect(|&seed| self.seed(seed));
         let queued = self.copies.lock().values().filter(|copy| copy.is_written).try_for_each(put_back);
-        // SAFETY: the flag has that size, and lasts as long as the copies.
-        let lower = |flag: &Block| unsafe { gpu.fill(flag.address, 0, FLAG_BYTES, stream.raw) };
-        // Calls that write no state never raise it, and read it without taking a turn.
-        let lowered = || self.spoil_flag.lock().iter().filter(|_| self.is_written()).try_for_each(lower);
-        let queued = queued.and_then(|()| lowered()).map(|()| {
-            gpu.device.failures.collect();
-            self.soundness.begin_anew();
-        });
+        // Calls that write no state never spoil it, and read its flag without taking a turn.
+        let queued = queued.and_then(|()| if self.is_written() { self.soundness.reset(gpu, stream) } else { Ok(()) });
         queued.and(turn.place_or_wait(gpu, stream))
     }
 
@@ -250,7 +225,7 @@ impl Drop for State {
     fn drop(&mut self) {
         let (copies, fence) = (std::mem::take(&mut *self.copies.lock()), std::mem::take(&mut *self.turn.lock()));
         if !fence.is_clear() {
-            self.resources.device.retire((copies, self.spoil_flag.lock().take()), fence, Urgency::Soon);
+            self.resources.device.retire((copies, std::mem::take(&mut self.soundness)), fence, Urgency::Soon);
         }
     }
 }

@@ -13,9 +13,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::device::{Event, operator_scope};
+use crate::device::operator_scope;
 use crate::error::{Error, Result, error};
 use crate::kernel::{Kernel, Module};
+use crate::ledger::Event;
 use crate::program::{Family, Program};
 use crate::sync::{Mutex, RwLock};
 

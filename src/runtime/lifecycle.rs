@@ -6,6 +6,7 @@ use super::{Handles, Runtime, not_initialized, slot};
 use crate::device::{Device, Gpu, first_report, operator_scope};
 use crate::driver::Driver;
 use crate::error::{Result, fail};
+use crate::ledger::Ledger;
 use crate::logging::log_line;
 use crate::memory::Memory;
 use crate::ops::Resources;
@@ -57,7 +58,7 @@ pub fn init(ordinal: i32, memory_limit: Option<usize>) -> Result<Weak<Device>> {
         let (_operators, mut runtime) = (operator_scope::hold_back(ordinal), slot.runtime.write());
         let handles = Handles::new(ordinal, runtime.as_ref().map(|lost| &lost.handles));
         let outputs = runtime.as_ref().map(|lost| lost.outputs.after_reset()).unwrap_or_default();
-        if let Some(lost) = runtime.replace(Runtime { handles, outputs, resources }) {
+        if let Some(lost) = runtime.replace(Runtime { handles, outputs, ledger: Ledger::default(), resources }) {
             close(lost, None);
         }
     }
@@ -120,11 +121,16 @@ fn finish_work(gpu: &Gpu) -> Result<()> {
 
 /// Without a `gpu` the context is beyond use, and whatever the caller did not free is no fault of theirs.
 fn close(runtime: Runtime, gpu: Option<&Gpu>) {
-    let Runtime { handles, resources, .. } = runtime;
+    let Runtime { handles, ledger, resources, .. } = runtime;
     drop(handles);
-    let Some(gpu) = gpu else { return resources.device.abandon_retired() };
+    let Some(gpu) = gpu else {
+        drop(ledger);
+        return resources.device.abandon_retired();
+    };
     report_leaks(gpu.ordinal(), &resources.memory);
     gpu.reap_waiting();
+    // That wait has let every callback run.
+    drop(ledger);
     if resources.device.has_retired() {
         _ = resources.memory.trim(gpu);
     }

@@ -15,6 +15,7 @@ pub use self::scope::{enter_scope, leave_scope};
 use crate::device::{Device, Gpu, MAX_DEVICES, first_report};
 use crate::driver::Driver;
 use crate::error::{Error, Result, error, fail};
+use crate::ledger::Ledger;
 use crate::memory::Memory;
 use crate::ops::Resources;
 use crate::sync::{Mutex, RwLock};
@@ -22,6 +23,7 @@ use crate::sync::{Mutex, RwLock};
 pub struct Runtime {
     pub handles: Handles,
     pub outputs: Outputs,
+    pub ledger: Ledger,
     pub resources: Arc<Resources>,
 }
 

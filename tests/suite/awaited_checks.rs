@@ -1,17 +1,16 @@
 //! Calls that wait for their checks of indices, and for no more.
 
-use devbound::{ErrorKind, LoadOptions, Stream, TensorView};
+use devbound::{ErrorKind, LoadOptions, Stream};
 
-use crate::bad_indices::{LOOKUP, failed_calls, feed, spoilt};
+use crate::bad_indices::{self, LOOKUP, feed, spoilt};
 use crate::support::*;
 
 fn load(name: &str, flags: u64) -> Model {
-    let flags = flags | DEVBOUND_LOAD_AWAIT_INDEX_CHECKS | DEVBOUND_LOAD_NO_TIMING;
-    Model::load_with(start(), name, devbound_load_options { flags, ..options() })
+    bad_indices::load(name, flags | DEVBOUND_LOAD_NO_TIMING)
 }
 
 fn load_decoder(gpu: &devbound::Gpu, decoder: &Decoder, replays: bool) -> devbound::Model {
-    LoadOptions::new().await_index_checks(true).replay(replays).load_model_bytes(gpu, &decoder.package(), None).unwrap()
+    LoadOptions::new().replay(replays).load_model_bytes(gpu, &decoder.package(), None).unwrap()
 }
 
 cases!(
@@ -25,7 +24,8 @@ cases!(
                 refused(model.execute(&inputs, &outputs, on), DEVBOUND_ERROR_BAD_INDEX, &["0 <= index < "]);
                 model.check_call(call, Place::Device, on);
             }
-            assert_eq!((failed_calls(&model), model.info().failures), (Vec::new(), 2));
+            ok(model.check().0);
+            assert_eq!(model.info().failures, 2);
         }
     }
 
@@ -78,11 +78,7 @@ cases!(
         for replays in [true, false] {
             let ((gpu, stream), decoder) = (open_gpu(), Decoder::new(1));
             let (model, other) = (load_decoder(&gpu, &decoder, replays), Stream::new(&gpu).unwrap());
-            let submit = |token: i64, position: i64| {
-                let (tokens, positions) = ([token], [position]);
-                let inputs = [TensorView::of_slice(&tokens, &[1, 1]), TensorView::of_slice(&positions, &[1])];
-                model.method("decode").unwrap().submit(&inputs, &other).unwrap()
-            };
+            let submit = |token, position| bad_indices::submit(&model, token, position, &other);
             // Each call has new addresses, as all results are kept.
             let tokens = [3, 4, 5, 9, 1, 7, 7, 2];
             let pairs = (0..4).map(|pair| 2 * pair).map(|at| {
@@ -105,8 +101,8 @@ cases!(
     }
 
     #[needs(Sm90)]
-    fn a_capture_is_refused_and_stays_valid() {
-        let model = load(LOOKUP, 0);
+    fn a_program_that_insists_on_awaiting_refuses_a_capture_which_stays_valid() {
+        let model = load(LOOKUP, DEVBOUND_LOAD_AWAIT_INDEX_CHECKS);
         let (on, (inputs, outputs)) = (host_stream(model.gpu), model.arrays(0, Place::Device));
         host::capture(on as _, || {
             refused(model.execute(&inputs, &outputs, on), DEVBOUND_ERROR_CAPTURE, &["awaits its index checks"])

@@ -8,7 +8,7 @@ use crate::support::*;
 
 /// Twice the rows of a table of 100 by 8, for 2 by 5 indices.
 pub const LOOKUP: &str = "pt2default-token-lookup";
-const LOOKUP_FAILURE: [&str; 2] = ["in kernel triton_poi_fused_embedding_mul_0", "0 <= index < 100"];
+pub const LOOKUP_FAILURE: [&str; 2] = ["in kernel triton_poi_fused_embedding_mul_0", "0 <= index < 100"];
 
 /// The first call's tensors, with `value` at one place of an input.
 pub fn spoilt(model: &Model, [input, at]: [usize; 2], value: i64, place: Place) -> (Vec<Array>, Vec<Array>) {
@@ -22,7 +22,7 @@ fn bad_values(size: i64) -> [i64; 3] {
     [size, -(1 << 40), 1 << 40]
 }
 
-fn load(name: &str, flags: u64) -> Model {
+pub fn load(name: &str, flags: u64) -> Model {
     Model::load_with(start(), name, devbound_load_options { flags, ..options() })
 }
 
@@ -38,18 +38,16 @@ fn check_places(model: &Model, input: usize, size: i64, step: usize, phrases: &[
     assert_eq!(2 * model.info().failures, model.info().calls);
 }
 
-pub fn failed_calls(model: &Model) -> Vec<u64> {
-    let next = || {
-        let mut number = 0;
-        (unsafe { devbound_program_check(model.gpu, model.handle, &mut number) } != DEVBOUND_OK).then_some(number)
-    };
-    std::iter::from_fn(next).collect()
-}
-
 pub fn feed(model: &devbound::Model, token: i64, position: i64, stream: &Stream) -> devbound::Result<devbound::Tensor> {
     let (tokens, positions) = ([token], [position]);
     let inputs = [TensorView::of_slice(&tokens, &[1, 1]), TensorView::of_slice(&positions, &[1])];
     Ok(model.method("decode")?.run(&inputs, stream)?.remove(0).unwrap())
+}
+
+pub fn submit(model: &devbound::Model, token: i64, position: i64, stream: &Stream) -> devbound::Pending {
+    let (tokens, positions) = ([token], [position]);
+    let inputs = [TensorView::of_slice(&tokens, &[1, 1]), TensorView::of_slice(&positions, &[1])];
+    model.method("decode").unwrap().submit(&inputs, stream).unwrap()
 }
 
 /// In one of three ways, by `way`.
@@ -141,72 +139,6 @@ cases!(
         check_places(&load("et16-scatter", 0), 1, 8, 5, &["devbound_locate", "0 <= index < 8"]);
     }
 
-    #[needs(Sm90)]
-    fn a_wait_names_the_calls_that_failed_and_the_others_in_flight_are_right() {
-        for flags in [0, DEVBOUND_LOAD_NO_REPLAY] {
-            let model = load(LOOKUP, flags);
-            let (gpu, held, other) = (model.gpu, stream(model.gpu), stream(model.gpu));
-            let calls = [0, 100, 0, 0, 1 << 40, -101, 0].map(|value| match value {
-                0 => model.arrays(0, Place::Device),
-                _ => spoilt(&model, [0, 3], value, Place::Device),
-            });
-            calls.iter().for_each(|(inputs, outputs)| ok(model.execute(inputs, outputs, held)));
-            model.check_call(1, Place::Device, other);
-            model.check_call(2, Place::Host, held);
-            let phrases = ["call 2 of program", LOOKUP_FAILURE[1], "2 more on this stream, call 5, call 6"];
-            refused(unsafe { devbound_synchronize(gpu, held) }, DEVBOUND_ERROR_BAD_INDEX, &phrases);
-            [0, 2, 3, 6].into_iter().for_each(|good| model.assert_outputs(0, &calls[good].1, held));
-            assert_eq!((failed_calls(&model), model.info().failures), (vec![2, 5, 6], 3));
-        }
-    }
-
-    #[needs(Sm90)]
-    fn an_event_answers_for_the_calls_before_it_and_a_copy_to_the_host_for_all() {
-        let model = load(LOOKUP, 0);
-        let (gpu, on, (inputs, outputs)) = (model.gpu, stream(model.gpu), spoilt(&model, [0, 0], 100, Place::Device));
-        let [before, after] = [0; 2].map(|_| get(|event| unsafe { devbound_event_create(gpu, event) }));
-        for event in [before, after] {
-            ok(unsafe { devbound_event_record(gpu, event, on) });
-            ok(model.execute(&inputs, &outputs, on));
-        }
-        host::synchronize(on as _);
-        ok(devbound_event_wait(gpu, before, DEVBOUND_FOREVER));
-        refused(devbound_event_wait(gpu, after, DEVBOUND_FOREVER), DEVBOUND_ERROR_BAD_INDEX, &["call 1 of"]);
-        let copied = unsafe { devbound_copy(gpu, [0u8; 4].as_mut_ptr().cast(), outputs[0].descriptor.data, 4, on) };
-        refused(copied, DEVBOUND_ERROR_BAD_INDEX, &["call 2 of"]);
-        synchronize(gpu, on);
-    }
-
-    #[needs(Sm90, Seconds(300))]
-    fn no_failure_is_lost_among_thousands_that_nobody_waits_for() {
-        let model = load(LOOKUP, 0);
-        let (on, good, bad) =
-            (host_stream(model.gpu), model.arrays(0, Place::Device), spoilt(&model, [0, 9], 100, Place::Device));
-        for number in 1..=2600 {
-            let (inputs, outputs) = if number % 7 == 0 { &good } else { &bad };
-            ok(model.execute(inputs, outputs, on));
-        }
-        host::synchronize(on as _);
-        assert_eq!(failed_calls(&model), Vec::from_iter((1..=2600).filter(|number| number % 7 != 0)));
-        model.assert_outputs(0, &good.1, on);
-    }
-
-    #[needs(Sm90)]
-    fn a_hosts_graph_survives_and_says_which_launch_failed() {
-        let model = load(LOOKUP, 0);
-        let (gpu, on, (inputs, outputs)) = (model.gpu, host_stream(model.gpu), model.arrays(0, Place::Device));
-        let graph = host::instantiate(host::capture(on as _, || ok(model.execute(&inputs, &outputs, on))));
-        let first = model.fixture.calls[0].inputs[0].values::<i64>()[0];
-        for value in [first, 100, first] {
-            ok(unsafe { devbound_copy(gpu, inputs[0].descriptor.data, (&raw const value).cast(), 8, on) });
-            cu!(cuGraphLaunch(graph, on)).check();
-        }
-        model.assert_outputs(0, &outputs, on);
-        let check = || unsafe { devbound_program_check(gpu, model.handle, std::ptr::null_mut()) };
-        refused(check(), DEVBOUND_ERROR_BAD_INDEX, &["launch 2 of the captured call 1 of program"]);
-        ok(check());
-    }
-
     #[needs(Simulator, Seconds(300))]
     fn a_failure_of_the_driver_in_a_guarded_call_loses_no_later_verdict() {
         for flags in [0, DEVBOUND_LOAD_NO_REPLAY] {
@@ -255,7 +187,7 @@ cases!(
         let models = [0, DEVBOUND_LOAD_NO_REPLAY].map(|flags| load(LOOKUP, flags));
         for model in &models {
             let (inputs, outputs) = spoilt(model, [0, 0], 100, Place::Device);
-            ok(model.execute(&inputs, &outputs, NULL));
+            ok(model.submit(&inputs, &outputs, NULL, event(model.gpu), None));
         }
         let gpu = models[0].gpu;
         cu!(cuDevicePrimaryCtxReset_v2(gpu)).check();
@@ -273,11 +205,9 @@ cases!(
             Decoder::feed(&model, &[3, 4], 0, &stream);
             let saved = model.state().to_bytes(&stream).unwrap();
 
-            let bad = feed(&model, 5, 1 << 30, &stream).unwrap();
-            // It is refused at once if the GPU has been quick.
-            let later = feed(&model, 5, 2, &other).and_then(|logits| logits.to_vec::<f32>());
-            fails(later, ErrorKind::StateSpoiled, "reset or restore it: call 1 of program");
-            fails(bad.to_vec::<f32>(), ErrorKind::BadIndex, "in kernel remember: index out of bounds: 0 <= index < 16");
+            let bad = submit(&model, 5, 1 << 30, &stream);
+            fails(feed(&model, 5, 2, &other), ErrorKind::StateSpoiled, "reset or restore it: call 1 of program");
+            fails(bad.wait(), ErrorKind::BadIndex, "in kernel remember: index out of bounds: 0 <= index < 16");
             fails(feed(&model, 5, 2, &stream), ErrorKind::StateSpoiled, "in kernel remember");
             fails(model.state().to_bytes(&stream), ErrorKind::StateSpoiled, "reset or restore");
             fails(model.fork(&stream), ErrorKind::StateSpoiled, "reset or restore");
@@ -287,10 +217,10 @@ cases!(
             model.state().restore_bytes(&saved, &stream).unwrap();
             assert_eq!(Decoder::feed(&model, &[3, 4, 5], 2, &stream), decoder.logits(&[3, 4, 5]));
             // A reset that is queued before the failure is known counts too.
-            let _bad = feed(&model, 16, 3, &stream).unwrap();
+            let bad = submit(&model, 16, 3, &stream);
             model.reset(&other).unwrap();
             assert_eq!(Decoder::feed(&model, &[9, 8], 0, &other), decoder.logits(&[9, 8]));
-            fails(stream.synchronize(), ErrorKind::BadIndex, "until it is reset");
+            fails(bad.wait(), ErrorKind::BadIndex, "until it is reset");
             assert_eq!(Decoder::feed(&model, &[9, 8, 1], 2, &stream), decoder.logits(&[9, 8, 1]));
         }
     }

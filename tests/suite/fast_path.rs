@@ -66,12 +66,11 @@ fn replay_calls(name: &str, place: Place, make_stream: fn(i32) -> Pointer, sets:
 cases!(
     #[needs(Simulator)]
     fn a_replay_on_device_tensors_is_one_graph_launch() {
-        for name in ["et16-mlp", "pt2-encoder"] {
-            assert_eq!(
-                replay_calls(name, Place::Device, stream, 1),
-                "CtxGetId StreamIsCapturing CtxGetCurrent GraphLaunch"
-            );
-        }
+        let launch = "CtxGetId StreamIsCapturing CtxGetCurrent GraphLaunch";
+        assert_eq!(replay_calls("et16-mlp", Place::Device, stream, 1), launch);
+        // One that checks indices also waits for those checks.
+        let wait = "ThreadExchangeStreamCaptureMode EventSynchronize ThreadExchangeStreamCaptureMode";
+        assert_eq!(replay_calls("pt2-encoder", Place::Device, stream, 1), format!("{launch} {wait}"));
     }
 
     #[needs(Simulator)]
@@ -123,14 +122,15 @@ cases!(
     }
 
     #[needs(Simulator)]
-    fn guards_add_no_driver_call_to_a_direct_run() {
-        let [guarded, unguarded] = [0, DEVBOUND_LOAD_NO_INDEX_GUARDS].map(|flag| {
+    fn guards_add_only_one_wait_to_a_direct_run() {
+        let [mut guarded, unguarded] = [0, DEVBOUND_LOAD_NO_INDEX_GUARDS].map(|flag| {
             let options = devbound_load_options { flags: DEVBOUND_LOAD_NO_REPLAY | flag, ..options() };
             let model = Model::load_with(start(), crate::bad_indices::LOOKUP, options);
             let (stream, (inputs, outputs)) = (host_stream(model.gpu), model.arrays(0, Place::Device));
             (0..3).for_each(|_| model.check_call(0, Place::Device, stream));
             sim::trace(|| ok(model.execute(&inputs, &outputs, stream)))
         });
+        guarded.remove(guarded.iter().position(|call| call == "cuStreamSynchronize").unwrap());
         assert_eq!(guarded, unguarded);
     }
 

@@ -45,15 +45,17 @@ fn life_cycle(name: &str, flags: u64) -> usize {
     let (inputs, outputs) = model.arrays(0, Place::Host);
     let (descriptors, mut allocated): (Vec<_>, _) =
         (inputs.iter().map(|input| input.descriptor).collect(), vec![devbound_tensor::default(); outputs.len()]);
-    step(&mut || model.execute_raw(&descriptors, &mut allocated, NULL));
+    // A call that the driver fails halfway spoils the state, so each try starts afresh.
+    let afresh =
+        |call: &mut dyn FnMut() -> devbound_status| match unsafe { devbound_program_reset(1, model.handle, NULL) } {
+            DEVBOUND_OK => call(),
+            failure => failure,
+        };
+    step(&mut || afresh(&mut || model.execute_raw(&descriptors, &mut allocated, NULL)));
     for output in &mut allocated {
         step(&mut || unsafe { devbound_tensor_release(1, output, NULL) });
     }
-    // A call that the driver fails halfway may have updated the state, so each try starts afresh.
-    step(&mut || match unsafe { devbound_program_reset(1, model.handle, NULL) } {
-        DEVBOUND_OK => model.execute(&inputs, &outputs, NULL),
-        failure => failure,
-    });
+    step(&mut || afresh(&mut || model.execute(&inputs, &outputs, NULL)));
     model.assert_outputs(0, &outputs, NULL);
     step(&mut || devbound_destroy(1, model.handle));
     step(&mut || devbound_shutdown(1));

@@ -58,6 +58,8 @@ mod tensors;
 mod threads;
 mod tuning;
 mod updates;
+mod verdict_properties;
+mod verdicts;
 mod writing_files;
 
 fn main() {

@@ -1,18 +1,11 @@
 //! Calls that do not wait for their outputs on the host.
 
-use std::ffi::c_char;
-use std::sync::{Mutex, mpsc};
+use std::sync::mpsc;
 
 use devbound::{ErrorKind, TensorView};
 
 use crate::bad_indices::LOOKUP;
 use crate::support::*;
-
-type Told = Mutex<Vec<(devbound_status, String)>>;
-
-unsafe extern "C" fn tell(user: Pointer, status: devbound_status, message: *const c_char) {
-    unsafe { &*user.cast::<Told>() }.lock().unwrap().push((status, text(message)));
-}
 
 /// A call of the fixture, with every tensor in pinned memory.
 struct Pinned {
@@ -33,16 +26,12 @@ impl Pinned {
             unsafe { data.cast::<u8>().copy_from(values.as_ptr(), values.len()) };
             devbound_tensor { data, byte_offset: 0, ..array.descriptor }
         };
-        let event = get(|event| unsafe { devbound_event_create(model.gpu, event) });
-        Self { tensors: arrays.iter().map(pin).collect(), arrays, input_count, event }
+        Self { tensors: arrays.iter().map(pin).collect(), arrays, input_count, event: event(model.gpu) }
     }
 
     fn submit(&mut self, model: &Model, stream: Pointer, told: &Told) -> devbound_status {
-        let ((inputs, outputs), user) = (self.tensors.split_at_mut(self.input_count), std::ptr::from_ref(told) as _);
-        let (from, to, counts) = (inputs.as_ptr(), outputs.as_mut_ptr(), (inputs.len(), outputs.len()));
-        unsafe {
-            devbound_submit(model.gpu, model.handle, from, counts.0, to, counts.1, stream, self.event, Some(tell), user)
-        }
+        let (inputs, outputs) = self.tensors.split_at_mut(self.input_count);
+        submit((model.gpu, model.handle), inputs, outputs, stream, self.event, Some(told))
     }
 
     fn assert_matches(&self, model: &Model, call: usize) {

@@ -12,7 +12,7 @@ use super::following::Following;
 use super::{Edit, apply};
 
 /// The size of the parameter that a guarded kernel has after its own.
-pub const PARAMETER_BYTES: usize = 64;
+pub const PARAMETER_BYTES: usize = 32;
 
 pub struct Guarded {
     pub text: String,
@@ -172,8 +172,7 @@ impl Kernel<'_> {
             .split("// part:")
             .skip(1)
             .filter_map(|part| part.find('\n').map(|at| &part[at..]));
-        let (counter, start, ask, vote, end) = parts.collect_tuple().expect("the file has five parts");
-        let [start, end] = &[start, end].map(|part: &str| part.replace("FIND_COUNTER", counter));
+        let (start, ask, vote, end) = parts.collect_tuple().expect("the file has four parts");
         let (Body { parameters, statements, .. }, meets) = (&self.body, self.meeting_points());
         let at = |place: usize, added: &str| (place..place, added.to_owned());
         let (mut replaced, mut added) = (BTreeSet::new(), BTreeSet::new());
@@ -231,8 +230,13 @@ mod tests {
     /// In their order: where it asks about earlier kernels (?), notes a failure (!), votes (V), and uses the index (U).
     fn outline(body: &str) -> String {
         let text = guard(body).unwrap().unwrap().text;
-        let marks =
-            [("$guard_asked:", '?'), ("%p1 mov.u32 %guard_site", '!'), ("bar.red", 'V'), ("bar.sync", 'B'), (USE, 'U')];
+        let marks = [
+            ("%guard_site, -1", '?'),
+            ("%p1 mov.u32 %guard_site", '!'),
+            ("bar.red", 'V'),
+            ("bar.sync", 'B'),
+            (USE, 'U'),
+        ];
         let found = marks.iter().flat_map(|(mark, letter)| text.match_indices(mark).map(move |(at, _)| (at, letter)));
         found.sorted().map(|(_, letter)| letter).collect()
     }

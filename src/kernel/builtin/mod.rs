@@ -61,7 +61,7 @@ pub fn spread_over(gpu: &Gpu, items: usize) -> Geometry {
 }
 
 impl Builtins {
-    fn kernel(&self, gpu: &Gpu, builtin: Builtin) -> Result<Arc<Kernel>> {
+    pub fn kernel(&self, gpu: &Gpu, builtin: Builtin) -> Result<Arc<Kernel>> {
         let mut modules = self.modules.lock();
         let (module, _) = match modules.entry(builtin.file) {
             Entry::Occupied(loaded) => loaded.into_mut(),

@@ -63,7 +63,6 @@ __device__ void pool(const Bags &job, i64 bag, i64 column) {
 }
 
 extern "C" __global__ void devbound_embedding_bags(const __grid_constant__ Bags job) {
-    count_launch(job.guard);
     const u64 threads = max(job.width, 1ll);
     for (u64 item = first_item(); item < job.bags * threads; item += item_stride()) {
         const i64 bag = item / threads, column = item % threads;

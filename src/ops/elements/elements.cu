@@ -81,7 +81,6 @@ struct Locate {
 
 // Turns indices into a dimension into offsets in bytes.
 extern "C" __global__ void devbound_locate(const __grid_constant__ Locate job) {
-    count_launch(job.guard);
     for_each(job.walk, [&](char *to, const char *from, const char *) {
         i64 index = as_integer(job.index, load(from, job.index.size));
         const bool index_is_in_range = index >= job.lowest && index < job.size;

@@ -128,17 +128,6 @@ fn each_stand_in_among_a_kernels_arguments_is_an_operand() {
 }
 
 #[test]
-fn a_guarded_step_comes_before_only_those_that_its_edges_reach() {
-    let mut plan = connect(diamond());
-    for step in [0, 1, 3] {
-        let Work::Kernel(call) = &mut plan.steps[step].work else { unreachable!() };
-        call.guard = Some(crate::plan::GuardSlot { slot: 0, checks: [].into() });
-    }
-    assert_eq!(plan.earlier_guarded_steps(0), [None, Some(0), None, None, Some(0)]);
-    assert_eq!(plan.earlier_guarded_steps(2), [None, None, Some(3)]);
-}
-
-#[test]
 fn the_last_checks_are_those_that_no_edges_lead_from_to_another() {
     let last_of = |checking: &[usize], first| {
         let mut plan = connect(diamond());

@@ -38,7 +38,7 @@ impl Instance {
             nodes.push(self.linked.step(step).add_to(gpu, resolve, patches, &mut graph, &after)?);
         }
         // Nothing waits for this node. In the chain, or between two graphs, it would add a microsecond or more.
-        if let Some(checked) = self.checked.as_ref().filter(|_| self.can_fail) {
+        if let Some(checked) = &self.checked {
             let after = Nodes::from_iter(plan.last_checks(self.first_step).into_iter().map(|step| nodes[step][0]));
             gpu.add_event(&mut graph, &after, checked)?;
         }

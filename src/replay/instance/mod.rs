@@ -11,12 +11,12 @@ use itertools::{Itertools, izip};
 
 use self::graph::Replay;
 use super::route::{Route, host_copy};
-use super::{Guard, Linked, Patches, Seeds, Ticket, Weights, copy_on_device};
-use crate::device::failures::Heir;
+use super::{Linked, Patches, Seeds, Weights, copy_on_device};
 use crate::device::{Fence, Gpu, Stream};
 use crate::driver::Event;
 use crate::error::{Result, fail};
 use crate::kernel;
+use crate::ledger::{Delivery, Guard, OpenCall, Run};
 use crate::memory::{Block, RealTensor};
 use crate::ops::Resources;
 use crate::plan::{Address, Base};
@@ -26,9 +26,9 @@ pub struct Instance {
     addresses: Addresses,
     patches: AllPatches,
     guard: Option<Guard>,
-    /// If calls await their checks: it is recorded once no step is left that could fail.
+    /// If a step checks indices: it is recorded once the last of those has ended.
     checked: Option<Event>,
-    can_fail: bool,
+    writes_state: bool,
     routes: Vec<Route>,
     /// The first step that a call runs. Those before it are constant, unless their weights have become state.
     first_step: usize,
@@ -92,8 +92,8 @@ impl Instance {
         let mut instance = Self {
             graph: None,
             guard: None,
-            checked: linked.awaits_checks.then(|| gpu.create_event()).transpose()?,
-            can_fail: false,
+            checked: None,
+            writes_state: linked.written_weights.iter().any(|&(at, access)| weights.all[at].becomes_state(access)),
             addresses: Addresses { buffers, weights: weight_addresses },
             patches: AllPatches::default(),
             first_step,
@@ -124,11 +124,6 @@ impl Instance {
         Ok(())
     }
 
-    /// For the last call, once it has been waited for.
-    pub(super) fn verdict(&self, gpu: &Gpu, ticket: &Ticket) -> Result<()> {
-        ticket.verdict(gpu, self.guard.as_ref())
-    }
-
     pub(super) fn address_of(&self, buffer: usize) -> usize {
         self.addresses.buffers[buffer]
     }
@@ -150,7 +145,7 @@ impl Instance {
 
     fn queue_without_graph(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
         let (plan, first) = (&self.linked.plan, self.first_step);
-        let Some(checked) = self.checked.as_ref().filter(|_| self.can_fail) else {
+        let Some(checked) = self.checked.as_ref().filter(|_| !stream.is_capturing()) else {
             return self.queue_steps(gpu, first..plan.steps.len(), stream);
         };
         let end_of_checks = plan.last_checks(first).last().map_or(first, |last| last + 1);
@@ -176,7 +171,7 @@ impl Instance {
         gpu: &Gpu,
         tensors: &[RealTensor],
         stream: Stream,
-        ticket: &mut Ticket,
+        call: &mut OpenCall,
         wants_graph: impl FnOnce() -> bool,
     ) -> Result<bool> {
         let mut pairs = tensors.iter().zip_eq(&self.linked.plan.arguments);
@@ -190,50 +185,66 @@ impl Instance {
             self.graph = Some(self.build_graph(gpu)?);
         }
         if stream.is_capturing() {
-            return self.queue(gpu, tensors, staging, stream, ticket).map(|_| false);
+            let queued = self.queue(gpu, tensors, staging, stream);
+            let has_state = self.weights.state.is_written();
+            return self.close(gpu, call, tensors, stream, has_state, queued).map(|()| false);
         }
 
         let state = self.weights.state.is_written().then(|| self.weights.state.clone());
         let mut turn = state.as_ref().map(|state| state.take_turn(gpu, stream)).transpose()?;
-        let waits = staging != 0 && self.returns_to_host(tensors);
-        // An earlier call can still spoil the state.
-        let awaits_checks = matches!(ticket.heir, Heir::Caller) && (self.can_fail || state.is_some());
-        if let Some(checked) = self.checked.as_ref().filter(|_| awaits_checks && !self.can_fail) {
-            gpu.record(checked, stream.raw)?;
+        let waits_for_all = staging != 0 && self.returns_to_host(tensors);
+        if waits_for_all {
+            call.delivery = Delivery::Returned;
         }
-        if waits {
-            ticket.heir = Heir::Caller;
+        if let Some(state) = &state {
+            call.admit(gpu, &state.soundness, &tensors[self.linked.plan.input_count..], stream)?;
         }
-        state.iter().try_for_each(|state| ticket.admit(gpu, state, stream))?;
-        let mut outcome = self.queue(gpu, tensors, staging, stream, ticket).map(|()| waits);
+        let queued = self.queue(gpu, tensors, staging, stream);
         // From here on the GPU is at work, so the time is free.
         gpu.note_queued(&self.linked.label, stream);
-        if let Ok(true) = outcome {
+        let waited = queued.and_then(|()| match &self.checked {
             // SAFETY: the flag is this instance's, and after a failure the fence below guards it.
-            outcome = unsafe { gpu.synchronize_by_flag(stream, staging) }.map(|()| true);
-        }
-        if let Ok(true) = outcome {
-            turn.iter_mut().for_each(|fence| fence.clear());
+            _ if waits_for_all => unsafe { gpu.synchronize_by_flag(stream, staging) },
+            Some(checked) if call.is_awaited() => gpu.wait_for_event(checked),
+            _ => Ok(()),
+        });
+        let outcome = self.close(gpu, call, tensors, stream, state.is_some(), waited);
+        if waits_for_all && outcome.is_ok() {
+            if let Some(fence) = &mut turn {
+                fence.clear();
+            }
             self.fence.clear();
             self.fence_guards_staging = false;
-            self.verdict(gpu, ticket)?;
             self.deliver(tensors, staging);
         } else {
             // Also after a failure, since some of the work may be queued.
             self.fence_guards_staging |= staging != 0;
-            // Its kernels may have counted the call or not, so the next lease makes a new instance.
-            if outcome.is_err() && self.guard.is_some() {
-                self.epoch = u64::MAX;
-            }
             let fenced = self.fence.place_or_wait(gpu, stream);
             let passed_on = turn.as_mut().map_or(Ok(()), |fence| fence.place_or_wait(gpu, stream));
             outcome.and(fenced).and(passed_on)?;
-            drop(turn);
-            if let Some(checked) = self.checked.as_ref().filter(|_| awaits_checks) {
-                gpu.wait_for_event(checked).and_then(|()| self.verdict(gpu, ticket))?;
-            }
         }
         Ok(self.graph.is_some())
+    }
+
+    #[inline]
+    fn close(
+        &mut self,
+        gpu: &Gpu,
+        call: &mut OpenCall,
+        tensors: &[RealTensor],
+        stream: Stream,
+        has_state: bool,
+        outcome: Result<()>,
+    ) -> Result<()> {
+        let run = Run {
+            stream,
+            outputs: &tensors[self.linked.plan.input_count..],
+            state: &self.weights.state.soundness,
+            has_state,
+            writes_state: self.writes_state,
+            guard: self.guard.as_mut().filter(|_| self.checked.is_some()),
+        };
+        call.close(gpu, run, outcome)
     }
 
     /// Chooses each tensor's route, and patches the addresses that follow from it, and new seeds, into the graph.
@@ -267,15 +278,10 @@ impl Instance {
 
     /// Queues the copies in, the steps and the copies out.
     #[inline]
-    fn queue(
-        &mut self,
-        gpu: &Gpu,
-        tensors: &[RealTensor],
-        staging: usize,
-        stream: Stream,
-        ticket: &Ticket,
-    ) -> Result<()> {
-        self.guard.iter_mut().try_for_each(|guard| guard.begin(gpu, ticket, stream))?;
+    fn queue(&mut self, gpu: &Gpu, tensors: &[RealTensor], staging: usize, stream: Stream) -> Result<()> {
+        if let (Some(guard), Some(_)) = (&mut self.guard, &self.checked) {
+            guard.begin(gpu, stream)?;
+        }
         self.make_constants(gpu, stream)?;
         let (linked, plan, resources) = (&*self.linked, &self.linked.plan, &*self.resources);
         let each = || izip!(&plan.arguments, &linked.usages, tensors, &self.routes);

@@ -20,7 +20,7 @@ pub use self::array::{Array, Place};
 pub use self::decoder::Decoder;
 pub use self::kernel::{Kernel, one_block, pointer_arg, value_arg};
 pub use self::lender::Lender;
-pub use self::model::{Model, c_path, declaring, options};
+pub use self::model::{Model, Told, c_path, declaring, options, submit};
 pub use self::package::{
     Members, load_package, members_of, run_check, staged_library, stored, unzipped, with_metadata, without_source,
     write_package, zipped,
@@ -85,6 +85,11 @@ pub fn start() -> i32 {
 #[track_caller]
 pub fn stream(gpu: i32) -> Pointer {
     get(|stream| unsafe { devbound_stream_create(gpu, stream) })
+}
+
+#[track_caller]
+pub fn event(gpu: i32) -> devbound_event {
+    get(|event| unsafe { devbound_event_create(gpu, event) })
 }
 
 #[track_caller]

@@ -23,6 +23,26 @@ pub fn declaring(declarations: &std::ffi::CStr) -> devbound_load_options {
     devbound_load_options { declarations: declarations.as_ptr(), ..options() }
 }
 
+/// What callbacks have been given.
+pub type Told = std::sync::Mutex<Vec<(devbound_status, String)>>;
+
+pub fn submit(
+    (gpu, program): (i32, devbound_program),
+    inputs: &[devbound_tensor],
+    outputs: &mut [devbound_tensor],
+    stream: Pointer,
+    event: devbound_event,
+    told: Option<&Told>,
+) -> devbound_status {
+    unsafe extern "C" fn tell(user: Pointer, status: devbound_status, message: *const std::ffi::c_char) {
+        unsafe { &*user.cast::<Told>() }.lock().unwrap().push((status, text(message)));
+    }
+    let callback = told.map(|_| tell as _);
+    let user = told.map_or(NULL, |told| std::ptr::from_ref(told) as _);
+    let (from, to) = (inputs.as_ptr(), outputs.as_mut_ptr());
+    unsafe { devbound_submit(gpu, program, from, inputs.len(), to, outputs.len(), stream, event, callback, user) }
+}
+
 impl Model {
     #[track_caller]
     pub fn load(gpu: i32, name: &str) -> Self {
@@ -73,6 +93,25 @@ impl Model {
     pub fn execute(&self, inputs: &[Array], outputs: &[Array], stream: Pointer) -> devbound_status {
         let descriptors = |arrays: &[Array]| arrays.iter().map(|array| array.descriptor).collect::<Vec<_>>();
         self.execute_raw(&descriptors(inputs), &mut descriptors(outputs), stream)
+    }
+
+    /// With `told`, a callback adds the call's verdict to that.
+    pub fn submit(
+        &self,
+        inputs: &[Array],
+        outputs: &[Array],
+        stream: Pointer,
+        event: devbound_event,
+        told: Option<&Told>,
+    ) -> devbound_status {
+        let [inputs, mut outputs] = [inputs, outputs].map(|it| Vec::from_iter(it.iter().map(|array| array.descriptor)));
+        submit((self.gpu, self.handle), &inputs, &mut outputs, stream, event, told)
+    }
+
+    /// What `devbound_program_check` says, and of which call.
+    pub fn check(&self) -> (devbound_status, u64) {
+        let mut number = 0;
+        (unsafe { devbound_program_check(self.gpu, self.handle, &mut number) }, number)
     }
 
     /// The inputs of a call of the fixture, and blank outputs for it.
