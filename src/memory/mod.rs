@@ -3,6 +3,7 @@
 mod arena;
 mod copy;
 mod locate;
+mod overlap;
 mod pool;
 mod strided;
 mod tensor;

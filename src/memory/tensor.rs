@@ -56,7 +56,6 @@ pub struct Placement<'a> {
     pub on_host: bool,
     /// In pinned host memory, and ordered on the stream.
     pub is_remote: bool,
-    /// Only one on the host can be.
     pub is_read_only: bool,
 }
 
@@ -144,6 +143,7 @@ impl<'a> RealTensor<'a> {
         !self.is_row_major() && self.layout().may_repeat()
     }
 
+    /// Whether the ranges do.
     #[inline]
     pub fn overlaps(&self, other: &RealTensor) -> bool {
         self.range.start.max(other.range.start) < self.range.end.min(other.range.end)

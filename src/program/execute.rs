@@ -51,7 +51,6 @@ impl<'c, 't> Call<'c, 't> {
 
     #[inline]
     fn check_outputs_are_distinct(&self) -> Result<()> {
-        let is_dense = |tensor: &RealTensor| tensor.range.len() == tensor.layout().elements() * tensor.dtype.size();
         for (index, output) in self.given_outputs() {
             if output.is_read_only {
                 fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "output {index} is read-only; pass a mutable slice");
@@ -59,10 +58,7 @@ impl<'c, 't> Call<'c, 't> {
             if output.may_repeat() {
                 fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "output {index} has strides that put two elements in one place");
             }
-            // Outputs with gaps may interleave, as the columns of one matrix do.
-            let collides = |other: &RealTensor| {
-                output.overlaps(other) && (output.address == other.address || is_dense(output) && is_dense(other))
-            };
+            let collides = |other: &RealTensor| output.shares_bytes_with(other);
             if let Some((other, _)) = self.given_outputs().find(|&(other, tensor)| other < index && collides(tensor)) {
                 fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "outputs {other} and {index} overlap");
             }

@@ -80,7 +80,7 @@ impl Usage {
 /// Whether an input is read-only, or two of its elements, or one of it and one of another, may be in one place.
 #[inline]
 pub fn cannot_keep_change(inputs: &[RealTensor], index: usize) -> bool {
-    let shares = |(other, tensor): (usize, &RealTensor)| other != index && tensor.overlaps(&inputs[index]);
+    let shares = |(other, tensor): (usize, &RealTensor)| other != index && tensor.shares_bytes_with(&inputs[index]);
     !inputs[index].can_change() || inputs.iter().enumerate().any(shares)
 }
 
@@ -127,7 +127,8 @@ impl Linked {
             let matters = is_changed(other) || (!is_output(index) && (is_output(other) || is_changed(index)));
             other != index && matters && tensors[other].overlaps(tensor)
         };
-        let in_place = is_aligned_on_device(tensor) && lies_like(tensor, layout) && !(0..tensors.len()).any(conflicts);
+        let must_move = is_changed(index) && tensor.is_read_only || (0..tensors.len()).any(conflicts);
+        let in_place = is_aligned_on_device(tensor) && lies_like(tensor, layout) && !must_move;
         if in_place { Route::InPlace } else { Route::Rearranged }
     }
 }

@@ -124,6 +124,53 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn outputs_with_gaps_may_interleave_but_not_share_a_byte() {
+        each_mode("et16-dynamic", |model| {
+            // The results are 3 by 16, and 3. They go to the first 16 columns of a wider matrix, and to one column.
+            let (inputs, outputs) = model.arrays(1, Place::Device);
+            let inputs = Vec::from_iter(inputs.iter().map(|input| input.descriptor));
+            let (data, strides) = (alloc(model.gpu, 4 * 3 * 17, NULL), [17, 1]);
+            let call = |column: u64| {
+                let strides = strides.as_ptr().cast_mut();
+                let wide = devbound_tensor { data, strides, ..outputs[0].descriptor };
+                let narrow = devbound_tensor { data, strides, byte_offset: 4 * column, ..outputs[1].descriptor };
+                model.execute_raw(&inputs, &mut [wide, narrow], NULL)
+            };
+            refused(call(15), DEVBOUND_ERROR_INVALID_ARGUMENT, &["outputs 0 and 1 overlap"]);
+            ok(call(16));
+            let matrix = read(model.gpu, data, 4 * 3 * 17, NULL);
+            for (expected, columns) in model.fixture.calls[1].outputs.iter().zip([0..64, 64..68]) {
+                let values = Vec::from_iter(matrix.chunks(4 * 17).flat_map(|row| &row[columns.clone()]).copied());
+                Array::assert_close(&values, expected);
+            }
+        });
+    }
+
+    #[needs(Sm90)]
+    fn the_halves_of_a_matrix_may_both_be_changed_in_place() {
+        each_mode("pt2-inplace", |model| {
+            let call = &model.fixture.calls[1];
+            let side_by_side = |halves: &[fixture::Tensor]| {
+                let rows = halves[0].bytes.chunks(64).zip(halves[1].bytes.chunks(64));
+                let bytes = rows.flat_map(|(left, right)| [left, right].concat()).collect();
+                fixture::Tensor { shape: vec![4, 32], bytes, ..halves[0].clone() }
+            };
+            for place in PLACES {
+                let matrix = Array::new(model.gpu, place, &side_by_side(&call.inputs));
+                let (mut shape, mut strides) = ([4, 16], [32, 1]);
+                let (shape, strides) = (shape.as_mut_ptr(), strides.as_mut_ptr());
+                let half = |byte_offset| devbound_tensor { shape, strides, byte_offset, ..matrix.descriptor };
+                let output = Array::blank(model.gpu, place, &call.outputs[0]);
+                let overlapping = model.execute_raw(&[half(0), half(60)], &mut [output.descriptor], NULL);
+                refused(overlapping, DEVBOUND_ERROR_INVALID_ARGUMENT, &["shares memory"]);
+                ok(model.execute_raw(&[half(0), half(64)], &mut [output.descriptor], NULL));
+                output.assert_matches(&call.outputs[0], NULL);
+                matrix.assert_matches(&side_by_side(&call.inputs_after), NULL);
+            }
+        });
+    }
+
+    #[needs(Sm90)]
     fn allocated_outputs_are_row_major_and_alias_nothing() {
         for name in ["pt2-views", "pt2-item", "pt2-channels-last"] {
             each_mode(name, |model| {
