@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::Interface;
 use super::constants::{check_of, check_of_blob, check_size};
 use super::file::Files;
 use super::file::check_all;
@@ -11,11 +10,13 @@ use super::file::{Contents, FileDigests, NESTING_KEYS, NamedData, Origin, parse_
 use super::file::{Package, package};
 use super::imports::{self, libraries_for, may_do, missing_imports};
 use super::obstacles::{accept_library, foresee, is_for_cpu, refuse_contents, require_input_checks};
+use super::{Interface, guarded};
 pub use crate::error::Error;
 use crate::error::Result;
 use crate::format::library::Library;
 use crate::format::payload::{Weight, Weights};
 use crate::format::pt2::is_pt2;
+use crate::format::ptx::guarding::may_assert;
 use crate::format::{Architecture, TensorSpec, image, wrapper_source};
 use crate::ops::Float32Work;
 use crate::status::{DEVBOUND_ERROR_NOT_FOUND, DEVBOUND_ERROR_UNSUPPORTED};
@@ -52,6 +53,8 @@ pub struct Needs {
     pub products: bool,
     /// Whether it was compiled for the CPU, and so computes nothing on a GPU.
     pub runs_on_cpu: bool,
+    /// Why a bad index would be a fatal fault, if the file alone shows that.
+    pub why_unguarded: Option<String>,
 }
 
 /// Describes each method of a `.pte` or a `.pt2`. `weights` names the `.ptd`, as in a load. A damaged file is an error.
@@ -171,6 +174,9 @@ impl Method {
         needs.libraries.extend(libraries_for(library).chain(system).map(String::from));
         needs.runs_on_cpu |= is_for_cpu(library);
         self.missing_imports.extend(missing_imports(library).into_iter().map(String::from));
+        if needs.why_unguarded.is_none() && library.kernel_images(kernel_files).any(may_assert) {
+            needs.why_unguarded = library.kernel_images(kernel_files).find_map(guarded::obstacle_in);
+        }
         for bytes in library.kernel_images(kernel_files) {
             self.architectures.extend(image::parse(bytes)?.architectures);
         }

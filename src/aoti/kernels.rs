@@ -11,7 +11,6 @@ use super::tensor_maps::TensorMaps;
 use crate::device::Gpu;
 use crate::error::{Result, error};
 use crate::kernel::{Kernel, Module};
-use crate::logging::log_line;
 use crate::ops::Settings;
 use crate::plan::{Access, GuardSlot};
 
@@ -78,11 +77,7 @@ impl Kernels {
         if self.may_follow_a_stop && settings.is_guarded() {
             match image.guarded(gpu, &function.kernel.name) {
                 Err(error) if error.is_terminal() || error.is_out_of_memory() => return Err(error),
-                Err(error) => {
-                    let reason = format!("kernel {} {error}", function.kernel.name);
-                    log_line!(Info, "a bad index will end the GPU's context, because {reason}");
-                    settings.give_up_guards(&reason);
-                }
+                Err(error) => settings.lose_guards(&format!("kernel {} {error}", function.kernel.name)),
                 Ok(Some(guarded)) => {
                     (function.kernel, function.guard) = (guarded.kernel.clone(), Some(guarded.slot.clone()));
                     self.guarded.push(guarded);

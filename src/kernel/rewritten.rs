@@ -8,6 +8,7 @@ use super::{Kernel, Module};
 use crate::device::{CacheFile, Gpu};
 use crate::error::Result;
 use crate::format::image;
+use crate::format::ptx::for_driver;
 use crate::format::ptx::waiting::waiting_ptx;
 
 struct Kept {
@@ -37,6 +38,7 @@ pub fn machine_code(gpu: &Gpu, ptx: &str) -> Result<Vec<u8>> {
     if let Some(code) = kept.read() {
         return Ok(code);
     }
+    let ptx = for_driver(ptx, gpu.driver().version as u32);
     let code = gpu.compile(&image::parse(ptx.as_bytes())?)?;
     kept.file.iter().for_each(|file| file.write(&[&kept.digest(&code), &code[..]].concat()));
     Ok(code)

@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use crate::error::{Result, error, fail};
 use crate::host::c_string;
+use crate::logging::log_line;
 use crate::plan::passes::optional_names;
 
 /// Where `float32` operands may be rounded to TF32, which keeps 11 of their 24 binary digits. All but `Strict` also
@@ -127,6 +128,13 @@ impl Settings {
     /// completes "because".
     pub fn give_up_guards(&self, reason: &str) {
         _ = self.why_unguarded.set(c_string(reason));
+    }
+
+    /// As [`Settings::give_up_guards`], when the caller has not asked for that.
+    pub fn lose_guards(&self, reason: &str) {
+        if self.why_unguarded.set(c_string(reason)).is_ok() {
+            log_line!(Warn, "a bad index will be a fatal fault of the GPU, because {reason}");
+        }
     }
 
     /// Asking also notes that the program has such work.

@@ -231,18 +231,37 @@ cases!(
         let (_, cubin) = members.iter_mut().find(|(path, _)| path.ends_with(".cubin")).unwrap();
         let at = memchr::memmem::find(cubin, b"$L__tmp0:").unwrap();
         cubin[at..][..9].copy_from_slice(b"/* tmp */");
-        let model = Model::from_bytes(start(), LOOKUP, &zipped(&members, stored()), options()).unwrap();
-        assert!(text(model.info().why_unguarded).ends_with("mul_0 has PTX that devbound cannot read"));
+        let (package, reason) = (zipped(&members, stored()), "mul_0 has PTX that devbound cannot read");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &package).unwrap();
+        let inspect = |path| devbound::inspect::describe_with_needs(path, None).unwrap().1.remove(0).why_unguarded;
+        assert!(inspect(file.path()).unwrap().ends_with(reason));
+        let fixture = Fixture::load(LOOKUP);
+        assert_eq!(inspect(&fixture.model), None);
+
+        capture_log(DEVBOUND_LOG_WARNING);
+        let model = Model::from_bytes(start(), LOOKUP, &package, options()).unwrap();
+        assert!(text(model.info().why_unguarded).ends_with(reason));
+        let [warning] = &take_log()[..] else { panic!("there is one warning") };
+        assert!(warning.starts_with("a bad index will be a fatal fault") && warning.ends_with(reason), "{warning}");
         model.check_all(Place::Host, NULL);
         let (inputs, outputs) = spoilt(&model, [0, 0], 100, Place::Host);
         refused(model.execute(&inputs, &outputs, NULL), DEVBOUND_ERROR_FAULT, &["CUDA_ERROR_ASSERT"]);
     }
 
     #[needs(Simulator, Env("DEVBOUND_SIM_DRIVER_VERSION", "12040"))]
-    fn so_does_one_whose_ptx_is_too_new_for_the_driver() {
-        let model = load(LOOKUP, 0);
-        assert!(text(model.info().why_unguarded).contains("has PTX that this driver cannot compile"));
-        model.check_all(Place::Device, NULL);
+    fn a_model_keeps_its_guards_on_the_oldest_driver() {
+        check_places(&load(LOOKUP, 0), 0, 100, 10, &LOOKUP_FAILURE);
+    }
+
+    #[needs(Sm90)]
+    fn so_does_one_from_a_toolkit_that_is_newer_than_the_driver() {
+        let mut members = members_of(LOOKUP);
+        let (_, cubin) = members.iter_mut().find(|(path, _)| path.ends_with(".cubin")).unwrap();
+        let at = memchr::memmem::find(cubin, b".version ").unwrap();
+        cubin[at..][..12].copy_from_slice(b".version 9.9");
+        let model = Model::from_bytes(start(), LOOKUP, &zipped(&members, stored()), options()).unwrap();
+        check_places(&model, 0, 100, 10, &LOOKUP_FAILURE);
     }
 
     #[needs(Sm90)]

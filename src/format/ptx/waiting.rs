@@ -1,6 +1,6 @@
 //! Rewrites a kernel's PTX so that it can be launched while the kernel before it still runs.
 
-use super::{apply, text_of};
+use super::{apply, text_of, version_of};
 use crate::format::{image, lines};
 
 /// Waiting comes first, so at most one earlier kernel is ever unfinished.
@@ -17,8 +17,7 @@ const FIRST_VERSION: (u32, u32) = (7, 8);
 pub fn waiting_ptx(bytes: &[u8], architecture: u32) -> Option<String> {
     let text = text_of(bytes, architecture)?;
     let built_for = *image::parse(text.as_bytes()).ok()?.architectures.first()?;
-    let (major, minor) = text.split_once(".version ")?.1.split_whitespace().next()?.split_once('.')?;
-    if architecture < FIRST_ARCHITECTURE || (major.parse().ok()?, minor.parse().ok()?) < FIRST_VERSION {
+    if architecture < FIRST_ARCHITECTURE || version_of(&text)?.0 < FIRST_VERSION {
         return None;
     }
     let target = |sm: u32| format!(".target sm_{sm}");

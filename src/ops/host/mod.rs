@@ -96,7 +96,7 @@ impl Queue<'_, '_> {
         if operator.is_replayable && !uses_host {
             // Nothing in a graph can keep it from running on what a stopped kernel has left.
             if !operator.takes_any_values {
-                self.settings.give_up_guards(&format!("its operator {} may use values as indices", request.name));
+                self.settings.lose_guards(&format!("its operator {} may use values as indices", request.name));
             }
             return self.submit_host_call(operator, request);
         }
