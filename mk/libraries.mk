@@ -24,9 +24,10 @@ $(STAGE)/lib/model_prefill.so $(STAGE)/lib/model_decode.so: tests/libraries/deco
 	$(COMPILE_CXX) -O0 -g1 $(TOKENS) -shared -fPIC $< -o $@
 
 # Under names that no search finds. A test opens one, and devbound then finds it by its soname.
-STAGED += $(STAGE)/lib/cublaslt_stand_in.so $(STAGE)/lib/libtorch_stand_in.so
+STAGED += $(STAGE)/lib/cublaslt_stand_in.so $(STAGE)/lib/cudnn_stand_in.so $(STAGE)/lib/libtorch_stand_in.so
 
 $(STAGE)/lib/cublaslt_stand_in.so: SONAME := libcublasLt.so.12
+$(STAGE)/lib/cudnn_stand_in.so: SONAME := libcudnn.so.9
 $(STAGE)/lib/libtorch_stand_in.so: SONAME := libtorch_cuda.so
 $(STAGE)/lib/%_stand_in.so: tests/libraries/%.cpp
 	@mkdir -p $(@D)

@@ -209,10 +209,16 @@ impl Table {
 
     /// The suggestion of that rank, from 0 for the best.
     fn choose(&self, handle: Handle, product: &Problem, rank: usize) -> Result<Option<Algorithm>> {
+        // An older library has scales only for whole tensors, though 12.8 accepts the other modes.
+        const FIRST_WITH_SCALE_MODES: usize = 120900;
+        let has_scale_modes = product.scaling.is_some_and(|scaling| scaling != [Scaling::Tensor; 2]);
+        // SAFETY: it takes nothing.
+        if has_scale_modes && unsafe { (self.cublasLtGetVersion)() } < FIRST_WITH_SCALE_MODES {
+            return Ok(None);
+        }
         // The heuristic looks only at the alignment of these.
         let at = Addresses { bias: ALIGNMENT, scales: [ALIGNMENT; 2], ..Addresses::default() };
         let [operation, a, b, out] = match self.describe(product, &at) {
-            // Before 12.9 the library knows no scales but those of whole tensors.
             Err(error) if product.scaling.is_some() && !error.is_out_of_memory() => return Ok(None),
             described => described?,
         };

@@ -1,5 +1,5 @@
 // Stands in for cuBLASLt on the simulator, so that plans with a library's steps run without a GPU. It multiplies float32
-// only, and overwrites its whole workspace first, as the real one may.
+// only, and overwrites its whole workspace first, as the real one may. It says that it is the version in STAND_IN_VERSION.
 #include <dlfcn.h>
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 namespace {
 
 constexpr int NOT_SUPPORTED = 15;
+constexpr uint64_t INT8 = 3, FLOAT8 = 28;
 constexpr size_t WORKSPACE_BYTES = 1000;
 
 // A thread for each element of a result that is stored by columns. Strides are in bytes.
@@ -63,7 +64,7 @@ struct Job {
 };
 
 // Each descriptor is its attributes, by their numbers in cublasLt.h. A layout's own values follow those.
-enum Attribute { TRANSA = 3, TRANSB = 4, BATCH_COUNT = 5, BATCH_OFFSET = 6, BIAS = 8, BIAS_OFFSET = 10, TYPE = 40, ROWS, COLUMNS, LEADING, COUNT };
+enum Attribute { TRANSA = 3, TRANSB = 4, BATCH_COUNT = 5, BATCH_OFFSET = 6, BIAS = 8, BIAS_OFFSET = 10, SCALE_MODE = 31, TYPE = 40, ROWS, COLUMNS, LEADING, COUNT };
 struct Descriptor {
     uint64_t at[COUNT] = {};
 };
@@ -107,7 +108,10 @@ int cublasLtCreate(Handle **handle) {
     return driver("cuModuleLoadData", &module, PTX) || driver("cuModuleGetFunction", &(*handle)->kernel, module, "product");
 }
 
-size_t cublasLtGetVersion() { return 1; }
+size_t cublasLtGetVersion() {
+    const char *version = std::getenv("STAND_IN_VERSION");
+    return version ? std::atoi(version) : 1;
+}
 
 const char *cublasLtGetStatusName(int) { return "a failure of the stand-in"; }
 
@@ -128,11 +132,15 @@ int cublasLtMatrixLayoutCreate(Descriptor **it, uint32_t type, uint64_t rows, ui
 }
 
 // A result has 12 words: an algorithm of 8, and then the size of its workspace. The first suggestion is slow, and the second
-// needs more room.
-int cublasLtMatmulAlgoGetHeuristic(Handle *, Descriptor *, Descriptor *, Descriptor *, Descriptor *, Descriptor *, Descriptor *,
+// needs more room. With STAND_IN_KERNELS there is a third, of that many kernels.
+int cublasLtMatmulAlgoGetHeuristic(Handle *, Descriptor *operation, Descriptor *a, Descriptor *, Descriptor *, Descriptor *, Descriptor *,
                                    int room, uint64_t *results, int *count) {
-    for (*count = 0; *count < room && *count < 2; ++*count) {
-        results[12 * *count] = *count == 0 ? 3 : 1;
+    // As version 12.8 does, it accepts a mode of scaling that it does not have.
+    if ((a->at[TYPE] == INT8 || a->at[TYPE] == FLOAT8) && !operation->at[SCALE_MODE]) return NOT_SUPPORTED;
+    const char *many = std::getenv("STAND_IN_KERNELS");
+    const int kernels[] = {3, 1, many ? std::atoi(many) : 0};
+    for (*count = 0; *count < room && *count < (many ? 3 : 2); ++*count) {
+        results[12 * *count] = kernels[*count];
         results[12 * *count + 8] = WORKSPACE_BYTES << *count;
     }
     return 0;

@@ -19,6 +19,7 @@ mod custom_operators;
 mod damage;
 mod devices;
 mod disk_cache;
+mod errata;
 mod examples;
 mod executorch;
 mod exporters;

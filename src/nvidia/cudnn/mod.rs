@@ -1,5 +1,6 @@
 //! cuDNN's graph interface: descriptors, engines and plans. The numbers are those of cudnn_graph.h.
 
+pub mod errata;
 mod graph;
 mod plan;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Graph, Handle, TYPE_BACKEND_DESCRIPTOR, TYPE_INT64, Value, with};
+use super::{Graph, Handle, TYPE_BACKEND_DESCRIPTOR, TYPE_INT64, Value, errata, with};
 use crate::device::Gpu;
 use crate::driver::{Owned, RawStream};
 use crate::error::Result;
@@ -25,8 +25,10 @@ pub enum Note {
 #[derive(Clone, Copy)]
 pub struct Wish<'w> {
     pub unwanted: &'w [Note],
+    /// For a convolution.
+    pub setting: Option<errata::Setting>,
     pub most_workspace: usize,
-    /// Among the suggestions without those notes. `None` is the first that can be built, as in PyTorch. An engine
+    /// Among the suggestions that are neither banned nor have those notes. `None` is the first that can be built, as in PyTorch. An engine
     /// that must be compiled is never given for a rank, since that can take seconds in every process.
     pub rank: Option<usize>,
 }
@@ -55,15 +57,27 @@ impl Graph<'_, '_> {
         Ok(all)
     }
 
-    /// `list` is an attribute of the configuration's engine, with its type.
-    fn has_any(&self, configuration: &Owned, list: [u32; 2], is_meant: impl Fn(u32) -> bool) -> Result<bool> {
+    fn engine_of(&self, configuration: &Owned) -> Result<Owned> {
         const ENGINE: u32 = 2;
-        let (its_engine, engine, mut notes) = (300, self.blank(ENGINE)?, [u32::MAX; 10]);
-        // SAFETY: the descriptors are alive, and the lists have the attributes' types.
-        let count = unsafe {
-            self.table.get(configuration.raw, its_engine, TYPE_BACKEND_DESCRIPTOR, &mut [engine.raw])?;
-            self.table.get(engine.raw, list[0], list[1], &mut notes)?
-        };
+        const ITS_ENGINE: u32 = 300;
+        let engine = self.blank(ENGINE)?;
+        // SAFETY: the descriptors are alive, and of the kinds that the attribute relates.
+        unsafe { self.table.get(configuration.raw, ITS_ENGINE, TYPE_BACKEND_DESCRIPTOR, &mut [engine.raw]) }?;
+        Ok(engine)
+    }
+
+    fn index_of(&self, engine: &Owned) -> Result<i64> {
+        const GLOBAL_INDEX: u32 = 1301;
+        let mut index = [0i64];
+        // SAFETY: the engine is alive, and the attribute has that type.
+        unsafe { self.table.get(engine.raw, GLOBAL_INDEX, TYPE_INT64, &mut index) }.map(|_| index[0])
+    }
+
+    /// `list` is an attribute of the engine, with its type.
+    fn has_any(&self, engine: &Owned, list: [u32; 2], is_meant: impl Fn(u32) -> bool) -> Result<bool> {
+        let mut notes = [u32::MAX; 10];
+        // SAFETY: the engine is alive, and the list has the attribute's type.
+        let count = unsafe { self.table.get(engine.raw, list[0], list[1], &mut notes) }?;
         Ok(notes.iter().take(count).any(|&note| is_meant(note)))
     }
 
@@ -82,7 +96,11 @@ impl Graph<'_, '_> {
         Ok((plan, bytes[0] as usize))
     }
 
-    fn choose(mut self, handle: Handle, Wish { unwanted, most_workspace, rank }: Wish) -> Result<Option<Plan>> {
+    fn choose(
+        mut self,
+        handle: Handle,
+        Wish { unwanted, setting, most_workspace, rank }: Wish,
+    ) -> Result<Option<Plan>> {
         const OPERATION_GRAPH: u32 = 15;
         const MODES: [u32; 2] = [0, 2];
         const NUMERICAL_NOTES: [u32; 2] = [1303, 11];
@@ -94,16 +112,20 @@ impl Graph<'_, '_> {
         let mut ranks = 0..;
         for mode in MODES {
             for configuration in tolerate(self.suggestions(operations, mode))?.unwrap_or_default() {
-                if self.has_any(&configuration, NUMERICAL_NOTES, |note| unwanted.iter().any(|&it| it as u32 == note))?
+                let engine = self.engine_of(&configuration)?;
+                let index = self.index_of(&engine)?;
+                if setting.is_some_and(|setting| setting.bans(index))
+                    || self.has_any(&engine, NUMERICAL_NOTES, |note| unwanted.iter().any(|&it| it as u32 == note))?
                     || (rank.is_some() && ranks.next() != rank)
                 {
                     continue;
                 }
-                if rank.is_some() && self.has_any(&configuration, BEHAVIOR_NOTES, |note| note == COMPILED_ON_DEMAND)? {
+                if rank.is_some() && self.has_any(&engine, BEHAVIOR_NOTES, |note| note == COMPILED_ON_DEMAND)? {
                     return Ok(None);
                 }
                 let built = tolerate(self.build(handle, &configuration))?;
                 if let Some((plan, workspace_bytes)) = built.filter(|&(_, bytes)| bytes <= most_workspace) {
+                    log_line!(Debug, "cuDNN will use its engine {index}");
                     let Self { mut descriptors, in_memory, scalars, .. } = self;
                     descriptors.push(configuration);
                     descriptors.reverse();

@@ -4,7 +4,7 @@ use super::{Attention, Flavor};
 use crate::error::Result;
 use crate::format::DType;
 use crate::logging::log_line;
-use crate::nvidia::cudnn::{self, Element, Function, Graph, Plan, Reduction, Wish};
+use crate::nvidia::cudnn::{self, Element, Function, Graph, Plan, Reduction, Wish, errata};
 use crate::ops::{Code, Queue, Tensor};
 use crate::plan::operators::{ALIGNMENT, AttentionProblem as Problem, LibraryCall};
 use crate::plan::{Dims, Layout};
@@ -127,11 +127,12 @@ pub fn attend(
     let wanted =
         problem(attention, bias, out, log_sums).filter(|it| queue.settings.wants_library(is_faster(queue, it)));
     let Some(problem) = wanted else { return Ok(false) };
-    let choose = || match cudnn::open(queue.gpu) {
+    let choose = || match cudnn::version(queue.gpu) {
+        Ok(version) if !errata::has_sound_attention(version) => Ok(None),
         // Its fused engines need next to no workspace, and any other would store the scores.
-        Ok(()) => Plan::new(
+        Ok(_) => Plan::new(
             queue.gpu,
-            Wish { unwanted: &[], most_workspace: (1 << 20) + 4 * out.layout.span_bytes(), rank: None },
+            Wish { unwanted: &[], setting: None, most_workspace: (1 << 20) + 4 * out.layout.span_bytes(), rank: None },
             |graph| problem.describe(graph),
         ),
         Err(error) if error.is_out_of_memory() => Err(error),

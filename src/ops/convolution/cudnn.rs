@@ -6,7 +6,7 @@ use super::{Convolution, in_format};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::nvidia::cudnn::{Element, Note, Plan, Slide, Wish};
+use crate::nvidia::cudnn::{self, Element, Note, Plan, Slide, Wish, errata};
 use crate::ops::arithmetic::Arithmetic;
 use crate::ops::numbers::Term;
 use crate::ops::{Code, Float32Work, Place, Precision, Queue, Tensor};
@@ -30,8 +30,14 @@ impl Problem {
         let sums = if self.dtype == DType::Float64 { Element::Double } else { Element::Float };
         // Enough to hold every operand in another format, which the fast kernels often want.
         let most_workspace = (64 << 20) + 4 * layouts.iter().map(Layout::span_bytes).sum::<usize>();
+        let setting = Some(errata::Setting {
+            version: cudnn::version(gpu)?,
+            architecture: gpu.device.properties.architecture,
+            dimensions: stride.len(),
+            is_transposed: *transposed,
+        });
         let plan = |unwanted: &[Note]| {
-            Plan::new(gpu, Wish { unwanted, most_workspace, rank }, |graph| {
+            Plan::new(gpu, Wish { unwanted, setting, most_workspace, rank }, |graph| {
                 let nodes = [graph.memory(&layouts[0])?, graph.memory(&layouts[1])?, graph.memory(&layouts[2])?];
                 graph.convolve(nodes.each_ref(), &Slide { stride, padding, dilation, transposed: *transposed }, sums)
             })
