@@ -91,6 +91,12 @@ impl Current<'_> {
         unsafe { call!(driver, cuGraphAddEventRecordNode(&mut 0, graph.0.raw, nodes, after.len(), event.0.raw)) }
     }
 
+    pub fn node_count(&self, graph: &Graph) -> Result<usize> {
+        let (driver, mut count) = (self.relaxed()?, 0);
+        // SAFETY: the graph is ours alone, and without a list the driver only counts.
+        unsafe { call!(driver, cuGraphGetNodes(graph.0.raw, std::ptr::null_mut(), &mut count)) }.map(|()| count)
+    }
+
     pub fn is_kernel(&self, node: Node) -> Result<bool> {
         let (driver, mut kind) = (self.relaxed()?, 0);
         // SAFETY: the node is of a live graph, and the pointer is to a local.

@@ -114,6 +114,7 @@ table! {
     cuGraphAddKernelNode_v2(*mut Handle, Handle, *const Handle, usize, *const CUDA_KERNEL_NODE_PARAMS);
     cuGraphAddEventRecordNode(*mut Handle, Handle, *const Handle, usize, Handle);
     cuGraphAddDependencies_v2(Handle, *const Handle, *const Handle, *const CUgraphEdgeData, usize);
+    cuGraphGetNodes(Handle, *mut Handle, *mut usize);
     cuGraphNodeGetType(Handle, *mut u32);
     cuGraphKernelNodeSetAttribute(Handle, u32, *const [u64; 8]);
     cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);

@@ -151,6 +151,20 @@ cases!(
         }
     }
 
+    #[needs(Simulator, Timing, Env("STAND_IN_KERNELS", "300"), Seconds(300))]
+    fn a_suggestion_of_very_many_kernels_is_never_made_a_graph() {
+        use_the_stand_in_for_cublas();
+        let model = Model::load(start(), "pt2default-projections");
+        let calls = sim::trace(|| prepare(&model));
+        let launches = |graph: &[String]| graph.iter().filter(|call| *call == "cuLaunchKernel").count();
+        let graphs = calls.split(|call| call == "cuGraphCreate");
+        let (built, dropped): (Vec<_>, Vec<_>) =
+            graphs.partition(|graph| graph.iter().any(|call| call.starts_with("cuGraphInstantiate")));
+        assert!(built.into_iter().all(|graph| launches(graph) < 300));
+        assert!(dropped.into_iter().any(|graph| launches(graph) == 300), "it was looked at");
+        model.check_all(Place::Host, NULL);
+    }
+
     // The stand-in's first suggestion does its work three times. Which one timing picks is left to the benchmarks.
     #[needs(Simulator, Timing, Seconds(300))]
     fn choices_are_kept_on_disk_and_a_bad_cache_costs_only_time() {

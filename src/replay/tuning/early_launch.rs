@@ -1,6 +1,7 @@
 //! Recompiles kernels so that each is launched while the one before it still runs, and waits on the GPU.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use itertools::Itertools;
 
@@ -13,7 +14,13 @@ use crate::plan::{Step, Work};
 use crate::replay::{Destination, Linked};
 use crate::sync::{Mutex, with_helpers};
 
-pub(super) fn recompile(destination: &Destination, linked: &mut Linked, front: &dyn Front) -> Result<()> {
+/// No kernel begins to compile after the `deadline`.
+pub(super) fn recompile(
+    destination: &Destination,
+    linked: &mut Linked,
+    front: &dyn Front,
+    deadline: Option<Instant>,
+) -> Result<()> {
     let gpu = destination.gpu;
     if gpu.device.properties.architecture < FIRST_ARCHITECTURE
         || linked.plan.steps.len() - linked.plan.constant_steps < 2
@@ -36,6 +43,7 @@ pub(super) fn recompile(destination: &Destination, linked: &mut Linked, front: &
     make_early_forms(
         destination,
         front,
+        deadline,
         kernels.sorted_by_key(|it| Arc::as_ptr(it)).dedup_by(|a, b| Arc::ptr_eq(a, b)),
     )?;
     let mut count = 0;
@@ -55,6 +63,7 @@ pub(super) fn recompile(destination: &Destination, linked: &mut Linked, front: &
 fn make_early_forms<'k>(
     destination: &Destination,
     front: &dyn Front,
+    deadline: Option<Instant>,
     kernels: impl Iterator<Item = &'k Arc<Kernel>>,
 ) -> Result<()> {
     const HELPERS: usize = 4;
@@ -62,7 +71,8 @@ fn make_early_forms<'k>(
     let (device, helpers) = (destination.gpu.device, HELPERS.min(jobs.len() / 4));
     let (jobs, compiled) = (Mutex::new(jobs), Mutex::new(Vec::new()));
     let take_turns = || {
-        for (kernel, image) in std::iter::from_fn(|| jobs.lock().pop()) {
+        let has_time = |_: &_| deadline.is_none_or(|deadline| Instant::now() < deadline);
+        for (kernel, image) in std::iter::from_fn(|| jobs.lock().pop()).take_while(has_time) {
             let code = device.enter().and_then(|gpu| WaitingCode::compile(&gpu, &image));
             compiled.lock().push((kernel, code));
         }

@@ -20,6 +20,9 @@ use crate::ops::{EARLY_LAUNCH, TIMING};
 /// The passes that can make a plan slower. The cache has a bit for each, in this order.
 const DOUBTED: [&str; 4] = [EARLY_LAUNCH, "branches", "constants", "own_products"];
 
+/// From the start of tuning. The next process finds what was compiled in the cache, and goes on.
+const RECOMPILING_PATIENCE: Duration = Duration::from_secs(10);
+
 /// What tuning needs of the front end.
 pub trait Front {
     /// The image that one of the model's own kernels came from.
@@ -35,12 +38,15 @@ struct Tuner<'t, 'd> {
     usual: &'t Linked,
     /// `None` if nothing is to be chosen by timing.
     algorithms: Option<Algorithms>,
+    /// For recompiling kernels. Without timing there is none, so that every process gets the same ones.
+    deadline: Option<Instant>,
 }
 
 impl Linked {
     pub fn tuned(&self, destination: &Destination, front: &dyn Front) -> Result<Self> {
         let times = !destination.skipped_passes.contains(&TIMING);
-        let mut tuner = Tuner { destination, front, usual: self, algorithms: times.then(Algorithms::new) };
+        let deadline = times.then(|| Instant::now() + RECOMPILING_PATIENCE);
+        let mut tuner = Tuner { destination, front, usual: self, algorithms: times.then(Algorithms::new), deadline };
         if !times {
             return tuner.without(0);
         }
@@ -69,7 +75,7 @@ impl Tuner<'_, '_> {
             phases.end("choosing algorithms");
         }
         if !skipped_passes.contains(&EARLY_LAUNCH) {
-            early_launch::recompile(destination, &mut linked, self.front)?;
+            early_launch::recompile(destination, &mut linked, self.front, self.deadline)?;
             phases.end("loading the kernels that start early");
         }
         linked.plan.note(TIMING, dropped.count_ones() as usize, "passes left out, since they made it slower");

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::forgive;
 use super::memo::Memo;
+use crate::driver::Graph;
 use crate::error::Result;
 use crate::memory::Block;
 use crate::ops::{Code, Slots, TIMING};
@@ -14,13 +15,14 @@ use crate::plan::{GRANULE, Step, Work};
 use crate::replay::{Destination, Linked};
 
 const RANKS: usize = 8;
-const CALLS: usize = 12;
 const PATIENCE: Duration = Duration::from_secs(3);
 /// A smaller lead may be noise, or come of finding the weights in the cache.
 const LEAST_GAIN: f64 = 1.08;
 
-/// One call of a suggestion that takes this much longer rules it out. Some are a thousand kernels.
+/// One call of a suggestion that takes this much longer rules it out.
 const HOPELESS: u32 = 3;
+/// Some suggestions are a kernel for each group of a convolution, and the driver takes minutes to make a graph of those.
+const MOST_NODES: usize = 64;
 
 /// The choices of one `prepare`, whose plans have most of their problems in common.
 pub(super) struct Algorithms {
@@ -77,15 +79,15 @@ impl Algorithms {
         usual: &Code,
     ) -> Result<Option<(usize, Code)>> {
         let mut bench = Bench::new(destination, step, call)?;
-        let limit = HOPELESS * bench.time(usual, 1)?;
-        let (mut best, mut to_beat) = (None, bench.time(usual, CALLS)?.div_f64(LEAST_GAIN));
+        let once = bench.time_alone(usual, Duration::MAX)?;
+        let in_graph = if bench.fits_a_graph(usual)? { bench.time_in_graph(usual, once)? } else { once };
+        let mut to_beat = in_graph.div_f64(LEAST_GAIN);
+        let mut best = None;
         for rank in (1..RANKS).take_while(|_| Instant::now() < self.deadline) {
             let Some(code) = Code::suggestion(destination.gpu, &destination.resources.choices, call, rank)? else {
                 continue;
             };
-            let time =
-                bench.time(&code, 1).and_then(|once| (once < limit).then(|| bench.time(&code, CALLS)).transpose());
-            let time = forgive(time, call)?;
+            let time = forgive(bench.time_unless_hopeless(&code, HOPELESS * once), call)?;
             if let Some(time) = time.filter(|&time| time < to_beat) {
                 (best, to_beat) = (Some((rank, code)), time);
             }
@@ -99,11 +101,12 @@ struct Bench<'b, 'd> {
     call: &'b LibraryCall,
     slots: Slots,
     blocks: Vec<Block>,
+    workspace_bytes: usize,
 }
 
 impl<'b, 'd> Bench<'b, 'd> {
     fn new(destination: &'b Destination<'b, 'd>, step: &Step, call: &'b LibraryCall) -> Result<Self> {
-        let mut bench = Self { destination, call, slots: Slots::default(), blocks: Vec::new() };
+        let mut bench = Self { destination, call, slots: Slots::default(), blocks: Vec::new(), workspace_bytes: 0 };
         for operand in step.operands.iter().filter(|operand| operand.slot < LibraryCall::WORKSPACE) {
             // The address keeps its alignment.
             let before = (operand.address.offset - operand.bytes.start).next_multiple_of(GRANULE)
@@ -123,29 +126,83 @@ impl<'b, 'd> Bench<'b, 'd> {
         unsafe { gpu.fill(address, 0, bytes, gpu.service_stream().raw) }.map(|()| address)
     }
 
-    /// Of several calls in a row in a graph, as a plan has them.
-    fn time(&mut self, code: &Code, calls: usize) -> Result<Duration> {
-        const LAUNCHES: usize = 4;
-        let (gpu, mut slots) = (self.destination.gpu, self.slots);
-        slots[LibraryCall::WORKSPACE] = self.zeros(code.workspace_bytes() + LibraryCall::WORKSPACE_ALIGNMENT)?;
-        let (mut graph, stream) = (gpu.create_graph()?, gpu.service_stream().raw);
+    /// The operands' addresses, and a workspace for that code.
+    fn slots_for(&mut self, code: &Code) -> Result<Slots> {
+        let bytes = code.workspace_bytes() + LibraryCall::WORKSPACE_ALIGNMENT;
+        if bytes > self.workspace_bytes {
+            // The old workspace is the last block, and the work on it has been waited for.
+            if self.workspace_bytes > 0 {
+                self.blocks.pop();
+                self.workspace_bytes = 0;
+            }
+            self.slots[LibraryCall::WORKSPACE] = self.zeros(bytes)?;
+            self.workspace_bytes = bytes;
+            self.wait()?;
+        }
+        Ok(self.slots)
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.destination.gpu.wait_for_stream(self.destination.gpu.service_stream().raw)
+    }
+
+    fn graph_of(&mut self, code: &Code, calls: usize) -> Result<Graph> {
+        let (gpu, slots) = (self.destination.gpu, self.slots_for(code)?);
+        let mut graph = gpu.create_graph()?;
         gpu.add_captured(&mut graph, &[], |stream| {
             // SAFETY: the code is for this call, and each tensor has a block of its extent.
             (0..calls).try_for_each(|_| unsafe { code.queue_library(gpu, self.call, slots, stream) })
         })?;
-        let (mut executable, mut least) = (gpu.instantiate(graph)?, Duration::MAX);
+        Ok(graph)
+    }
+
+    fn fits_a_graph(&mut self, code: &Code) -> Result<bool> {
+        let graph = self.graph_of(code, 1)?;
+        Ok(self.destination.gpu.node_count(&graph)? <= MOST_NODES)
+    }
+
+    /// Of one call without a graph. The first may load its kernels, so there is a second unless that is far over the limit.
+    fn time_alone(&mut self, code: &Code, limit: Duration) -> Result<Duration> {
+        const LOADING: Duration = Duration::from_millis(100);
+        let (gpu, slots) = (self.destination.gpu, self.slots_for(code)?);
+        let time = || {
+            let started = Instant::now();
+            // SAFETY: the code is for this call, and each tensor has a block of its extent.
+            let queued = unsafe { code.queue_library(gpu, self.call, slots, gpu.service_stream().raw) };
+            queued.and(self.wait()).map(|()| started.elapsed())
+        };
+        let first = time()?;
+        if first.saturating_sub(LOADING) > limit { Ok(first) } else { Ok(first.min(time()?)) }
+    }
+
+    /// Of one among several calls in a row in a graph, as a plan has them. `alone` keeps a long call from being repeated much.
+    fn time_in_graph(&mut self, code: &Code, alone: Duration) -> Result<Duration> {
+        const MOST_CALLS: usize = 12;
+        const LAUNCHES: usize = 4;
+        const LAUNCH_TIME: Duration = Duration::from_millis(10);
+        let calls = (LAUNCH_TIME.div_duration_f64(alone) as usize).clamp(1, MOST_CALLS);
+        let gpu = self.destination.gpu;
+        let mut executable = gpu.instantiate(self.graph_of(code, calls)?)?;
+        let mut least = Duration::MAX;
         for _ in 0..LAUNCHES.min(1 + calls) {
             let started = Instant::now();
-            gpu.launch_graph(&mut executable, stream).and_then(|()| gpu.wait_for_stream(stream))?;
+            gpu.launch_graph(&mut executable, gpu.service_stream().raw).and(self.wait())?;
             least = least.min(started.elapsed());
         }
-        self.blocks.pop();
-        Ok(least)
+        Ok(least / calls as u32)
+    }
+
+    fn time_unless_hopeless(&mut self, code: &Code, limit: Duration) -> Result<Option<Duration>> {
+        if !self.fits_a_graph(code)? {
+            return Ok(None);
+        }
+        let alone = self.time_alone(code, limit)?;
+        (alone < limit).then(|| self.time_in_graph(code, alone)).transpose()
     }
 }
 
 impl Drop for Bench<'_, '_> {
     fn drop(&mut self) {
-        _ = self.destination.gpu.wait_for_stream(self.destination.gpu.service_stream().raw);
+        _ = self.wait();
     }
 }
