@@ -29,6 +29,11 @@ impl Weights<'_> {
         self.0.with_members(|_, programs| Ok(Catalog::of(programs).describe()))
     }
 
+    /// The elements of one, row-major, as an update would take them. For state, those that a reset goes back to.
+    pub fn read(&self, name: &str) -> Result<Vec<u8>> {
+        self.0.with_members(|gpu, programs| Catalog::of(programs).require(name)?.read(gpu))
+    }
+
     /// Each tensor must have its weight's type and shape, and may have any strides. It waits for `stream`, on which it
     /// reads them.
     pub fn update(&self, tensors: &[(&str, TensorView)], stream: &Stream) -> Result<()> {

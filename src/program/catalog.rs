@@ -7,8 +7,12 @@ use itertools::Itertools;
 
 use super::Program;
 use crate::aoti::NamedWeight;
-use crate::error::{Result, fail};
+use crate::device::Gpu;
+use crate::error::{Result, error, fail};
 use crate::format::DType;
+use crate::host;
+use crate::memory::StridedCopy;
+use crate::plan::Layout;
 use crate::replay::Weight;
 
 /// A weight or a buffer of a model.
@@ -28,7 +32,7 @@ pub struct WeightInfo {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Item<'p> {
+pub struct Item<'p> {
     program: &'p Program,
     pub view: &'p NamedWeight,
 }
@@ -56,6 +60,22 @@ impl<'p> Item<'p> {
     pub fn is_same_tensor(&self, other: &Self) -> bool {
         Arc::ptr_eq(self.weight(), other.weight())
             && (self.view.offset, &self.view.layout) == (other.view.offset, &other.view.layout)
+    }
+
+    /// Its elements as they were uploaded, row-major.
+    pub fn read(&self, gpu: &Gpu) -> Result<Vec<u8>> {
+        let layout = &self.view.layout;
+        let row_major = Layout::row_major(layout.dtype, &layout.shape);
+        let mut elements = host::zeroed(row_major.span_bytes())?;
+        if let Some(address) = self.weight().uploaded().filter(|_| !layout.is_empty()) {
+            let mut spanned = host::zeroed(layout.span_bytes())?;
+            gpu.download(&mut spanned, address + self.view.offset, gpu.service_stream().raw)?;
+            // SAFETY: each buffer has the bytes that its layout spans, and no weight has a negative stride.
+            unsafe {
+                StridedCopy::new(&row_major, layout).on_host(elements.as_mut_ptr() as usize, spanned.as_ptr() as usize)
+            };
+        }
+        Ok(elements)
     }
 
     fn full_name(&self) -> String {
@@ -105,6 +125,16 @@ impl<'p> Catalog<'p> {
                 Ok(items.flatten().find(|item| item.full_name() == name).copied())
             }
         }
+    }
+
+    pub fn require(&self, name: &str) -> Result<Item<'p>> {
+        self.find(name)?.ok_or_else(|| {
+            error!(
+                DEVBOUND_ERROR_NOT_FOUND,
+                "the model has no weight {name:?}: either the name is wrong, or the exporter dropped that tensor or baked it \
+                 into a kernel, which only a new export changes"
+            )
+        })
     }
 
     /// By the keys that their storages had in the model's file.

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::catalog::{Catalog, Item};
 use super::checkpoint::{Checkpoint, Part};
 use crate::aoti::{Check, Files, check_beside};
-use crate::error::{Error, Result, error, fail};
+use crate::error::{Result, fail};
 use crate::format::digest::Digest;
 use crate::format::ptd::{self, Ptd};
 use crate::format::{DType, safetensors, shard_index};
@@ -108,16 +108,8 @@ fn refuse_incomplete_shard(catalog: &Catalog, changes: &[Change]) -> Result<()> 
     }
 }
 
-fn unknown(name: &str) -> Error {
-    error!(
-        DEVBOUND_ERROR_NOT_FOUND,
-        "the model has no weight {name:?}: either the name is wrong, or the exporter dropped that tensor or baked it into \
-         a kernel, which only a new export changes"
-    )
-}
-
 fn find_like<'a>(catalog: &Catalog<'a>, name: &str, dtype: DType, shape: &[i64]) -> Result<Item<'a>> {
-    let item = catalog.find(name)?.ok_or_else(|| unknown(name))?;
+    let item = catalog.require(name)?;
     let wanted = &item.view.layout;
     if !wanted.describes(dtype, shape) {
         fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "the new {name:?} is {dtype} {shape:?}, but the model's is {wanted}");
@@ -177,7 +169,7 @@ fn from_ptd<'a>(catalog: &Catalog<'a>, files: &'a Files, bytes: &'a [u8]) -> Res
             );
         };
         let (digest, loaded) = (Digest::in_key(key), by_key.get(key).copied());
-        let item = loaded.map_or_else(|| catalog.find(name)?.ok_or_else(|| unknown(name)), Ok)?;
+        let item = loaded.map_or_else(|| catalog.require(name), Ok)?;
         let (weight, given) = (item.weight(), data.len());
         if given != weight.bytes {
             fail!(

@@ -126,7 +126,7 @@ fn operator(name: &CStr, run: unsafe extern "C" fn(Pointer, Call) -> devbound_st
     }
 }
 
-fn register_all(gpu: i32) {
+pub fn register_all(gpu: i32) {
     let scaling = devbound_operator {
         flags: DEVBOUND_OPERATOR_REPLAYABLE | DEVBOUND_OPERATOR_ANY_VALUES,
         describe: Some(like_the_first),

@@ -30,6 +30,8 @@ mod host_operators;
 mod large_models;
 mod launcher;
 mod libtorch;
+mod lifecycles;
+mod limits;
 mod loading;
 mod methods;
 mod models;
