@@ -1,8 +1,10 @@
 //! A call's inputs: read from files, or made up.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use devbound::{Program, TensorInfo};
@@ -30,11 +32,26 @@ pub struct Inputs {
     paths: Vec<String>,
 }
 
-/// The bytes of a .npy file, where they are from, and the input that they are for unless it is the next.
+/// An array that is yet to be read, its file, and the input that it is for unless it is the next.
 struct Given {
     input: Option<usize>,
     file: PathBuf,
-    bytes: Vec<u8>,
+    source: Source,
+}
+
+enum Source {
+    Npy(Vec<u8>),
+    /// An archive, and a place in it.
+    Npz(Rc<RefCell<npz::Archive>>, usize),
+}
+
+impl Source {
+    fn read(self, TensorInfo { dtype, max_shape, .. }: &TensorInfo) -> Result<Array> {
+        match self {
+            Self::Npy(bytes) => npy::read(&bytes[..], bytes.len() as u64, *dtype, max_shape),
+            Self::Npz(archive, index) => archive.borrow_mut().read(index, *dtype, max_shape),
+        }
+    }
 }
 
 struct Wanted {
@@ -83,14 +100,19 @@ impl Wanted {
         let bytes =
             std::fs::read(file).with_context(|| format!("input {}, {}", input.unwrap_or(position), file.display()))?;
         if !npz::is_npz(&bytes) {
-            return Ok(vec![Given { input, file: file.into(), bytes }]);
+            return Ok(vec![Given { input, file: file.into(), source: Source::Npy(bytes) }]);
         }
         ensure!(input.is_none(), "{} names its arrays itself; give it without a name", file.display());
-        let named =
-            |(name, bytes): (String, _)| Ok(Given { input: Some(self.require(&name)?), file: file.into(), bytes });
-        npz::read(&bytes)
-            .and_then(|all| all.into_iter().map(named).collect())
-            .with_context(|| file.display().to_string())
+        let members = || {
+            let archive = Rc::new(RefCell::new(npz::Archive::open(bytes)?));
+            let names = archive.borrow_mut().names()?;
+            let named = |(index, name): (usize, &String)| {
+                let source = Source::Npz(archive.clone(), index);
+                Ok(Given { input: Some(self.require(name)?), file: file.into(), source })
+            };
+            names.iter().enumerate().map(named).collect::<Result<_>>()
+        };
+        members().with_context(|| file.display().to_string())
     }
 
     /// One for each input. Those without a name take the places that are left, in order.
@@ -123,9 +145,9 @@ impl InputArguments {
         for (position, argument) in self.files.iter().enumerate() {
             given.extend(wanted.open(position, argument)?);
         }
-        for (index, Given { file, bytes, .. }) in wanted.arrange(given)?.into_iter().enumerate() {
+        for (index, Given { file, source, .. }) in wanted.arrange(given)?.into_iter().enumerate() {
             let subject = || format!("{}, {}", label("input", index, &wanted.paths), file.display());
-            arrays.push(npy::read(bytes, wanted.inputs[index].dtype).with_context(subject)?);
+            arrays.push(source.read(&wanted.inputs[index]).with_context(subject)?);
             files.push(file);
         }
         Ok(Inputs { arrays, files, paths: wanted.paths })

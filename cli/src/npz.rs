@@ -1,9 +1,10 @@
 //! NumPy's .npz archives, which are named .npy files in a zip.
 
 use std::fs::File;
-use std::io::{Cursor, Read};
+use std::io::Cursor;
 
 use anyhow::{Context, Result};
+use devbound::format::{DType, Rationed, open_zip};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -14,18 +15,31 @@ pub fn is_npz(bytes: &[u8]) -> bool {
     bytes.starts_with(b"PK")
 }
 
-/// Each array's name, and the bytes of its .npy file.
-pub fn read(bytes: &[u8]) -> Result<Vec<(String, Vec<u8>)>> {
-    let mut archive = ZipArchive::new(Cursor::new(bytes)).context("it is cut short or corrupt")?;
-    let count = archive.len();
-    let member = |index| {
-        let (mut file, mut bytes) = (archive.by_index(index)?, Vec::new());
-        let name = String::from_utf8_lossy(file.name_raw()).into_owned();
-        let name = name.strip_suffix(".npy").with_context(|| format!("its member {name:?} is not a .npy file"))?;
-        file.read_to_end(&mut bytes).with_context(|| format!("its array {name:?} is corrupt"))?;
-        Ok((name.to_owned(), bytes))
-    };
-    (0..count).map(member).collect()
+/// An archive whose arrays are unpacked one at a time.
+pub struct Archive(ZipArchive<Rationed<Cursor<Vec<u8>>>>);
+
+impl Archive {
+    pub fn open(bytes: Vec<u8>) -> Result<Self> {
+        Ok(Self(open_zip(Cursor::new(bytes)).context("it is cut short or corrupt")?))
+    }
+
+    /// Those of its arrays, in order.
+    pub fn names(&mut self) -> Result<Vec<String>> {
+        let count = self.0.len();
+        let name = |index| {
+            let name = String::from_utf8_lossy(self.0.by_index_raw(index)?.name_raw()).into_owned();
+            let array = name.strip_suffix(".npy").with_context(|| format!("its member {name:?} is not a .npy file"))?;
+            Ok(array.to_owned())
+        };
+        (0..count).map(name).collect()
+    }
+
+    /// As [`npy::read`].
+    pub fn read(&mut self, index: usize, wanted: DType, max_shape: &[i64]) -> Result<Array> {
+        let member = self.0.by_index(index)?;
+        let length = member.size();
+        npy::read(member, length, wanted, max_shape)
+    }
 }
 
 /// Whether an array of that name would stay in its folder if the archive were unpacked.

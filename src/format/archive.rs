@@ -1,14 +1,17 @@
 //! Zip archives, whose members are borrowed in place.
 
-use std::io::{self, Cursor, Read, Seek};
+use std::cell::Cell;
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::rc::Rc;
 
+use zip::result::ZipResult;
 use zip::write::{SimpleFileOptions, ZipWriter};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::digest::Digest;
-use super::limits::{MAX_ENTRIES, at_most};
+use super::limits::{MAX_DIRECTORY_BYTES, entries};
 use super::reader::slice;
-use super::{Error, Result};
+use super::{Error, Result, check_room};
 
 /// More than a member's headers take, beside its name.
 const HEADER_BYTES: usize = 256;
@@ -52,10 +55,51 @@ pub fn is_mac_companion(path: &str) -> bool {
     path.split('/').any(|part| part == "__MACOSX" || part.starts_with("._"))
 }
 
+/// Lets only so much be read until the archive is open, since all of its directory is then in memory.
+pub struct Rationed<R> {
+    reader: R,
+    /// How much has been read. `None` once there is no limit.
+    spent: Rc<Cell<Option<usize>>>,
+}
+
+impl<R: Read> Read for Rationed<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        const STEP: usize = 1 << 17;
+        /// For each byte of the directory.
+        const BYTES_IN_MEMORY: usize = 16;
+        let count = self.reader.read(into)?;
+        if let Some(before) = self.spent.get() {
+            let spent = before + count;
+            if spent > MAX_DIRECTORY_BYTES {
+                return Err(io::Error::other(format!("no whole directory is within {MAX_DIRECTORY_BYTES} bytes")));
+            }
+            if spent / STEP > before / STEP {
+                check_room(BYTES_IN_MEMORY * spent, "an archive's directory").map_err(io::Error::other)?;
+            }
+            self.spent.set(Some(spent));
+        }
+        Ok(count)
+    }
+}
+
+impl<R: Seek> Seek for Rationed<R> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.reader.seek(position)
+    }
+}
+
+/// Reads an archive's directory, within the limits.
+pub fn open<R: Read + Seek>(reader: R) -> ZipResult<ZipArchive<Rationed<R>>> {
+    let spent = Rc::new(Cell::new(Some(0)));
+    let archive = ZipArchive::new(Rationed { reader, spent: spent.clone() })?;
+    spent.set(None);
+    Ok(archive)
+}
+
 /// The files of the archive in `bytes`. Only `reader`, which has the same bytes, is read.
 pub fn members(bytes: &[u8], reader: impl Read + Seek) -> Result<Vec<Member<'_>>> {
-    let (mut archive, mut members) = (ZipArchive::new(reader).map_err(corrupt)?, Vec::new());
-    for index in 0..at_most(MAX_ENTRIES, archive.len(), "archive members")? {
+    let (mut archive, mut members) = (open(reader).map_err(corrupt)?, Vec::new());
+    for index in 0..entries(archive.len(), "archive members")? {
         let file = archive.by_index_raw(index).map_err(corrupt)?;
         let path = String::from_utf8_lossy(file.name_raw()).into_owned();
         if !path.ends_with('/') && !is_mac_companion(&path) {
@@ -69,13 +113,16 @@ pub fn members(bytes: &[u8], reader: impl Read + Seek) -> Result<Vec<Member<'_>>
             });
         }
     }
+    if members.iter().map(|member| member.stored.len()).sum::<usize>() > bytes.len() {
+        return Err(corrupt("its members overlap"));
+    }
     Ok(members)
 }
 
 /// How much room [`unpack`] needs.
 pub fn unpacked_bytes(members: &[&Member]) -> Result<usize> {
-    // No method of compression that is read gets beyond this.
-    const MOST_EXPANSION: u64 = 1 << 16;
+    // Deflate, the one method of compression that is read, gets no further.
+    const MOST_EXPANSION: u64 = 1032;
     members.iter().try_fold(HEADER_BYTES, |total, member| {
         if member.unpacked_bytes / MOST_EXPANSION > member.stored.len() as u64 {
             return Err(corrupt(format_args!("{} claims to have {} bytes", member.name(), member.unpacked_bytes)));
@@ -86,7 +133,7 @@ pub fn unpacked_bytes(members: &[&Member]) -> Result<usize> {
 
 /// Writes an archive of `members` without compression, and checks their CRCs on the way.
 pub fn unpack(members: &[&Member], reader: impl Read + Seek, into: &mut Vec<u8>) -> Result<()> {
-    let (mut archive, mut writer) = (ZipArchive::new(reader).map_err(corrupt)?, ZipWriter::new(Cursor::new(into)));
+    let (mut archive, mut writer) = (open(reader).map_err(corrupt)?, ZipWriter::new(Cursor::new(into)));
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     for member in members {
         let name = member.name();

@@ -9,6 +9,7 @@ use object::read::elf::{ProgramHeader, Sym};
 
 use super::Result;
 use super::library::{Edit, Library, corrupt, name_at};
+use super::limits::{MAX_LINKING_ENTRIES, Total};
 
 /// The `.gnu.version` entry of a symbol that asks for no version.
 const UNVERSIONED: u16 = 1;
@@ -82,8 +83,10 @@ impl<'a> Library<'a> {
         let Some((libraries, _)) = self.sections.gnu_verneed(LE, self.bytes).map_err(corrupt)? else {
             return Ok(requirements);
         };
+        let mut count = Total::new(MAX_LINKING_ENTRIES, "required versions");
         for (index, library) in libraries.enumerate() {
             let (library, versions) = library.map_err(corrupt)?;
+            count.add(1 + usize::from(library.vn_cnt.get(LE)))?;
             if index == 0 {
                 requirements.start = self.offset_of(library);
             }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::flatbuffer::{Table, item};
-use super::limits::{MAX_ARGUMENTS, MAX_ENTRIES};
+use super::limits::MAX_ENTRIES;
 use super::method::{CHAIN_INSTRUCTIONS, PLAN_CHAINS, PLAN_INPUTS, PLAN_OUTPUTS, PLAN_VALUES, UNION_TYPE, UNION_VALUE};
 
 const NONE: u8 = 1;
@@ -15,16 +15,26 @@ const STRING: u8 = 6;
 const CONTENTS: usize = 0;
 
 pub(super) fn is_constant(plan: Table) -> bool {
-    let is_empty = |chain: &Table| chain.tables(CHAIN_INSTRUCTIONS, "instructions").is_ok_and(|all| all.is_empty());
-    plan.scalars::<i32>(PLAN_INPUTS, MAX_ARGUMENTS, "inputs").is_ok_and(|inputs| inputs.is_empty())
+    let is_empty = |chain: &Table| chain.length(CHAIN_INSTRUCTIONS) == Ok(0);
+    plan.length(PLAN_INPUTS) == Ok(0)
         && plan.tables(PLAN_CHAINS, "chains").is_ok_and(|chains| chains.iter().all(is_empty))
+}
+
+fn outputs(plan: Table<'_>) -> Option<impl Iterator<Item = Option<Value>>> {
+    let values = plan.tables(PLAN_VALUES, "values").ok()?;
+    let outputs = plan.scalars::<i32>(PLAN_OUTPUTS, MAX_ENTRIES, "outputs").ok()?;
+    Some(outputs.into_iter().map(move |id| value(item(&values, id, "value").ok()?)))
+}
+
+/// About how much memory [`text`] takes.
+pub(super) fn text_bytes(plan: Table) -> usize {
+    let bytes = |value: Value| size_of::<Value>() + value.as_str().map_or(0, str::len);
+    outputs(plan).into_iter().flatten().flatten().map(bytes).sum()
 }
 
 /// A string as it is, and anything else as JSON. `None` if it has a tensor, or cannot be read.
 pub(super) fn text(plan: Table) -> Option<String> {
-    let values = plan.tables(PLAN_VALUES, "values").ok()?;
-    let outputs = plan.scalars::<i32>(PLAN_OUTPUTS, MAX_ENTRIES, "outputs").ok()?;
-    let outputs = outputs.into_iter().map(|id| value(item(&values, id, "value").ok()?)).collect::<Option<Vec<_>>>()?;
+    let outputs = outputs(plan)?.collect::<Option<Vec<_>>>()?;
     Some(match &outputs[..] {
         [Value::String(text)] => text.clone(),
         [only] => only.to_string(),

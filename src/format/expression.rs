@@ -80,6 +80,14 @@ impl<Leaf> Expression<Leaf> {
         }
     }
 
+    /// How many numbers, leaves and operators it has.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Apply(_, operands) => 1 + operands[0].size() + operands[1].size(),
+            _ => 1,
+        }
+    }
+
     pub fn substitute<Other>(&self, with: &impl Fn(&Leaf) -> Option<Expression<Other>>) -> Option<Expression<Other>> {
         Some(match self {
             Self::Number(number) => Expression::Number(*number),

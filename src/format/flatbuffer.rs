@@ -3,7 +3,7 @@
 //! A field is named by its slot: its position in the schema, where a union takes two (its type, then its value).
 
 use super::Result;
-use super::limits::MAX_ENTRIES;
+use super::limits::entries;
 use super::reader::{Reader, Scalar};
 
 /// The four letters that say which schema a buffer follows.
@@ -73,6 +73,11 @@ impl<'a> Table<'a> {
         })
     }
 
+    /// Of a vector or a string, without reading it.
+    pub fn length(self, slot: usize) -> Result<usize> {
+        self.indirect(slot, |mut vector| Ok(vector.read::<u32>()? as usize))
+    }
+
     /// A table that the format requires.
     pub fn table(self, slot: usize, what: &str) -> Result<Self> {
         Self::behind(self.field(slot).ok_or_else(|| malformed!("{} is corrupt: it lacks {what}", self.start.what()))?)
@@ -80,7 +85,7 @@ impl<'a> Table<'a> {
 
     pub fn tables(self, slot: usize, what: &str) -> Result<Vec<Self>> {
         self.indirect(slot, |mut vector| {
-            let count = vector.count(MAX_ENTRIES, what)? as u64;
+            let count = entries(vector.read::<u32>()? as usize, what)? as u64;
             (0..count).map(|index| Self::behind(vector.at(vector.position() + 4 * index))).collect()
         })
     }

@@ -8,6 +8,7 @@ use object::LittleEndian as LE;
 use object::elf::{EM_CUDA, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 
+use super::limits::Total;
 use super::reader::{Reader, slice};
 use super::{Architecture, Result, lossy};
 
@@ -99,8 +100,11 @@ fn cubin_architecture(bytes: &[u8]) -> Result<Architecture> {
     }
     let sections = header.sections(LE, bytes).map_err(corrupt)?;
     let mut compatibility = &bytes[..0];
+    // Names may share their ends, but none of the tools makes much of that.
+    let mut name_bytes = Total::new(16 * bytes.len(), "bytes of section names");
     for section in sections.iter() {
         let name = sections.section_name(LE, section).map_err(corrupt)?;
+        name_bytes.add(name.len())?;
         // Relocatable cubins give these a type of their own, though like NOBITS they take no room in the file.
         let is_unstored = name.starts_with(b".nv.shared") || name.starts_with(b".nv.local") || name == b".nv.global";
         let data = if is_unstored { &[] } else { section.data(LE, bytes).map_err(corrupt)? };
@@ -160,6 +164,8 @@ fn fatbin_entry<'a>(entries: &mut Reader<'a>) -> Result<Option<FatbinEntry<'a>>>
     let payload = entries.take(header.at(8).read()?)?;
     if flags & COMPRESSED != 0 {
         slice(payload, 0, header.at(16).read::<u32>()?.into(), "a compressed entry of the fatbin")?;
+    } else if payload.starts_with(FATBIN_MAGIC) {
+        return Err(malformed!("the fatbin is corrupt: it holds another fatbin"));
     } else if kind == CUBIN {
         cubin_architecture(payload)?;
     }

@@ -20,12 +20,17 @@ pub fn check(text: &[u8], what: &str) -> Result<()> {
     /// The tree of an object takes this much even for one member.
     const OBJECT_BYTES: usize = 1024;
     const VALUE_BYTES: usize = 160;
+    /// Asking takes longer than reading so little.
+    const LITTLE: usize = 1 << 18;
     check_length(text, what)?;
     // Each value but the first follows one of these. Those in strings only make the count too high.
     let values = memchr::memchr3_iter(b',', b'[', b':', text).count();
     at_most(MAX_JSON_VALUES, values, &format!("values in {what}"))?;
     let objects = memchr::memchr_iter(b'{', text).count().min(values + 1);
-    super::check_room(4 * text.len() + VALUE_BYTES * values + OBJECT_BYTES * objects, what)
+    match 4 * text.len() + VALUE_BYTES * values + OBJECT_BYTES * objects {
+        ..LITTLE => Ok(()),
+        bytes => super::check_room(bytes, what),
+    }
 }
 
 /// The parser itself refuses more than 128 levels of nesting.

@@ -9,7 +9,7 @@ use object::pod::bytes_of_slice;
 use object::read::StringTable;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 
-use super::limits::{MAX_ENTRIES, at_most};
+use super::limits::{MAX_LINKING_ENTRIES, MAX_SYMBOL_BYTES, MAX_TEXT_BYTES, Total, at_most, entries};
 use super::reader::slice;
 use super::{Error, Result, x86};
 
@@ -48,6 +48,7 @@ pub(super) fn corrupt(cause: impl std::fmt::Display) -> Error {
 /// The text at `offset` in a string table.
 pub(super) fn name_at<'a>(strings: StringTable<'a>, offset: impl TryInto<u32>) -> Result<&'a str> {
     let bytes = offset.try_into().ok().and_then(|offset| strings.get(offset).ok());
+    at_most(MAX_SYMBOL_BYTES, bytes.map_or(0, <[u8]>::len), "bytes in a symbol")?;
     bytes.and_then(|bytes| str::from_utf8(bytes).ok()).ok_or_else(|| corrupt("a name cannot be read"))
 }
 
@@ -79,20 +80,26 @@ impl<'a> Library<'a> {
             ));
         }
         let segments = header.program_headers(LE, bytes).map_err(corrupt)?;
+        at_most(MAX_LINKING_ENTRIES, segments.len(), "segments")?;
         for segment in segments {
             // The loader maps these unchecked, and touching a page past the file's end raises SIGBUS.
             slice(bytes, segment.p_offset(LE), segment.p_filesz(LE), "a segment of the model library")?;
         }
         let sections = header.sections(LE, bytes).map_err(corrupt)?;
         let table = sections.symbols(LE, bytes, elf::SHT_DYNSYM).map_err(corrupt)?;
-        at_most(MAX_ENTRIES, table.len(), "symbols")?;
+        entries(table.len(), "symbols")?;
         let strings = table.strings();
-        let symbols = table.iter().map(|symbol| Ok((name_at(strings, symbol.st_name(LE))?, symbol)));
+        let mut name_bytes = Total::new(MAX_TEXT_BYTES, "bytes of symbols");
+        let symbols = table.iter().map(|symbol| {
+            let name = name_at(strings, symbol.st_name(LE))?;
+            name_bytes.add(name.len()).map(|()| (name, symbol))
+        });
 
         let dynamic = segments.iter().find_map(|segment| segment.dynamic(LE, bytes).transpose());
         let dynamic = dynamic.ok_or_else(|| corrupt("it has no dynamic section"))?.map_err(corrupt)?;
         let end = dynamic.iter().position(|entry| entry.d_tag.get(LE) == elf::DT_NULL);
         let dynamic = &dynamic[..end.ok_or_else(|| corrupt("its dynamic section has no end"))?];
+        at_most(MAX_LINKING_ENTRIES, dynamic.len(), "dynamic entries")?;
         let needed = dynamic.iter().filter(|entry| entry.d_tag.get(LE) == elf::DT_NEEDED);
         let needed = needed.map(|entry| name_at(strings, entry.d_val.get(LE))).collect::<Result<_>>()?;
 
@@ -103,6 +110,9 @@ impl<'a> Library<'a> {
         }
         let symbols = symbols.collect::<Result<_>>()?;
         let library = Self { bytes, segments, sections, strings, symbols, dynamic, needed, constants: None };
+        if library.embedded_kernels().iter().map(|(_, kernel)| kernel.len()).sum::<usize>() > bytes.len() {
+            return Err(corrupt("its kernels overlap"));
+        }
         Ok(Self { constants: library.find_constants(), ..library })
     }
 

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::flatbuffer::{Table, item};
-use super::limits::{MAX_ARGUMENTS, MAX_RANK, at_most};
-use super::{DType, Dim, Result, TensorSpec};
+use super::limits::{MAX_ARGUMENTS, MAX_RANK, MAX_TEXT_BYTES, Total, at_most};
+use super::{DType, Dim, Result, TensorSpec, check_room};
 
 pub(super) const PLAN_VALUES: usize = 2;
 pub(super) const PLAN_INPUTS: usize = 3;
@@ -60,6 +60,14 @@ pub struct Method<'a> {
     pub write_backs: Vec<(usize, usize)>,
 }
 
+/// How many entries the lists of an `ExecutionPlan` have, as far as they can be read.
+pub(super) fn entry_count(plan: Table) -> usize {
+    let own = [PLAN_VALUES, PLAN_INPUTS, PLAN_OUTPUTS, PLAN_CHAINS, PLAN_OPERATORS, PLAN_DELEGATES];
+    let chains = plan.tables(PLAN_CHAINS, "chains").unwrap_or_default();
+    let instructions = chains.iter().take(1).map(|chain| chain.length(CHAIN_INSTRUCTIONS));
+    own.into_iter().map(|slot| plan.length(slot)).chain(instructions).flatten().sum()
+}
+
 /// Reads an `ExecutionPlan`. `delegate_data` finds the bytes behind a `BackendDelegateDataReference`.
 pub(super) fn read<'a>(
     name: &str,
@@ -70,6 +78,9 @@ pub(super) fn read<'a>(
     let values = plan.tables(PLAN_VALUES, "values")?;
     let inputs = plan.scalars::<i32>(PLAN_INPUTS, MAX_ARGUMENTS, "inputs")?;
     let outputs = plan.scalars::<i32>(PLAN_OUTPUTS, MAX_ARGUMENTS, "outputs")?;
+    if inputs.len() + outputs.len() > MAX_RANK {
+        check_room((inputs.len() + outputs.len()) * MAX_RANK * size_of::<Dim>(), "a method's tensors")?;
+    }
     let specs = |role: &str, ids: &[i32]| -> Result<Vec<TensorSpec>> {
         let spec = |(index, &id)| tensor_spec(format!("{role}{index}"), item(&values, id, "value")?);
         ids.iter().enumerate().map(spec).collect()
@@ -83,7 +94,11 @@ pub(super) fn read<'a>(
             Step::Delegate { arguments } => flow.call_delegate(&arguments, &values)?,
         }
     }
-    let compile_spec = |spec: Table<'a>| Ok((spec.string(SPEC_KEY)?, spec.bytes(SPEC_VALUE)?));
+    let mut spec_bytes = Total::new(MAX_TEXT_BYTES, "bytes of compile specs");
+    let compile_spec = |spec: Table<'a>| {
+        let (key, value) = (spec.string(SPEC_KEY)?, spec.bytes(SPEC_VALUE)?);
+        spec_bytes.add(key.len() + value.len()).map(|()| (key, value))
+    };
     let compile_specs = delegate.tables(DELEGATE_SPECS, "compile specs")?;
     Ok(Method {
         payload: delegate_data(delegate.table(DELEGATE_DATA, "the delegate's payload")?)?,
@@ -123,7 +138,9 @@ fn steps<'a>(name: &str, plan: Table<'a>) -> Result<(Vec<Step>, Table<'a>)> {
         let obstacle = match instruction.scalar(UNION_TYPE)? {
             KERNEL_CALL => {
                 let operator = item(&operators, call.scalar::<i32>(CALL_TARGET)?, "operator")?.string(OPERATOR_NAME)?;
-                match (operator, &arguments()?[..]) {
+                const MOST_OF_A_COPY: usize = 4;
+                let few = if call.length(CALL_ARGUMENTS)? <= MOST_OF_A_COPY { arguments()? } else { Vec::new() };
+                match (operator, &few[..]) {
                     ("et_copy::_h2d_copy" | "et_copy::_d2h_copy", &[from, to, result])
                     | ("aten::copy_", &[to, from, _, result]) => {
                         steps.push(Step::Copy { from, to: [to, result] });

@@ -53,6 +53,9 @@ mod x86;
 use std::borrow::Cow;
 
 pub use architecture::Architecture;
+// For the command, which reads .npz files.
+#[doc(hidden)]
+pub use archive::{Rationed, open as open_zip};
 pub use dtype::DType;
 pub use tensor::{Dim, TensorSpec};
 

@@ -8,6 +8,12 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use super::json;
+use super::limits::MAX_ARGUMENTS;
+
+/// With a longer one, all values are numbered.
+const MOST_PATH_BYTES: usize = 1024;
+
 type Paths = Vec<Option<String>>;
 
 /// For each of a library's inputs, of which it has these names.
@@ -64,7 +70,8 @@ fn among_leaves(names: &[&str], leaves: usize) -> Option<Vec<usize>> {
 
 fn parse(text: &str) -> Option<Value> {
     const PROTOCOL: u64 = 1;
-    serde_json::from_str::<(u64, Value)>(text).ok().filter(|(protocol, _)| *protocol == PROTOCOL).map(|(_, root)| root)
+    let (protocol, root) = json::parse::<(u64, Value)>(text.as_bytes(), "the nesting").ok()?;
+    (protocol == PROTOCOL).then_some(root)
 }
 
 fn children(node: &Value) -> Option<&[Value]> {
@@ -72,6 +79,9 @@ fn children(node: &Value) -> Option<&[Value]> {
 }
 
 fn walk(node: &Value, path: &[String], has_key: bool, leaves: &mut Paths) -> Option<()> {
+    if leaves.len() >= MAX_ARGUMENTS || path.iter().map(String::len).sum::<usize>() > MOST_PATH_BYTES {
+        return None;
+    }
     let children = children(node)?;
     if node["type"].is_null() {
         leaves.push(has_key.then(|| path.join(".")));
@@ -87,7 +97,7 @@ fn walk(node: &Value, path: &[String], has_key: bool, leaves: &mut Paths) -> Opt
 /// A dictionary lists its keys, and a data class its fields and then those that are `None`.
 fn keys(node: &Value) -> Option<Vec<String>> {
     let context = match &node["context"] {
-        Value::String(text) => serde_json::from_str(text).ok()?,
+        Value::String(text) => json::parse(text.as_bytes(), "the nesting").ok()?,
         default_dictionary => default_dictionary.get("dict_context")?.clone(),
     };
     let is_dictionary = node["type"].as_str()?.to_lowercase().ends_with("dict");

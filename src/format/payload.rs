@@ -1,7 +1,7 @@
 //! The CUDA delegate's processed bytes: which library to run on which GPU, and where its weights are kept.
 
 use super::digest::Digest;
-use super::limits::{MAX_ENTRIES, MAX_RANK, MAX_VARIANTS};
+use super::limits::{MAX_RANK, MAX_VARIANTS, entries};
 use super::reader::Reader;
 use super::{DType, Result};
 
@@ -110,7 +110,7 @@ fn for_any_gpu(library_key: String) -> Variant {
 }
 
 fn parse_weights(variants: Vec<Variant>, mut reader: Reader<'_>) -> Result<Payload> {
-    let weight_count = reader.count(MAX_ENTRIES, "weights")?;
+    let weight_count = entries(reader.read::<u32>()? as usize, "weights")?;
     let weights = (0..weight_count).map(|_| weight(&mut reader)).collect::<Result<_>>()?;
     if variants.is_empty() || !reader.is_at_end() {
         return Err(malformed!("the CUDA delegate's payload is corrupt: its counts do not match its contents"));

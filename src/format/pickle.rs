@@ -2,9 +2,10 @@
 //!
 //! A pickle is a program. This only lists the texts in one, which say what its tensor's storage is, and runs nothing.
 
+use super::limits::{MAX_PICKLE_BYTES, at_most};
 use super::payload::Weight;
 use super::reader::Reader;
-use super::{DType, Result};
+use super::{DType, Result, json};
 
 /// What the names of PyTorch's typed storages start with.
 const STORAGES: [(&str, DType); 12] = [
@@ -39,8 +40,8 @@ pub struct View {
 }
 
 pub fn views(config: &[u8]) -> Result<Vec<View>> {
-    let listed: std::collections::BTreeMap<String, (String, Vec<i64>, Vec<i64>, i64)> = serde_json::from_slice(config)
-        .map_err(|cause| malformed!("the package's list of weights is corrupt: {cause}"))?;
+    let listed: std::collections::BTreeMap<String, (String, Vec<i64>, Vec<i64>, i64)> =
+        json::parse(config, "the package's list of weights")?;
     let view = |(name, (file, sizes, strides, offset))| View { name, file, sizes, strides, offset };
     Ok(listed.into_iter().map(view).collect())
 }
@@ -85,6 +86,7 @@ fn texts(pickle: &[u8]) -> Result<Vec<&[u8]>> {
 }
 
 pub fn storage(pickle: &[u8]) -> Result<Storage> {
+    at_most(MAX_PICKLE_BYTES, pickle.len(), "bytes in a weight's pickle")?;
     let texts: Vec<_> = texts(pickle)?.into_iter().map(String::from_utf8_lossy).collect();
     let has = |wanted: &[&str]| texts.iter().any(|text| wanted.contains(&&**text));
     let is_plain = has(&["_rebuild_tensor_v2", "_rebuild_tensor_v3"])

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::Cursor;
 
 use super::archive::{self, Member};
-use super::{Result, TensorSpec, lossy, wrapper_source};
+use super::limits::{MAX_MODELS, at_most};
+use super::{Result, TensorSpec, json, lossy, wrapper_source};
 
 const MODELS_FOLDER: &str = "data/aotinductor/";
 const WEIGHTS_FOLDER: &str = "data/weights/";
@@ -89,6 +90,7 @@ impl<'a> Pt2<'a> {
                 "the archive holds no compiled model; make one with torch._inductor.aoti_compile_and_package"
             ));
         }
+        at_most(MAX_MODELS, models.len(), "models")?;
         Ok(Self { models, weights })
     }
 
@@ -141,9 +143,8 @@ impl<'a> Pt2<'a> {
     }
 }
 
-fn proxied_operators(json: &[u8]) -> Result<Vec<String>> {
-    let list: serde_json::Value = serde_json::from_slice(json)
-        .map_err(|error| malformed!("the package's list of external operators is corrupt: {error}"))?;
+fn proxied_operators(text: &[u8]) -> Result<Vec<String>> {
+    let list: serde_json::Value = json::parse(text, "the package's list of external operators")?;
     let nodes = list["nodes"].as_array().into_iter().flatten();
     let mut operators: Vec<String> = nodes.filter_map(|node| Some(node["node"]["target"].as_str()?.into())).collect();
     operators.sort();

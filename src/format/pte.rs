@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::flatbuffer::{Table, identifier, item};
+use super::limits::{MAX_ENTRIES, MAX_METHODS, MAX_TEXT_BYTES, Total, at_most};
 pub use super::method::{Method, Source};
 use super::reader::Reader;
 use super::{Result, constant_method, method, segments};
@@ -57,13 +58,29 @@ impl<'a> Pte<'a> {
         let base = segment_base(bytes)?;
         let program = Table::root(bytes, "the .pte program")?;
         let segments = segments::locate(bytes, base, &program.tables(PROGRAM_SEGMENTS, "segments")?)?;
+        at_most(MAX_METHODS, program.length(PROGRAM_PLANS)?, "methods")?;
         let plans = program.tables(PROGRAM_PLANS, "methods")?;
-        Ok(Self {
+        let program = Self {
             plans: plans.into_iter().map(|plan| Ok((plan.string(PLAN_NAME)?, plan))).collect::<Result<_>>()?,
             inline_data: program.tables(PROGRAM_INLINE_DATA, "delegate payloads")?,
             named_data: segments::by_key(&segments, &program.tables(PROGRAM_NAMED_DATA, "named blobs")?)?,
             segments,
-        })
+        };
+        program.check_totals(bytes.len()).map(|()| program)
+    }
+
+    /// Bounds the work of going through all methods. Whatever cannot be read here is reported when its method is.
+    fn check_totals(&self, file_bytes: usize) -> Result<()> {
+        let mut listed = Total::new(4 * MAX_ENTRIES, "entries in its methods");
+        let mut constants = Total::new(MAX_TEXT_BYTES, "bytes of constants");
+        for &(_, plan) in &self.plans {
+            listed.add(method::entry_count(plan))?;
+        }
+        for &(_, plan) in self.plans.iter().filter(|(_, plan)| constant_method::is_constant(*plan)) {
+            constants.add(constant_method::text_bytes(plan))?;
+        }
+        let mut payloads = Total::new(file_bytes + MAX_TEXT_BYTES, "bytes of delegate payloads");
+        self.payloads().try_for_each(|(_, payload)| payloads.add(payload.len()))
     }
 
     pub fn method_names(&self) -> Vec<&'a str> {

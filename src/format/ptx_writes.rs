@@ -97,12 +97,14 @@ impl<'a> Sources<'a> {
     /// Everything named in the text `from` flows into everything named in `to`.
     fn connect(&mut self, from: &'a [u8], to: &'a [u8]) {
         let names = |text| words(text).filter(|word| !word[0].is_ascii_digit());
+        let between = self.0.nameless_node(0);
+        for source in names(from) {
+            let source = self.0.node(source);
+            self.0.add_edge(source, between);
+        }
         for target in names(to) {
             let target = self.0.node(target);
-            for source in names(from) {
-                let source = self.0.node(source);
-                self.0.add_edge(source, target);
-            }
+            self.0.add_edge(between, target);
         }
     }
 

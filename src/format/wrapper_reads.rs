@@ -5,12 +5,16 @@
 use std::collections::HashMap;
 
 use super::expression::{Axis, Expression, split_list};
+use super::limits::{MAX_ENTRIES, MAX_RANK};
 use super::triton_source::{Strided, Walk, walks};
 use super::wrapper_sizes::{axis, definition, run_body};
 
 /// The operators that give a tensor other dimensions than it had.
 const RESHAPES: [&str; 8] = ["view", "reshape", "flatten", "as_strided", "unfold", "shuffle", "repeat", "roll"];
 const PERMUTES: [&str; 5] = ["permute", "transpose", "aten.t,", "aten.t]", "movedim"];
+
+/// A source that takes more shows nothing, as if it were not understood.
+const MOST_WORK: usize = 1 << 33;
 
 pub struct Read {
     pub input: usize,
@@ -29,6 +33,8 @@ struct Run<'s> {
     /// The operators that the next call stands for.
     operators: &'s str,
     reads: Vec<Read>,
+    /// Roughly the steps that following the kernels has taken.
+    work: usize,
 }
 
 /// `size` gives the sizes that the code reads, and `inputs` are the inputs' names.
@@ -50,6 +56,9 @@ pub fn reads(source: &str, inputs: &[&str], size: impl Fn(Axis) -> Option<i64>) 
             run.declare(line);
         }
         run.note_views(line, inputs);
+        if run.work > MOST_WORK || run.reads.len() > MAX_ENTRIES {
+            return Vec::new();
+        }
     }
     run.reads
 }
@@ -74,7 +83,8 @@ impl<'s> Run<'s> {
     /// Follows a line that declares an array of sizes or a buffer.
     fn declare(&mut self, line: &'s str) -> Option<()> {
         if let Some((declared, items)) = line.split_once("[] = {") {
-            let numbers = split_list(items).into_iter().map(|item| self.number(item)).collect::<Option<_>>()?;
+            let numbers =
+                split_list(items).into_iter().map(|item| self.number(item)).take(MAX_RANK).collect::<Option<_>>()?;
             self.arrays.insert(declared.rsplit(' ').next()?, numbers);
         } else if let Some((_, arguments)) = line.split_once("aoti_torch_empty_strided(") {
             let [_, sizes, strides, .., handle] = split_list(arguments)[..] else { return None };
@@ -105,7 +115,14 @@ impl<'s> Run<'s> {
         let given = HashMap::<&str, &str>::from_iter(names.zip(arguments.iter().copied()));
         let numbers = given.iter().filter_map(|(&name, argument)| Some((name, self.number(argument)?))).collect();
         let kernel = launcher.split_once("@triton.jit").and_then(|(_, rest)| rest.split("'''").next());
-        let found = walks(kernel.unwrap_or_default(), numbers, |pointer| self.buffers.get(given.get(pointer)?));
+        let kernel = kernel.unwrap_or_default();
+        let [loads, stores] = ["tl.load(", "tl.store("].map(|call| kernel.matches(call).count() + 1);
+        let work = kernel.len().saturating_mul(loads * stores).saturating_add(launcher.len() * 16);
+        self.work = self.work.saturating_add(work);
+        if self.work > MOST_WORK {
+            return;
+        }
+        let found = walks(kernel, numbers, |pointer| self.buffers.get(given.get(pointer)?));
         let has_any =
             |parts: &[&str]| !self.operators.contains("aten") || parts.iter().any(|it| self.operators.contains(it));
         let (may_reshape, may_permute) = (has_any(&RESHAPES), has_any(&PERMUTES));

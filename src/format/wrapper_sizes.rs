@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use super::expression::{Axis, Expression, Formula, Operator, split_list};
 
 /// A bound on what one definition may grow to when those that it uses are put in.
-const MOST_LEAVES: usize = 16;
+const MOST_TERMS: usize = 128;
+/// Of free sizes. Each is compared with the others.
+const MOST_SYMBOLS: usize = 1024;
 
 pub struct StatedSizes {
     /// Each free size of the export, in terms of the dimension that the code reads it from. It reads no other.
@@ -50,7 +52,7 @@ pub fn stated_sizes(source: &str, inputs: &[&str]) -> Option<StatedSizes> {
     for line in run_body(source)?.lines() {
         let resolve = |expression: Expression<&str>| {
             let leaf = |name: &&str| axis(name, inputs).map(Formula::Leaf).or_else(|| defined.get(name).cloned());
-            expression.substitute(&leaf).filter(|formula| formula.leaves().len() <= MOST_LEAVES)
+            expression.substitute(&leaf).filter(|formula| formula.size() <= MOST_TERMS)
         };
         if let Some((name, value)) = definition(line) {
             let is_symbol = name.strip_prefix('s').is_some_and(|number| number.parse::<u64>().is_ok());
@@ -58,6 +60,9 @@ pub fn stated_sizes(source: &str, inputs: &[&str]) -> Option<StatedSizes> {
             if is_symbol {
                 formula = without_rounding(formula);
                 symbols.extend(Some(formula.clone()).filter(|formula| !symbols.contains(formula)));
+                if symbols.len() > MOST_SYMBOLS {
+                    return None;
+                }
             }
             if is_symbol || name.contains("_size_") {
                 defined.insert(name, formula);

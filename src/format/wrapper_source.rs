@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use memchr::memmem;
 
-use super::limits::{MAX_ARGUMENTS, MAX_RANK, at_most};
+use super::limits::{MAX_ARGUMENTS, MAX_NAME_BYTES, MAX_RANK, at_most};
 use super::{DType, Dim, Result, TensorSpec, lines};
 
 const ASSERTION: &str = "assert_size_stride(";
@@ -64,8 +64,9 @@ fn match_repeated_sizes(specs: &mut [TensorSpec]) {
     }
 }
 
+/// Those that say what is looked for here are short.
 fn lines_with<'s>(source: &'s str, marks: &[&str]) -> impl Iterator<Item = &'s str> {
-    lines::marked(source.as_bytes(), marks).map(|line| &source[line])
+    lines::marked(source.as_bytes(), marks).filter(|line| line.len() <= MAX_NAME_BYTES).map(|line| &source[line])
 }
 
 fn between<'s>(text: &'s str, before: &str, after: &str) -> Option<&'s str> {

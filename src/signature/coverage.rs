@@ -9,7 +9,7 @@ use crate::format::expression::Operator;
 /// Of the sets of sizes that one proof goes through.
 const MOST_POINTS: i64 = 1 << 17;
 /// A definition that would be longer is left out, which proves less.
-const MOST_LEAVES: usize = 256;
+const MOST_TERMS: usize = 1024;
 
 impl Signature {
     /// Refuses a replacement whose orders or relations would fail a call that this signature admits. Both have inputs of
@@ -96,7 +96,7 @@ impl<'s> Known<'s> {
         };
         let updated = self.definitions.iter().map(|(axis, formula)| (*axis, substituted(formula, &definition)));
         let all = Vec::from_iter(updated.chain(definition.clone()));
-        if all.iter().all(|(_, formula)| formula.leaves().len() <= MOST_LEAVES) {
+        if all.iter().all(|(_, formula)| formula.size() <= MOST_TERMS) {
             self.definitions = all;
         }
     }

@@ -12,6 +12,7 @@ use super::{Files, NamedData};
 use crate::error::Result;
 use crate::format::archive::Member;
 use crate::format::digest::Digest;
+use crate::format::json;
 use crate::format::payload::Payload;
 use crate::format::pt2::Pt2;
 use crate::format::pte::{Method, Pte};
@@ -106,7 +107,7 @@ impl Notes {
     }
 
     pub fn add_metadata(&mut self, files: &Files, member: &Member) -> Result<()> {
-        files.hold(member.stored)?;
+        json::check(files.hold(member.stored)?, "the package's metadata")?;
         let object = member.verify().ok().and_then(|()| serde_json::from_slice(member.stored).ok());
         let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
         let entries: BTreeMap<String, Value> = object.unwrap_or_default();

@@ -33,7 +33,7 @@ pub struct ProxyCall {
 
 pub fn parse(json: &[u8]) -> Result<Vec<ProxyCall>> {
     let corrupt = || error!(DEVBOUND_ERROR_INVALID_FILE, "the package's list of external operators is corrupt");
-    let listed: Json = serde_json::from_slice(json).map_err(|_| corrupt())?;
+    let listed: Json = crate::format::json::parse(json, "the package's list of external operators")?;
     let parse_call = |node: &Json| {
         let operator = node["target"].as_str().ok_or_else(corrupt)?;
         let parse_value = |stated: &Json| {

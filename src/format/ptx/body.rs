@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+/// The most that a kernel's branches times its statements may be, since each branch is followed through them all.
+const MOST_WORK: usize = 1 << 28;
+
 pub struct Statement<'t> {
     /// In the module's text, after its labels and with its semicolon.
     pub span: Range<usize>,
@@ -90,7 +93,8 @@ impl<'t> Body<'t> {
             let rest = text[at..].trim_ascii_start();
             at = text.len() - rest.len();
             let find = |byte| memchr::memchr(byte, rest.as_bytes());
-            let word = rest.split_ascii_whitespace().next()?;
+            let is_end = |letter: char| letter.is_ascii_whitespace() || letter == ';';
+            let word = if rest.starts_with(['{', '}']) { &rest[..1] } else { rest.split(is_end).next()? };
             at += match word.as_bytes() {
                 [brace @ (b'{' | b'}'), ..] => {
                     depth += if *brace == b'{' { 1 } else { -1 };
@@ -111,13 +115,19 @@ impl<'t> Body<'t> {
             };
         }
         statements.push(Statement { span: at - 1..at - 1, ..Statement::parse("ret;", 0..4, false) });
+        if statements.iter().filter(|it| it.mnemonic == "bra").count() * statements.len() > MOST_WORK {
+            return None;
+        }
+        labels.sort_unstable();
         for index in 0..statements.len() {
             match statements[index].mnemonic {
                 "brx" => return None,
                 // Inline assembly repeats its labels, each time in a scope of its own.
                 "bra" => {
-                    let places = labels.iter().filter(|(name, _)| *name == statements[index].operands);
-                    let target = places.map(|&(_, place)| place).min_by_key(|place| place.abs_diff(index))?;
+                    let name = statements[index].operands;
+                    let after = labels.partition_point(|&label| label < (name, index));
+                    let nearest = labels[after.saturating_sub(1)..].iter().take(2).filter(|label| label.0 == name);
+                    let target = nearest.map(|&(_, place)| place).min_by_key(|place| place.abs_diff(index))?;
                     (statements[index].target, statements[target].is_labelled) = (Some(target), true);
                 }
                 _ => {}

@@ -37,11 +37,15 @@ impl<Name: Copy + Eq + Hash, Marks: Copy + Default + PartialEq + BitOr<Output = 
 
     /// Takes each mark to all that it reaches.
     pub fn spread(&mut self) {
-        let mut has_changed = true;
-        while std::mem::take(&mut has_changed) {
-            for &(from, to) in &self.edges {
-                let joined = self.marks[from] | self.marks[to];
-                has_changed |= std::mem::replace(&mut self.marks[to], joined) != joined;
+        self.edges.sort_unstable();
+        let mut pending = Vec::from_iter((0..self.marks.len()).filter(|&node| self.marks[node] != Marks::default()));
+        while let Some(node) = pending.pop() {
+            let first = self.edges.partition_point(|&(from, _)| from < node);
+            for &(_, to) in self.edges[first..].iter().take_while(|&&(from, _)| from == node) {
+                let joined = self.marks[node] | self.marks[to];
+                if std::mem::replace(&mut self.marks[to], joined) != joined {
+                    pending.push(to);
+                }
             }
         }
     }

@@ -94,14 +94,22 @@ impl<'t> Origins<'t> {
 
 /// The statements that a branch decides about, with those of the branches among them.
 fn governed(body: &Body, branch: usize, target: usize) -> RangeInclusive<usize> {
-    let mut range = (branch + 1).min(target)..=branch.max(target - usize::from(target > branch));
+    let (mut first, mut last) = ((branch + 1).min(target), branch.max(target - usize::from(target > branch)));
+    let mut seen = first..first;
     loop {
-        let inner = body.branches().filter(|(from, _)| range.contains(from));
-        let wider = inner.fold(range.clone(), |it, (_, to)| *it.start().min(&to)..=(*it.end()).max(to.max(1) - 1));
-        if wider == range {
-            return range;
+        let index = if seen.end <= last {
+            seen.end += 1;
+            seen.end - 1
+        } else if seen.start > first {
+            seen.start -= 1;
+            seen.start
+        } else {
+            return first..=last;
+        };
+        if let Some(to) = body.statements[index].target {
+            first = first.min(to);
+            last = last.max(to.max(1) - 1);
         }
-        range = wider;
     }
 }
 

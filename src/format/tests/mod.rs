@@ -3,6 +3,7 @@
 mod damage;
 mod images;
 mod libraries;
+mod limits;
 mod packages;
 mod programs;
 
