@@ -3,10 +3,31 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
+use crate::device::{Gpu, Stream};
 use crate::error::Result;
-use crate::ops::Code;
+use crate::ledger::{Guard, Soundness};
+use crate::ops::{Code, Resources};
 use crate::plan::{Access, Address, Base, Step};
 use crate::replay::{Patches, Revision, Runnable, Weights};
+
+/// Queues a step of folding. One that checks indices is waited for, so that nothing runs on what it leaves unwritten.
+pub(super) fn run_step(
+    gpu: &Gpu,
+    resources: &Resources,
+    runnable: Runnable,
+    resolve: impl Fn(Address) -> usize,
+    stream: Stream,
+) -> Result<()> {
+    let Some(launch) = runnable.step.guarded().filter(|_| runnable.step.checks_indices()) else {
+        return runnable.queue(gpu, resolve, Patches::default(), stream);
+    };
+    // A failure here is no call's, and spoils no state.
+    let no_state = Soundness::default();
+    let guard = Guard::new(gpu, resources, &no_state, "the folding of constants".into(), stream)?;
+    let patches = Patches { guard: guard.argument(launch, false), ..Patches::default() };
+    runnable.queue(gpu, resolve, patches, stream).and(gpu.wait_for_stream(stream.raw))?;
+    guard.verdict(0)
+}
 
 #[derive(Default)]
 pub struct Folding {
@@ -64,7 +85,7 @@ impl Folding {
         }
         for (step, code) in &self.steps {
             let resolve = |address: Address| addresses[&address.base] + address.offset;
-            Runnable { step, code }.queue(gpu, resolve, Patches::default(), revision.stream)?;
+            run_step(gpu, revision.resources, Runnable { step, code }, resolve, revision.stream)?;
         }
         Ok(())
     }

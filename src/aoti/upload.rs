@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use super::container::Caller;
-use super::folding::Folding;
+use super::folding::{Folding, run_step};
 use super::own_weights::{BLOB, OwnWeights};
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::ops::{Code, Executor, Place, Resources, Storage};
 use crate::plan::{Access, Address, Base, Step};
-use crate::replay::{Patches, Runnable, State, Weight, Weights};
+use crate::replay::{Runnable, State, Weight, Weights};
 
 /// Told the bytes done and the total.
 pub type Progress<'a> = &'a dyn Fn(usize, usize);
@@ -156,7 +156,7 @@ impl Executor for Upload<'_, '_> {
         let resolved = step.operands.iter().map(|operand| Ok((operand.address, self.resolve(operand.address)?)));
         let resolved = resolved.collect::<Result<HashMap<_, _>>>()?;
         let runnable = Runnable { step: &step, code: &code };
-        runnable.queue(self.gpu, |address| resolved[&address], Patches::default(), self.gpu.service_stream())?;
+        run_step(self.gpu, self.resources, runnable, |address| resolved[&address], self.gpu.service_stream())?;
         self.folding.note_step(step, code);
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::plan::Layout;
 pub struct Revision<'r, 'd> {
     pub gpu: &'r Gpu<'d>,
     pub stream: Stream,
-    resources: &'r Resources,
+    pub resources: &'r Resources,
     /// Of all the programs that are to change.
     weights: Vec<&'r Weights>,
     successors: HashMap<*const Weight, Arc<Weight>>,

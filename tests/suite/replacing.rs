@@ -13,11 +13,16 @@ fn declared(gpu: &Gpu, name: &str, declarations: &str) -> Program {
 }
 
 /// See tests/libraries/variants.cpp.
-fn variant(gpu: &Gpu, name: &str) -> Program {
+pub fn load_variant(gpu: &Gpu, name: &str, value: [f32; 4]) -> devbound::Result<Program> {
     unsafe { std::env::set_var("VARIANT", name) };
-    let file = tempfile::NamedTempFile::new().unwrap();
-    write_package(file.path(), &[("model.so", &staged_library("variants")), ("model_weights.blob", &[1; 32])]);
-    Program::load(gpu, file).unwrap()
+    let (file, weights) = (tempfile::NamedTempFile::new().unwrap(), [value; 2]);
+    let blob = bytemuck::cast_slice(weights.as_flattened());
+    write_package(file.path(), &[("model.so", &staged_library("variants")), ("model_weights.blob", blob)]);
+    Program::load(gpu, file)
+}
+
+fn variant(gpu: &Gpu, name: &str) -> Program {
+    load_variant(gpu, name, [1.0; 4]).unwrap()
 }
 
 /// Lets a thread get as far as it can. No outcome depends on how far that is.
