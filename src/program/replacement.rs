@@ -101,11 +101,6 @@ fn compare_behaviours(old: &Behaviour, new: &Behaviour) -> Result<()> {
             );
         }
     }
-    if let Some(index) = old.changes_input.iter().zip(&new.changes_input).position(|(old, new)| old != new) {
-        let [one, other] =
-            if new.changes_input[index] { ["replacement", "program"] } else { ["program", "replacement"] };
-        fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "the {one} changes input {index}, but the {other} does not");
-    }
     if new.draws_random_numbers && !old.draws_random_numbers {
         return Err(cannot_be_captured("it draws random numbers"));
     }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Axis, Doubt, Formula, Relation, Signature};
+use super::{Axis, Change, Doubt, Formula, Relation, Signature};
 use crate::error::{Result, fail};
 use crate::format::expression::Operator;
 
@@ -12,10 +12,18 @@ const MOST_POINTS: i64 = 1 << 17;
 const MOST_TERMS: usize = 1024;
 
 impl Signature {
-    /// Refuses a replacement whose orders or relations would fail a call that this signature admits. Both have inputs of
-    /// the same ranks.
+    /// Refuses a replacement whose changes to inputs, orders or relations would fail a call that this signature admits. Both
+    /// have inputs of the same ranks.
     pub fn check_covered_by(&self, replacement: &Self) -> Result<()> {
         for (index, (old, new)) in self.inputs.iter().zip(&replacement.inputs).enumerate() {
+            let changers = match (old.change, new.change) {
+                (Change::Never | Change::Possible, Change::Certain) => Some(["replacement", "program"]),
+                (Change::Certain, Change::Never) => Some(["program", "replacement"]),
+                _ => None,
+            };
+            if let Some([one, other]) = changers {
+                fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "the {one} changes input {index}, but the {other} does not");
+            }
             let refuses_more = match (old.doubt, new.doubt) {
                 (_, None) | (Some(Doubt::Unknown(_)), _) => false,
                 (Some(Doubt::UnlessGivenSo), Some(Doubt::UnlessGivenSo)) => old.open_dims() != new.open_dims(),
@@ -29,7 +37,12 @@ impl Signature {
                 );
             }
         }
-        if let Some(axis) = replacement.unsure.iter().find(|axis| !self.unsure.contains(axis)) {
+        // A size in doubt must fit every candidate.
+        let is_in_same_doubt = |axis: &Axis| {
+            let [old, new] = [self, replacement].map(|it| it.relations.all.iter().find(|it| it.axis == *axis));
+            self.unsure.contains(axis) && old.map(|it| &it.formulas) == new.map(|it| &it.formulas)
+        };
+        if let Some(axis) = replacement.unsure.iter().find(|axis| !is_in_same_doubt(axis)) {
             fail!(
                 DEVBOUND_ERROR_TENSOR_MISMATCH,
                 "how {axis} follows from other sizes is not known in the replacement; declare it in that one's load options"

@@ -277,6 +277,20 @@ cases!(
         first.load(&gpu).state().restore_bytes(&saved_after_two_tokens(updated_to(&first)), &stream).unwrap();
     }
 
+    fn a_state_is_not_restored_over_other_weights_in_a_package_that_has_no_digests() {
+        let (gpu, stream) = open_gpu();
+        let load = |seed| {
+            let mut package = zipped(&Decoder::new(seed).members("decode"), stored());
+            for entry in Vec::from_iter(memchr::memmem::find_iter(&package, b"PK\x01\x02")) {
+                package[entry + 16..][..4].fill(0);
+            }
+            LoadOptions::new().load_bytes(&gpu, &package, None).unwrap()
+        };
+        let saved = load(1).state().to_bytes(&stream).unwrap();
+        load(1).state().restore_bytes(&saved, &stream).unwrap();
+        fails(load(2).state().restore_bytes(&saved, &stream), ErrorKind::InvalidFile, "other values of the weight");
+    }
+
     fn a_restore_neither_skips_a_buffer_nor_resets_one_that_was_left_behind() {
         let (gpu, stream) = open_gpu();
         let package = methods_with_a_buffer_each();
@@ -294,7 +308,12 @@ cases!(
         // The other method had never run there.
         a.state().restore_bytes(&saved(&alone), &stream).unwrap();
 
-        let of_fork = saved(&a.fork(&stream).unwrap());
+        let fork = a.fork(&stream).unwrap();
+        let of_fork = saved(&fork);
+        let load_beside_fork = || method("b").share_with(&fork).load_bytes(&gpu, &package, None);
+        fails(load_beside_fork(), ErrorKind::Unsupported, "reset it first");
+        fork.reset(&stream).unwrap();
+        load_beside_fork().unwrap();
         drop(b);
         for partial in [of_fork, saved(&a)] {
             alone.state().restore_bytes(&partial, &stream).unwrap();
