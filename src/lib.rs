@@ -97,3 +97,6 @@ pub mod format;
 mod status;
 
 mod sync;
+
+#[cfg(test)]
+mod parser_tests;

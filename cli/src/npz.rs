@@ -56,3 +56,33 @@ pub fn write<'a>(file: &mut File, arrays: impl Iterator<Item = (&'a str, &'a Arr
     }
     Ok(archive.finish().map(drop)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use testkit::mutation::survives_damage;
+
+    use super::*;
+
+    const ANY_SHAPE: [i64; 2] = [i64::MAX; 2];
+
+    fn read_npy(bytes: &[u8]) -> bool {
+        npy::read(bytes, bytes.len() as u64, DType::Bfloat16, &ANY_SHAPE).is_ok()
+    }
+
+    fn read_npz(bytes: &[u8]) -> bool {
+        let read = |mut archive: Archive| archive.names().and_then(|_| archive.read(0, DType::Float32, &ANY_SHAPE));
+        Archive::open(bytes.into()).and_then(read).is_ok()
+    }
+
+    #[test]
+    fn numpys_files_survive_damage() {
+        let mut file = Vec::new();
+        npy::write(&mut file, &Array::made_up(DType::Float32, vec![2, 3]).unwrap()).unwrap();
+        survives_damage(&file, 5000, read_npy);
+
+        let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+        archive.start_file("x.npy", SimpleFileOptions::default()).unwrap();
+        std::io::Write::write_all(&mut archive, &file).unwrap();
+        survives_damage(&archive.finish().unwrap().into_inner(), 2000, read_npz);
+    }
+}

@@ -27,5 +27,7 @@ pub use self::behaviour::Behaviour;
 pub use self::compiled::Compiled;
 pub use self::constants::{NamedWeight, is_literal};
 pub use self::file::{Check, Data, FileDigests, Files, NamedData, Origin, cannot_read, check_beside, with_whole_file};
+#[cfg(test)]
+pub use self::foreign::parse_proxy_calls;
 pub use self::interface::Interface;
 pub use self::load::{Options, load};

@@ -16,7 +16,7 @@ const ASSERTION: &str = "assert_size_stride(";
 const INPUT_CHECK: &str = "static void check_input_";
 
 /// The inputs in order, or `None` if the source has no checks to read them from.
-pub(super) fn inputs(source: &str) -> Result<Option<Vec<TensorSpec>>> {
+pub fn inputs(source: &str) -> Result<Option<Vec<TensorSpec>>> {
     if !source.contains("__check_inputs_outputs") {
         return Ok(None);
     }

@@ -25,6 +25,7 @@ pub mod driver;
 pub mod fixture;
 mod harness;
 pub mod host;
+pub mod mutation;
 pub mod sim;
 pub mod stage;
 

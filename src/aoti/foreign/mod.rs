@@ -17,6 +17,8 @@ use itertools::Itertools;
 
 use self::libtorch::Forwarded;
 use self::proxy::ProxyCall;
+#[cfg(test)]
+pub use self::proxy::parse as parse_proxy_calls;
 use super::imports::{advice, missing_imports};
 use super::obstacles::is_for_cpu;
 use crate::error::{Result, fail};

@@ -63,7 +63,10 @@ pub fn guarded(text: &str, kernel: &str) -> Result<Option<Guarded>, Obstacle> {
     if waits_for_blocks {
         return Err("has blocks that wait for each other");
     }
-    let checks = calls.into_iter().map(|call| checks_before(text, &body, call)).flatten_ok().try_collect()?;
+    let checks: Vec<_> = calls.into_iter().map(|call| checks_before(text, &body, call)).flatten_ok().try_collect()?;
+    if !checks.iter().map(|check| check.branch).all_unique() {
+        return Err(UNKNOWN_FORM);
+    }
     let mut kernel = Kernel { is_live: Vec::new(), body, checks, follows };
     kernel.is_live = kernel.reached_from(0, |_| false);
     let edits = kernel.edits(text)?;
