@@ -67,7 +67,10 @@ fn only_checkpoint_in(folder: &Path) -> Result<PathBuf> {
 impl Checkpoint {
     /// `path` is a file of weights, an index, or the folder of either.
     pub fn find(path: &Path) -> Result<Self> {
-        path.metadata().map_err(|cause| cannot_read(path, &cause))?;
+        let kind = path.metadata().map_err(|cause| cannot_read(path, &cause))?;
+        if !kind.is_file() && !kind.is_dir() {
+            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{} is a pipe or a device; save it to a file first", path.display());
+        }
         let find = || {
             let path = if path.is_dir() { only_checkpoint_in(path)? } else { path.into() };
             let shard = |(file, listed)| Part { path: path.with_file_name(file), listed: Some(listed) };

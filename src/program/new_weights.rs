@@ -190,6 +190,14 @@ fn from_ptd<'a>(catalog: &Catalog<'a>, files: &'a Files, bytes: &'a [u8]) -> Res
             changes.push(Change { name: name.into(), item, source: Source::Storage(files, data) });
         }
     }
+    // It would stay as it is, among the weights of another export.
+    let is_left_out = |item: &Item| item.weight().bytes > 0 && !seen.contains(&Arc::as_ptr(item.weight()));
+    if let Some((name, _)) = catalog.items().find(|(_, item)| is_left_out(item) && catalog.why_fixed(*item).is_none()) {
+        fail!(
+            DEVBOUND_ERROR_INVALID_FILE,
+            "it lacks the weight {name:?}, so it is not of the same program; replace the program instead"
+        );
+    }
     Ok((changes, checks))
 }
 

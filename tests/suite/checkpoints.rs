@@ -82,6 +82,8 @@ cases!(
         SHARDS.iter().for_each(|shard| std::fs::remove_file(format!("tuned/{shard}")).unwrap());
         scene.takes("tuned");
         scene.refuses(".", ErrorKind::NotFound, "the folder has no");
+        assert_eq!(unsafe { libc::mkfifo(c"pipe".as_ptr(), 0o600) }, 0);
+        scene.refuses("pipe", ErrorKind::InvalidArgument, "pipe is a pipe or a device");
     }
 
     #[needs(Sm90)]

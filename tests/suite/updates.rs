@@ -237,6 +237,17 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn a_ptd_that_lacks_a_weight_is_refused() {
+        let (gpu, _) = open_gpu();
+        let (program, fixture) = load_fixture(&gpu, "et16-mlp");
+        let mut bytes = std::fs::read(fixture.folder.join("aoti_cuda_blob.ptd")).unwrap();
+        // Its list of three weights is the first in the file, and loses the last.
+        let count = bytes.as_chunks().0.iter().position(|word| *word == 3u32.to_le_bytes()).unwrap();
+        bytes[4 * count] = 2;
+        fails(program.weights().update_from_bytes(&bytes), ErrorKind::InvalidFile, "it lacks the weight \"2.weight\"");
+    }
+
+    #[needs(Sm90)]
     fn an_unknown_baked_or_wrong_weight_and_state_are_refused_and_nothing_changes() {
         let (gpu, stream) = open_gpu();
         let (program, fixture) = load_fixture(&gpu, "pt2default-pickled");
