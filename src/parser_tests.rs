@@ -67,6 +67,7 @@ fn read_ptx(bytes: &[u8]) -> bool {
         ptx_writes::written_parameters(bytes, kernel),
         following::is_safe_on_any_data(&text, kernel),
     ));
+    std::hint::black_box(ptx::for_driver(&text, 12040));
     read_image(bytes) & guarding::guarded(&text, kernel).is_ok()
 }
 

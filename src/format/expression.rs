@@ -54,7 +54,8 @@ impl<Leaf> Expression<Leaf> {
             Self::Leaf(leaf) => return Some(i128::from(value(leaf)?).into()),
             Self::Apply(operator, operands) => (operator, operands[0].exactly(value)?, operands[1].exactly(value)?),
         };
-        let quotient = || Some(left.checked_div(&right)?.floor());
+        // `floor` itself overflows on large fractions.
+        let quotient = || left.checked_div(&right).map(|it| Number::from(it.numer().div_euclid(*it.denom())));
         match operator {
             Operator::Add => left.checked_add(&right),
             Operator::Subtract => left.checked_sub(&right),
@@ -236,6 +237,7 @@ mod tests {
             ("(1.0/7.0)*x_size[0]", 1),
             ("c10::div_floor_integer(static_cast<int64_t>(s1), static_cast<int64_t>(2L))", 3),
             ("((s1 // 2) % 2) - -s1", 8),
+            ("-9223372036854775807 * 9223372036854775807 * 2 // (9223372036854775805 * 9223372036854775805)", -3),
             ("std::max(static_cast<int64_t>(1L), s1 - 9)", 1),
         ] {
             assert_eq!(value(text), Some(expected), "{text}");
