@@ -288,6 +288,7 @@ impl Compiled {
         if self.needs_cpu() {
             return Ok(None);
         }
+        self.signature.relations.check_divisors(shapes)?;
         let (mut run, mut inputs) = (Recorder::new(self.weight_count), Vec::new());
         for (index, (input, shape)) in self.signature.inputs.iter().zip(shapes).enumerate() {
             let layout = input.layout(shape).map_err(|error| error.of(format_args!("input {index}")))?;

@@ -45,6 +45,7 @@ mod tensor;
 #[cfg(test)]
 mod tests;
 pub(crate) mod triton_source;
+mod wrapper_divisors;
 pub(crate) mod wrapper_reads;
 pub(crate) mod wrapper_sizes;
 pub(crate) mod wrapper_source;

@@ -3,17 +3,22 @@
 use std::collections::HashMap;
 
 use super::expression::{Axis, Expression, Formula, Operator, split_list};
+use super::wrapper_divisors::divisors;
 
 /// A bound on what one definition may grow to when those that it uses are put in.
 const MOST_TERMS: usize = 128;
 /// Of free sizes. Each is compared with the others.
 const MOST_SYMBOLS: usize = 1024;
+/// Further ones are left out, so that a load stays quick.
+const MOST_DIVISORS: usize = 256;
 
 pub struct StatedSizes {
     /// Each free size of the export, in terms of the dimension that the code reads it from. It reads no other.
     pub symbols: Vec<Formula>,
     /// For each input, what the code asserts, as it does from PyTorch 2.15 on.
     pub asserted: Vec<Option<Asserted>>,
+    /// The sizes that the code divides by.
+    pub divisors: Vec<Formula>,
 }
 
 pub struct Asserted {
@@ -49,11 +54,17 @@ fn without_rounding(formula: Formula) -> Formula {
 pub fn stated_sizes(source: &str, inputs: &[&str]) -> Option<StatedSizes> {
     let (mut defined, mut symbols) = (HashMap::<&str, Formula>::new(), Vec::new());
     let mut asserted = Vec::from_iter(inputs.iter().map(|_| None));
+    let mut all_divisors = Vec::new();
     for line in run_body(source)?.lines() {
         let resolve = |expression: Expression<&str>| {
             let leaf = |name: &&str| axis(name, inputs).map(Formula::Leaf).or_else(|| defined.get(name).cloned());
             expression.substitute(&leaf).filter(|formula| formula.size() <= MOST_TERMS)
         };
+        for divisor in divisors(line).into_iter().filter_map(resolve).filter(|it| !it.leaves().is_empty()) {
+            if all_divisors.len() < MOST_DIVISORS && !all_divisors.contains(&divisor) {
+                all_divisors.push(divisor);
+            }
+        }
         if let Some((name, value)) = definition(line) {
             let is_symbol = name.strip_prefix('s').is_some_and(|number| number.parse::<u64>().is_ok());
             let Some(mut formula) = resolve(value).filter(|formula| !formula.leaves().is_empty()) else { continue };
@@ -78,5 +89,5 @@ pub fn stated_sizes(source: &str, inputs: &[&str]) -> Option<StatedSizes> {
                 Option::zip(list(sizes), list(strides)).map(|(sizes, strides)| Asserted { sizes, strides });
         }
     }
-    Some(StatedSizes { symbols, asserted })
+    Some(StatedSizes { symbols, asserted, divisors: all_divisors })
 }

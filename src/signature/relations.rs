@@ -24,6 +24,8 @@ pub struct Relations {
     pub all: Vec<Relation>,
     /// Free sizes that are read from a multiple of them, and so must come out whole.
     pub wholes: Vec<Formula>,
+    /// Sizes that the host code divides by.
+    pub divisors: Vec<Formula>,
 }
 
 pub fn size_in(shapes: &[Dims]) -> impl Fn(&Axis) -> Option<i64> {
@@ -49,6 +51,13 @@ impl Relations {
             let (given, wanted) =
                 (Formula::Leaf(*axis), Vec::from_iter(formulas.iter().map(|it| describe(it, shapes))));
             fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "{}, must equal {}", describe(&given, shapes), wanted.join(", or "));
+        }
+        self.check_divisors(shapes)
+    }
+
+    pub fn check_divisors(&self, shapes: &[Dims]) -> Result<()> {
+        if let Some(zero) = self.divisors.iter().find(|divisor| divisor.value(&size_in(shapes)) == Some(0)) {
+            fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "the model divides by {}", describe(zero, shapes));
         }
         Ok(())
     }

@@ -9,7 +9,6 @@ pub fn check_every_way(name: &str) -> u64 {
     let gpu = start();
     let mut replays = 0;
     for flags in [0, DEVBOUND_LOAD_NO_REPLAY] {
-        let flags = flags | if name == "pt2-dynamic" { DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2 } else { 0 };
         let model = Model::load_with(gpu, name, devbound_load_options { flags, ..options() });
         for (place, stream) in [(Place::Host, NULL), (Place::Device, stream(gpu))] {
             model.check_all(place, stream);

@@ -64,4 +64,12 @@ cases!(
             refused(status, DEVBOUND_ERROR_INVALID_ARGUMENT, &[phrase]);
         }
     }
+
+    #[needs(Sm90)]
+    fn a_size_that_the_model_divides_by_is_never_0_whoever_vouches_for_it() {
+        let allowing = devbound_load_options { flags: DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2, ..options() };
+        let model = Model::load_with(start(), "pt2default-no-groups", allowing);
+        refuses(&model, &[&[6, 8], &[0, 8]], "the model divides by dimension 0 of input 1, which is 0");
+        model.check_call(6, Place::Host, NULL);
+    }
 );

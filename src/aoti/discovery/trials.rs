@@ -84,8 +84,12 @@ impl Compiled {
 
     /// Dynamic shapes that we made up may break a rule that we do not know, which says nothing against the model.
     fn try_guess(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Trial>> {
-        const MAY_BE_OURS: [devbound_status; 3] =
-            [DEVBOUND_ERROR_MODEL, DEVBOUND_ERROR_INVALID_ARGUMENT, DEVBOUND_ERROR_OUT_OF_MEMORY];
+        const MAY_BE_OURS: [devbound_status; 4] = [
+            DEVBOUND_ERROR_MODEL,
+            DEVBOUND_ERROR_TENSOR_MISMATCH,
+            DEVBOUND_ERROR_INVALID_ARGUMENT,
+            DEVBOUND_ERROR_OUT_OF_MEMORY,
+        ];
         let is_forgiven = |status| !self.signature.is_fixed() && MAY_BE_OURS.contains(&status);
         match self.try_out(gpu, shapes) {
             Ok(Some(Trial { failure: Some(error), .. })) | Err(error) if !is_forgiven(error.status()) => Err(error),

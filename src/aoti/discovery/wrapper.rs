@@ -50,6 +50,7 @@ impl<'s> Wrapper<'s> {
     pub fn complete(&self, signature: &mut Signature, runs_on_cpu: bool) {
         let symbols = &self.sizes.symbols;
         signature.relations.wholes = symbols.iter().filter(|it| step_of(it) > Some(1)).cloned().collect();
+        signature.relations.divisors.clone_from(&self.sizes.divisors);
         let free = Vec::from_iter(symbols.iter().flat_map(|symbol| {
             let free = |&axis| Free { axis, bounds: Bounds::of(signature, axis), step: step_of(symbol) };
             symbol.leaves().into_iter().map(free).collect_vec()
