@@ -24,7 +24,7 @@ $(TRITON_BUILD)/headers/deps/core/include:
 $(TRITON_BUILD)/json/include:
 	$(FETCH_CONDA) nlohmann_json==3.12.0
 
-$(TRITON_BUILD)/%.o: $(TRITON)/%.cpp $(wildcard $(TRITON)/src/*.hpp include/devbound.h*) | $(TRITON_INCLUDE) $(JSON_INCLUDE)
+$(TRITON_BUILD)/%.o: $(TRITON)/%.cpp $(wildcard $(TRITON)/src/*.hpp adapters/advice.hpp include/devbound.h*) | $(TRITON_INCLUDE) $(JSON_INCLUDE)
 	@mkdir -p $(@D)
 	$(COMPILE_CXX) -g0 -fPIC -isystem $(TRITON_INCLUDE) -isystem $(JSON_INCLUDE) -c $< -o $@
 
@@ -50,12 +50,12 @@ $(TRITON_VENV)/installed: $(TRITON)/tests/requirements.txt
 	$(@D)/bin/pip install --quiet --no-compile --requirement $<
 	touch $@
 
-$(STAGE)/bin/triton_runner: $(TRITON)/tests/runner.cpp adapters/testing.hpp $(TRITON_BUILD)/src/runner.o | $(LIBRARY)
+$(STAGE)/bin/triton_runner: $(TRITON)/tests/runner.cpp adapters/testing.hpp $(addprefix $(TRITON_BUILD)/src/,runner.o sequences.o) | $(LIBRARY)
 	@mkdir -p $(@D)
 	$(COMPILE_CXX) -O0 -g1 -Iadapters $(filter-out %.hpp,$^) -o $@ $(LINK_DEVBOUND) -ldl
 
 test-triton: $(STAGE)/triton $(STAGE)/bin/triton_runner $(MODELS) $(TRITON_BUILD)/server/fetched $(TRITON_VENV)/installed
-	$(ON_SIMULATOR) $(STAGE)/bin/triton_runner $(STAGE)/models/pt2-dynamic/model.pt2
+	$(ON_SIMULATOR) $(STAGE)/bin/triton_runner $(STAGE)/models
 	$(ON_SIMULATOR) $(call WITH_TRITON,$(STAGE)) -m unittest discover --verbose --start-directory $(TRITON)/tests
 	$(ON_SIMULATOR) $(call WITH_TRITON,$(STAGE)) $(TRITON)/tests/bench.py $(STAGE)/models/et16-dynamic/model.pte \
 		--batch 4 --clients 4 --seconds 0.2

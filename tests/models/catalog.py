@@ -121,6 +121,7 @@ SMALL = {
     "pt2default-reinterpreted": Fixture(layouts.reinterpreted_input, default_package),
     "pt2default-derived": Fixture(layouts.derived_sizes, default_package),
     "pt2default-like-bounds": Fixture(layouts.like_bounds, default_package),
+    "pt2default-row-lookup": Fixture(features.row_lookup, default_package),
     "pt2default-summed": Fixture(layouts.summed_sizes, default_package),
     "pt2default-tensor-maps": Fixture(tensor_maps.tiled_sums, default_package),
     "pt2default-tma-products": Fixture(tensor_maps.half_product, default_with(TMA_PRODUCTS)),

@@ -81,6 +81,12 @@ def two_dynamic_sizes() -> Model:
     return Model(Function(lambda _, x, y, z: (x * y, z + 1)), inputs, (rows, rows, length))
 
 
+def row_lookup() -> Model:
+    module = Function(lambda m, ids: m.embedding(ids), embedding=nn.Embedding(100, 8))
+    inputs = calls(torch.randint(100, (rows, 5)) for rows in (4, 2, 16))
+    return Model(module, inputs, ({0: Dim("rows", min=1, max=16)},))
+
+
 def linear_total() -> Model:
     total = nn.Buffer(torch.zeros(1, 16))
     module = Function(lambda m, x: m.total.add_(m.linear(x)) * 2, linear=nn.Linear(16, 16), total=total)

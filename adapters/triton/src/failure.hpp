@@ -5,7 +5,13 @@
 
 #include <devbound.hpp>
 
+#include "../../advice.hpp"
+
 namespace devbound::triton {
+
+struct Cancelled : std::runtime_error {
+    Cancelled() : runtime_error("the request was cancelled, which has ended its sequence") {}
+};
 
 [[noreturn]] inline void refuse(const std::string &message) {
     throw Error(DEVBOUND_ERROR_INVALID_ARGUMENT, message.c_str());
@@ -53,7 +59,10 @@ TRITONSERVER_Error *guarded(Work work) noexcept {
         work();
         return nullptr;
     } catch (const Error &error) {
-        return TRITONSERVER_ErrorNew(code_for(error.status()), error.what());
+        const std::string message = with_advice_for("the parameter declarations, or with --declare", error.what());
+        return TRITONSERVER_ErrorNew(code_for(error.status()), message.c_str());
+    } catch (const Cancelled &cancelled) {
+        return TRITONSERVER_ErrorNew(TRITONSERVER_ERROR_CANCELLED, cancelled.what());
     } catch (const std::exception &error) {
         return TRITONSERVER_ErrorNew(TRITONSERVER_ERROR_INTERNAL, error.what());
     }

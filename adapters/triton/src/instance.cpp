@@ -18,7 +18,11 @@ uint64_t nanoseconds_now() {
 }  // namespace
 
 Instance::Instance(TRITONBACKEND_ModelInstance *instance, Served &served)
-    : instance_(instance), served_(served), copy_(served.place(gpu_of(instance))), runner_(copy_->gpu) {
+    : instance_(instance),
+      served_(served),
+      copy_(served.place(gpu_of(instance))),
+      runner_(copy_->gpu, copy_->program),
+      sequences_(copy_->program, served.settings().sequence_slots, served.settings().max_sequence_idle) {
     const std::string line = ask<const char *>(TRITONBACKEND_ModelInstanceName, instance) +
                              (" runs on GPU " + std::to_string(copy_->gpu.device()));
     log_failure(TRITONSERVER_LogMessage(TRITONSERVER_LOG_INFO, "devbound", 0, line.c_str()));
@@ -71,29 +75,23 @@ void Instance::run(std::deque<Request> &requests) {
 
 void Instance::run_in_sequence(Request &request) try {
     const Sequence sequence = request.sequence();
-    if (sequence.starts) {
-        states_.erase(sequence.id);
-        drop_abandoned_states();
-        states_.emplace(sequence.id, State{copy_->program.clone().value(), {}});
+    if (!request.is_cancelled()) {
+        if (sequence.starts) sequences_.start(sequence.id);
+        const Program *program = sequences_.find(sequence.id);
+        if (!program) {
+            refuse("the sequence has no state, since its start failed, it was cancelled or it was idle too long; start "
+                   "it again");
+        }
+        runner_.run_alone(*program, request.job);
     }
-    const auto state = states_.find(sequence.id);
-    if (state == states_.end())
-        refuse("the sequence has no state, since its start failed or it was idle too long; start it again");
-    runner_.run_alone(state->second.program, request.job);
-    state->second.last_used = Clock::now();
-    if (sequence.ends) states_.erase(state);
+    // Its client cannot know whether a cancelled request has changed the state.
+    if (request.is_cancelled()) {
+        sequences_.end(sequence.id);
+        throw Cancelled();
+    }
+    if (sequence.ends) sequences_.end(sequence.id);
 } catch (const std::exception &) {
     request.job.failure = std::current_exception();
-}
-
-// The server does not tell a backend that a sequence has timed out. A start while all slots seem taken shows it.
-void Instance::drop_abandoned_states() {
-    if (states_.size() < served_.settings().sequence_slots) return;
-    const Clock::time_point now = Clock::now();
-    for (auto state = states_.begin(); state != states_.end();) {
-        const auto idle = std::chrono::duration_cast<std::chrono::microseconds>(now - state->second.last_used);
-        state = idle > served_.settings().max_sequence_idle ? states_.erase(state) : std::next(state);
-    }
 }
 
 }  // namespace devbound::triton

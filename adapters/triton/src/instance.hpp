@@ -16,21 +16,14 @@ public:
     void execute(TRITONBACKEND_Request **requests, uint32_t count);
 
 private:
-    using Clock = std::chrono::steady_clock;
-    struct State {
-        Program program;
-        Clock::time_point last_used;
-    };
-
     void run(std::deque<Request> &requests);
     void run_in_sequence(Request &request);
-    void drop_abandoned_states();
 
     TRITONBACKEND_ModelInstance *instance_;
     const Served &served_;
     std::shared_ptr<const Served::Copy> copy_;
     Runner runner_;
-    std::map<Sequence::Id, State> states_;
+    Sequences sequences_;
 };
 
 }  // namespace devbound::triton

@@ -76,6 +76,8 @@ Sequence Request::sequence() const {
     return sequence;
 }
 
+bool Request::is_cancelled() const { return ask<bool>(TRITONBACKEND_RequestIsCancelled, request_); }
+
 void Request::respond() noexcept {
     TRITONSERVER_Error *error = guarded([&] {
         if (job.failure) std::rethrow_exception(job.failure);

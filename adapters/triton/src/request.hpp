@@ -3,16 +3,14 @@
 
 #include <triton/core/tritonbackend.h>
 
-#include <variant>
-
 #include "runner.hpp"
+#include "sequences.hpp"
 #include "signature.hpp"
 
 namespace devbound::triton {
 
 struct Sequence {
-    using Id = std::variant<uint64_t, std::string>;
-    Id id;
+    Sequences::Id id;
     bool starts, ends;
 };
 
@@ -25,6 +23,7 @@ public:
     Job job;
 
     Sequence sequence() const;
+    bool is_cancelled() const;
     // Sends the outputs or the failure.
     void respond() noexcept;
 

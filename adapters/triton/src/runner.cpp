@@ -41,6 +41,12 @@ bool has_whole_inputs(Job &job) {
 
 }  // namespace
 
+Runner::Runner(const Device &gpu, const Program &program) : gpu_(gpu), stream_(gpu.create_stream().value()) {
+    for (size_t index = 0; index < program.info().value().input_count; ++index) {
+        may_change_.push_back(program.input(index).value().change != DEVBOUND_CHANGE_NEVER);
+    }
+}
+
 void Runner::run_alone(const Program &program, Job &job) {
     if (!has_whole_inputs(job)) return;
     try {
@@ -68,7 +74,6 @@ void Runner::run_in_place(const Program &program, Job &job) {
     const auto shapes = program.output_shapes(inputs);
     if (shapes.status() == DEVBOUND_ERROR_UNSUPPORTED) {
         const std::vector<Output> results = program.run(inputs, stream_).value();
-        stream_.synchronize().value();
         for (size_t index = 0; index < results.size(); ++index) scatter(results[index].get(), index, {&job});
         return stream_.synchronize().value();
     }
@@ -102,7 +107,6 @@ void Runner::run_batch(const Program &program, const std::vector<Job *> &jobs) {
     std::vector<Output> results;
     try {
         results = program.run(gather(jobs), stream_).value();
-        stream_.synchronize().value();
     } catch (const std::exception &) {
         // The failure does not say whose rows caused it.
         results.clear();
@@ -129,7 +133,8 @@ std::vector<Tensor> Runner::gather(const std::vector<Job *> &jobs) {
             whole.shape[0] += more.shape[0];
             whole.parts.insert(whole.parts.end(), more.parts.begin(), more.parts.end());
         }
-        const auto direct = whole.parts.size() == 1 ? view(whole.parts[0], whole.dtype, whole.shape) : std::nullopt;
+        const bool may_lend = whole.parts.size() == 1 && !may_change_[index];
+        const auto direct = may_lend ? view(whole.parts[0], whole.dtype, whole.shape) : std::nullopt;
         tensors.push_back(direct ? *direct : join(whole, index));
     }
     return tensors;
@@ -151,7 +156,7 @@ Tensor Runner::join(const Job::Input &input, size_t index) {
     return joined.tensor(input.dtype, input.shape);
 }
 
-// Gives each job its rows of a result that is complete.
+// Gives each job its rows of a result, in the order of the stream.
 void Runner::scatter(const devbound_tensor &result, size_t output, const std::vector<Job *> &jobs) {
     if (std::none_of(jobs.begin(), jobs.end(), [&](Job *it) { return it->wants[output]; })) return;
     const std::string name = "output " + std::to_string(output);

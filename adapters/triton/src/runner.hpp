@@ -32,7 +32,8 @@ struct Job {
 
 class Runner {
 public:
-    explicit Runner(const Device &gpu) : gpu_(gpu), stream_(gpu.create_stream().value()) {}
+    // It runs `program` and its clones.
+    Runner(const Device &gpu, const Program &program);
 
     // When these return, each job has its outputs or a failure, and the GPU is done with its memory.
     void run_alone(const Program &program, Job &job);
@@ -51,6 +52,8 @@ private:
 
     const Device &gpu_;
     Stream stream_;
+    // For each input. A request's buffers belong to the server, so such an input is always copied.
+    std::vector<bool> may_change_;
     // Kept between calls, one for each input.
     std::map<size_t, HostBuffer> pinned_;
     // For the present call only.

@@ -27,10 +27,10 @@ std::shared_ptr<const Served::Copy> Served::copy_on(int32_t ordinal) {
     if (auto copy = copies_[ordinal].lock()) return copy;
     constexpr int64_t default_plans = 64;
     devbound_load_options options{};
-    // PyTorch's runner does not hold a size to the lower bound of 2 either.
-    options.flags = DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2;
+    // A batch may have one row, which says nothing of the other sizes.
+    const std::string declarations = (settings_.max_batch_size ? "input*[0] >= 1;" : "") + settings_.declarations;
     options.method = settings_.method.empty() ? nullptr : settings_.method.c_str();
-    options.declarations = settings_.declarations.empty() ? nullptr : settings_.declarations.c_str();
+    options.declarations = declarations.c_str();
     options.precision = settings_.precision;
     options.max_plans = std::max(default_plans, settings_.max_batch_size);
     Device gpu = Device::open(ordinal).value();

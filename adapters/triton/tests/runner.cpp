@@ -1,9 +1,10 @@
-// The backend's handling of device buffers, which a server that sees no GPU never passes. The argument is the file of
-// pt2-dynamic, which gives x * y and z + 1.
+// The backend's handling of device buffers, which a server that sees no GPU never passes. The argument is the folder
+// of the test models. pt2-dynamic gives x * y and z + 1.
 #include "../src/runner.hpp"
 
 #include <deque>
 
+#include "../src/sequences.hpp"
 #include "testing.hpp"
 
 using namespace devbound;
@@ -11,18 +12,18 @@ using namespace devbound::triton;
 
 namespace {
 
-const char *model_file;
+std::string models;
 constexpr int64_t kWidth = 8;
 
 struct Fixture {
     std::array<Device, 2> gpus{Device::open(0).value(), Device::open(1).value()};
     Program program = load();
-    Runner runner{gpus[1]};
+    Runner runner{gpus[1], program};
 
     Program load() const {
         devbound_load_options options{};
         options.flags = DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2;
-        return gpus[1].load(model_file, options).value();
+        return gpus[1].load(models + "/pt2-dynamic/model.pt2", options).value();
     }
 };
 
@@ -115,13 +116,78 @@ void a_bad_request_in_a_batch_fails_alone() {
     last.expect_answer();
 }
 
+// A job for a model of float32 that has one output.
+Job job_of(const std::vector<Span> &inputs, const Tensor::Sizes &shape, std::vector<float> &output) {
+    Job job;
+    for (const Span &input : inputs) job.inputs.push_back({dtype_of<float>(), shape, {input}});
+    job.wants = {true};
+    job.reserve = [&output](size_t, devbound_dtype, const Tensor::Sizes &, size_t bytes) {
+        output.resize(bytes / sizeof(float));
+        return Span{output.data(), bytes, {}};
+    };
+    return job;
+}
+
+// These models give 2 * x.add_(y). Only a run shows that the second changes x.
+void an_input_that_the_model_changes_stays_as_it_was_in_the_request() {
+    const Device gpu = Device::open(1).value();
+    const std::vector<float> ones(64, 1);
+    const size_t bytes = ones.size() * sizeof(float);
+    for (const char *name : {"/pt2-inplace/model.pt2", "/pt2default-cpu-inplace/model.pt2"}) {
+        const Program program = gpu.load(models + name).value();
+        Runner runner(gpu, program);
+        std::vector<float> on_host = ones, other = ones, output;
+        const Buffer on_gpu = gpu.alloc(bytes).value();
+        on_gpu.copy_from(ones.data(), bytes).value();
+        gpu.synchronize().value();
+        for (const Span &changed : {Span{on_host.data(), bytes, {}}, Span{on_gpu.get(), bytes, 1}}) {
+            Job job = job_of({changed, {other.data(), bytes, {}}}, {4, 16}, output);
+            runner.run_alone(program, job);
+            EXPECT(!job.failure && output == std::vector<float>(64, 4));
+        }
+        EXPECT(on_host == ones);
+        gpu.copy(on_host.data(), on_gpu.get(), bytes).value();
+        EXPECT(on_host == ones);
+    }
+}
+
+void sequences_that_are_never_ended_hold_no_more_of_the_gpu_than_their_slots_and_lose_nothing() {
+    const Device gpu = Device::open(1).value();
+    const Program program = gpu.load(models + "/pt2-stateful/model.pt2").value();
+    Runner runner(gpu, program);
+    Sequences sequences(program, 2, std::chrono::hours(1));
+    const auto step = [&](uint64_t id) {
+        std::vector<float> ones(16, 1), output;
+        Job job = job_of({{ones.data(), ones.size() * sizeof(float), {}}}, {16}, output);
+        runner.run_alone(*sequences.find(id), job);
+        EXPECT(!job.failure);
+        return output;
+    };
+    const auto blocks_after_starting = [&](uint64_t first, uint64_t last) {
+        for (uint64_t id = first; id <= last; ++id) {
+            sequences.start(id);
+            step(id);
+        }
+        gpu.trim().value();
+        return gpu.memory_stats()->blocks_in_use;
+    };
+    const size_t for_two = blocks_after_starting(1, 2);
+    EXPECT(blocks_after_starting(3, 10) == for_two);
+    const std::vector<float> second_answer = step(10);
+    EXPECT(step(1) == second_answer && step(1) != second_answer);
+    sequences.end(uint64_t{2});
+    EXPECT(!sequences.find(uint64_t{2}));
+}
+
 }  // namespace
 
 int main(int, char **arguments) {
-    model_file = arguments[1];
+    models = arguments[1];
     return testing::run({
         CASE(device_buffers_of_one_request_are_not_copied),
         CASE(requests_from_the_host_and_both_gpus_make_one_call),
         CASE(a_bad_request_in_a_batch_fails_alone),
+        CASE(an_input_that_the_model_changes_stays_as_it_was_in_the_request),
+        CASE(sequences_that_are_never_ended_hold_no_more_of_the_gpu_than_their_slots_and_lose_nothing),
     });
 }

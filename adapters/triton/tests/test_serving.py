@@ -25,6 +25,7 @@ Arrays = list[NDArray[Any]]
 MODELS = STAGE / "models"
 ON_GPU_1 = {"instance_group": [{"kind": "KIND_MODEL"}], "parameters": {"device": {"string_value": "1"}}}
 AS_THEY_ARE = ("pt2-dtypes", "pt2-dynamic", "pt2-views", "pt2default-python-values", "pt2default-token-lookup")
+UNVOUCHED = ("pt2default-single-row", "pt2default-no-groups", "pt2default-like-bounds")
 
 server: Server
 folder: Path
@@ -34,12 +35,20 @@ client: Any
 def setUpModule() -> None:
     global server, folder, client
     folder = Path(unittest.enterModuleContext(tempfile.TemporaryDirectory()))
-    for name in (*AS_THEY_ARE, "et16-dynamic", "pt2-stateful", "pt2default-counted", "pt2-item"):
+    for name in (
+        *AS_THEY_ARE,
+        "et16-dynamic",
+        "pt2default-row-lookup",
+        "pt2-stateful",
+        "pt2default-counted",
+        "pt2-item",
+        *UNVOUCHED,
+    ):
         (folder / name).symlink_to(MODELS / name)
     shutil.copy(MODELS / "et16-mlp/model.pte", folder / "mlp.pte")
     shutil.copy(MODELS / "et16-mlp/aoti_cuda_blob.ptd", folder / "mlp.ptd")
     shutil.copy(MODELS / "pt2-dynamic/model.pt2", folder / "changing.pt2")
-    options = ["--device=0,1", "--batch=et16-dynamic=16"]
+    options = ["--device=0,1", "--batch=et16-dynamic=16", "--declare=pt2default-no-groups: input1[0] >= 1"]
     server = unittest.enterModuleContext(serve(folder, options, ["--model-control-mode=explicit"]))
     client = unittest.enterModuleContext(grpc.InferenceServerClient(server.grpc))
 
@@ -51,7 +60,7 @@ def cases(fixture: str) -> list[tuple[Arrays, Arrays]]:
         return [np.fromfile(file, dtype).reshape(shape) for (file, shape), dtype in zip(files, types, strict=True)]
 
     calls = json.loads((MODELS / fixture / "cases.json").read_text())
-    return [(read(call["inputs"]), read(call["outputs"])) for call in calls]
+    return [(read(call["inputs"]), read(call.get("outputs", []))) for call in calls]
 
 
 def tensors(inputs: Arrays, protocol: Any = grpc, names: list[str] | None = None) -> list[Any]:
@@ -173,6 +182,24 @@ class Requests(Test):
             infer(model, [inputs[0] + 100])
         assert_close(infer(model, inputs), expected)
 
+    def test_a_bad_index_in_a_batch_fails_neither_its_neighbours_nor_the_next_batch(self) -> None:
+        model = "pt2default-row-lookup"
+        a_minute = {"preferred_batch_size": [4], "max_queue_delay_microseconds": 60_000_000}
+        load(model, max_batch_size=4, dynamic_batching=a_minute)
+        [ids], [expected] = cases(model)[0]
+
+        def ask(row: int, bad_row: int) -> None:
+            if row == bad_row:
+                with self.refused("index out of bounds"):
+                    infer(model, [ids[row, None] + 100])
+            else:
+                assert_close(infer(model, [ids[row, None]]), [expected[row, None]])
+
+        with ThreadPoolExecutor(4) as pool:
+            for bad_row in (2, -1):
+                list(pool.map(ask, range(4), [bad_row] * 4))
+        self.assertEqual(client.get_inference_statistics(model).model_stats[0].execution_count, 2)
+
     def test_waiting_requests_become_one_call_and_each_gets_its_rows(self) -> None:
         a_minute = {"preferred_batch_size": [8], "max_queue_delay_microseconds": 60_000_000}
         load("et16-dynamic", max_batch_size=8, dynamic_batching=a_minute)
@@ -188,6 +215,23 @@ class Requests(Test):
         load("et16-dynamic")
         inputs, expected = rows(9, 1)
         assert_close(infer("et16-dynamic", inputs), expected)
+
+    def test_a_size_below_2_is_refused_until_it_is_declared(self) -> None:
+        load("pt2default-single-row")
+        with self.refused(re.escape('declare "input0[0] >= 1" in the parameter declarations')):
+            infer("pt2default-single-row", cases("pt2default-single-row")[6][0])
+        load("pt2default-no-groups")
+        calls = cases("pt2default-no-groups")
+        assert_close(infer("pt2default-no-groups", calls[6][0]), calls[6][1])
+        with self.refused(re.escape('declare "input1[0] >= 0"')):
+            infer("pt2default-no-groups", calls[9][0])
+
+    def test_a_maximum_batch_size_vouches_for_the_batch_size_only(self) -> None:
+        model = "pt2default-like-bounds"
+        load(model, max_batch_size=4, output=[{"name": "output0", "data_type": "TYPE_FP32", "dims": [1]}])
+        assert_close(infer(model, [np.ones((1, 5), np.float32)] * 3), [np.full(1, 5, np.float32)])
+        with self.refused(re.escape('declare "input0[1] >= 1"')):
+            infer(model, [np.ones((3, 1), np.float32)] * 3)
 
     def test_two_models_answer_both_protocols_through_reloads_and_bad_requests(self) -> None:
         load("et16-dynamic"), load("changing")
