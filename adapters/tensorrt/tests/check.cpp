@@ -192,6 +192,17 @@ void shape_tensors_on_the_host_and_empty_tensors_pass() {
     fixture.expect_accepted();
 }
 
+void an_empty_output_has_an_address() {
+    Fixture fixture;
+    OutputAllocator outputs(1);
+    void *block = outputs.reallocateOutputAsync("nothing", nullptr, 0, 256, nullptr);
+    EXPECT(block && outputs.data("nothing") == block);
+    fixture.table.tensors[3] = {"nothing", TensorIOMode::kOUTPUT, {2, {0, 4}}};
+    fixture.expect_refused(DEVBOUND_ERROR_INVALID_ARGUMENT, {"nothing", "is empty, but TensorRT needs an address"});
+    fixture.table.tensors[3].address = block;
+    fixture.expect_accepted();
+}
+
 void a_failure_of_tensorrt_is_passed_on() {
     Fixture fixture;
     fixture.table.on_enqueue = [](cudaStream_t) { return false; };
@@ -213,6 +224,7 @@ int main() {
         CASE(the_size_follows_the_shape_the_type_and_the_profiles_format),
         CASE(an_output_of_unknown_size_needs_its_bound_or_an_allocator),
         CASE(shape_tensors_on_the_host_and_empty_tensors_pass),
+        CASE(an_empty_output_has_an_address),
         CASE(a_failure_of_tensorrt_is_passed_on),
     });
 }

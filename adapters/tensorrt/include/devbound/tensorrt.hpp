@@ -6,6 +6,7 @@
 
 #include <NvInferRuntime.h>
 
+#include <algorithm>
 #include <devbound.hpp>
 
 namespace devbound::tensorrt {
@@ -88,6 +89,8 @@ public:
 
     void *reallocateOutputAsync(const char *name, void *, uint64_t size, uint64_t alignment,
                                 cudaStream_t stream) noexcept override {
+        // TensorRT takes null for a failure, so an empty output gets a block too.
+        size = std::max<uint64_t>(size, 1);
         Output &output = entry(name);
         output.shape = Output().shape;
         const bool is_aligned = alignment == 0 || reinterpret_cast<uintptr_t>(output.data) % alignment == 0;
@@ -192,8 +195,12 @@ private:
                           binding.is_input ? "has no shape; call setInputShape"
                                            : "has no known size; give it an OutputAllocator");
         }
-        if (bytes == 0) return DEVBOUND_OK;
         const void *address = context_->getTensorAddress(binding.name);
+        if (bytes == 0 && (address || binding.is_input)) return DEVBOUND_OK;
+        if (bytes == 0) {
+            return refuse(binding, DEVBOUND_ERROR_INVALID_ARGUMENT,
+                          "is empty, but TensorRT needs an address for it; bind a block of one byte");
+        }
         if (!address) return refuse(binding, DEVBOUND_ERROR_INVALID_ARGUMENT, "has no address; call setTensorAddress");
         const devbound_status status = devbound_check_pointer(gpu_.device(), address, static_cast<size_t>(bytes));
         if (status == DEVBOUND_OK) return status;
