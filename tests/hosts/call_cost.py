@@ -62,9 +62,9 @@ def descriptors(tensors: list[torch.Tensor | None]) -> tuple[Any, c_size_t]:
 def flat_results(method: devbound.Method, inputs: list[torch.Tensor]) -> list[torch.Tensor | None]:
     """All the program's outputs, with those that nesting leaves out."""
     outline = list(range(len(method.outputs)))
-    signature = _native.signature(
-        method._program, method._owner.gpu, [one.path for one in method.inputs], len(outline), outline
-    )
+    paths = [one.path for one in method.inputs]
+    is_changed = [one.is_changed for one in method.inputs]
+    signature = _native.signature(method._program, method._owner.gpu, paths, is_changed, len(outline), outline)
     return _native.run(signature, method._owner.gpu, tuple(inputs), {})
 
 

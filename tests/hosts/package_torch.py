@@ -183,15 +183,34 @@ checks.pytorchs_own_exception_says_that_a_result_has_no_room()
 assert bool(made) != {is_known}""")
 
 
-def a_capture_is_refused_and_stays_valid() -> None:
+def a_call_that_cannot_be_captured_is_refused_and_the_capture_stays_valid() -> None:
     (given, _), graph = first_case("et16-mlp"), torch.cuda.CUDAGraph()
     model, on_gpu = load("et16-mlp"), given.to(DEVICE)
     with torch.cuda.device(DEVICE), torch.cuda.graph(graph, stream=torch.cuda.Stream()):
-        with raises(devbound.CaptureError, "capture"):
-            model(on_gpu)
+        for attempt in (lambda: model.submit(on_gpu), lambda: model(given)):
+            with raises(devbound.CaptureError, "capture"):
+                attempt()
         copy = on_gpu.clone()
     graph.replay()
     assert torch.equal(copy.cpu(), given)
+
+
+def a_captured_call_replays_and_check_tells_of_its_bad_index() -> None:
+    name, graph = "pt2default-token-lookup", torch.cuda.CUDAGraph()
+    (given, expected), model = first_case(name), devbound.load(model_file(name), GPU, check_captured_calls=True)
+    tokens = given.to(DEVICE)
+    with torch.cuda.device(DEVICE):
+        with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+            result = model(tokens)
+        tokens.copy_(given + 10**6)
+        graph.replay()
+        assert result.cpu().isnan().all()
+        with raises(devbound.BadIndexError, "index out of bounds"):
+            model.check()
+        tokens.copy_(given)
+        graph.replay()
+        assert_results(result, [expected])
+        model.check()
 
 
 def threads_on_one_stream_hear_only_of_their_own_bad_index() -> None:
@@ -284,7 +303,8 @@ if __name__ == "__main__":
         what_dlpack_cannot_say_is_refused,
         pytorchs_functions_may_be_wrapped_in_python,
         only_the_known_release_makes_results_through_cpp,
-        a_capture_is_refused_and_stays_valid,
+        a_call_that_cannot_be_captured_is_refused_and_the_capture_stays_valid,
+        a_captured_call_replays_and_check_tells_of_its_bad_index,
         threads_on_one_stream_hear_only_of_their_own_bad_index,
         weights_follow_the_current_stream,
         results_are_pytorchs_own_and_are_freed,

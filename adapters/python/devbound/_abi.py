@@ -19,7 +19,10 @@ from typing import Any
 
 API_VERSION = 2
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-ALLOW_SIZES_BELOW_2, NO_TIMING, LIBTORCH, AWAIT_INDEX_CHECKS = 2, 16, 64, 128
+ALLOW_SIZES_BELOW_2, NO_TIMING, LIBTORCH, CHECK_CAPTURED_CALLS = 2, 16, 64, 256
+STATE_FLAGS = {None: 0, "shared": 512, "separate": 1024}
+# By devbound_change.
+IS_CHANGED = False, None, True
 VALUE_KINDS = "none", "tensor", "int", "float", "bool", "text", "dtype", "device", "list"
 PRECISIONS = {"strict": 1, "pytorch": 2, "tf32": 3}
 FOREVER = 2**64 - 1
@@ -66,7 +69,7 @@ class ProgramInfo(Structure):
         *_fields(c_uint32, "has_float32_convolutions has_float32_products"),
         ("runs_on_cpu", c_uint64),
         ("metadata_count", c_size_t),
-        ("why_unguarded", c_char_p),
+        *_fields(c_char_p, "why_unguarded fingerprint"),
     )
 
 
@@ -79,6 +82,7 @@ class TensorInfo(Structure):
         ("dtype", Dtype),
         ("is_none", c_uint64),
         ("path", c_char_p),
+        ("change", c_uint64),
     )
 
 
@@ -165,6 +169,7 @@ PARAMETERS: dict[str, tuple[Any, ...]] = {
     "event_create": (_GPU, _POINTER),
     "event_destroy": (_GPU, _HANDLE),
     "program_seed": (_GPU, _HANDLE, c_uint64),
+    "program_check": (_GPU, _HANDLE, _POINTER),
     "program_peek_info": (_GPU, _HANDLE, _POINTER),
     "program_get_input": (_GPU, _HANDLE, _SIZE, _POINTER),
     "program_get_output": (_GPU, _HANDLE, _SIZE, _POINTER),
@@ -179,6 +184,8 @@ PARAMETERS: dict[str, tuple[Any, ...]] = {
     "model_replace": (_GPU, _HANDLE, _HANDLE),
     "state_save": (_GPU, _HANDLE, c_char_p, _POINTER),
     "state_restore": (_GPU, _HANDLE, c_char_p, _POINTER),
+    "state_save_bytes": (_GPU, _HANDLE, _POINTER, _SIZE, _POINTER, _POINTER),
+    "state_restore_bytes": (_GPU, _HANDLE, _POINTER, _SIZE, _POINTER),
     "weights_list": (_GPU, _HANDLE, WeightCallback, _POINTER),
     "weights_update_file": (_GPU, _HANDLE, c_char_p),
     "operator_register": (_POINTER,),

@@ -1,13 +1,15 @@
 """A counted use of one GPU, and the streams that calls take turns on."""
 
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_int32, c_uint64, c_void_p, sizeof
 from typing import NamedTuple
 
 from . import _abi, _native
-from ._library import call, clean_up, in_range
+from ._finalizer import Finalizer
+from ._library import call, call_noting, clean_up, in_range
+
+Handle = c_void_p | c_uint64
 
 
 class Lane(NamedTuple):
@@ -21,16 +23,17 @@ class Gpu:
     """The GPU stays initialized while a model, a call or a result refers to this."""
 
     def __init__(self, ordinal: int) -> None:
-        call("init", ordinal, None)
         self.ordinal = ordinal
         self.lanes = _native.lanes(ordinal)
         self._idle_streams: list[int] = []
-        self._made: list[tuple[str, int | None]] = []
-        weakref.finalize(self, _shut_down, ordinal, self._made).atexit = False
+        self._made: list[tuple[str, Handle]] = []
+        init_statuses: list[int] = []
+        self._finalizer = Finalizer(_shut_down, ordinal, init_statuses, self._made)
+        call_noting(init_statuses, "init", ordinal, None)
 
-    def _make(self, kind: str, handle: c_void_p | c_uint64) -> int:
+    def _make(self, kind: str, handle: Handle) -> int:
+        self._made.append((f"{kind}_destroy", handle))
         call(f"{kind}_create", self.ordinal, byref(handle))
-        self._made.append((f"{kind}_destroy", handle.value))
         return handle.value or 0
 
     def new_lane(self) -> Lane:
@@ -48,10 +51,12 @@ class Gpu:
             self._idle_streams.append(stream)
 
 
-def _shut_down(ordinal: int, made: list[tuple[str, int | None]]) -> None:
+def _shut_down(ordinal: int, init_statuses: list[int], made: list[tuple[str, Handle]]) -> None:
     for destroy, handle in made:
-        clean_up(destroy, ordinal, handle)
-    clean_up("shutdown", ordinal)
+        if handle.value:
+            clean_up(destroy, ordinal, handle)
+    if init_statuses == [0]:
+        clean_up("shutdown", ordinal)
 
 
 def device_count() -> int:

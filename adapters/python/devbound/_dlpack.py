@@ -2,7 +2,6 @@
 
 import math
 import sys
-import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from ctypes import addressof, byref, c_int64, c_void_p
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from . import _abi, _dtypes, _native
 from ._device import Gpu
+from ._finalizer import Finalizer
 from ._library import call, clean_up
 from .errors import CaptureError, UnsupportedError, WrongDeviceError
 
@@ -25,8 +25,8 @@ class DeviceArray:
         self.device, self.shape, self.dtype = gpu.ordinal, tuple(shape), _dtypes.name_of(dtype)
         self.nbytes: int = math.prod(shape) * bits // 8
         pointer = c_void_p()
+        self._finalizer = Finalizer(_free, gpu, pointer)
         call("alloc", gpu.ordinal, self.nbytes, stream, byref(pointer))
-        weakref.finalize(self, _free, gpu, pointer).atexit = False
         strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
         self._gpu = gpu
         self._tensor = _abi.Tensor(pointer, _abi.CUDA, gpu.ordinal, len(shape), dtype, _sizes(shape), _sizes(strides))
@@ -81,18 +81,26 @@ def _made_current(array: object, device: int) -> AbstractContextManager[Any]:
     return sys.modules["cupy"].cuda.Device(device) if is_instance(array, "cupy", "ndarray") else nullcontext()
 
 
+def _export(array: Any, **options: int) -> object:
+    """Only a capsule of version 1 can say that the array is read-only. An older producer lacks the keyword."""
+    try:
+        return array.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:
+        return array.__dlpack__(**options)
+
+
 def borrow(array: Any, path: str, device: int, stream: int) -> object:
     """Has the producer order its work before `stream`, and returns its capsule."""
     kind, ordinal = array.__dlpack_device__()
     if kind == _abi.CUDA and ordinal != device:
         raise WrongDeviceError(f"{path} is in the memory of GPU {ordinal}, but the model is on GPU {device}")
     if kind not in (_abi.CUDA, _abi.CUDA_MANAGED):
-        return array.__dlpack__()
+        return _export(array)
     with _made_current(array, device):
         # The producer would draw our stream into its capture, which could then not end.
         if is_instance(array, "cupy", "ndarray") and sys.modules["cupy"].cuda.get_current_stream().is_capturing():
-            raise CaptureError("a call waits for the GPU, so it cannot be captured; use the C interface")
-        return array.__dlpack__(stream=stream)
+            raise CaptureError("a call on CuPy's arrays waits for the GPU, so it cannot be captured")
+        return _export(array, stream=stream)
 
 
 def converter_for(array: Any, device: int) -> Callable[[DeviceArray], Any] | None:

@@ -5,6 +5,7 @@ import logging
 import operator
 import os
 import threading
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,12 @@ def in_range(name: str, value: int, bits: int) -> int:
 
 def call(name: str, *arguments: Any) -> None:
     check(_functions[name](*arguments))
+
+
+def call_noting(statuses: list[int], name: str, *arguments: Any) -> None:
+    """As `call`. Ctrl-C is raised as a function returns, so C code first adds its status to the list."""
+    statuses.extend(starmap(_functions[name], [arguments]))
+    check(statuses[-1])
 
 
 def check(status: int) -> None:

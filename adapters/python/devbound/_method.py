@@ -1,23 +1,32 @@
 """A method of a model: what it takes and gives, and calling it."""
 
-import weakref
-from ctypes import byref, c_char_p, sizeof
+from ctypes import byref, c_char_p, c_uint64, sizeof
 from typing import Any, NamedTuple
 
 from . import _abi, _call, _dtypes, _native, _nesting
 from ._device import Gpu
+from ._finalizer import Finalizer
 from ._library import call, clean_up, in_range, text
 from .errors import InvalidHandleError
+
+
+def _destroy(gpu: Gpu, model: c_uint64) -> None:
+    if model.value:
+        clean_up("model_destroy", gpu.ordinal, model)
 
 
 class Ownership:
     """A `devbound_model`. It ends at `close`, or with the last of the model and its methods."""
 
-    def __init__(self, gpu: Gpu, handle: int) -> None:
-        self.handle = handle
+    def __init__(self, gpu: Gpu) -> None:
+        # The library writes here.
+        self.slot = c_uint64()
         self.open_gpu: Gpu | None = gpu
-        self._destroy = weakref.finalize(self, lambda: clean_up("model_destroy", gpu.ordinal, handle))
-        self._destroy.atexit = False
+        self._destroy = Finalizer(_destroy, gpu, self.slot)
+
+    @property
+    def handle(self) -> int:
+        return self.slot.value
 
     @property
     def gpu(self) -> Gpu:
@@ -37,6 +46,8 @@ class TensorInfo(NamedTuple):
     dtype: str | None
     min_shape: tuple[int, ...] | None
     max_shape: tuple[int, ...] | None
+    # Whether calls change this input in place, or None if only a run can tell.
+    is_changed: bool | None = False
 
 
 class Statistics(NamedTuple):
@@ -68,8 +79,10 @@ class Method:
         # ExecuTorch returns the inputs that a method changes before the model's own outputs.
         most_extra = 0 if "AOTI_DEVICE_KEY" in self.metadata else info.input_count
         outline = _nesting.outline(self.metadata.get("out_spec"), info.output_count, most_extra)
+        paths = [one.path for one in self.inputs]
+        is_changed = [one.is_changed for one in self.inputs]
         self._signature = _native.signature(
-            self._program, self._owner.gpu, [one.path for one in self.inputs], len(self.outputs), outline
+            self._program, self._owner.gpu, paths, is_changed, len(self.outputs), outline
         )
 
     def __call__(self, /, *positional: Any, **keywords: Any) -> Any:
@@ -85,6 +98,10 @@ class Method:
         _native.prepare(
             self._signature, self._owner.gpu, positional, keywords, in_range("concurrency", concurrency, 64)
         )
+
+    def check(self) -> None:
+        """Raises the next failure among the finished replays of graphs that have captured a call."""
+        self._ask("program_check", None)
 
     def statistics(self) -> Statistics:
         """It does not wait, and also answers after a fatal fault."""
@@ -112,7 +129,7 @@ class Method:
         if info.ndim < 0:
             return TensorInfo(text(info.path), None, None, None)
         least, most = tuple(info.min_shape[: info.ndim]), tuple(info.max_shape[: info.ndim])
-        return TensorInfo(text(info.path), _dtypes.name_of(info.dtype), least, most)
+        return TensorInfo(text(info.path), _dtypes.name_of(info.dtype), least, most, _abi.IS_CHANGED[info.change])
 
     def _metadata_entry(self, index: int) -> tuple[str, str]:
         key, value = c_char_p(), c_char_p()

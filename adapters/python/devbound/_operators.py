@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from . import _abi, _dtypes, _native
-from ._library import call
+from ._library import call, call_noting
 from .errors import InvalidArgumentError, ModelError, OutOfMemoryError
 
 # Operators are registered for the whole process, so they are there for one load at a time.
@@ -39,6 +39,11 @@ def _is_written(argument: Any) -> bool:
     return bool(argument.alias_info and argument.alias_info.is_write)
 
 
+def _unregister(statuses: list[int], name: str) -> None:
+    if statuses == [0]:
+        call("operator_unregister", name.encode())
+
+
 @contextmanager
 def offered(path: bytes) -> Iterator[None]:
     """For the load of that file. Importing PyTorch also brings in the libtorch that serves its imports."""
@@ -49,8 +54,9 @@ def offered(path: bytes) -> Iterator[None]:
             with suppress(AttributeError, InvalidArgumentError):
                 writes = ",".join(argument.name for argument in _find(name)._schema.arguments if _is_written(argument))
                 operator = _abi.Operator(sizeof(_abi.Operator), name.encode(), writes=writes.encode(), run=_RUN)
-                call("operator_register", byref(operator))
-                registered.callback(call, "operator_unregister", name.encode())
+                statuses: list[int] = []
+                registered.callback(_unregister, statuses, name)
+                call_noting(statuses, "operator_register", byref(operator))
         yield
 
 

@@ -18,7 +18,7 @@ Call::Call(const Signature &signature, PyObject *gpu, PyObject *positional, PyOb
     : program_(signature.program),
       outline_(signature.outline),
       lane_(gpu, signature.lanes),
-      inputs_(lane_, signature.paths.match(positional, keywords), signature.paths.all(), true),
+      inputs_(lane_, signature.paths.match(positional, keywords), signature.paths.all(), signature.is_changed),
       outputs_(signature.shapes.count),
       results_(signature.shapes.count) {}
 
@@ -82,9 +82,8 @@ devbound_status Call::launch(bool waits, bool knows_shapes) {
     for (size_t index = 0; inputs_.kind == Kind::numpy && index < outputs_.size(); ++index) {
         if (bytes_of(outputs_[index])) return run(api->execute);
     }
-    // The program was loaded to await its index checks, and the rest of the work may stay queued.
+    // This awaits the index checks, and the rest of the work may stay queued.
     if (waits && knows_shapes && inputs_.kind == Kind::pytorch && inputs_.are_kept_for_stream) return run(api->execute);
-    // Threads share PyTorch's streams, so only an event gives this call's own status.
     const bool allocates_late = !knows_shapes && inputs_.kind != Kind::numpy;
     const auto status = allocates_late ? run(api->submit_with_allocator, lane_.event, allocate_late, this)
                                        : run(api->submit, lane_.event, nullptr, nullptr);
@@ -93,7 +92,7 @@ devbound_status Call::launch(bool waits, bool knows_shapes) {
         is_in_flight_ = !api->event_record(lane_.device, lane_.event, inputs_.stream);
     }
     if (status != DEVBOUND_OK) return status;
-    is_in_flight_ = !waits;
+    is_submitted_ = is_in_flight_ = !waits;
     return waits ? api->event_wait(lane_.device, lane_.event, DEVBOUND_FOREVER) : DEVBOUND_OK;
 }
 
@@ -132,9 +131,32 @@ Ref Call::download(const devbound_tensor &made) {
     return result;
 }
 
-Ref Call::finish(uint64_t microseconds) {
-    if (is_in_flight_) check(without_gil([&] { return api->event_wait(lane_.device, lane_.event, microseconds); }));
+// Without the GIL. It returns the wait's own failure, and keeps the call's.
+devbound_status Call::wait(uint64_t microseconds) noexcept {
+    // So that the clock cannot overflow.
+    constexpr uint64_t longest_timed = uint64_t{1} << 50;
+    std::unique_lock lock(waiting_, std::defer_lock);
+    if (microseconds > longest_timed) lock.lock();
+    else if (!lock.try_lock_for(std::chrono::microseconds(microseconds))) return DEVBOUND_ERROR_TIMEOUT;
+    if (!is_in_flight_) return DEVBOUND_OK;
+    const auto status = api->event_wait(lane_.device, lane_.event, microseconds);
+    if (status != DEVBOUND_OK && status != DEVBOUND_ERROR_BAD_INDEX && status != DEVBOUND_ERROR_STATE_SPOILED) return status;
     is_in_flight_ = false;
+    verdict_ = status;
+    try {
+        if (status != DEVBOUND_OK) failure_ = api->last_error();
+    } catch (const std::bad_alloc &) {
+    }
+    return DEVBOUND_OK;
+}
+
+Ref Call::finish(uint64_t microseconds) {
+    if (is_submitted_) {
+        const auto waited = without_gil([&] { return wait(microseconds); });
+        if (waited == DEVBOUND_ERROR_TIMEOUT) refuse(waited, "the work is still running");
+        check(waited);
+        if (verdict_ != DEVBOUND_OK) refuse(verdict_, failure_);
+    }
     return nest(outline_, [&](size_t index) {
         if (const Ref &result = results_[index].object())
             return inputs_.kind == Kind::other ? call(inputs_.convert, result) : result;

@@ -6,5 +6,5 @@
 // `owner` keeps the memory, the shape and the strides, until the consumer is done.
 Ref make_capsule(const devbound_tensor &tensor, PyObject *owner);
 
-// It lasts as long as the capsule.
-const devbound_tensor &tensor_in(PyObject *capsule);
+// Its pointers last as long as the capsule. It is marked as read-only if a change would not reach the producer's array.
+devbound_tensor tensor_in(PyObject *capsule);

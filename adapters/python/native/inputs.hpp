@@ -9,7 +9,8 @@ enum class Kind { numpy, pytorch, other };
 
 class Inputs {
 public:
-    Inputs(const Lane &lane, const std::vector<Ref> &arrays, const std::vector<std::string> &paths, bool gives_results);
+    // `is_changed` is that of the signature, or null if no model is to run on them.
+    Inputs(const Lane &lane, const std::vector<Ref> &arrays, const std::vector<std::string> &paths, PyObject *is_changed);
 
     // Gives the caller what the model has changed in place in copies.
     void write_back() const;
@@ -26,5 +27,8 @@ public:
 private:
     void lend(const Lane &lane, size_t index, PyObject *array, const std::string &path);
 
-    Ref copies_;
+    void mark_read_only(const std::vector<Ref> &arrays, PyObject *is_changed);
+
+    // A Python `Lender`, from the first input that needs one.
+    Ref lender_;
 };

@@ -9,7 +9,7 @@ inline const devbound_api *api;
 
 // `_call.py` says where each is. They are never released.
 inline struct Helpers {
-    PyObject *ndarray, *check, *error_for, *unpack, *lend, *write_back, *code_of, *converter_for;
+    PyObject *ndarray, *check, *error_for, *unpack, *new_lender, *code_of, *converter_for;
     PyObject *empty_on_host, *empty_on_gpu, *find_pytorch, *pytorch_allocator;
 } helpers;
 

@@ -15,7 +15,8 @@ Ref bind_library(Arguments given) {
 
 Ref signature(Arguments given) {
     return enclosed(std::make_unique<Signature>(Signature{
-        number(given[0]), lanes_of(given[1]), Paths(given[2]), OutputShapes(number(given[3])), Ref::share(given[4])}));
+        number(given[0]), lanes_of(given[1]), Paths(given[2]), Ref::share(given[3]),
+        OutputShapes(number(given[4])), Ref::share(given[5])}));
 }
 
 Ref lanes(Arguments given) { return enclosed(std::make_unique<Lanes>(Lanes{static_cast<int32_t>(number(given[0])), {}, 0})); }
@@ -67,7 +68,7 @@ Ref finish(Arguments given) { return opened<Call>(given[0]).finish(number(given[
 Ref prepare(Arguments given) {
     const auto &signature = opened<Signature>(given[0]);
     const Lane lane(given[1], signature.lanes);
-    Inputs inputs(lane, signature.paths.match(given[2], given[3]), signature.paths.all(), false);
+    Inputs inputs(lane, signature.paths.match(given[2], given[3]), signature.paths.all(), nullptr);
     const size_t concurrency = number(given[4]);
     check(without_gil([&] {
         return api->program_prepare(lane.device, signature.program, inputs.tensors.data(), inputs.tensors.size(),
@@ -86,7 +87,7 @@ Ref update_weights(Arguments given) {
         arrays.push_back(Ref::share(PyTuple_GetItem(given[3], names.size())));
         names.push_back(path.c_str());
     }
-    Inputs inputs(lane, arrays, paths.all(), false);
+    Inputs inputs(lane, arrays, paths.all(), nullptr);
     check(without_gil([&] {
         return api->weights_update(lane.device, model, names.data(), inputs.tensors.data(), names.size(),
                                    inputs.stream);
@@ -135,7 +136,7 @@ PyType_Spec calls_main = {"devbound._native.CallsMain", sizeof(CallsMain), 0, Py
 
 PyMethodDef functions[] = {
     offer<bind_library, 2>("bind"),
-    offer<signature, 5>("signature"),
+    offer<signature, 6>("signature"),
     offer<lanes, 1>("lanes"),
     offer<run, 4>("run"),
     offer<set_main, 3>("set_main"),

@@ -26,16 +26,15 @@ bool Tensors::set_ndarray(size_t index, PyObject *array, const std::string &path
     if (code == Py_None) return false;
     const Buffer buffer(array);
     check_rank(buffer.ndim, path);
-    // Nothing says which inputs a model changes, so read-only memory is never lent.
-    if (buffer.readonly) return false;
     Kept &kept = kept_[index];
     for (int dim = 0; dim < buffer.ndim; ++dim) {
-        if (buffer.strides[dim] < 0 || buffer.strides[dim] % buffer.itemsize) return false;
+        if (buffer.strides[dim] % buffer.itemsize) return false;
         kept.shape[dim] = buffer.shape[dim];
         kept.strides[dim] = buffer.strides[dim] / buffer.itemsize;
     }
     const devbound_dtype dtype{static_cast<uint8_t>(number(code)), static_cast<uint8_t>(8 * buffer.itemsize), 1};
-    described_[index] = {buffer.buf, {DEVBOUND_DEVICE_CPU, 0}, buffer.ndim, dtype, kept.shape, kept.strides, 0};
+    const int32_t device_type = DEVBOUND_DEVICE_CPU | (buffer.readonly ? DEVBOUND_DEVICE_READ_ONLY : 0);
+    described_[index] = {buffer.buf, {device_type, 0}, buffer.ndim, dtype, kept.shape, kept.strides, 0};
     kept.owner = Ref::share(array);
     return true;
 }

@@ -15,6 +15,8 @@ NAME, USED_NAME = b"dltensor", b"used_dltensor"
 MANAGED_TENSOR = struct.Struct("PiiiBBHPPQPP")
 KINDS = {"i": 0, "u": 1, "f": 2, "b": 6}
 NON_BLOCKING = 1
+VERSIONED_NAME = b"dltensor_versioned"
+READ_ONLY = 1
 
 
 def cu(name: str, *arguments: object) -> None:
@@ -59,6 +61,17 @@ class Produced:
 
     def read(self) -> Any:
         return read(self.pointer.value, self.values.shape, self.values.dtype, self.stream)
+
+
+class ReadOnly(Produced):
+    """It says so only to a consumer that asks for version 1."""
+
+    def __dlpack__(self, *, stream: int, max_version: tuple[int, int] | None = None) -> object:
+        unversioned = super().__dlpack__(stream=stream)
+        if max_version is None:
+            return unversioned
+        self.versioned = ctypes.create_string_buffer(struct.pack("IIPPQ", 1, 0, 0, 0, READ_ONLY) + self.managed.raw)
+        return python.PyCapsule_New(self.versioned, VERSIONED_NAME, None)
 
 
 def read(pointer: int, shape: Any, dtype: Any, stream: c_void_p) -> Any:

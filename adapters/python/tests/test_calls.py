@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import sys
 import weakref
 from collections.abc import Callable
@@ -63,7 +64,7 @@ def test_a_read_only_array_is_read_but_never_written() -> None:
     given, expected = first_case("et16-mlp")
     assert_close(load("et16-mlp")(np.broadcast_to(given, given.shape)), expected)
     inputs = cases("pt2-inplace")[0]["inputs"]
-    with pytest.raises(devbound.InvalidArgumentError, match="changed input., which is read-only"):
+    with pytest.raises(devbound.InvalidArgumentError, match="changes input 0 in place, but it is read-only"):
         load("pt2-inplace")(*(np.broadcast_to(array, array.shape) for array in inputs))
     assert_close(inputs, cases("pt2-inplace")[0]["inputs"])
 
@@ -90,7 +91,9 @@ def test_keywords_are_matched_by_name() -> None:
 def described_as(name: str, paths: list[str], outline: object) -> devbound.Method:
     """A model's method, as if it had been exported with other nesting."""
     method = load(name).forward
-    method._signature = _native.signature(method._program, method._owner.gpu, paths, len(method.outputs), outline)
+    method._signature = _native.signature(
+        method._program, method._owner.gpu, paths, [False] * len(paths), len(method.outputs), outline
+    )
     return method
 
 
@@ -139,15 +142,24 @@ def test_calls_keep_no_reference_to_their_arrays() -> None:
         assert sys.getrefcount(array) == references
 
 
-def test_the_defaults_are_pytorchs() -> None:
-    x, *others = cases("pt2default-python-values")[0]["inputs"]
-    model = load("pt2default-python-values")
-    assert model.statistics().precision == "pytorch"
-    assert model(x[:1], *others)[0].shape == (1, 6)
-    strict = load("pt2default-python-values", precision="strict", allow_sizes_below_2=False)
-    assert strict.statistics().precision == "strict"
-    with pytest.raises(devbound.TensorMismatchError, match="2 to 40"):
-        strict(x[:1], *others)
+def test_the_default_precision_is_pytorchs() -> None:
+    assert load("et16-mlp").statistics().precision == "pytorch"
+    assert load("et16-mlp", precision="strict").statistics().precision == "strict"
+
+
+def test_a_size_below_2_is_refused_until_the_caller_vouches_for_it() -> None:
+    advice = (
+        """declare "input0[0] >= 1" with load's declarations=, or allow all such sizes with allow_sizes_below_2=True"""
+    )
+    with pytest.raises(devbound.TensorMismatchError, match=re.escape(advice)):
+        load("pt2default-single-row")(*cases("pt2default-single-row")[6]["inputs"])
+    name = "pt2default-no-groups"
+    one_group, no_groups = cases(name)[6], cases(name)[9]
+    for model in (load(name), load(name, declarations="input1[0] >= 1")):
+        with pytest.raises(devbound.TensorMismatchError, match=re.escape('declare "input1[0] >= 0"')):
+            model(*no_groups["inputs"])
+    for model in (load(name, allow_sizes_below_2=True), load(name, declarations="input1[0] >= 1")):
+        assert_close(model(*one_group["inputs"]), one_group["outputs"])
 
 
 def test_a_refusal_has_its_class_and_the_next_call_works() -> None:
@@ -185,6 +197,16 @@ def test_a_bad_index_fails_only_its_own_call() -> None:
     assert_close(model.submit(given).result(), expected)
     model.submit(given + 10**6)
     assert_close(model.submit(given).result(), expected)
+
+
+def test_every_thread_that_waits_for_a_call_hears_of_its_bad_index() -> None:
+    given, model = first_case("pt2default-token-lookup")[0], load("pt2default-token-lookup")
+    with ThreadPoolExecutor(4) as threads:
+        for _ in range(10):
+            pending = model.submit(given + 10**6)
+            for waiter in [threads.submit(pending.result) for _ in range(4)]:
+                with pytest.raises(devbound.BadIndexError, match="index out of bounds"):
+                    waiter.result()
 
 
 def test_a_wait_that_timed_out_can_be_repeated() -> None:
