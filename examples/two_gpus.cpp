@@ -56,8 +56,6 @@ int main(int count, char **arguments) try {
     }
     if (std::cin.gcount() != 0) throw std::runtime_error("the input ends in the middle of a batch");
 
-    // A wait tells only of its own stream's failed calls.
-    first.stream.synchronize().value();
     for (const Output &result : results) {
         const auto values = result.to_host<float>().value();
         std::cout.write(reinterpret_cast<const char *>(values.data()), values.size() * sizeof(float));

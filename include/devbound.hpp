@@ -457,7 +457,7 @@ public:
         return devbound_submit_with_allocator(device(), get(), from.data(), from.size(), to.data(), to.size(),
                                               stream.get(), done.get(), ask, &allocate);
     }
-    // The oldest failure of a call with device outputs, as devbound_program_check gives it.
+    // The next failed launch of a graph that has captured a call, as devbound_program_check gives it.
     Result<> check(uint64_t *number = nullptr) const { return devbound_program_check(device(), get(), number); }
 
     // Into new device tensors.

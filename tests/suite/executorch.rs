@@ -281,4 +281,21 @@ cases!(
         let vouched = child::succeed(&mut command(&[(folder.path(), "DEVBOUND_DECLARATIONS=forward:input0[0]>=1")]));
         assert!(vouched.stdout.contains("output: [1, 16]"), "{vouched}");
     }
+
+    #[needs(Sm90)]
+    fn a_bad_index_fails_the_call_itself_although_the_delegates_outputs_are_on_the_device() {
+        let folder = with_first_call_changed("et16-index-put", |input| {
+            if input.shape == [20] {
+                input.bytes.fill(0x11);
+            }
+        });
+        for settings in ["", "stream=0"] {
+            check_refused(
+                folder.path(),
+                settings,
+                "execute failed: Error::InvalidArgument",
+                &["devbound_execute", "index"],
+            );
+        }
+    }
 );
