@@ -127,7 +127,7 @@ impl Trial {
 
 /// What to show the library's own check, if it would refuse a small size that the signature admits.
 fn shape_for_check(input: &Input, shape: &[i64]) -> Option<Dims> {
-    let shown: Dims = shape.iter().zip(&input.checked_min).map(|(&size, &min)| size.max(min)).collect();
+    let shown: Dims = shape.iter().zip(&input.stated_min).map(|(&size, &min)| size.max(min)).collect();
     (*shown != *shape).then_some(shown)
 }
 

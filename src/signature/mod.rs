@@ -37,8 +37,8 @@ pub struct Input {
     pub strides: Vec<Option<i64>>,
     pub on_host: bool,
     pub doubt: Option<Doubt>,
-    /// The lower bounds that the compiled code checks. A declaration may have moved those of `spec`.
-    pub checked_min: Dims,
+    /// The lower bounds that the compiled code checks, or higher ones that were declared. Those of `spec` may be lower.
+    pub stated_min: Dims,
     pub change: Change,
 }
 
@@ -133,7 +133,7 @@ impl std::fmt::Display for Spec {
 
 impl Input {
     pub fn new(spec: Spec, order: Vec<usize>, strides: Vec<Option<i64>>, on_host: bool) -> Self {
-        Self { checked_min: spec.min.clone(), spec, order, strides, on_host, doubt: None, change: Change::Possible }
+        Self { stated_min: spec.min.clone(), spec, order, strides, on_host, doubt: None, change: Change::Possible }
     }
 
     /// The dimensions whose place in the order is not compiled in as a number, from the outermost in.

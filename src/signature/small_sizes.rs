@@ -29,7 +29,7 @@ impl Signature {
     /// Whether its lower bound is the 2 that says nothing of the export's.
     fn stops_at_2(&self, Axis(input, dim): Axis) -> bool {
         let input = &self.inputs[input];
-        input.checked_min[dim] == 2 && input.spec.max[dim] > 2
+        input.stated_min[dim] == 2 && input.spec.max[dim] > 2
     }
 
     /// The dimensions that always have the same size as `axis`, with itself.
@@ -54,8 +54,10 @@ impl Signature {
             if least.size > most {
                 fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{axis} is declared from {}, but is at most {most}", least.size);
             }
-            let floor = if self.stops_at_2(axis) { 0 } else { self.inputs[input].checked_min[dim] };
+            let floor = if self.stops_at_2(axis) { 0 } else { self.inputs[input].stated_min[dim] };
             *self.min_of(axis) = least.size.max(floor);
+            let stated = &mut self.inputs[input].stated_min[dim];
+            *stated = least.size.max(*stated);
         }
         self.lower_derived_bounds();
         Ok(())
@@ -65,9 +67,9 @@ impl Signature {
     fn lower_derived_bounds(&mut self) {
         for Relation { axis, formulas } in self.relations.all.clone() {
             let [formula @ Formula::Apply(..)] = &formulas[..] else { continue };
-            let checked = formula.value(&|&Axis(input, dim)| Some(self.inputs[input].checked_min[dim]));
+            let checked = formula.value(&|&Axis(input, dim)| Some(self.inputs[input].stated_min[dim]));
             let least = formula.value(&|&Axis(input, dim)| Some(self.inputs[input].spec.min[dim]));
-            if let Some(least) = least.filter(|_| checked == Some(self.inputs[axis.0].checked_min[axis.1])) {
+            if let Some(least) = least.filter(|_| checked == Some(self.inputs[axis.0].stated_min[axis.1])) {
                 *self.min_of(axis) = least.max(0);
             }
         }

@@ -72,4 +72,14 @@ cases!(
         refuses(&model, &[&[6, 8], &[0, 8]], "the model divides by dimension 0 of input 1, which is 0");
         model.check_call(6, Place::Host, NULL);
     }
+
+    #[needs(Sm90)]
+    fn a_higher_bound_in_the_metadata_stands_against_a_caller_who_allows_all_small_sizes() {
+        let name = "pt2default-single-row";
+        let package = zipped(&with_metadata(members_of(name), "devbound.declarations", "input0[0] >= 4"), stored());
+        let allowing = devbound_load_options { flags: DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2, ..options() };
+        let model = Model::from_bytes(start(), name, &package, allowing).unwrap();
+        refuses(&model, &[&[1, 12], &[1, 12]], "expects float32 [4 to");
+        model.check_call(0, Place::Host, NULL);
+    }
 );
