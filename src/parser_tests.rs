@@ -12,11 +12,10 @@ use crate::format::library::{self, Library};
 use crate::format::pt2::Pt2;
 use crate::format::ptd::{self, Ptd};
 use crate::format::pte::Pte;
-use crate::format::ptx::{self, following, guarding, waiting};
-use crate::format::{
-    DType, archive, image, nesting, payload, pickle, ptx_writes, safetensors, saved_state, shard_index,
-};
+use crate::format::ptx_text::text_of;
+use crate::format::{DType, archive, image, nesting, payload, pickle, safetensors, saved_state, shard_index};
 use crate::format::{wrapper_reads, wrapper_sizes, wrapper_source};
+use crate::kernel::code::{following, guarding, waiting, writes};
 use crate::signature::Declarations;
 
 fn read_program(bytes: &[u8]) -> bool {
@@ -63,12 +62,8 @@ fn read_image(bytes: &[u8]) -> bool {
 fn read_ptx(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     let kernel = text.split_once(".entry ").and_then(|(_, rest)| rest.split('(').next()).unwrap_or_default();
-    std::hint::black_box((
-        ptx_writes::written_parameters(bytes, kernel),
-        following::is_safe_on_any_data(&text, kernel),
-    ));
-    std::hint::black_box(ptx::for_driver(&text, 12040));
-    read_image(bytes) & guarding::guarded(&text, kernel).is_ok()
+    std::hint::black_box((writes::written_parameters(&text, kernel), following::is_safe_on_any_data(&text, kernel)));
+    read_image(bytes) & ptx::Module::parse(&text).is_ok_and(|module| guarding::guarded(&module, kernel).is_ok())
 }
 
 /// With the Triton sources in it.
@@ -166,7 +161,7 @@ fn libraries_and_kernels_survive_damage() {
     survives_damage(Library::parse(&library).unwrap().embedded_kernels()[0].1, 500, read_image);
     let cubin = member("pt2default-token-lookup", ".cubin");
     survives_damage(&cubin, 500, read_image);
-    survives_damage(ptx::text_of(&cubin, 90).unwrap().as_bytes(), 300, read_ptx);
+    survives_damage(text_of(&cubin, Some(90)).unwrap().as_bytes(), 300, read_ptx);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-"""Compile each CUDA source of the library to the PTX that is committed beside it.
+"""Compile each CUDA source of the library to the PTX that is committed in src/kernel/generated.
 
 Needs `pip install nvidia-cuda-nvrtc-cu12==12.4.127`: the oldest supported driver must be able to read the result.
 With --check, it changes nothing and fails if any PTX is stale.
@@ -14,6 +14,7 @@ from importlib import metadata
 from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent.parent / "src"
+GENERATED = SOURCES / "kernel/generated"
 
 
 def open_nvrtc() -> ctypes.CDLL:
@@ -52,7 +53,8 @@ def main() -> None:
     nvrtc = open_nvrtc()
     for source in sorted(SOURCES.rglob("*.cu")):
         for name, options in builds(source):
-            ptx, target = compile_to_ptx(nvrtc, source, options), source.with_name(name)
+            ptx = compile_to_ptx(nvrtc, source, options)
+            target = GENERATED / name
             if not check:
                 target.write_text(ptx)
             elif target.read_text() != ptx:

@@ -67,7 +67,7 @@ pub fn compile(image: &[u8], architecture: u32, driver_version: u32) -> Result<P
     }
     let program = ptx::compile(&text).map_err(|log| (Error::InvalidPtx, log))?;
     // CUDA 12.4 brought PTX 8.4, and CUDA 13.0 brought PTX 9.0.
-    let newest = ((driver_version / 1000).saturating_sub(4), driver_version % 1000 / 10);
+    let newest = ::ptx::Version((driver_version / 1000).saturating_sub(4), driver_version % 1000 / 10);
     if !is_fatbin && !is_cubin && program.version > newest {
         return Err((Error::UnsupportedPtxVersion, format!("the newest PTX version is {}.{}", newest.0, newest.1)));
     }

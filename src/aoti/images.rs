@@ -8,8 +8,9 @@ use super::guarded::GuardedKernel;
 use crate::device::Gpu;
 use crate::error::Result;
 use crate::format::library::Library as Elf;
-use crate::format::ptx::guarding::may_assert;
-use crate::format::ptx_writes::written_parameters;
+use crate::format::ptx_text::text_of;
+use crate::kernel::code::guarding::may_assert;
+use crate::kernel::code::writes;
 use crate::kernel::{Kernel, Module};
 use crate::sync::Mutex;
 
@@ -34,6 +35,10 @@ fn made_once<T: Clone>(place: &Mutex<Option<T>>, make: impl FnOnce() -> Result<T
     let mut place = place.lock();
     let made = place.take().map_or_else(make, Ok)?;
     Ok(place.insert(made).clone())
+}
+
+fn written_parameters(image: &[u8], kernel: &str) -> Option<u128> {
+    writes::written_parameters(&text_of(image, None)?, kernel)
 }
 
 impl Made {

@@ -16,8 +16,8 @@ use crate::error::Result;
 use crate::format::library::Library;
 use crate::format::payload::{Weight, Weights};
 use crate::format::pt2::is_pt2;
-use crate::format::ptx::guarding::may_assert;
 use crate::format::{Architecture, TensorSpec, image, wrapper_source};
+use crate::kernel::code::guarding::may_assert;
 use crate::ops::Float32Work;
 use crate::status::{DEVBOUND_ERROR_NOT_FOUND, DEVBOUND_ERROR_UNSUPPORTED};
 

@@ -31,7 +31,7 @@ pub struct Kernels {
 
 pub struct Function {
     pub kernel: Arc<Kernel>,
-    /// If it is guarded. Its last parameter is then ours.
+    /// If it is guarded. Its last parameters are then ours.
     pub guard: Option<GuardSlot>,
     written: Option<u128>,
 }

@@ -40,23 +40,21 @@ pub fn parse(bytes: &[u8]) -> Result<Image<'_>> {
             architectures: fatbin_entries(bytes)?.iter().map(|&(built_for, _)| built_for).collect(),
         })
     } else {
-        ptx(bytes)
+        parse_ptx(bytes)
     }
 }
 
-fn ptx(bytes: &[u8]) -> Result<Image<'static>> {
+fn parse_ptx(bytes: &[u8]) -> Result<Image<'static>> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let (text, after) = bytes.split_at(memchr::memchr(0, bytes).unwrap_or(bytes.len()));
     let source = lossy(text);
-    let mut words = ptx_words(&source);
-    if words.next() != Some(".version") {
-        return Err(malformed!("the image is not a cubin, a fatbin, or PTX (which starts with a .version directive)"));
-    }
+    let header = ptx::Header::parse(&source).map_err(|error| {
+        malformed!("the image is not a cubin, a fatbin, or PTX (which starts with .version and .target): {error}")
+    })?;
     if after.iter().any(|&byte| byte != 0) {
         return Err(malformed!("the PTX is corrupt: it goes on after a NUL at offset {}", text.len()));
     }
-    let target = words.nth(1).filter(|&word| word == ".target").and_then(|_| words.take(4).find_map(ptx_target));
-    let target = target.ok_or_else(|| malformed!("the PTX has no `.target sm_NN` directive after its .version"))?;
+    let target = target_of(&header).ok_or_else(|| malformed!("the .target of the PTX names no architecture"))?;
     let mut cleaned = [text, &[0]].concat();
     if text.contains(&b'\r') {
         cleaned.retain(|&byte| byte != b'\r');
@@ -64,22 +62,8 @@ fn ptx(bytes: &[u8]) -> Result<Image<'static>> {
     Ok(Image { kind: Kind::Ptx, bytes: Cow::Owned(cleaned), architectures: vec![target] })
 }
 
-/// The words of PTX source, without its comments and commas.
-fn ptx_words(mut rest: &str) -> impl Iterator<Item = &str> {
-    let is_separator = |letter: char| letter.is_whitespace() || letter == ',';
-    std::iter::from_fn(move || {
-        loop {
-            rest = rest.trim_start_matches(is_separator);
-            rest = match rest.get(..2)? {
-                "//" => rest.split_once('\n')?.1,
-                "/*" => rest[2..].split_once("*/")?.1,
-                _ => break,
-            };
-        }
-        let word;
-        (word, rest) = rest.split_at(rest.find(|letter| is_separator(letter) || letter == '/').unwrap_or(rest.len()));
-        Some(word)
-    })
+pub fn target_of(header: &ptx::Header) -> Option<Architecture> {
+    header.target.iter().find_map(|word| ptx_target(word))
 }
 
 fn ptx_target(word: &str) -> Option<Architecture> {

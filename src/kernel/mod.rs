@@ -2,6 +2,7 @@
 
 mod arguments;
 mod builtin;
+pub mod code;
 mod module;
 mod rewritten;
 

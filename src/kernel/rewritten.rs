@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+use super::code::lower_version;
+use super::code::waiting::waiting_ptx;
 use super::{Kernel, Module};
 use crate::device::{CacheFile, Gpu};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::format::image;
-use crate::format::ptx::for_driver;
-use crate::format::ptx::waiting::waiting_ptx;
 
 struct Kept {
     source: String,
@@ -38,8 +38,10 @@ pub fn machine_code(gpu: &Gpu, ptx: &str) -> Result<Vec<u8>> {
     if let Some(code) = kept.read() {
         return Ok(code);
     }
-    let ptx = for_driver(ptx, gpu.driver().version as u32);
-    let code = gpu.compile(&image::parse(ptx.as_bytes())?)?;
+    let mut module =
+        ptx::Module::parse(ptx).map_err(|cause| error!(DEVBOUND_ERROR_INTERNAL, "rewritten PTX: {cause}"))?;
+    lower_version(&mut module, gpu.driver().version as u32);
+    let code = gpu.compile(&image::parse(module.to_string().as_bytes())?)?;
     kept.file.iter().for_each(|file| file.write(&[&kept.digest(&code), &code[..]].concat()));
     Ok(code)
 }

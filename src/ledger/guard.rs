@@ -41,9 +41,12 @@ impl Guard {
     /// The argument for a guarded launch. One that nothing can have failed before is spared asking.
     pub fn argument(&self, launch: &KernelCall, may_follow_failure: bool) -> kernel::Guard {
         let checks = &launch.guard.as_ref().expect("the launch is guarded").checks;
-        let state_flag = if may_follow_failure { self.state_flag } else { 0 };
-        let kernel = self.checks.number_of(&self.program, &launch.name, checks);
-        kernel::Guard([self.failure.address as u64, state_flag as u64, self.report.address() as u64, kernel])
+        kernel::Guard {
+            failure: self.failure.address as u64,
+            is_spoiled: if may_follow_failure { self.state_flag as u64 } else { 0 },
+            report: self.report.address() as u64,
+            kernel: self.checks.number_of(&self.program, &launch.name, checks),
+        }
     }
 
     /// Before a call's first kernel that checks an index. A call that broke off may have left a failure here.

@@ -70,7 +70,7 @@ impl<'s> Runnable<'s> {
             arguments[seed.slot..][..WORD].copy_from_slice(&patches.seeds.of(seed.draw).to_ne_bytes());
         }
         if let Some(guard) = &call.guard {
-            let bytes = bytemuck::bytes_of(&patches.guard.0);
+            let bytes = bytemuck::bytes_of(&patches.guard);
             arguments[guard.slot..][..bytes.len()].copy_from_slice(bytes);
         }
         for (slot, tiling) in &call.tensor_maps {

@@ -226,12 +226,14 @@ cases!(
     }
 
     #[needs(Sm90)]
-    fn a_model_whose_ptx_cannot_be_read_loads_unguarded_and_says_so() {
+    fn a_model_whose_ptx_cannot_be_guarded_loads_unguarded_and_says_so() {
         let mut members = members_of(LOOKUP);
         let (_, cubin) = members.iter_mut().find(|(path, _)| path.ends_with(".cubin")).unwrap();
-        let at = memchr::memmem::find(cubin, b"$L__tmp0:").unwrap();
-        cubin[at..][..9].copy_from_slice(b"/* tmp */");
-        let (package, reason) = (zipped(&members, stored()), "mul_0 has PTX that devbound cannot read");
+        // The way to the failure gets a step that only some threads take.
+        let usual = b"mov.b64 \t%rd19, assertFunc_0;";
+        let at = memchr::memmem::find(cubin, usual).unwrap();
+        cubin[at..][..usual.len()].copy_from_slice(b"@%p1 mov.b64 %rd19, 0;       ");
+        let (package, reason) = (zipped(&members, stored()), "mul_0 has an assertion of an unknown form");
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, &package).unwrap();
         let inspect = |path| devbound::inspect::describe_with_needs(path, None).unwrap().1.remove(0).why_unguarded;

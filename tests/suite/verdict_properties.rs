@@ -312,7 +312,7 @@ cases!(
         let gpu = start();
         let config = Config {
             cases: 60,
-            max_shrink_iters: 200,
+            max_shrink_time: 10_000,
             failure_persistence: None,
             rng_seed: RngSeed::Fixed(1),
             ..Config::default()

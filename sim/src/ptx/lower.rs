@@ -5,12 +5,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use ptx::{Function, Instruction, Labels, Literal, Module, Operand, Space, Statement, Variable, Version};
+
 use super::machine::{LOCAL_WINDOW, Mask, Memory, Outcome, PARAMETER_WINDOW, Register, Warp};
-use super::syntax::{Function, Instruction, Module, Operand, Statement, Storage, Variable};
+use super::ops;
 use super::types::Type;
-use super::{at_line, ops};
 
 const MAX_CALL_DEPTH: usize = 32;
+const MAX_VARIABLE_BYTES: usize = 1 << 30;
 
 pub type Lowered<T = ()> = Result<T, String>;
 pub type Effect = Box<dyn Fn(&mut Warp, &mut Memory, Mask) -> Outcome + Send + Sync>;
@@ -18,7 +20,7 @@ pub type Effect = Box<dyn Fn(&mut Warp, &mut Memory, Mask) -> Outcome + Send + S
 pub type Label = usize;
 
 pub struct Program {
-    pub version: (u32, u32),
+    pub version: Version,
     pub target: String,
     /// The initial contents of the module's global and constant variables.
     pub globals: Vec<u8>,
@@ -76,38 +78,70 @@ pub enum Action {
 enum Symbol {
     Register(Register),
     Preset(Preset),
-    Label(Label),
-    Targets(Vec<Label>),
 }
 
 #[derive(Default)]
 struct Scope<'a> {
     symbols: HashMap<&'a str, Symbol>,
     /// Families such as `%r<9>`, whose members get a register on first use.
-    numbered: HashMap<&'a str, u32>,
+    numbered: HashMap<&'a str, u64>,
 }
 
-fn place(used: &mut usize, variable: &Variable) -> usize {
-    let offset = used.next_multiple_of(variable.align);
-    *used = offset + variable.bytes;
-    offset
+/// A function whose statements are being lowered.
+struct Body<'a> {
+    statements: &'a [Statement<'a>],
+    labels: Labels<'a>,
+    /// Each statement has a [`Label`], counting from this one.
+    first_label: Label,
+    current: usize,
+}
+
+fn type_of(variable: &Variable) -> Lowered<Type> {
+    Type::parse(variable.element_type).ok_or_else(|| format!("unknown type '.{}'", variable.element_type))
+}
+
+/// Zero for an array of unknown length, which is how dynamic shared memory is declared.
+fn bytes_of(variable: &Variable) -> Lowered<usize> {
+    let elements = variable.lengths.iter().fold(1usize, |all, length| all.saturating_mul(length.unwrap_or(0) as usize));
+    let bytes = elements.max(initial_values(variable)?.len()).saturating_mul(type_of(variable)?.bytes());
+    if bytes > MAX_VARIABLE_BYTES { Err(format!("'{}' is too large", variable.name)) } else { Ok(bytes) }
+}
+
+fn initial_values(variable: &Variable) -> Lowered<Vec<Literal>> {
+    variable.initial_values().map_err(|error| format!("in the value of '{}': {}", variable.name, error.message))
+}
+
+fn place(used: &mut usize, variable: &Variable) -> Lowered<usize> {
+    let alignment = (variable.alignment.unwrap_or(1).clamp(1, 4096) as usize).max(type_of(variable)?.bytes());
+    let offset = used.next_multiple_of(alignment);
+    *used = offset + bytes_of(variable)?;
+    Ok(offset)
 }
 
 pub fn program(module: &Module) -> Lowered<Program> {
     let mut globals = Vec::new();
     let mut offsets = HashMap::new();
-    for variable in module.variables.iter().filter(|variable| variable.storage == Storage::Global) {
-        let offset = place(&mut globals.len(), variable);
+    for variable in module.variables().filter(|variable| variable.space == Space::Global) {
+        let ty = type_of(variable)?;
+        let mut end = globals.len();
+        let offset = place(&mut end, variable)?;
         globals.resize(offset, 0);
-        for literal in &variable.initial {
-            globals.extend(&literal.bits(variable.ty).to_le_bytes()[..variable.ty.bytes()]);
+        for literal in initial_values(variable)? {
+            globals.extend(&ty.encode(literal).to_le_bytes()[..ty.bytes()]);
         }
-        globals.resize(offset + variable.bytes, 0);
+        globals.resize(end, 0);
         offsets.insert(variable.name, Symbol::Preset(Preset::Global(offset)));
     }
-    let entries = module.functions.iter().filter(|function| function.is_entry);
-    let kernels = entries.map(|entry| Lowering::kernel(module, offsets.clone(), entry)).collect::<Lowered<_>>()?;
-    Ok(Program { version: module.version, target: module.target.into(), globals, kernels })
+    let kernels = module.kernels().map(|entry| Lowering::kernel(module, offsets.clone(), entry));
+    let target = module.header.target[0].to_string();
+    Ok(Program { version: module.header.version, target, globals, kernels: kernels.collect::<Lowered<_>>()? })
+}
+
+/// The sizes that a directive such as `.reqntid` gives.
+fn extent(values: &[Operand]) -> [u32; 3] {
+    [0, 1, 2].map(
+        |axis| if let Some(Operand::Literal(Literal::Integer(size))) = values.get(axis) { *size as u32 } else { 1 },
+    )
 }
 
 fn special_register(name: &str) -> Option<Preset> {
@@ -133,6 +167,8 @@ pub struct Lowering<'a> {
     module: &'a Module<'a>,
     kernel: Kernel,
     scopes: Vec<Scope<'a>>,
+    /// The kernel, and each call being inlined.
+    bodies: Vec<Body<'a>>,
     /// Where `ret` goes in each call being inlined.
     returns: Vec<Label>,
     line: u32,
@@ -141,76 +177,91 @@ pub struct Lowering<'a> {
 
 impl<'a> Lowering<'a> {
     fn kernel(module: &'a Module<'a>, globals: HashMap<&'a str, Symbol>, entry: &'a Function<'a>) -> Lowered<Kernel> {
-        let Function { required_block, max_threads, .. } = *entry;
-        let mut kernel = Kernel { name: entry.name.into(), required_block, max_threads, ..Kernel::default() };
+        let mut kernel = Kernel { name: entry.name.into(), ..Kernel::default() };
+        for directive in &entry.directives {
+            let sizes = || directive.parse_values().map(|values| extent(&values)).map_err(|error| error.message);
+            match directive.name {
+                ".reqntid" => kernel.required_block = Some(sizes()?),
+                ".maxntid" => kernel.max_threads = Some(sizes()?.into_iter().fold(1, u32::saturating_mul)),
+                ".minnctapersm" | ".maxnreg" | ".pragma" | ".noreturn" => {}
+                other => return Err(format!("unknown directive '{other}'")),
+            }
+        }
         let mut scope = Scope { symbols: globals, ..Scope::default() };
         let mut used = 0;
         for parameter in &entry.parameters {
-            let offset = place(&mut used, parameter);
+            let offset = place(&mut used, parameter)?;
             kernel.parameters.push(offset..used);
             scope.symbols.insert(parameter.name, Symbol::Preset(Preset::Value(PARAMETER_WINDOW + offset as u64)));
         }
-        let mut lowering = Self { module, kernel, scopes: vec![scope], returns: Vec::new(), line: 0, guard: None };
-        lowering.block(&entry.body, Scope::default()).map_err(|message| at_line(lowering.line, message))?;
+        let mut lowering =
+            Self { module, kernel, scopes: vec![scope], bodies: Vec::new(), returns: Vec::new(), line: 0, guard: None };
+        let lowered = lowering.body(entry, Scope::default());
+        lowered.map_err(|message| ptx::Error { line: lowering.line, message }.to_string())?;
         lowering.emit(Action::Exit);
         lowering.kernel.local_bytes = lowering.kernel.local_bytes.next_multiple_of(16);
         Ok(lowering.kernel)
     }
 
-    fn block(&mut self, statements: &'a [Statement<'a>], mut scope: Scope<'a>) -> Lowered {
-        for statement in statements {
-            if let Statement::Label(name) = statement {
-                scope.symbols.insert(name, Symbol::Label(self.new_label()));
-            }
-        }
-        let depth = self.scopes.len();
+    fn body(&mut self, function: &'a Function<'a>, scope: Scope<'a>) -> Lowered {
+        let statements = function.statements();
+        let labels = Labels::of(statements).map_err(|error| error.message)?;
+        let first_label = self.kernel.labels.len();
+        self.kernel.labels.resize(first_label + statements.len(), 0);
+        let depth = self.bodies.len();
+        self.bodies.push(Body { statements, labels, first_label, current: 0 });
         self.scopes.push(scope);
-        for statement in statements {
+        for (index, statement) in statements.iter().enumerate() {
+            self.bodies[depth].current = index;
+            self.kernel.labels[first_label + index] = self.kernel.steps.len();
             match statement {
-                Statement::Declare(variable) => self.declare(variable, depth),
-                Statement::Label(name) => {
-                    let label = self.label(&Operand::Name(name))?;
-                    self.kernel.labels[label] = self.kernel.steps.len();
-                }
-                Statement::Targets(name, targets) => {
-                    let labels = targets.iter().map(|target| self.label(target)).collect::<Lowered<_>>()?;
-                    self.scopes[depth].symbols.insert(name, Symbol::Targets(labels));
-                }
-                Statement::Block(inner) => self.block(inner, Scope::default())?,
+                Statement::OpenScope => self.scopes.push(Scope::default()),
+                Statement::CloseScope => _ = self.scopes.pop(),
+                Statement::Declare(variable) => self.declare(variable, self.scopes.len() - 1)?,
                 Statement::Instruction(instruction) => self.instruction(instruction)?,
+                Statement::Directive(directive) if !matches!(directive.name, ".pragma" | ".branchtargets") => {
+                    return Err(format!("unknown directive '{}'", directive.name));
+                }
+                Statement::Directive(_) | Statement::Label(_) | Statement::Note(_) => {}
             }
         }
         self.scopes.pop();
+        self.bodies.pop();
         Ok(())
     }
 
     fn instruction(&mut self, instruction: &'a Instruction<'a>) -> Lowered {
         self.line = instruction.line;
-        self.guard = instruction.guard.as_ref().map(|guard| self.source(guard, Type::PREDICATE)).transpose()?;
+        if let Some(ptx::Predicate { register, is_negated }) = instruction.predicate {
+            let predicate = if is_negated { Operand::Not(register) } else { Operand::Name(register) };
+            self.guard = Some(self.source(&predicate, Type::PREDICATE)?);
+        }
         ops::lower(self, instruction)?;
         self.guard = None;
         Ok(())
     }
 
-    fn declare(&mut self, variable: &Variable<'a>, depth: usize) {
-        let address = |base: u64, used| Symbol::Preset(Preset::Value(base + place(used, variable) as u64));
-        let symbol = match (variable.storage, variable.numbered) {
+    fn declare(&mut self, variable: &Variable<'a>, depth: usize) -> Lowered {
+        let address = |base: u64, used| place(used, variable).map(|at| Symbol::Preset(Preset::Value(base + at as u64)));
+        let bytes = bytes_of(variable)?;
+        let symbol = match (variable.space, variable.numbered) {
             (_, Some(count)) => {
                 self.scopes[depth].numbered.insert(variable.name, count);
-                return;
+                return Ok(());
             }
-            (Storage::Register, _) => Symbol::Register(self.temporary()),
-            (Storage::Shared, _) if variable.bytes == 0 => Symbol::Preset(Preset::DynamicShared),
-            (Storage::Shared, _) => address(0, &mut self.kernel.shared_bytes),
+            (Space::Register, _) => Symbol::Register(self.temporary()),
+            (Space::Shared, _) if bytes == 0 => Symbol::Preset(Preset::DynamicShared),
+            (Space::Shared, _) => address(0, &mut self.kernel.shared_bytes)?,
             // A call's parameters are passed in local memory.
-            _ => address(LOCAL_WINDOW, &mut self.kernel.local_bytes),
+            _ => address(LOCAL_WINDOW, &mut self.kernel.local_bytes)?,
         };
         self.scopes[depth].symbols.insert(variable.name, symbol);
+        Ok(())
     }
 
     fn symbol(&mut self, name: &'a str) -> Lowered<Symbol> {
         let family = name.trim_end_matches(|last: char| last.is_ascii_digit());
-        let number = name[family.len()..].parse::<u32>();
+        let number = name[family.len()..].parse::<u64>();
         for depth in (0..self.scopes.len()).rev() {
             let scope = &self.scopes[depth];
             if let Some(symbol) = scope.symbols.get(name) {
@@ -224,9 +275,9 @@ impl<'a> Lowering<'a> {
         }
         // A module's shared variables take room only in the kernels that use them.
         if let Some(variable) =
-            self.module.variables.iter().find(|variable| variable.name == name && variable.numbered.is_none())
+            self.module.variables().find(|variable| variable.name == name && variable.numbered.is_none())
         {
-            self.declare(variable, 0);
+            self.declare(variable, 0)?;
             return self.symbol(name);
         }
         special_register(name).map(Symbol::Preset).ok_or_else(|| format!("unknown symbol '{name}'"))
@@ -244,14 +295,24 @@ impl<'a> Lowering<'a> {
         self.kernel.labels.len() - 1
     }
 
-    pub fn label(&mut self, operand: &Operand<'a>) -> Lowered<Label> {
-        let Symbol::Label(label) = self.named(operand)? else { return Err("expected a label".into()) };
-        Ok(label)
+    /// The function being lowered, and the index of a label's statement there.
+    fn find_label(&self, operand: &Operand<'a>) -> Lowered<(&Body<'a>, usize)> {
+        let body = self.bodies.last().expect("an instruction is in a body");
+        let Operand::Name(name) = operand else { return Err("expected a label".into()) };
+        Ok((body, body.labels.find(body.current, name).ok_or_else(|| format!("unknown label '{name}'"))?))
     }
 
-    pub fn targets(&mut self, operand: &Operand<'a>) -> Lowered<Vec<Label>> {
-        let Symbol::Targets(labels) = self.named(operand)? else { return Err("expected branch targets".into()) };
-        Ok(labels)
+    pub fn label(&self, operand: &Operand<'a>) -> Lowered<Label> {
+        self.find_label(operand).map(|(body, index)| body.first_label + index)
+    }
+
+    /// The table of an indexed branch.
+    pub fn targets(&self, operand: &Operand<'a>) -> Lowered<Vec<Label>> {
+        let (body, index) = self.find_label(operand)?;
+        let Some(Statement::Directive(table)) = body.statements.get(index + 1) else {
+            return Err("expected branch targets".into());
+        };
+        table.parse_values().map_err(|error| error.message)?.iter().map(|target| self.label(target)).collect()
     }
 
     pub fn temporary(&mut self) -> Register {
@@ -270,7 +331,7 @@ impl<'a> Lowering<'a> {
 
     pub fn source(&mut self, operand: &Operand<'a>, ty: Type) -> Lowered<Register> {
         match operand {
-            Operand::Literal(literal) => Ok(self.preset(Preset::Value(literal.bits(ty)))),
+            Operand::Literal(literal) => Ok(self.preset(Preset::Value(ty.encode(*literal)))),
             Operand::Not(name) => {
                 let predicate = self.source(&Operand::Name(name), ty)?;
                 Ok(self.derive([predicate], |[value]| !value))
@@ -282,7 +343,6 @@ impl<'a> Lowering<'a> {
             _ => match self.named(operand)? {
                 Symbol::Register(register) => Ok(register),
                 Symbol::Preset(preset) => Ok(self.preset(preset)),
-                _ => Err("a label is not a value".into()),
             },
         }
     }
@@ -332,7 +392,7 @@ impl<'a> Lowering<'a> {
 
     /// Emits the body of a function, with its results and parameters standing for the caller's variables.
     pub fn inline(&mut self, name: &str, results: &[Operand<'a>], arguments: &[Operand<'a>]) -> Lowered {
-        let function = self.module.functions.iter().find(|function| function.name == name && !function.is_entry);
+        let function = self.module.functions().find(|function| function.name == name && !function.is_entry);
         let function = function.ok_or_else(|| format!("unresolved function '{name}'"))?;
         if self.returns.len() == MAX_CALL_DEPTH {
             return Err(format!("'{name}' is recursive, which the simulator does not support"));
@@ -351,12 +411,12 @@ impl<'a> Lowering<'a> {
             scope.symbols.insert(formal.name, self.named(actual)?);
         }
         for (formal, actual) in function.parameters.iter().zip(arguments) {
-            let value = self.source(actual, formal.ty)?;
+            let value = self.source(actual, type_of(formal)?)?;
             scope.symbols.insert(formal.name, Symbol::Register(self.derive([value], |[value]| value)));
         }
         let callers = self.scopes.split_off(1);
         self.returns.push(end);
-        self.block(&function.body, scope)?;
+        self.body(function, scope)?;
         self.returns.pop();
         self.scopes.extend(callers);
         self.kernel.labels[end] = self.kernel.steps.len();

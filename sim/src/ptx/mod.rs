@@ -1,13 +1,10 @@
 //! A PTX interpreter. Text is parsed and lowered once, to one closure per instruction, and run a warp at a time.
 
 mod float;
-mod lexer;
 mod lower;
 mod machine;
 mod ops;
-mod parser;
 mod run;
-mod syntax;
 mod types;
 
 pub use lower::{Kernel, Program};
@@ -16,9 +13,5 @@ pub use run::{Shape, run};
 
 /// Compiles PTX text. The error is the compiler's log.
 pub fn compile(text: &str) -> Result<Program, String> {
-    lower::program(&parser::module(lexer::tokens(text)?)?)
-}
-
-fn at_line(line: u32, message: impl std::fmt::Display) -> String {
-    format!("line {line}; error: {message}")
+    lower::program(&ptx::Module::parse(text).map_err(|error| error.to_string())?)
 }

@@ -2,6 +2,8 @@
 //!
 //! A register holds 64 bits whatever its type. Bits above the type's width mean nothing, so readers extend first.
 
+use ptx::Literal;
+
 use super::float::{Format, Rounding};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,44 +82,15 @@ impl Type {
     pub fn saturate(self, value: i128) -> u64 {
         value.clamp(self.value(self.sign()), self.value(!self.sign())) as u64
     }
-}
 
-#[derive(Clone, Copy)]
-pub enum Literal {
-    Integer(u64),
-    Single(f32),
-    Double(f64),
-}
-
-impl Literal {
-    pub fn parse(text: &str) -> Option<Self> {
-        let integer = |digits: &str, radix| u64::from_str_radix(digits.trim_end_matches('U'), radix).ok();
-        Some(match text.split_at_checked(2) {
-            Some(("0f" | "0F", digits)) => Self::Single(f32::from_bits(integer(digits, 16)? as u32)),
-            Some(("0d" | "0D", digits)) => Self::Double(f64::from_bits(integer(digits, 16)?)),
-            Some(("0x" | "0X", digits)) => Self::Integer(integer(digits, 16)?),
-            Some(("0b" | "0B", digits)) => Self::Integer(integer(digits, 2)?),
-            _ if text.contains('.') => Self::Double(text.parse().ok()?),
-            _ => Self::Integer(integer(text, if text.starts_with('0') { 8 } else { 10 })?),
-        })
-    }
-
-    pub fn negated(self) -> Self {
-        match self {
-            Self::Integer(value) => Self::Integer(value.wrapping_neg()),
-            Self::Single(value) => Self::Single(-value),
-            Self::Double(value) => Self::Double(-value),
-        }
-    }
-
-    /// The literal's bits as an operand of type `ty`.
-    pub fn bits(self, ty: Type) -> u64 {
-        match (self, ty.float) {
-            (Self::Integer(value), _) => value,
-            (Self::Single(value), Some(Format::F64)) => f64::from(value).to_bits(),
-            (Self::Single(value), _) => value.to_bits().into(),
-            (Self::Double(value), Some(format)) => format.encode(value.into(), Rounding::Nearest),
-            (Self::Double(value), None) => value.to_bits(),
+    /// A literal's bits as an operand of this type.
+    pub fn encode(self, literal: Literal) -> u64 {
+        match (literal, self.float) {
+            (Literal::Integer(value), _) => value,
+            (Literal::Single(value), Some(Format::F64)) => f64::from(value).to_bits(),
+            (Literal::Single(value), _) => value.to_bits().into(),
+            (Literal::Double(value), Some(format)) => format.encode(value.into(), Rounding::Nearest),
+            (Literal::Double(value), None) => value.to_bits(),
         }
     }
 }

@@ -117,13 +117,14 @@ unsafe fn launch(
     kernel.admit(session.gpu, geometry)?;
     let mut arguments = Packed::new();
     arguments.resize(kernel.function.argument_bytes(), 0);
-    let (guard, parameters) = (function.guard.clone(), &kernel.function.parameters);
-    for (index, range) in parameters[..parameters.len() - usize::from(guard.is_some())].iter().enumerate() {
+    let guard = function.guard.clone();
+    let own_bytes = guard.as_ref().map_or(arguments.len(), |guard| guard.slot);
+    for (index, range) in kernel.function.parameters.iter().take_while(|range| range.start < own_bytes).enumerate() {
         // SAFETY: passed on from the caller.
         arguments[range.clone()].copy_from_slice(unsafe { list(*values.add(index), range.len() as i64) });
     }
     let access = |offset, address: Address| session.executor.knows(address.base).then(|| function.access(offset));
-    let own = &arguments[..guard.as_ref().map_or(arguments.len(), |guard| guard.slot)];
+    let own = &arguments[..own_bytes];
     let tensor_maps = session.kernels.tensor_maps.found_in(own)?;
     let call =
         KernelCall { attributes, tensor_maps, guard, ..KernelCall::new(kernel.name.clone(), geometry, &arguments) };

@@ -12,8 +12,7 @@ use super::{assert_refused, model_library, program};
 use crate::format::library::Library;
 use crate::format::pt2::Pt2;
 use crate::format::pte::Pte;
-use crate::format::ptx::{self, following::is_safe_on_any_data};
-use crate::format::ptx_writes::written_parameters;
+use crate::format::ptx_text::text_of;
 use crate::format::{archive, nesting, pickle, wrapper_reads, wrapper_sizes};
 
 fn zipped(members: impl Iterator<Item = (String, Vec<u8>)>) -> Vec<u8> {
@@ -114,7 +113,7 @@ fn a_fatbin_inside_a_fatbin_is_not_followed() {
             set_word(layer, at, value);
         }
     }
-    assert_eq!(ptx::text_of(&bytes, 90), None);
+    assert_eq!(text_of(&bytes, Some(90)), None);
 }
 
 #[test]
@@ -154,32 +153,4 @@ fn kernels_that_would_take_too_long_to_follow_show_nothing() {
         })
     };
     assert_eq!([reads(3).len(), reads(30_000).len()], [3, 0]);
-}
-
-fn kernel(body: &str) -> String {
-    format!(".entry k(.param .u64 k_param_0)\n{{\nld.param.u64 %rd0, [k_param_0];\n{body}\n}}")
-}
-
-#[test]
-fn ptx_with_long_chains_lists_and_runs_is_read_in_one_go() {
-    const COUNT: usize = 60_000;
-    let backwards = (0..COUNT).rev().map(|index| format!("mov.u64 %rd{}, %rd{index};", index + 1)).join("\n");
-    let names = (1..=COUNT).map(|index| format!("%rd{index}")).join(", ");
-    for body in [backwards, format!("mov.b64 {{{names}}}, {{%rd0, {names}}};")] {
-        let text = kernel(&format!("{body}\nst.global.b32 [%rd{COUNT}], 0;"));
-        assert_eq!(written_parameters(text.as_bytes(), "k"), Some(1));
-        assert!(is_safe_on_any_data(&text, "k"));
-    }
-    assert!(is_safe_on_any_data(&kernel(&"{}".repeat(10 * COUNT)), "k"));
-}
-
-#[test]
-fn ptx_with_very_many_branches_is_read_or_taken_to_be_unsafe() {
-    let decided = "ld.global.b32 %r1, [%rd0]; setp.eq.u32 %p1, %r1, 0;";
-    let overlapping = |count: usize| {
-        let branches = (0..count).map(|index| format!("$L{index}: @%p1 bra $L{};", index + 2)).join("\n");
-        kernel(&format!("{decided}\n{branches}\n$L{count}: add.u32 %r2, 1, 1;\n$L{}: ret;", count + 1))
-    };
-    assert!(is_safe_on_any_data(&overlapping(1500), "k"));
-    assert!(!is_safe_on_any_data(&overlapping(100_000), "k"));
 }

@@ -1,4 +1,4 @@
-//! Launching the library's own kernels. `tools/generate_ptx.py` makes their PTX from the CUDA source beside it, so
+//! Launching the library's own kernels. `tools/generate_ptx.py` makes the PTX in `kernel/generated` from their CUDA source, so
 //! that building needs no toolkit.
 
 mod clock;
@@ -29,10 +29,14 @@ pub struct Builtin {
     pub name: &'static CStr,
 }
 
-/// The kernel of that name in a PTX file beside the caller.
+/// The kernel of that name in a file of `kernel/generated`.
 macro_rules! builtin {
     ($file:literal, $name:literal) => {
-        $crate::kernel::Builtin { file: $file, ptx: include_bytes!($file), name: $name }
+        $crate::kernel::Builtin {
+            file: $file,
+            ptx: include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/kernel/generated/", $file)),
+            name: $name,
+        }
     };
 }
 

@@ -2,7 +2,6 @@
 
 use smallvec::SmallVec;
 
-use crate::format::ptx::guarding::PARAMETER_BYTES;
 use crate::kernel::Packed;
 
 /// A pointer that the kernel only reads through. It may be null.
@@ -20,10 +19,26 @@ pub struct Writes(pub usize);
 #[repr(transparent)]
 pub struct Seed(u64);
 
-/// The addresses that `guard.cuh` describes, and the kernel's number. They are filled in when the launch is queued.
-#[derive(Clone, Copy, Default)]
-#[repr(transparent)]
-pub struct Guard(pub [u64; PARAMETER_BYTES / size_of::<u64>()]);
+/// Declares [`Guard`], whose fields are also the parameters that a model's guarded kernel has after its own.
+macro_rules! guard {
+    ($($field:ident),*) => {
+        /// `guard.cuh` describes its fields. They are filled in when the launch is queued.
+        #[derive(Clone, Copy, Default, bytemuck::NoUninit)]
+        #[repr(C)]
+        pub struct Guard { $(pub $field: u64),* }
+
+        impl Guard {
+            pub const PTX_PARAMETERS: &str = concat!($(".param .u64 guard_", stringify!($field), ";"),*);
+        }
+
+        #[test]
+        fn a_guard_is_laid_out_as_in_the_cuda_source() {
+            assert_eq!(declared_fields(include_str!("guard.cuh"), "Guard"), [$(concat!(stringify!($field), ": u64")),*]);
+        }
+    };
+}
+
+guard!(failure, is_spoiled, report, kernel);
 
 #[derive(Clone, Copy)]
 pub struct PointerSlot {
@@ -91,7 +106,7 @@ impl Parameter for Seed {
 impl Parameter for Guard {
     fn append_to(&self, arguments: &mut Arguments) {
         arguments.guard = Some(arguments.bytes.len());
-        self.0.append_to(arguments);
+        arguments.bytes.extend_from_slice(bytemuck::bytes_of(self));
     }
 }
 

@@ -63,9 +63,9 @@ template <u32 ROWS, u32 COLUMNS, u32 DEPTH> __device__ inline void multiply(cons
         const u32 word = (turn * LANES + threadIdx.x) * 8;
 #pragma unroll
         for (u32 line = ROWS; line < ROWS + COLUMNS; ++line)
-            if (top == 0 && word < job.words) asm volatile("// if early: prefetch.L2 [%0];" ::"l"(lines[line] + word));
+            if (top == 0 && word < job.words) asm volatile("//! if early: prefetch.L2 [%0];" ::"l"(lines[line] + word));
     }
-    asm volatile("// if early: wait" ::: "memory");
+    asm volatile("//! wait" ::: "memory");
 
     // The element that this lane ends with. Its bias is loaded now, beside the first words.
     constexpr u32 COUNT = ROWS * COLUMNS, LANES_EACH = LANES / COUNT;

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{Front, forgive};
 use crate::error::Result;
-use crate::format::ptx::waiting::FIRST_ARCHITECTURE;
+use crate::kernel::code::waiting::FIRST_ARCHITECTURE;
 use crate::kernel::{Kernel, WaitingCode};
 use crate::ops::{Code, EARLY_LAUNCH};
 use crate::plan::{Step, Work};

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::Front;
 use crate::error::Result;
-use crate::format::ptx::{following::is_safe_on_any_data, text_of};
+use crate::format::ptx_text::text_of;
+use crate::kernel::code::following::is_safe_on_any_data;
 use crate::ops::Code;
 use crate::replay::{Destination, Instance, Linked, State, Weights};
 
@@ -32,7 +33,7 @@ impl<'r, 'd> Rehearsal<'r, 'd> {
             let is_safe = match linked.step(index).code {
                 Code::Kernel(kernel) => *self.is_safe.entry(kernel.name.clone()).or_insert_with(|| {
                     let image = self.destination.image_of(self.front, kernel);
-                    let text = image.and_then(|image| text_of(&image, gpu.device.properties.architecture));
+                    let text = image.and_then(|image| text_of(&image, Some(gpu.device.properties.architecture)));
                     text.is_some_and(|text| is_safe_on_any_data(&text, &kernel.name))
                 }),
                 code => !matches!(code, Code::Host(_)),

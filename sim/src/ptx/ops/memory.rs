@@ -2,6 +2,8 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use ptx::Literal;
+
 use super::real::each_half;
 use super::{Lowered, Op, Operand};
 use crate::ptx::float::{Exact, Rounding};
@@ -10,7 +12,7 @@ use crate::ptx::machine::{
     Access, Address, LANES, LOCAL_WINDOW, Memory, OFFSET_BITS, Outcome, PARAMETER_WINDOW, SHARED_WINDOW, Space, Warp,
     lanes,
 };
-use crate::ptx::types::{Literal, Type};
+use crate::ptx::types::Type;
 
 /// Makes atomics atomic between kernels that different host threads are running.
 static ATOMICS: Mutex<()> = Mutex::new(());

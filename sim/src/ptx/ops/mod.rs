@@ -11,10 +11,11 @@ mod real;
 
 use std::cell::Cell;
 
+use ptx::{Instruction, Operand};
+
 use super::float::Rounding;
 use super::lower::{Lowered, Lowering};
 use super::machine::{Address, Register, Space};
-use super::syntax::{Instruction, Operand};
 use super::types::Type;
 
 /// A computation on one lane's operands.
@@ -35,11 +36,12 @@ struct Op<'l, 'a> {
     types: Vec<Type>,
     /// Each modifier, and whether anything has asked about it. One that nothing understood fails the load.
     modifiers: Vec<(&'a str, Cell<bool>)>,
-    operands: &'a [Operand<'a>],
+    operands: &'l [Operand<'a>],
 }
 
 pub fn lower<'a>(code: &mut Lowering<'a>, instruction: &'a Instruction<'a>) -> Lowered {
-    let Instruction { opcode, ref operands, .. } = *instruction;
+    let opcode = &*instruction.opcode;
+    let operands = &instruction.parse_operands().map_err(|error| error.message)?;
     let mut words = opcode.split('.');
     let name = words.next().unwrap_or_default();
     let types = words.clone().filter_map(Type::parse).collect();
@@ -63,7 +65,7 @@ pub fn lower<'a>(code: &mut Lowering<'a>, instruction: &'a Instruction<'a>) -> L
     if op.modifiers.iter().all(|(_, understood)| understood.get()) { Ok(()) } else { op.unknown() }
 }
 
-impl<'a> Op<'_, 'a> {
+impl<'l, 'a> Op<'l, 'a> {
     fn unknown<T>(&self) -> Lowered<T> {
         Err(format!("unknown instruction '{}'", self.opcode))
     }
@@ -115,7 +117,7 @@ impl<'a> Op<'_, 'a> {
         }
     }
 
-    fn operand(&self, index: usize) -> Lowered<&'a Operand<'a>> {
+    fn operand(&self, index: usize) -> Lowered<&'l Operand<'a>> {
         self.operands.get(index).ok_or_else(|| format!("too few operands for '{}'", self.opcode))
     }
 

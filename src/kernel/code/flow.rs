@@ -14,16 +14,11 @@ pub struct Flow<Name, Marks> {
 }
 
 impl<Name: Copy + Eq + Hash, Marks: Copy + Default + PartialEq + BitOr<Output = Marks>> Flow<Name, Marks> {
-    pub fn node(&mut self, name: Name) -> usize {
+    fn node(&mut self, name: Name) -> usize {
         *self.nodes.entry(name).or_insert_with(|| {
             self.marks.push(Marks::default());
             self.marks.len() - 1
         })
-    }
-
-    pub fn nameless_node(&mut self, marks: Marks) -> usize {
-        self.marks.push(marks);
-        self.marks.len() - 1
     }
 
     pub fn mark(&mut self, name: Name, marks: Marks) {
@@ -31,8 +26,19 @@ impl<Name: Copy + Eq + Hash, Marks: Copy + Default + PartialEq + BitOr<Output = 
         self.marks[node] = marks;
     }
 
-    pub fn add_edge(&mut self, from: usize, to: usize) {
-        self.edges.push((from, to));
+    /// The marks of all the `sources`, and `marks` too, reach all the `targets`.
+    pub fn connect(&mut self, sources: impl Iterator<Item = Name>, marks: Marks, targets: impl Iterator<Item = Name>) {
+        // With a node between them, the edges are as many as the names, and not as their pairs.
+        let between = self.marks.len();
+        self.marks.push(marks);
+        for source in sources {
+            let source = self.node(source);
+            self.edges.push((source, between));
+        }
+        for target in targets {
+            let target = self.node(target);
+            self.edges.push((between, target));
+        }
     }
 
     /// Takes each mark to all that it reaches.
