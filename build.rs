@@ -1,10 +1,60 @@
-//! Generates the C header into `OUT_DIR`, and gives the shared library its soname.
+//! Generates the table of functions and the C header into `OUT_DIR`, and gives the shared library its soname.
 
-use std::env;
+use std::collections::BTreeMap;
 use std::error::Error;
-use std::path::Path;
+use std::path::PathBuf;
+use std::{env, fs};
 
-fn main() -> Result<(), Box<dyn Error>> {
+use quote::{ToTokens, format_ident, quote};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// The struct `devbound_api` and its one value, from the signatures in `sources` and the order in `list`.
+fn function_table(sources: &[String], list: &str) -> Result<String> {
+    let mut signatures = BTreeMap::new();
+    for source in sources {
+        for item in syn::parse_file(&fs::read_to_string(source)?)?.items {
+            if let syn::Item::Fn(function) = item
+                && function.sig.abi.is_some()
+                && let Some(name) = function.sig.ident.to_string().strip_prefix("devbound_")
+            {
+                signatures.insert(name.to_owned(), function.sig);
+            }
+        }
+    }
+    let mut members = Vec::new();
+    let mut values = Vec::new();
+    for (place, name) in list.lines().filter(|line| !line.starts_with('#')).enumerate() {
+        if name == "-" {
+            let member = format_ident!("reserved_{place}");
+            members.push(quote!(pub #member: usize));
+            values.push(quote!(#member: 0));
+            continue;
+        }
+        let member = format_ident!("{name}");
+        let syn::Signature { ident, inputs, output, .. } =
+            signatures.remove(name).ok_or(format!("no devbound_{name}"))?;
+        members.push(quote!(pub #member: unsafe extern "C" fn(#inputs) #output));
+        values.push(quote!(#member: #ident));
+    }
+    if let Some(name) = signatures.keys().find(|name| *name != "get_api") {
+        return Err(format!("devbound_{name} is not in src/ffi/table.txt").into());
+    }
+    let table = quote! {
+        #[doc = " Each member is the function of the same name after `devbound_`. Later versions only add members at the end."]
+        #[repr(C)]
+        pub struct devbound_api {
+            #[doc = " The size of the library's table, which may be newer than this header's."]
+            pub size: usize,
+            #(#members),*
+        }
+
+        static API: devbound_api = devbound_api { size: size_of::<devbound_api>(), #(#values),* };
+    };
+    Ok(table.into_token_stream().to_string())
+}
+
+fn main() -> Result<()> {
     const SOURCES: [&str; 15] = [
         "status",
         "ffi/diagnostics",
@@ -22,13 +72,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         "ffi/operator",
         "ffi/api",
     ];
-    println!("cargo::rerun-if-changed=cbindgen.toml");
-    let mut header = cbindgen::Builder::new().with_config(cbindgen::Config::from_file("cbindgen.toml")?);
-    for source in SOURCES.map(|name| format!("src/{name}.rs")) {
-        println!("cargo::rerun-if-changed={source}");
-        header = header.with_src(source);
+    const TABLE: &str = "src/ffi/table.txt";
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let sources = SOURCES.map(|name| format!("src/{name}.rs"));
+    for input in sources.iter().map(String::as_str).chain([TABLE, "cbindgen.toml"]) {
+        println!("cargo::rerun-if-changed={input}");
     }
-    header.generate()?.write_to_file(Path::new(&env::var("OUT_DIR")?).join("devbound.h"));
+    fs::write(out.join("table.rs"), function_table(&sources, &fs::read_to_string(TABLE)?)?)?;
+    let header = cbindgen::Builder::new().with_config(cbindgen::Config::from_file("cbindgen.toml")?);
+    let header = sources.iter().fold(header, |header, source| header.with_src(source)).with_src(out.join("table.rs"));
+    header.generate()?.write_to_file(out.join("devbound.h"));
 
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libdevbound.so.0");
     // The driver and the models keep pointers to our functions, so `dlclose` must leave the code in place.

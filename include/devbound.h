@@ -12,7 +12,8 @@
  *   driver itself failed. A handle or pointer that it would have returned is 0.
  * - A struct that starts with `size` can grow. Zero it and set `size`; NULL options mean defaults.
  * - After a fatal GPU fault every call on that device gives DEVBOUND_ERROR_FAULT, and after a context reset
- *   DEVBOUND_ERROR_CONTEXT_RESET, except those that free, release, unload, destroy, shut down or peek, which succeed.
+ *   DEVBOUND_ERROR_CONTEXT_RESET, except those that free, release, unload, destroy or shut down, and
+ *   devbound_memory_get_stats and devbound_program_get_info, which succeed.
  */
 
 #ifndef DEVBOUND_H
@@ -198,7 +199,7 @@
 /*
  The newest table that this header describes.
  */
-#define DEVBOUND_API_VERSION 2
+#define DEVBOUND_API_VERSION 3
 
 /*
  The result of a call. After any value but `DEVBOUND_OK`, `devbound_last_error` says what went wrong.
@@ -285,21 +286,6 @@ typedef struct devbound_tensor {
 } devbound_tensor;
 
 /*
- 0 is never valid; a stale or foreign value is detected.
- */
-typedef uint64_t devbound_program;
-
-/*
- Two input dimensions that must be equal on every call.
- */
-typedef struct devbound_shared_dim {
-    uint32_t input;
-    uint32_t dim;
-    uint32_t other_input;
-    uint32_t other_dim;
-} devbound_shared_dim;
-
-/*
  Called on the loading thread as weights are uploaded. On the last call the two counts are equal.
  */
 typedef void (*devbound_progress_callback)(void *user, uint64_t done_bytes, uint64_t total_bytes);
@@ -332,16 +318,11 @@ typedef struct devbound_load_options {
      */
     const char *weights_path;
     /*
-     Another method of the same model on this GPU, whose weights and state the new program shares. Written buffers
-     are matched by name, and other weights are shared only if they are equal. `devbound_model_load` loads all methods
-     at once.
+     These three must be zero.
      */
-    devbound_program share_with;
-    /*
-     Shared dimensions that the file does not show.
-     */
-    const struct devbound_shared_dim *shared_dims;
-    size_t shared_dim_count;
+    uint64_t reserved_0;
+    const void *reserved_1;
+    size_t reserved_2;
     /*
      How many sets of input shapes keep their plans, beside prepared ones. 0 means 64.
      */
@@ -376,6 +357,11 @@ typedef struct devbound_load_options {
      */
     const char *weights_sha256;
 } devbound_load_options;
+
+/*
+ 0 is never valid; a stale or foreign value is detected.
+ */
+typedef uint64_t devbound_program;
 
 /*
  ExecuTorch's named data, served by the host on the loading thread.
@@ -836,15 +822,12 @@ typedef struct devbound_api {
                               const struct devbound_arg *args,
                               size_t arg_count,
                               void *stream);
-    /*
-     This and those after it are from version 2.
-     */
     devbound_status (*program_input_shapes)(int32_t device,
                                             devbound_program program,
                                             struct devbound_shape *shapes,
                                             size_t input_count);
-    devbound_status (*memory_peek_stats)(int32_t device, struct devbound_memory_stats *stats);
-    devbound_status (*program_peek_info)(int32_t device, devbound_program program, struct devbound_program_info *info);
+    size_t reserved_58;
+    size_t reserved_59;
     devbound_status (*program_get_metadata)(int32_t device,
                                             devbound_program program,
                                             size_t index,
@@ -921,6 +904,13 @@ typedef struct devbound_api {
                                              devbound_event event,
                                              devbound_output_allocator allocator,
                                              void *user);
+    devbound_status (*model_add_delegate)(int32_t device,
+                                          devbound_model *model,
+                                          const void *payload,
+                                          size_t payload_bytes,
+                                          const struct devbound_named_data *data,
+                                          const struct devbound_load_options *options,
+                                          devbound_program *program);
 } devbound_api;
 
 #define DEVBOUND_OK 0
@@ -1327,16 +1317,9 @@ devbound_status devbound_program_reset(int32_t device, devbound_program program,
 devbound_status devbound_program_seed(int32_t device, devbound_program program, uint64_t seed);
 
 /*
- Does not wait for the GPU.
+ It does not wait for the GPU, and also answers after a fatal fault.
  */
 devbound_status devbound_program_get_info(int32_t device, devbound_program program, struct devbound_program_info *info);
-
-/*
- As `devbound_program_get_info`, but it also answers after a fatal fault.
- */
-devbound_status devbound_program_peek_info(int32_t device,
-                                           devbound_program program,
-                                           struct devbound_program_info *info);
 
 /*
  An entry of the exporter's metadata, in the order of the keys: a .pt2's own, or a .pte's compile specs and the
@@ -1384,9 +1367,8 @@ devbound_status devbound_program_input_shapes(int32_t device,
                                               size_t input_count);
 
 /*
- As `devbound_load`, for every method of a .pte or every model of a .pt2. The options apply to each, and must have no
- `share_with`. If they name a `method`, the model has only that one.
- A declaration for one method has its name and a colon in front.
+ As `devbound_load`, for every method of a .pte or every model of a .pt2. The options apply to each. If they name a
+ `method`, the model has only that one. A declaration for one method has its name and a colon in front.
  */
 devbound_status devbound_model_load(int32_t device,
                                     const char *path,
@@ -1405,12 +1387,26 @@ devbound_status devbound_model_load_bytes(int32_t device,
                                           devbound_model *model);
 
 /*
+ As `devbound_load_delegate`, as one more method of `*model`, whose weights and state it shares. If `*model` is 0, it
+ is first set to a new model. The method's name is `options->method`, with `#2` and so on after one that is taken.
+ `devbound_destroy` takes the program out of the model again.
+ */
+devbound_status devbound_model_add_delegate(int32_t device,
+                                            devbound_model *model,
+                                            const void *payload,
+                                            size_t payload_bytes,
+                                            const struct devbound_named_data *data,
+                                            const struct devbound_load_options *options,
+                                            devbound_program *program);
+
+/*
  As `devbound_destroy`. It also ends the handles of the methods.
  */
 devbound_status devbound_model_destroy(int32_t device, devbound_model model);
 
 /*
- The names of its methods, which last as long as the model. One that only states a constant is metadata instead.
+ The names of its methods, in the order of their loads. They last until a delegate is added or destroyed, or else as
+ long as the model. A method that only states a constant is metadata instead.
  */
 devbound_status devbound_model_list_methods(int32_t device,
                                             devbound_model model,
@@ -1585,14 +1581,9 @@ devbound_status devbound_trim(int32_t device);
 devbound_status devbound_set_memory_limit(int32_t device, size_t bytes);
 
 /*
- Does not wait for the GPU.
+ It does not wait for the GPU, and also answers after a fatal fault.
  */
 devbound_status devbound_memory_get_stats(int32_t device, struct devbound_memory_stats *stats);
-
-/*
- As `devbound_memory_get_stats`, but it also answers after a fatal fault, with the pool as that left it.
- */
-devbound_status devbound_memory_peek_stats(int32_t device, struct devbound_memory_stats *stats);
 
 /*
  Makes a non-blocking `CUstream`, which any CUDA call takes. Allocating and executing are fastest on these, because

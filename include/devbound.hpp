@@ -157,6 +157,13 @@ inline uint64_t count(std::chrono::microseconds limit) {
 inline void end_program(int32_t gpu, devbound_program program) {
     if (program) devbound_destroy(gpu, program);
 }
+inline Result<> add_delegate(int32_t device, devbound_model &model, std::string_view payload, devbound_named_data data,
+                             devbound_load_options options, devbound_program &program) {
+    data.size = sizeof data;
+    options.size = sizeof options;
+    return devbound_model_add_delegate(device, &model, payload.data(), payload.size(), &data, &options, &program);
+}
+
 inline void end_model(int32_t gpu, devbound_model model) {
     if (model) devbound_model_destroy(gpu, model);
 }
@@ -447,7 +454,7 @@ public:
     Result<> submit_with_allocator(const std::vector<Tensor> &inputs, StreamRef stream, const Event &done,
                                    Allocate allocate) const {
         if (!done.get()) return Error(DEVBOUND_ERROR_INVALID_HANDLE, "submit: the event was moved from");
-        const auto counts = peek_info();
+        const auto counts = info();
         if (!counts) return counts;
         const auto from = detail::descriptors(inputs);
         std::vector<devbound_tensor> to(counts->output_count);
@@ -478,10 +485,6 @@ public:
 
     Result<devbound_program_info> info() const {
         return detail::ask<devbound_program_info>(devbound_program_get_info, device(), get());
-    }
-    // It also answers after a fatal fault.
-    Result<devbound_program_info> peek_info() const {
-        return detail::ask<devbound_program_info>(devbound_program_peek_info, device(), get());
     }
     Result<devbound_tensor_info> input(size_t index) const {
         return detail::ask<devbound_tensor_info>(devbound_program_get_input, device(), get(), index);
@@ -581,6 +584,15 @@ public:
     Result<Program> method(const std::string &name) const {
         devbound_program found = 0;
         return adopt<Program>(devbound_model_get_method(device(), get(), name.c_str(), &found), found, [](auto...) {});
+    }
+    // For a model from load_delegate_as_model. The program belongs to the model.
+    Result<Program> add_delegate(std::string_view payload, devbound_named_data data,
+                                 devbound_load_options options = {}) const {
+        devbound_model model = get();
+        devbound_program program = 0;
+        if (!model) return Result<>(Error(DEVBOUND_ERROR_INVALID_HANDLE, "add_delegate: the model was moved from"));
+        const Result<> added = detail::add_delegate(device(), model, payload, data, options, program);
+        return adopt<Program>(added, program, [](auto...) {});
     }
 
     Result<> reset(StreamRef stream = {}) const { return devbound_model_reset(device(), get(), stream.get()); }
@@ -682,6 +694,14 @@ public:
         data.size = sizeof data;
         return loaded<Program>(devbound_load_delegate, options, payload.data(), payload.size(), &data);
     }
+    // A model of that one delegate, which can take others.
+    Result<Model> load_delegate_as_model(std::string_view payload, devbound_named_data data,
+                                         devbound_load_options options = {}) const {
+        devbound_model model = 0;
+        devbound_program first = 0;
+        const Result<> added = detail::add_delegate(device(), model, payload, data, options, first);
+        return adopt<Model>(added, model, detail::end_model);
+    }
     Result<Model> load_model(const std::string &path, devbound_load_options options = {}) const {
         return loaded<Model>(devbound_model_load, options, path.c_str());
     }
@@ -736,10 +756,6 @@ public:
     Result<> set_memory_limit(size_t bytes) const { return devbound_set_memory_limit(device(), bytes); }
     Result<devbound_memory_stats> memory_stats() const {
         return detail::ask<devbound_memory_stats>(devbound_memory_get_stats, device());
-    }
-    // It also answers after a fatal fault.
-    Result<devbound_memory_stats> peek_memory_stats() const {
-        return detail::ask<devbound_memory_stats>(devbound_memory_peek_stats, device());
     }
 
     Result<> health() const { return devbound_health(device()); }

@@ -179,8 +179,7 @@ fn generated_sources_and_declarations_survive_damage() {
 
 #[test]
 fn saved_states_and_checkpoints_survive_damage() {
-    let origin =
-        saved_state::Origin { model: "m".into(), weights: BTreeMap::from([("w".into(), 7)]), is_partial: true };
+    let origin = saved_state::Origin { model: "m".into(), weights: BTreeMap::from([("w".into(), 7)]) };
     let entries = [safetensors::Entry { name: "total".into(), dtype: DType::Float32, shape: vec![2, 3] }];
     let data = [1; 24];
     survives_damage(&[&saved_state::header(&origin, 5, &entries, &data), &data[..]].concat(), 2000, read_state);

@@ -124,10 +124,10 @@ impl Gpu {
         runtime::with(self.ordinal, self.device(), work)
     }
 
-    /// As [`runtime::peek`].
-    pub(crate) fn peek<T>(&self, read: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
+    /// As [`runtime::look`].
+    pub(crate) fn look<T>(&self, read: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
         refuse_if_forked()?;
-        runtime::peek(self.ordinal, self.device(), read)
+        runtime::look(self.ordinal, self.device(), read)
     }
 
     /// As [`runtime::clean_up`].

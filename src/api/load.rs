@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use itertools::Itertools;
 
@@ -12,10 +11,12 @@ use crate::device;
 use crate::error::{Error, Result, error, fail};
 use crate::format::digest::Digest;
 use crate::ops::{CapturedFailure, Precision, Settings};
-use crate::program::{self, Family, Loaded, SharingRule, StateSharing};
+use crate::program::{self, Loaded, ModelKind, SharingRule, StateSharing};
 use crate::replay::{Limits, Weights};
 use crate::runtime::Runtime;
-use crate::signature::{Declarations, Relation};
+use crate::signature::Declarations;
+
+const DEFAULT_METHOD: &str = "forward";
 
 /// How to load a model, for when [`Program::load`] will not do.
 ///
@@ -29,7 +30,6 @@ use crate::signature::{Declarations, Relation};
 pub struct LoadOptions<'a> {
     method: Option<&'a str>,
     weights: Option<&'a Path>,
-    pub(crate) share_with: Option<&'a Program>,
     state_sharing: Option<StateSharing>,
     replay: bool,
     optimizes: bool,
@@ -42,7 +42,6 @@ pub struct LoadOptions<'a> {
     may_use_libtorch: bool,
     precision: Option<Precision>,
     declarations: Vec<&'a str>,
-    pub(crate) shared_dims: Vec<Relation>,
     model_sha256: Option<&'a str>,
     weights_sha256: Option<&'a str>,
     pub(crate) limits: Limits,
@@ -54,7 +53,6 @@ impl Default for LoadOptions<'_> {
         Self {
             method: None,
             weights: None,
-            share_with: None,
             state_sharing: None,
             replay: true,
             optimizes: true,
@@ -67,7 +65,6 @@ impl Default for LoadOptions<'_> {
             may_use_libtorch: false,
             precision: None,
             declarations: Vec::new(),
-            shared_dims: Vec::new(),
             model_sha256: None,
             weights_sha256: None,
             limits: Limits { plans: 64, scratch_bytes: 1 << 30, instances: 8 },
@@ -103,12 +100,6 @@ impl<'a> LoadOptions<'a> {
         Self { weights: path.into(), ..self }
     }
 
-    /// Another method of the same model on this GPU, whose weights and state the new program shares. Written buffers are
-    /// matched by name, and other weights are shared only if they are equal. [`Model`] loads all methods at once.
-    pub fn share_with(self, other: &'a Program) -> Self {
-        Self { share_with: Some(other), ..self }
-    }
-
     /// Says whether methods share the buffers of one name that calls write. Where the file does not say, a [`Model`]
     /// with such buffers is refused without it.
     pub fn state_sharing(self, sharing: impl Into<Option<StateSharing>>) -> Self {
@@ -141,7 +132,7 @@ impl<'a> LoadOptions<'a> {
         Self { awaits_checks: awaits, ..self }
     }
 
-    /// `true` promises to ask [`Program::check`] after the launches of a graph in which a call was captured. Otherwise a
+    /// `true` promises to ask [`Program::take_failure`] after the launches of a graph in which a call was captured. Otherwise a
     /// bad index there is a fatal fault, as in PyTorch, since nobody would learn of it.
     pub fn check_captured_calls(self, checks: bool) -> Self {
         Self { checks_captured_calls: checks, ..self }
@@ -227,73 +218,73 @@ impl<'a> LoadOptions<'a> {
         self.load_model_from(gpu, &Origin::Bytes { model, weights })
     }
 
-    pub(crate) fn load_from(&self, gpu: &Gpu, origin: &Origin) -> Result<Program> {
-        let declarations = match (origin, self.method) {
-            // A backend has one text for all the delegates of a program, and loads each by itself.
-            (Origin::Delegate { .. }, Some(method)) => self.declarations_for(method),
-            _ => self.declarations.join(";"),
-        };
-        let checked = self.check(origin, self.method, &declarations)?;
-        let about_sibling = |error: Error| error.about("options->share_with");
-        let handle = gpu.with(|runtime, gpu| {
-            let relatives = self.share_with.map(|other| {
-                let sibling = runtime.handles.get::<program::Program>(other.handle)?;
-                runtime.handles.members_with(other.handle).map(|(_, members)| (sibling, members))
-            });
-            let (sibling, members) = relatives.transpose().map_err(about_sibling)?.unzip();
-            let mut loaded =
-                self.load_method(runtime, gpu, origin, checked, sibling.as_ref().map(|it| it.to_share()))?;
-            self.settle(origin, &members.unwrap_or_default(), std::slice::from_mut(&mut loaded))?;
-            let family = sibling.map(|sibling| sibling.family.clone()).unwrap_or_default();
-            let program = Arc::new(loaded.into_program(gpu, self.replay, self.limits, family)?);
-            // An update that is under way would miss the new program.
-            let _steady = program.family.steady.read();
-            if program.family.has_updated_weights.load(Relaxed) {
-                let reason = "its weights were updated, and the file has the old ones; load every method before that";
-                return Err(about_sibling(error!(DEVBOUND_ERROR_UNSUPPORTED, "{reason}")));
-            }
-            if program.family.lacks_buffers.load(Relaxed) {
-                let reason =
-                    "its state is that of a fork or a saved state without other methods' buffers; reset it first";
-                return Err(about_sibling(error!(DEVBOUND_ERROR_UNSUPPORTED, "{reason}")));
-            }
-            runtime.handles.insert(program.clone())
-        })?;
-        Ok(Program { gpu: gpu.clone(), handle })
+    fn load_from(&self, gpu: &Gpu, origin: &Origin) -> Result<Program> {
+        Ok(Program { gpu: gpu.clone(), handle: self.load_as(ModelKind::OneProgram, gpu, origin)? })
     }
 
-    pub(crate) fn load_model_from(&self, gpu: &Gpu, origin: &Origin) -> Result<Model> {
-        if self.share_with.is_some() {
-            fail!(
-                DEVBOUND_ERROR_INVALID_ARGUMENT,
-                "a model has a state of its own, so the options must have no share_with"
-            );
-        }
-        Model::made_by(gpu, |runtime, gpu| {
-            let about_model = |error: Error| error.about(format_args!("model {}", origin.name(None)));
-            let all_names = origin.methods().map_err(about_model)?;
-            if all_names.is_empty() {
-                return Err(about_model(error!(DEVBOUND_ERROR_UNSUPPORTED, "it has no method that computes anything")));
-            }
-            self.check_declared_methods(&all_names)?;
-            let names = self.method.map_or(all_names, |only| vec![only.into()]);
-            let mut loaded = Vec::new();
-            for name in &names {
-                let checked = self.check(origin, Some(name), &self.declarations_for(name))?;
-                loaded.push(self.load_method(runtime, gpu, origin, checked, loaded.first().map(Loaded::to_share))?);
-            }
-            self.settle(origin, &[], &mut loaded).map_err(about_model)?;
-            let family = Arc::<Family>::default();
-            let finish = |method: Loaded| method.into_program(gpu, self.replay, self.limits, family.clone());
-            let programs = loaded.into_iter().map(finish).collect::<Result<Vec<_>>>()?;
-            if !programs.iter().map(program::Program::identity).all_equal() {
-                return Err(about_model(error!(
-                    DEVBOUND_ERROR_INVALID_FILE,
-                    "it was replaced during the load; load it again"
-                )));
-            }
-            Ok((names, programs))
+    fn load_model_from(&self, gpu: &Gpu, origin: &Origin) -> Result<Model> {
+        Model::owning(gpu, self.load_as(ModelKind::File, gpu, origin)?)
+    }
+
+    /// Returns the handle that owns what was loaded.
+    pub(crate) fn load_as(&self, kind: ModelKind, gpu: &Gpu, origin: &Origin) -> Result<u64> {
+        let about_model = |error: Error| error.about(format_args!("model {}", origin.name(None)));
+        let names = if kind == ModelKind::File { self.methods_in(origin).map_err(about_model)? } else { Vec::new() };
+        let checked: Vec<_> = match kind {
+            ModelKind::File => names.iter().map(|name| self.check(origin, Some(name), true)).try_collect()?,
+            _ => vec![self.check(origin, self.method, matches!(origin, Origin::Delegate { .. }))?],
+        };
+        let names = Vec::from_iter(checked.iter().map(|it| it.method.unwrap_or(DEFAULT_METHOD).to_owned()));
+        gpu.with(|runtime, gpu| {
+            runtime.handles.insert_model(kind, |model| {
+                let mut loaded = Vec::new();
+                for method in checked {
+                    loaded.push(self.load_method(
+                        runtime,
+                        gpu,
+                        origin,
+                        method,
+                        loaded.first().map(Loaded::to_share),
+                    )?);
+                }
+                self.settle(origin, &[], &mut loaded).map_err(about_model)?;
+                let programs = Loaded::into_programs(gpu, model, &[], loaded, (self.replay, self.limits))?;
+                if !programs.iter().map(program::Program::identity).all_equal() {
+                    let reason = "it was replaced during the load; load it again";
+                    return Err(about_model(error!(DEVBOUND_ERROR_INVALID_FILE, "{reason}")));
+                }
+                Ok((names, programs))
+            })
         })
+    }
+
+    /// Loads a delegate as a further method of the model with the handle `owner`, and returns its program's handle.
+    pub(crate) fn add_delegate(&self, gpu: &Gpu, origin: &Origin, owner: u64) -> Result<u64> {
+        let checked = self.check(origin, self.method, true)?;
+        gpu.with(|runtime, gpu| {
+            let model = runtime.handles.get::<program::Model>(owner)?;
+            if model.kind != ModelKind::Delegates {
+                fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the model was loaded from a file, so it takes no delegate");
+            }
+            // No lock is held while it loads, since the dynamic loader's may be with a constructor that adds another.
+            let sibling = runtime.handles.members(&model)?.programs.first().cloned();
+            let mut loaded =
+                vec![self.load_method(runtime, gpu, origin, checked, sibling.as_ref().map(|it| it.to_share()))?];
+            let _alone = model.steady.write();
+            let running = runtime.handles.members(&model)?.programs;
+            self.settle(origin, &running, &mut loaded)?;
+            let program = Loaded::into_programs(gpu, &model, &running, loaded, (self.replay, self.limits))?.remove(0);
+            runtime.handles.add_method(owner, self.method.unwrap_or(DEFAULT_METHOD), program)
+        })
+    }
+
+    fn methods_in(&self, origin: &Origin) -> Result<Vec<String>> {
+        let names = origin.methods()?;
+        if names.is_empty() {
+            fail!(DEVBOUND_ERROR_UNSUPPORTED, "it has no method that computes anything");
+        }
+        self.check_declared_methods(&names)?;
+        Ok(self.method.map_or(names, |only| vec![only.into()]))
     }
 
     /// Each declaration, with the method that it is for unless it is for all.
@@ -322,7 +313,8 @@ impl<'a> LoadOptions<'a> {
         Ok(())
     }
 
-    fn check<'m>(&self, origin: &Origin, method: Option<&'m str>, declarations: &str) -> Result<Checked<'m>> {
+    /// `is_one_of_several` lets a declaration be for another method.
+    fn check<'m>(&self, origin: &Origin, method: Option<&'m str>, is_one_of_several: bool) -> Result<Checked<'m>> {
         device::operator_scope::refuse("load a program")?;
         if self.weights.is_some() && !matches!(origin, Origin::File { .. }) {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->weights_path is only for devbound_load");
@@ -336,8 +328,10 @@ impl<'a> LoadOptions<'a> {
         if !self.guards_indices {
             settings.give_up_guards("the load options turn guards off");
         }
-        let mut declarations = Declarations::parse(declarations)?;
-        declarations.shared.clone_from(&self.shared_dims);
+        let declarations = Declarations::parse(&match method {
+            Some(method) if is_one_of_several => self.declarations_for(method),
+            _ => self.declarations.join(";"),
+        })?;
         let model = digest(origin, "model_sha256", self.model_sha256)?;
         let digests = FileDigests { model, weights: digest(origin, "weights_sha256", self.weights_sha256)? };
         Ok(Checked { method, settings: Arc::new(settings), declarations, digests })

@@ -64,14 +64,9 @@ impl Gpu {
         self.with(|runtime, gpu| runtime.memory().device.set_limit(gpu, bytes))
     }
 
-    /// Does not wait for the GPU.
+    /// It does not wait for the GPU, and also answers after a fatal fault.
     pub fn memory_stats(&self) -> Result<MemoryStats> {
-        self.with(|runtime, _| Ok(MemoryStats::of(runtime.memory())))
-    }
-
-    /// As [`Gpu::memory_stats`], but it also answers after a fatal fault, with the pool as that left it.
-    pub fn peek_memory_stats(&self) -> Result<MemoryStats> {
-        self.peek(|runtime| Ok(MemoryStats::of(runtime.memory())))
+        self.look(|runtime| Ok(MemoryStats::of(runtime.memory())))
     }
 
     /// Whether a kernel on this GPU may touch `bytes` from `address` on.

@@ -35,7 +35,7 @@ pub use self::memory::MemoryStats;
 pub(crate) use self::memory::PoolKind;
 pub use self::model::Model;
 pub use self::operator::{Operator, OperatorResult};
-pub(crate) use self::owner::Owner;
+pub(crate) use self::owner::{Owner, Takes};
 pub use self::program::{OutputInfo, OutputShape, PlanListing, Program, TensorInfo};
 pub use self::state::State;
 pub use self::stream::Stream;

@@ -1,17 +1,11 @@
 //! A model with all its methods.
 
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use itertools::{Itertools, izip};
+use itertools::Itertools;
 
-use super::{Gpu, LoadOptions, Owner, Program, State, Stream, Weights};
-use crate::device;
+use super::{Gpu, LoadOptions, Owner, Program, State, Stream, Takes, Weights};
 use crate::error::{Error, Result, error};
-use crate::host::c_string;
-use crate::program;
-use crate::runtime::{LoadedModel, Runtime};
 
 /// All the methods of a file on one GPU, over one set of weights and one state, as prefill and decode share a cache.
 ///
@@ -56,21 +50,17 @@ impl Model {
 
     /// Another model over the same weights, with its state as it was at load.
     pub fn try_clone(&self) -> Result<Self> {
-        self.copy(program::clone_together)
+        Self::owning(&self.gpu, self.owner().copy(None)?)
     }
 
     /// As [`Program::fork`], for all methods.
     pub fn fork(&self, stream: &Stream) -> Result<Self> {
-        self.copy(|gpu, programs| program::fork_together(gpu, programs, stream.on(gpu)?))
+        Self::owning(&self.gpu, self.owner().copy(Some(stream))?)
     }
 
     /// As [`Program::reset`], for all methods.
     pub fn reset(&self, stream: &Stream) -> Result<()> {
-        self.gpu.with(|runtime, gpu| {
-            let (_, programs) = runtime.handles.model(self.handle)?;
-            programs.iter().try_for_each(|program| program.refuse_host_state("reset"))?;
-            programs[0].reset(gpu, stream.on(gpu)?)
-        })
+        self.owner().reset(stream)
     }
 
     /// To save and restore its state.
@@ -85,15 +75,8 @@ impl Model {
 
     /// As [`Program::replace`], for all methods at one stroke. The replacement must have methods of the same names.
     pub fn replace(&self, replacement: Self) -> Result<()> {
-        self.owner().replace(&replacement.owner(), |runtime, handle| {
-            let (model, programs) = runtime.handles.model(handle)?;
-            Ok(izip!(names_of(&model), model.methods.clone(), programs).collect())
-        })
+        self.owner().replace(&replacement.owner())
     }
-}
-
-fn names_of(model: &LoadedModel) -> Vec<String> {
-    model.names.iter().map(|name| name.to_string_lossy().into()).collect()
 }
 
 impl Model {
@@ -106,57 +89,23 @@ impl Model {
         error!(DEVBOUND_ERROR_NOT_FOUND, "the model has no method {name:?}; name one of these: {}", known.join(", "))
     }
 
-    fn owner(&self) -> Owner<'_> {
-        Owner { gpu: &self.gpu, handle: self.handle }
+    pub(crate) fn owner(&self) -> Owner<'_> {
+        Owner { gpu: &self.gpu, handle: self.handle, takes: Takes::Model }
     }
 
-    /// `make` gives the names of the methods and their programs.
-    pub(super) fn made_by(
-        gpu: &Gpu,
-        make: impl FnOnce(&Runtime, &device::Gpu) -> Result<(Vec<String>, Vec<program::Program>)>,
-    ) -> Result<Self> {
-        let (handle, names, methods) = gpu.with(|runtime, gpu| {
-            let ((names, programs), mut methods) = (make(runtime, gpu)?, Vec::new());
-            let register = || {
-                for program in programs {
-                    program.record.is_method.store(true, Relaxed);
-                    methods.push(runtime.handles.insert(Arc::new(program))?);
-                }
-                let names = Vec::from_iter(names.iter().map(c_string));
-                let name_list = names.iter().map(|name| name.as_ptr() as usize).collect();
-                runtime.handles.insert(Arc::new(LoadedModel { methods: methods.clone(), names, name_list }))
-            };
-            let handle = register().inspect_err(|_| _ = runtime.handles.exchange(std::iter::empty(), &methods))?;
-            Ok((handle, names, methods))
-        })?;
-        let programs = methods.into_iter().map(|handle| Program { gpu: gpu.clone(), handle });
-        Ok(Self { gpu: gpu.clone(), handle, methods: names.into_iter().zip(programs).collect() })
-    }
-
-    fn copy(
-        &self,
-        make: impl FnOnce(&device::Gpu, &[Arc<program::Program>]) -> Result<Vec<program::Program>>,
-    ) -> Result<Self> {
-        Self::made_by(&self.gpu, |runtime, gpu| {
-            let (model, programs) = runtime.handles.model(self.handle)?;
-            Ok((names_of(&model), make(gpu, &programs)?))
-        })
-    }
-
-    pub(crate) fn destroy(&self) -> Result<()> {
-        self.gpu.clean_up(|runtime, gpu| {
-            let model = runtime.handles.get::<LoadedModel>(self.handle)?;
-            runtime.handles.exchange(std::iter::empty(), &[&[self.handle], &model.methods[..]].concat())?;
-            gpu.inspect(|gpu| gpu.reap());
-            Ok(())
-        })
+    pub(super) fn owning(gpu: &Gpu, handle: u64) -> Result<Self> {
+        let mut model = Self { gpu: gpu.clone(), handle, methods: Vec::new() };
+        let members = gpu.look(|runtime| model.owner().members(&runtime.handles))?;
+        let programs = members.handles.into_iter().map(|handle| Program { gpu: gpu.clone(), handle });
+        model.methods = members.names.into_iter().zip(programs).collect();
+        Ok(model)
     }
 }
 
 impl Drop for Model {
     fn drop(&mut self) {
         if self.gpu.is_owned() {
-            _ = self.destroy();
+            _ = self.owner().destroy();
         }
     }
 }

@@ -1,107 +1,145 @@
-//! A program or a model, as what owns a state and weights, and how the programs behind it are exchanged.
+//! What is done alike to a model, and to a program as a model of one method.
 
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::Gpu;
+use super::{Gpu, Stream};
 use crate::device;
 use crate::error::{Result, fail};
-use crate::program::Program;
-use crate::runtime::Runtime;
+use crate::program::{self, Model, ModelKind, Program};
+use crate::runtime::{Handles, Members, Runtime};
+
+/// Which handles a function takes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Takes {
+    Program,
+    Model,
+    Either,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Owner<'a> {
     pub gpu: &'a Gpu,
     pub handle: u64,
+    pub takes: Takes,
 }
 
-/// A method's name, its handle and its program.
-type Method = (String, u64, Arc<Program>);
-
 impl Owner<'_> {
-    /// Gives `work` all the programs that share its state.
+    fn model(&self, handles: &Handles) -> Result<Arc<Model>> {
+        if self.takes == Takes::Model || self.takes == Takes::Either && Handles::is_model(self.handle) {
+            return handles.get(self.handle);
+        }
+        Ok(handles.get::<Program>(self.handle)?.record.model.clone())
+    }
+
+    fn refuse_method(&self, model: &Model, verb: &str) -> Result<()> {
+        if self.takes == Takes::Program && model.kind != ModelKind::OneProgram {
+            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the program is a method of a model; {verb} that model instead");
+        }
+        Ok(())
+    }
+
+    /// All that share its state. There is at least one.
+    pub fn members(&self, handles: &Handles) -> Result<Members> {
+        let members = handles.members(&*self.model(handles)?)?;
+        if members.programs.is_empty() {
+            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the model has no method left; add a delegate");
+        }
+        Ok(members)
+    }
+
     pub fn with_members<T>(&self, work: impl FnOnce(&device::Gpu, &[Arc<Program>]) -> Result<T>) -> Result<T> {
-        self.gpu.with(|runtime, gpu| work(gpu, &runtime.handles.members_with(self.handle)?.1))
+        self.gpu.with(|runtime, gpu| work(gpu, &self.members(&runtime.handles)?.programs))
     }
 
     /// No update or replacement runs meanwhile.
     pub fn while_steady<T>(&self, work: impl FnOnce(&Runtime, &device::Gpu) -> Result<T>) -> Result<T> {
-        self.locked(None, false, work)
+        self.gpu.with(|runtime, gpu| {
+            let model = self.model(&runtime.handles)?;
+            let _steady = model.steady.read();
+            work(runtime, gpu)
+        })
     }
 
     /// Nor does anything that needs it steady. Calls do.
-    pub fn while_changing<T>(&self, work: impl FnOnce(&Runtime, &device::Gpu) -> Result<T>) -> Result<T> {
-        self.locked(None, true, work)
-    }
-
-    /// Locks its family, and that of its replacement if there is one.
-    fn locked<T>(
-        &self,
-        replacement: Option<&Owner>,
-        is_alone: bool,
-        work: impl FnOnce(&Runtime, &device::Gpu) -> Result<T>,
-    ) -> Result<T> {
+    pub fn while_changing(&self, work: impl FnOnce(&Runtime, &device::Gpu) -> Result<()>) -> Result<()> {
         self.gpu.with(|runtime, gpu| {
-            let families = || {
-                let mut families = vec![runtime.handles.family_of(self.handle)?];
-                let other = replacement.map(|it| runtime.handles.family_of(it.handle)).transpose();
-                families.extend(other.map_err(|error| error.about("the replacement"))?);
-                // One order for all threads, so that no two wait for each other.
-                families.sort_by_key(Arc::as_ptr);
-                families.dedup_by_key(|family| Arc::as_ptr(family));
-                Result::Ok(families)
-            };
-            loop {
-                let locked = families()?;
-                let _written = Vec::from_iter(locked.iter().filter(|_| is_alone).map(|family| family.steady.write()));
-                let _read = Vec::from_iter(locked.iter().filter(|_| !is_alone).map(|family| family.steady.read()));
-                // A replacement that came first has brought its own.
-                if locked.iter().map(Arc::as_ptr).eq(families()?.iter().map(Arc::as_ptr)) {
-                    let result = work(runtime, gpu)?;
-                    if is_alone {
-                        gpu.reap();
-                    }
-                    return Ok(result);
-                }
-            }
+            let model = self.model(&runtime.handles)?;
+            let _alone = model.steady.write();
+            work(runtime, gpu).map(|()| gpu.reap())
         })
     }
 
-    /// Moves the programs of `replacement` behind this one's handles. `methods_of` lists those of either.
-    pub fn replace(
-        &self,
-        replacement: &Owner,
-        methods_of: impl Fn(&Runtime, u64) -> Result<Vec<Method>>,
-    ) -> Result<()> {
+    /// Returns the handle of a fork if there is a stream, and otherwise of a clone.
+    pub fn copy(&self, stream: Option<&Stream>) -> Result<u64> {
+        self.gpu.with(|runtime, gpu| {
+            let model = self.model(&runtime.handles)?;
+            let Members { names, programs, .. } = self.members(&runtime.handles)?;
+            if programs.len() > 1 {
+                self.refuse_method(&model, "clone or fork")?;
+            }
+            let stream = stream.map(|stream| stream.on(gpu)).transpose()?;
+            let kind = if self.takes == Takes::Program { ModelKind::OneProgram } else { model.kind };
+            runtime.handles.insert_model(kind, |copy| Ok((names, program::copy_methods(gpu, &programs, copy, stream)?)))
+        })
+    }
+
+    pub fn reset(&self, stream: &Stream) -> Result<()> {
+        self.with_members(|gpu, programs| {
+            programs.iter().try_for_each(|program| program.refuse_cpu_state("reset"))?;
+            programs[0].reset(gpu, stream.on(gpu)?)
+        })
+    }
+
+    /// Moves the programs of `replacement` behind this one's handles.
+    pub fn replace(&self, replacement: &Owner) -> Result<()> {
         if self.handle == replacement.handle {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the replacement is the very handle that it is to replace");
         }
-        self.locked(Some(replacement), true, |runtime, gpu| {
-            let [old, new] = [self.handle, replacement.handle].map(|handle| methods_of(runtime, handle));
-            let (mut old, mut new) = (old?, new.map_err(|error| error.about("the replacement"))?);
-            [&mut old, &mut new].into_iter().for_each(|methods| methods.sort_by(|one, other| one.0.cmp(&other.0)));
-            let names = |methods: &[Method]| methods.iter().map(|(name, ..)| name).join(", ");
-            if !old.iter().map(|it| &it.0).eq(new.iter().map(|it| &it.0)) {
-                let (old, new) = (names(&old), names(&new));
-                fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "the replacement has the methods {new}, but the model has {old}");
-            }
-            let takes_part = |member: &u64| old.iter().chain(&new).any(|(_, handle, _)| handle == member);
-            for (handle, which) in [(self.handle, "what is to be replaced"), (replacement.handle, "the replacement")] {
-                if !runtime.handles.members_with(handle)?.0.iter().all(takes_part) {
-                    fail!(
-                        DEVBOUND_ERROR_INVALID_ARGUMENT,
-                        "another program shares the state of {which}; load such methods as a model, and replace that"
-                    );
-                }
-            }
-            let succeed = |((name, handle, old), (.., new)): (&Method, &Method)| match old.successor_from(gpu, new) {
-                Err(error) if !name.is_empty() => Err(error.about(format_args!("method {name}"))),
-                successor => Ok((*handle, successor?)),
-            };
-            let successors = old.iter().zip(&new).map(succeed).collect::<Result<Vec<_>>>()?;
-            let ending = Vec::from_iter([replacement.handle].into_iter().chain(new.iter().map(|it| it.1)));
-            runtime.handles.exchange(successors.into_iter(), &ending)
+        self.gpu.with(|runtime, gpu| {
+            let handles = &runtime.handles;
+            let whole =
+                |owner: &Owner| owner.model(handles).and_then(|it| owner.refuse_method(&it, "replace").map(|()| it));
+            let mut models = [whole(self)?, whole(replacement).map_err(|error| error.about("the replacement"))?];
+            // One order for all threads, so that no two wait for each other.
+            models.sort_by_key(Arc::as_ptr);
+            let _alone = models.each_ref().map(|model| model.steady.write());
+            let old = self.members(handles)?;
+            let new = replacement.members(handles).map_err(|error| error.about("the replacement"))?;
+            let successors = successors(gpu, &old, &new)?;
+            let ending = [&[replacement.handle], &new.handles[..]].concat();
+            handles.exchange(old.handles.into_iter().zip(successors), &ending)?;
+            drop((old.programs, new.programs));
+            gpu.reap();
+            Ok(())
         })
     }
+
+    pub fn destroy(&self) -> Result<()> {
+        self.gpu.clean_up(|runtime, gpu| {
+            let model = self.model(&runtime.handles)?;
+            if model.kind != ModelKind::Delegates {
+                self.refuse_method(&model, "destroy")?;
+            }
+            runtime.handles.remove_owner(self.handle, &model)?;
+            gpu.inspect(|gpu| gpu.reap());
+            Ok(())
+        })
+    }
+}
+
+/// For each of the `old` methods, what stands for the `new` one of its name.
+fn successors(gpu: &device::Gpu, old: &Members, new: &Members) -> Result<Vec<Program>> {
+    let [old_names, new_names] = [old, new].map(|members| members.names.iter().sorted().collect_vec());
+    if old_names != new_names {
+        let [old, new] = [old_names, new_names].map(|names| names.iter().join(", "));
+        fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "the replacement has the methods {new}, but the model has {old}");
+    }
+    let succeed = |(name, program): (&String, &Arc<Program>)| {
+        let place = new.names.iter().position(|other| other == name).expect("the names are the same");
+        let successor = program.successor_from(gpu, &new.programs[place]);
+        successor.map_err(|error| if name.is_empty() { error } else { error.about(format_args!("method {name}")) })
+    };
+    old.names.iter().zip(&old.programs).map(succeed).collect()
 }

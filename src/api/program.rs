@@ -1,10 +1,8 @@
 //! A loaded model: its life, and what can be asked of it.
 
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Gpu, Owner, State, Stream, Weights};
+use super::{Gpu, Owner, State, Stream, Takes, Weights};
 use crate::aoti::Interface;
 use crate::device;
 use crate::error::{Error, Result, fail};
@@ -94,13 +92,6 @@ fn layouts_of(signature: &Signature, shapes: &[&[i64]]) -> Result<Vec<Layout>> {
     signature.inputs.iter().zip(shapes).enumerate().map(layout).collect()
 }
 
-fn refuse_method(program: &program::Program, verb: &str) -> Result<()> {
-    if program.record.is_method.load(Relaxed) {
-        fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the program is a method of a model; {verb} that model instead");
-    }
-    Ok(())
-}
-
 impl Program {
     /// The GPU that it is on.
     pub fn gpu(&self) -> &Gpu {
@@ -123,14 +114,9 @@ impl Program {
         self.with(|_, program| Ok(program.signature().outputs.iter().map(describe).collect()))
     }
 
-    /// Its memory and its counters. It does not wait for the GPU.
+    /// Its memory and its counters. It does not wait for the GPU, and also answers after a fatal fault.
     pub fn info(&self) -> Result<ProgramInfo> {
         self.with_counters(|program| program.info())
-    }
-
-    /// As [`Program::info`], but it also answers after a fatal fault.
-    pub fn peek_info(&self) -> Result<ProgramInfo> {
-        self.peek(|program| Ok(program.info()))
     }
 
     /// The paths of its inputs and outputs, and the exporter's metadata.
@@ -159,8 +145,11 @@ impl Program {
 
     /// Lets `read` see counters that include the failures of all the calls that have ended.
     pub(crate) fn with_counters<T>(&self, read: impl FnOnce(&program::Program) -> T) -> Result<T> {
-        self.gpu.with(|runtime, gpu| {
-            runtime.ledger.catch_up(gpu);
+        self.gpu.look(|runtime| {
+            // After a reset of the context, the calls that were running have left nothing to read.
+            if let Ok(gpu) = runtime.resources.device.enter() {
+                runtime.ledger.catch_up(&gpu);
+            }
             runtime.handles.get::<program::Program>(self.handle).map(|program| read(&program))
         })
     }
@@ -202,13 +191,13 @@ impl Program {
     /// Another program over the same weights, with its state as it was at load. A [`Model`](super::Model) with several
     /// methods is cloned only as a whole.
     pub fn try_clone(&self) -> Result<Self> {
-        self.copy(program::clone_together)
+        Ok(Self { gpu: self.gpu.clone(), handle: self.owner().copy(None)? })
     }
 
     /// As [`Program::try_clone`], with a copy of the present state and seed. That is queued on `stream`, in order with
     /// the calls of both programs on any stream.
     pub fn fork(&self, stream: &Stream) -> Result<Self> {
-        self.copy(|gpu, programs| program::fork_together(gpu, programs, stream.on(gpu)?))
+        Ok(Self { gpu: self.gpu.clone(), handle: self.owner().copy(Some(stream))? })
     }
 
     /// To save and restore its state, with that of methods which share it.
@@ -224,20 +213,16 @@ impl Program {
     /// Makes later calls run `replacement`, with its weights and its state, while other threads go on calling. Each
     /// call runs one or the other. The replacement is first prepared as this program was, and the counters go on.
     ///
-    /// It must take all inputs that this one takes and give the same kind of outputs. Programs that share a state are
-    /// replaced only together, as a [`Model`](super::Model).
+    /// It must take all inputs that this one takes and give the same kind of outputs. A method is replaced only with its
+    /// [`Model`](super::Model).
     pub fn replace(&self, replacement: Self) -> Result<()> {
-        self.owner().replace(&replacement.owner(), |runtime, handle| {
-            let program = runtime.handles.get::<program::Program>(handle)?;
-            refuse_method(&program, "replace")?;
-            Ok(vec![(String::new(), handle, program)])
-        })
+        self.owner().replace(&replacement.owner())
     }
 
     /// Puts the state, with that of methods which share it, back as it was at load. It is ordered with the calls before
     /// and after it on any stream.
     pub fn reset(&self, stream: &Stream) -> Result<()> {
-        self.with(|gpu, program| program.reset(gpu, stream.on(gpu)?))
+        self.owner().reset(stream)
     }
 
     /// Makes the random numbers of later calls repeatable, here and in methods that share the state. They are not the
@@ -256,26 +241,8 @@ impl Program {
         self.gpu.with(|runtime, gpu| work(gpu, &*runtime.handles.get(self.handle)?))
     }
 
-    pub(crate) fn peek<T>(&self, read: impl FnOnce(&program::Program) -> Result<T>) -> Result<T> {
-        self.gpu.peek(|runtime| read(&*runtime.handles.get(self.handle)?))
-    }
-
-    fn owner(&self) -> Owner<'_> {
-        Owner { gpu: &self.gpu, handle: self.handle }
-    }
-
-    fn copy(
-        &self,
-        make: impl FnOnce(&device::Gpu, &[Arc<program::Program>]) -> Result<Vec<program::Program>>,
-    ) -> Result<Self> {
-        let handle = self.gpu.with(|runtime, gpu| {
-            let program = runtime.handles.get::<program::Program>(self.handle)?;
-            if program.record.is_method.load(Relaxed) && runtime.handles.members_with(self.handle)?.0.len() > 1 {
-                refuse_method(&program, "clone or fork")?;
-            }
-            runtime.handles.insert(Arc::new(make(gpu, &[program])?.remove(0)))
-        })?;
-        Ok(Self { gpu: self.gpu.clone(), handle })
+    pub(crate) fn owner(&self) -> Owner<'_> {
+        Owner { gpu: &self.gpu, handle: self.handle, takes: Takes::Program }
     }
 
     pub(crate) fn prepare_for(
@@ -292,22 +259,13 @@ impl Program {
             program.prepare(gpu, &inputs(program.signature())?, concurrency)
         })
     }
-
-    pub(crate) fn destroy(&self) -> Result<()> {
-        self.gpu.clean_up(|runtime, gpu| {
-            refuse_method(&*runtime.handles.get(self.handle)?, "destroy")?;
-            drop(runtime.handles.remove::<program::Program>(self.handle)?);
-            gpu.inspect(|gpu| gpu.reap());
-            Ok(())
-        })
-    }
 }
 
 impl Drop for Program {
     #[inline]
     fn drop(&mut self) {
         if self.gpu.is_owned() {
-            _ = self.destroy();
+            _ = self.owner().destroy();
         }
     }
 }

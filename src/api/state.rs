@@ -58,7 +58,7 @@ impl State<'_> {
 
     /// An update must not give a buffer a successor while the old one is being restored.
     fn with_members<T>(&self, work: impl FnOnce(&device::Gpu, &[Arc<Program>]) -> Result<T>) -> Result<T> {
-        self.0.while_steady(|runtime, gpu| work(gpu, &runtime.handles.members_with(self.0.handle)?.1))
+        self.0.while_steady(|runtime, gpu| work(gpu, &self.0.members(&runtime.handles)?.programs))
     }
 
     /// As [`program::save`].

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use itertools::Itertools;
 
@@ -10,7 +9,7 @@ use super::{Descriptor, Owner, Stream, TensorView};
 use crate::device;
 use crate::error::{Error, Result};
 use crate::program::{self, Catalog, Checkpoint, NewWeights, Program, WeightInfo};
-use crate::runtime::Runtime;
+use crate::runtime::{Members, Runtime};
 
 /// The weights of a [`Program`](super::Program) or a [`Model`](super::Model), which can change while other threads call
 /// it.
@@ -88,9 +87,8 @@ impl Weights<'_> {
         succeed: impl FnOnce(&Runtime, &device::Gpu, &[Arc<Program>]) -> Result<Vec<Program>>,
     ) -> Result<()> {
         self.0.while_changing(|runtime, gpu| {
-            let (handles, programs) = runtime.handles.members_with(self.0.handle)?;
+            let Members { handles, programs, .. } = self.0.members(&runtime.handles)?;
             let successors = succeed(runtime, gpu, &programs)?;
-            programs[0].family.has_updated_weights.fetch_or(!successors.is_empty(), Relaxed);
             runtime.handles.exchange(handles.into_iter().zip(successors), &[])
         })
     }

@@ -5,14 +5,12 @@ use std::ops::Deref;
 
 use super::arguments::{Growing, is_null, optional_text, path, read_growing, result, slice, text};
 use super::barrier::entry;
-use super::program::borrowed;
 use crate::aoti::{Data, NamedData, Origin};
 use crate::api::{Gpu, LoadOptions};
 use crate::error::{Error, Result, fail};
 use crate::host::c_string;
 use crate::ops::Precision;
-use crate::program::StateSharing;
-use crate::signature::{Axis, Formula, Relation};
+use crate::program::{ModelKind, StateSharing};
 use crate::status::{DEVBOUND_OK, devbound_status};
 
 /// 0 is never valid; a stale or foreign value is detected.
@@ -64,16 +62,6 @@ pub(super) const PRECISIONS: [(devbound_precision, Precision); 3] = [
     (DEVBOUND_PRECISION_TF32, Precision::Tf32),
 ];
 
-/// Two input dimensions that must be equal on every call.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct devbound_shared_dim {
-    pub input: u32,
-    pub dim: u32,
-    pub other_input: u32,
-    pub other_dim: u32,
-}
-
 /// Called on the loading thread as weights are uploaded. On the last call the two counts are equal.
 pub type devbound_progress_callback =
     Option<unsafe extern "C" fn(user: *mut c_void, done_bytes: u64, total_bytes: u64)>;
@@ -90,13 +78,10 @@ pub struct devbound_load_options {
     pub method: *const c_char,
     /// The .ptd of a .pte file. NULL means the one in the same folder.
     pub weights_path: *const c_char,
-    /// Another method of the same model on this GPU, whose weights and state the new program shares. Written buffers
-    /// are matched by name, and other weights are shared only if they are equal. `devbound_model_load` loads all methods
-    /// at once.
-    pub share_with: devbound_program,
-    /// Shared dimensions that the file does not show.
-    pub shared_dims: *const devbound_shared_dim,
-    pub shared_dim_count: usize,
+    /// These three must be zero.
+    pub reserved_0: u64,
+    pub reserved_1: *const c_void,
+    pub reserved_2: usize,
     /// How many sets of input shapes keep their plans, beside prepared ones. 0 means 64.
     pub max_plans: usize,
     /// How much scratch memory those plans keep on the GPU before old ones are evicted. 0 means 1 GiB.
@@ -191,13 +176,6 @@ impl NamedData for devbound_named_data {
     }
 }
 
-impl devbound_shared_dim {
-    fn relation(&self) -> Relation {
-        let other = Axis(self.other_input as usize, self.other_dim as usize);
-        Relation { axis: Axis(self.input as usize, self.dim as usize), formulas: vec![Formula::Leaf(other)] }
-    }
-}
-
 fn state_sharing(flags: u64) -> Result<Option<StateSharing>> {
     match flags & (DEVBOUND_LOAD_SHARED_STATE | DEVBOUND_LOAD_SEPARATE_STATE) {
         0 => Ok(None),
@@ -207,16 +185,9 @@ fn state_sharing(flags: u64) -> Result<Option<StateSharing>> {
     }
 }
 
-/// Gives the handle of a program, or of a model.
-type Loader = fn(&LoadOptions, &Gpu, &Origin) -> Result<u64>;
-
-fn one_method(options: &LoadOptions, gpu: &Gpu, origin: &Origin) -> Result<devbound_program> {
-    options.load_from(gpu, origin).map(|program| program.handle)
-}
-
 /// # Safety
 /// The pointers in `options` must be as the header states.
-unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, loader: Loader) -> Result<u64> {
+unsafe fn with_options(options: &devbound_load_options, load: impl FnOnce(&LoadOptions) -> Result<()>) -> Result<()> {
     const KNOWN_FLAGS: u64 = DEVBOUND_LOAD_NO_REPLAY
         | DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2
         | DEVBOUND_LOAD_SKIP_WEIGHT_CHECK
@@ -242,8 +213,10 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
     let [method, declarations, model_sha256, weights_sha256] =
         [options.method, options.declarations, options.model_sha256, options.weights_sha256]
             .map(|text| optional_text(text).map(|text| text.to_string_lossy()));
-    let shared_dims = slice(options.shared_dims, options.shared_dim_count, "options->shared_dims")?;
-    let sibling = borrowed(device, options.share_with);
+    if options.reserved_0 != 0 || options.reserved_2 != 0 {
+        let instead = "load the methods as one model, and relate sizes in options->declarations";
+        fail!(DEVBOUND_ERROR_UNSUPPORTED, "a reserved option is set: share_with and shared_dims are gone; {instead}");
+    }
     let progress = |done: usize, total: usize| {
         options.progress.inspect(|progress| progress(options.progress_user, done as u64, total as u64));
     };
@@ -265,8 +238,6 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
         .model_sha256(model_sha256.as_deref())
         .weights_sha256(weights_sha256.as_deref())
         .progress(&progress);
-    converted.share_with = (options.share_with != 0).then_some(&sibling);
-    converted.shared_dims = shared_dims.iter().map(devbound_shared_dim::relation).collect();
     let limits = &mut converted.limits;
     for (limit, given) in [
         (&mut limits.plans, options.max_plans),
@@ -275,7 +246,7 @@ unsafe fn load(device: i32, origin: &Origin, options: &devbound_load_options, lo
     ] {
         *limit = if given == 0 { *limit } else { given };
     }
-    loader(&converted, &Gpu::borrowed(device), origin)
+    load(&converted)
 }
 
 /// # Safety
@@ -285,14 +256,14 @@ pub(super) unsafe fn from_file(
     path: *const c_char,
     options: *const devbound_load_options,
     handle: &mut u64,
-    loader: Loader,
+    kind: ModelKind,
 ) -> Result<()> {
     let options = read_growing(options, "options")?;
     let origin = Origin::File {
         path: self::path(text(path, "path")?),
         weights: optional_text(options.weights_path).map(self::path),
     };
-    load(device, &origin, &options, loader).map(|loaded| *handle = loaded)
+    with_options(&options, |options| options.load_as(kind, &Gpu::borrowed(device), &origin).map(|it| *handle = it))
 }
 
 /// # Safety
@@ -303,12 +274,27 @@ pub(super) unsafe fn from_bytes(
     (weights, weights_bytes): (*const c_void, usize),
     options: *const devbound_load_options,
     handle: &mut u64,
-    loader: Loader,
+    kind: ModelKind,
 ) -> Result<()> {
     let options = read_growing(options, "options")?;
     let weights = Some(slice(weights.cast(), weights_bytes, "weights")?).filter(|_| !weights.is_null());
     let origin = Origin::Bytes { model: slice(model.cast(), model_bytes, name)?, weights };
-    load(device, &origin, &options, loader).map(|loaded| *handle = loaded)
+    with_options(&options, |options| options.load_as(kind, &Gpu::borrowed(device), &origin).map(|it| *handle = it))
+}
+
+/// # Safety
+/// The pointers must be as the header states.
+pub(super) unsafe fn from_delegate(
+    device: i32,
+    (payload, payload_bytes): (*const c_void, usize),
+    data: *const devbound_named_data,
+    options: *const devbound_load_options,
+    load: impl FnOnce(&LoadOptions, &Gpu, &Origin) -> Result<()>,
+) -> Result<()> {
+    let options = read_growing(options, "options")?;
+    let payload = slice(payload.cast(), payload_bytes, "payload")?;
+    let origin = Origin::Delegate { payload, data: &read_growing(data, "data")? };
+    with_options(&options, |options| load(options, &Gpu::borrowed(device), &origin))
 }
 
 /// Loads an ExecuTorch .pte or an AOTInductor .pt2 onto the GPU. The files are not needed afterwards. A model holds
@@ -320,7 +306,7 @@ pub unsafe extern "C" fn devbound_load(
     options: *const devbound_load_options,
     program: *mut devbound_program,
 ) -> devbound_status {
-    entry("devbound_load", || from_file(device, path, options, result(program, "program", 0)?, one_method))
+    entry("devbound_load", || from_file(device, path, options, result(program, "program", 0)?, ModelKind::OneProgram))
 }
 
 /// As `devbound_load`, from bytes that are not needed afterwards. `weights` is the .ptd of a .pte, or else NULL.
@@ -336,7 +322,14 @@ pub unsafe extern "C" fn devbound_load_bytes(
 ) -> devbound_status {
     entry("devbound_load_bytes", || {
         let program = result(program, "program", 0)?;
-        from_bytes(device, (model, model_bytes, "model"), (weights, weights_bytes), options, program, one_method)
+        from_bytes(
+            device,
+            (model, model_bytes, "model"),
+            (weights, weights_bytes),
+            options,
+            program,
+            ModelKind::OneProgram,
+        )
     })
 }
 
@@ -352,11 +345,9 @@ pub unsafe extern "C" fn devbound_load_delegate(
     program: *mut devbound_program,
 ) -> devbound_status {
     entry("devbound_load_delegate", || {
-        let (program, options) = (result(program, "program", 0)?, read_growing(options, "options")?);
-        let origin = Origin::Delegate {
-            payload: slice(payload.cast(), payload_bytes, "payload")?,
-            data: &read_growing(data, "data")?,
-        };
-        load(device, &origin, &options, one_method).map(|loaded| *program = loaded)
+        let program = result(program, "program", 0)?;
+        from_delegate(device, (payload, payload_bytes), data, options, |options, gpu, origin| {
+            options.load_as(ModelKind::OneProgram, gpu, origin).map(|loaded| *program = loaded)
+        })
     })
 }

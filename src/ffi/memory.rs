@@ -182,16 +182,9 @@ fn converted(stats: MemoryStats) -> devbound_memory_stats {
     }
 }
 
-/// Does not wait for the GPU.
+/// It does not wait for the GPU, and also answers after a fatal fault.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_memory_get_stats(device: i32, stats: *mut devbound_memory_stats) -> devbound_status {
     let read = || Gpu::borrowed(device).memory_stats().map(converted);
     entry("devbound_memory_get_stats", || write_growing(stats, "stats", read))
-}
-
-/// As `devbound_memory_get_stats`, but it also answers after a fatal fault, with the pool as that left it.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_memory_peek_stats(device: i32, stats: *mut devbound_memory_stats) -> devbound_status {
-    let read = || Gpu::borrowed(device).peek_memory_stats().map(converted);
-    entry("devbound_memory_peek_stats", || write_growing(stats, "stats", read))
 }

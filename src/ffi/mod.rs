@@ -10,6 +10,7 @@ mod arguments;
 mod barrier;
 mod device;
 mod diagnostics;
+mod inlined_names;
 mod kernel;
 mod load;
 mod memory;

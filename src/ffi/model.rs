@@ -2,31 +2,25 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::arguments::{self, result, text};
+use super::arguments::{self, is_null, result, text};
 use super::barrier::entry;
-use super::load::{from_bytes, from_file};
-use super::{devbound_load_options, devbound_program};
-use crate::aoti::Origin;
-use crate::api::{Gpu, LoadOptions, Model};
+use super::load::{from_bytes, from_delegate, from_file};
+use super::{devbound_load_options, devbound_named_data, devbound_program};
+use crate::api::{Gpu, Model};
 use crate::error::Result;
-use crate::runtime::LoadedModel;
+use crate::program::{self, Methods, ModelKind};
 use crate::status::devbound_status;
 
 /// All the methods of a file over one set of weights and one state, as prefill and decode share a cache. 0 is never
 /// valid; a stale or foreign value is detected.
 pub type devbound_model = u64;
 
-fn load(options: &LoadOptions, gpu: &Gpu, origin: &Origin) -> Result<devbound_model> {
-    options.load_model_from(gpu, origin).map(|model| model.handle)
+fn read<T>(device: i32, model: devbound_model, read: impl FnOnce(&Methods) -> Result<T>) -> Result<T> {
+    Gpu::borrowed(device).with(|runtime, _| read(&runtime.handles.get::<program::Model>(model)?.methods.lock()))
 }
 
-fn read<T>(device: i32, model: devbound_model, read: impl FnOnce(&LoadedModel) -> Result<T>) -> Result<T> {
-    Gpu::borrowed(device).with(|runtime, _| read(&*runtime.handles.get(model)?))
-}
-
-/// As `devbound_load`, for every method of a .pte or every model of a .pt2. The options apply to each, and must have no
-/// `share_with`. If they name a `method`, the model has only that one.
-/// A declaration for one method has its name and a colon in front.
+/// As `devbound_load`, for every method of a .pte or every model of a .pt2. The options apply to each. If they name a
+/// `method`, the model has only that one. A declaration for one method has its name and a colon in front.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_model_load(
     device: i32,
@@ -34,7 +28,7 @@ pub unsafe extern "C" fn devbound_model_load(
     options: *const devbound_load_options,
     model: *mut devbound_model,
 ) -> devbound_status {
-    entry("devbound_model_load", || from_file(device, path, options, result(model, "model", 0)?, load))
+    entry("devbound_model_load", || from_file(device, path, options, result(model, "model", 0)?, ModelKind::File))
 }
 
 /// As `devbound_model_load`, from bytes that are not needed afterwards. `weights` is the .ptd of a .pte, or else NULL.
@@ -50,17 +44,45 @@ pub unsafe extern "C" fn devbound_model_load_bytes(
 ) -> devbound_status {
     entry("devbound_model_load_bytes", || {
         let model = result(model, "model", 0)?;
-        from_bytes(device, (file, file_bytes, "file"), (weights, weights_bytes), options, model, load)
+        from_bytes(device, (file, file_bytes, "file"), (weights, weights_bytes), options, model, ModelKind::File)
+    })
+}
+
+/// As `devbound_load_delegate`, as one more method of `*model`, whose weights and state it shares. If `*model` is 0, it
+/// is first set to a new model. The method's name is `options->method`, with `#2` and so on after one that is taken.
+/// `devbound_destroy` takes the program out of the model again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn devbound_model_add_delegate(
+    device: i32,
+    model: *mut devbound_model,
+    payload: *const c_void,
+    payload_bytes: usize,
+    data: *const devbound_named_data,
+    options: *const devbound_load_options,
+    program: *mut devbound_program,
+) -> devbound_status {
+    entry("devbound_model_add_delegate", || {
+        let program = result(program, "program", 0)?;
+        let model = model.as_mut().ok_or_else(|| is_null("model"))?;
+        from_delegate(device, (payload, payload_bytes), data, options, |options, gpu, origin| {
+            if *model == 0 {
+                *model = options.load_as(ModelKind::Delegates, gpu, origin)?;
+                *program = read(device, *model, |methods| Ok(methods.handles[0]))?;
+                return Ok(());
+            }
+            options.add_delegate(gpu, origin, *model).map(|added| *program = added)
+        })
     })
 }
 
 /// As `devbound_destroy`. It also ends the handles of the methods.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_model_destroy(device: i32, model: devbound_model) -> devbound_status {
-    entry("devbound_model_destroy", || Model::borrowed(device, model).destroy())
+    entry("devbound_model_destroy", || Model::borrowed(device, model).owner().destroy())
 }
 
-/// The names of its methods, which last as long as the model. One that only states a constant is metadata instead.
+/// The names of its methods, in the order of their loads. They last until a delegate is added or destroyed, or else as
+/// long as the model. A method that only states a constant is metadata instead.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_model_list_methods(
     device: i32,
@@ -70,7 +92,7 @@ pub unsafe extern "C" fn devbound_model_list_methods(
 ) -> devbound_status {
     entry("devbound_model_list_methods", || {
         let (names, count) = (result(names, "names", std::ptr::null())?, result(count, "count", 0)?);
-        (*names, *count) = read(device, model, |model| Ok((model.name_list.as_ptr().cast(), model.name_list.len())))?;
+        (*names, *count) = read(device, model, |it| Ok((it.name_addresses.as_ptr().cast(), it.names.len())))?;
         Ok(())
     })
 }
@@ -86,8 +108,8 @@ pub unsafe extern "C" fn devbound_model_get_method(
 ) -> devbound_status {
     entry("devbound_model_get_method", || {
         let (program, name) = (result(program, "program", 0)?, text(name, "name")?);
-        let find = |model: &LoadedModel| match model.names.iter().position(|known| **known == *name) {
-            Some(index) => Ok(model.methods[index]),
+        let find = |model: &Methods| match model.names.iter().position(|known| **known == *name) {
+            Some(index) => Ok(model.handles[index]),
             None => Err(Model::lacks(&name.to_string_lossy(), model.names.iter().map(|known| known.to_string_lossy()))),
         };
         read(device, model, find).map(|found| *program = found)
@@ -103,7 +125,7 @@ pub unsafe extern "C" fn devbound_model_clone(
 ) -> devbound_status {
     entry("devbound_model_clone", || {
         let clone = result(clone, "clone", 0)?;
-        Model::borrowed(device, model).try_clone().map(|made| *clone = made.handle)
+        Model::borrowed(device, model).owner().copy(None).map(|made| *clone = made)
     })
 }
 
@@ -117,7 +139,7 @@ pub unsafe extern "C" fn devbound_model_fork(
 ) -> devbound_status {
     entry("devbound_model_fork", || {
         let fork = result(fork, "fork", 0)?;
-        Model::borrowed(device, model).fork(&arguments::stream(device, stream)).map(|made| *fork = made.handle)
+        Model::borrowed(device, model).owner().copy(Some(&arguments::stream(device, stream))).map(|made| *fork = made)
     })
 }
 

@@ -163,7 +163,7 @@ pub unsafe extern "C" fn devbound_program_check(
 /// done with it.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_destroy(device: i32, program: devbound_program) -> devbound_status {
-    entry("devbound_destroy", || borrowed(device, program).destroy())
+    entry("devbound_destroy", || borrowed(device, program).owner().destroy())
 }
 
 /// # Safety

@@ -135,7 +135,7 @@ fn info_of(program: &Program) -> devbound_program_info {
     }
 }
 
-/// Does not wait for the GPU.
+/// It does not wait for the GPU, and also answers after a fatal fault.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_program_get_info(
     device: i32,
@@ -144,17 +144,6 @@ pub unsafe extern "C" fn devbound_program_get_info(
 ) -> devbound_status {
     let read = || borrowed(device, program).with_counters(info_of);
     entry("devbound_program_get_info", || write_growing(info, "info", read))
-}
-
-/// As `devbound_program_get_info`, but it also answers after a fatal fault.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_program_peek_info(
-    device: i32,
-    program: devbound_program,
-    info: *mut devbound_program_info,
-) -> devbound_status {
-    let read = || borrowed(device, program).peek(|program| Ok(info_of(program)));
-    entry("devbound_program_peek_info", || write_growing(info, "info", read))
 }
 
 /// An entry of the exporter's metadata, in the order of the keys: a .pt2's own, or a .pte's compile specs and the

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use super::arguments::{self, result, slice, text};
 use super::barrier::entry;
-use crate::api::{Gpu, Owner, State};
+use crate::api::{Gpu, Owner, State, Takes};
 use crate::error::{Result, fail};
 use crate::status::devbound_status;
 
@@ -12,7 +12,7 @@ use crate::status::devbound_status;
 pub type devbound_owner = u64;
 
 fn with_state<T>(device: i32, handle: devbound_owner, work: impl FnOnce(State) -> Result<T>) -> Result<T> {
-    work(State(Owner { gpu: &Gpu::borrowed(device), handle }))
+    work(State(Owner { gpu: &Gpu::borrowed(device), handle, takes: Takes::Either }))
 }
 
 /// Writes the buffers that calls update, and the seed, as safetensors. It is ordered with the calls before and after it

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_void};
 use super::arguments::{self, Promised, is_null, slice, text};
 use super::barrier::entry;
 use super::{devbound_dtype, devbound_owner, devbound_tensor};
-use crate::api::{Gpu, Owner, Weights};
+use crate::api::{Gpu, Owner, Takes, Weights};
 use crate::error::Result;
 use crate::host::c_string;
 use crate::status::devbound_status;
@@ -32,7 +32,7 @@ pub type devbound_weight_callback =
     Option<unsafe extern "C" fn(user: *mut c_void, weight: *const devbound_weight_info)>;
 
 fn with_weights<T>(device: i32, handle: devbound_owner, work: impl FnOnce(Weights) -> Result<T>) -> Result<T> {
-    work(Weights(Owner { gpu: &Gpu::borrowed(device), handle }))
+    work(Weights(Owner { gpu: &Gpu::borrowed(device), handle, takes: Takes::Either }))
 }
 
 /// Tells `callback` of each weight and buffer on the GPU, in the order of their names.

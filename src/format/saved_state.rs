@@ -15,8 +15,6 @@ pub struct Origin {
     pub model: String,
     /// The CRC-32 of each weight that the identity does not cover.
     pub weights: BTreeMap<String, u32>,
-    /// Whether buffers that calls may have written are left out.
-    pub is_partial: bool,
 }
 
 pub struct SavedState<'a> {
@@ -36,9 +34,6 @@ pub fn header(origin: &Origin, seed: u64, entries: &[Entry], data: &[u8]) -> Vec
     ]);
     if !origin.weights.is_empty() {
         metadata.insert("weights", serde_json::json!(origin.weights).to_string());
-    }
-    if origin.is_partial {
-        metadata.insert("partial", "true".into());
     }
     safetensors::header(entries, &metadata)
 }
@@ -71,7 +66,6 @@ pub fn parse(bytes: &[u8]) -> Result<SavedState<'_>> {
     }
     let weights =
         metadata.get("weights").map(|text| json::parse(text.as_bytes(), "its list of weights")).transpose()?;
-    let is_partial = metadata.contains_key("partial");
-    let origin = Origin { model: field("model")?.clone(), weights: weights.unwrap_or_default(), is_partial };
+    let origin = Origin { model: field("model")?.clone(), weights: weights.unwrap_or_default() };
     Ok(SavedState { origin, seed, buffers: tensors })
 }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Family, Program};
+use super::provenance::Checksums;
+use super::{Model, Program, Record};
 use crate::aoti::{self, Compiled, Options, Origin};
 use crate::device::Gpu;
-use crate::error::Result;
+use crate::error::{Result, fail};
 use crate::logging::Phases;
 use crate::ops::Resources;
 use crate::replay::{Limits, Weights};
@@ -34,19 +35,52 @@ impl Loaded {
         (&self.compiled, &self.weights)
     }
 
-    pub fn into_program(self, gpu: &Gpu, replay: bool, limits: Limits, family: Arc<Family>) -> Result<Program> {
-        let label = self.compiled.label.clone();
-        self.assemble(gpu, replay, limits, family).map_err(|error| error.about(label))
+    /// The programs of the `new` methods of `model`, which share weights and state with those that are `running`.
+    pub fn into_programs(
+        gpu: &Gpu,
+        model: &Arc<Model>,
+        running: &[Arc<Program>],
+        new: Vec<Self>,
+        (replay, limits): (bool, Limits),
+    ) -> Result<Vec<Program>> {
+        let checksums = running.first().map(|it| it.checksums.clone()).unwrap_or_default();
+        let finish = |method: Self| {
+            if let Some(first) = running.first() {
+                method.check_beside(first)?;
+            }
+            let label = method.compiled.label.clone();
+            let program = method.assemble(gpu, replay, limits, checksums.clone(), Record::new(model));
+            program.map_err(|error| error.about(label))
+        };
+        new.into_iter().map(finish).collect()
     }
 
-    fn assemble(self, gpu: &Gpu, replay: bool, limits: Limits, family: Arc<Family>) -> Result<Program> {
+    fn check_beside(&self, running: &Program) -> Result<()> {
+        if running.is_updated {
+            let reason = "the model's weights were updated, and the delegate has the old ones";
+            fail!(DEVBOUND_ERROR_UNSUPPORTED, "{reason}; add every delegate before an update");
+        }
+        if !Arc::ptr_eq(&running.weights.state, &self.weights.state) {
+            fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model got another state while the delegate loaded; add it again");
+        }
+        Ok(())
+    }
+
+    fn assemble(
+        self,
+        gpu: &Gpu,
+        replay: bool,
+        limits: Limits,
+        checksums: Arc<Checksums>,
+        record: Arc<Record>,
+    ) -> Result<Program> {
         let Self { compiled, weights, joins_others } = self;
         let merges = replay && !compiled.settings.skipped_passes.contains(&"merge");
         if merges && !joins_others && !compiled.has_siblings {
             weights.join(gpu, &compiled.weights_to_join)?;
         }
         let others_took_no_turns = joins_others && !weights.state.is_written();
-        let program = Program::assemble(gpu, Arc::new(compiled), weights, limits, replay, family, Arc::default())?;
+        let program = Program::assemble(gpu, Arc::new(compiled), weights, limits, replay, checksums, record)?;
         // Their queued calls may read what this method will write, and left no fence for it.
         if others_took_no_turns && program.weights.state.is_written() {
             gpu.drain()?;

@@ -6,8 +6,8 @@ mod direct;
 mod direct_call;
 mod direct_runs;
 mod execute;
-mod family;
 mod loading;
+mod model;
 mod new_weights;
 mod profile;
 mod provenance;
@@ -26,10 +26,11 @@ pub use self::catalog::{Catalog, WeightInfo};
 pub use self::checkpoint::Checkpoint;
 use self::direct_runs::DirectRuns;
 pub use self::execute::{Call, OutputSource};
-pub use self::family::{Family, clone_together, fork_together};
 pub use self::loading::Loaded;
+pub use self::model::{Methods, Model, ModelKind, copy_methods};
 pub use self::new_weights::NewWeights;
 pub use self::profile::{Profile, StepTime};
+use self::provenance::Checksums;
 pub use self::record::Record;
 pub use self::saving::{restore, save};
 pub use self::sharing::{SharingRule, StateSharing, settle};
@@ -51,7 +52,10 @@ pub struct Program {
     compiled: Arc<Compiled>,
     replay: bool,
     direct_runs: DirectRuns,
-    pub family: Arc<Family>,
+    /// Whether an update has changed its weights.
+    is_updated: bool,
+    /// Shared by the methods of a model, and by their clones.
+    checksums: Arc<Checksums>,
     pub record: Arc<Record>,
 }
 
@@ -97,27 +101,36 @@ impl Program {
         weights: Weights,
         limits: Limits,
         replay: bool,
-        family: Arc<Family>,
+        checksums: Arc<Checksums>,
         record: Arc<Record>,
     ) -> Result<Self> {
         // State and weights of zeros get their memory now, so that even the first calls take turns.
         weights.addresses(gpu, &compiled.written_weights)?;
         let weights = Arc::new(weights);
         let cache = Cache::new(limits, weights.clone(), compiled.resources.clone())?;
-        Ok(Self { cache, weights, compiled, replay, direct_runs: DirectRuns::default(), family, record })
+        Ok(Self {
+            cache,
+            weights,
+            compiled,
+            replay,
+            direct_runs: DirectRuns::default(),
+            is_updated: false,
+            checksums,
+            record,
+        })
     }
 
     /// The same code and plans over `weights`.
-    fn over(&self, gpu: &Gpu, weights: Weights, family: Arc<Family>, record: Arc<Record>) -> Result<Self> {
-        let other =
-            Self::assemble(gpu, self.compiled.clone(), weights, self.cache.limits, self.replay, family, record)?;
+    fn over(&self, gpu: &Gpu, weights: Weights, record: Arc<Record>) -> Result<Self> {
+        let compiled = self.compiled.clone();
+        let mut other =
+            Self::assemble(gpu, compiled, weights, self.cache.limits, self.replay, self.checksums.clone(), record)?;
+        other.is_updated = self.is_updated;
         other.cache.adopt_plans(&self.cache).map(|()| other)
     }
 
     pub fn reset(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
-        self.refuse_host_state("reset")?;
         self.weights.state.reset(gpu, stream)?;
-        self.family.lacks_buffers.store(false, Relaxed);
         self.direct_runs.fence(gpu, None, stream)
     }
 
@@ -125,7 +138,7 @@ impl Program {
         self.weights.state.seed(seed);
     }
 
-    pub fn refuse_host_state(&self, what: &str) -> Result<()> {
+    pub fn refuse_cpu_state(&self, what: &str) -> Result<()> {
         if self.compiled.has_host_constants {
             fail!(
                 DEVBOUND_ERROR_UNSUPPORTED,
@@ -150,7 +163,7 @@ impl Program {
 
     /// `None` once an update has changed the weights, which no file then has.
     pub fn fingerprint(&self) -> Option<&str> {
-        (!self.family.has_updated_weights.load(Relaxed)).then_some(&self.compiled.fingerprint)
+        (!self.is_updated).then_some(&self.compiled.fingerprint)
     }
 
     /// `None` if calls are replayed as a graph.

@@ -3,24 +3,33 @@
 use std::collections::HashSet;
 use std::ffi::{CString, c_char};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicU64;
 
+use super::Model;
 use crate::host::c_string;
 use crate::ledger::Counters;
 use crate::sync::Mutex;
 
-#[derive(Default)]
 pub struct Record {
+    pub model: Arc<Model>,
     pub counters: Arc<Counters>,
     pub(super) replays: AtomicU64,
-    /// Whether a model owns the handle.
-    pub is_method: AtomicBool,
     /// What C has been given pointers to. Each value is kept once, so replacing a model with its like adds nothing.
     texts: Mutex<HashSet<CString>>,
     sizes: Mutex<HashSet<Vec<i64>>>,
 }
 
 impl Record {
+    pub fn new(model: &Arc<Model>) -> Arc<Self> {
+        Arc::new(Self {
+            model: model.clone(),
+            counters: Arc::default(),
+            replays: AtomicU64::new(0),
+            texts: Mutex::default(),
+            sizes: Mutex::default(),
+        })
+    }
+
     /// A copy that lasts as long as the handle.
     pub fn keep_text(&self, text: impl AsRef<[u8]>) -> *const c_char {
         let (text, mut kept) = (c_string(text), self.texts.lock());

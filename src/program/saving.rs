@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use itertools::Itertools;
 
@@ -17,7 +16,7 @@ use crate::format::saved_state::{self, Origin, SavedState};
 use crate::host;
 use crate::replay::{Values, Weight};
 
-/// They differ only where programs from several files, or ExecuTorch's delegates, share a state.
+/// They differ only where ExecuTorch's delegates share a state.
 fn identity(programs: &[Arc<Program>]) -> String {
     programs.iter().map(|program| &program.compiled.identity).sorted().dedup().join(",")
 }
@@ -40,11 +39,16 @@ fn entries(programs: &[Arc<Program>], catalog: &Catalog, values: &Values) -> Res
             entries.push((typed.unwrap_or(raw), address));
         }
     }
-    // Any others are those of a method that is gone.
     if programs.iter().flat_map(|program| &program.weights.all).any(|it| unnamed.contains_key(&Arc::as_ptr(it))) {
         fail!(
             DEVBOUND_ERROR_UNSUPPORTED,
             "the state cannot be saved, because the model writes a constant that has no name"
+        );
+    }
+    if !unnamed.is_empty() {
+        fail!(
+            DEVBOUND_ERROR_UNSUPPORTED,
+            "the state cannot be saved, because it has buffers of a delegate that was destroyed; add that again"
         );
     }
     entries.sort_by_key(|(entry, _)| Reverse(entry.dtype.size()));
@@ -59,15 +63,15 @@ pub fn save<'b>(
     room: impl FnOnce(usize) -> Result<Option<&'b mut [u8]>>,
 ) -> Result<usize> {
     stream.refuse_capture("saving a state", "end the capture first")?;
-    programs.iter().try_for_each(|program| program.refuse_host_state("saved"))?;
+    programs.iter().try_for_each(|program| program.refuse_cpu_state("saved"))?;
     host::check_room(512 * programs.iter().map(|it| it.weights.all.len()).sum::<usize>(), "saving a state")?;
-    let (catalog, family, state) = (Catalog::of(programs), &programs[0].family, &programs[0].weights.state);
+    let catalog = Catalog::of(programs);
+    let state = &programs[0].weights.state;
     // A seed alone owes nothing to the weights.
-    let weights = if state.is_written() { family.checksums.to_save(gpu, &catalog)? } else { BTreeMap::new() };
-    let mut origin = Origin { model: identity(programs), weights, is_partial: false };
+    let weights = if state.is_written() { programs[0].checksums.to_save(gpu, &catalog)? } else { BTreeMap::new() };
+    let origin = Origin { model: identity(programs), weights };
     let (size, read) = state.read(gpu, stream, |values| {
         let (entries, addresses) = entries(programs, &catalog, &values)?;
-        origin.is_partial = entries.len() < values.buffers.len() || family.lacks_buffers.load(Relaxed);
         let header_bytes = saved_state::header(&origin, 0, &entries, &[]).len();
         let size = header_bytes + entries.iter().map(Entry::bytes).sum::<usize>();
         let Some(bytes) = room(size)? else { return Ok((size, None)) };
@@ -88,7 +92,7 @@ pub fn save<'b>(
 /// Nothing is written until all of `bytes` has been checked.
 pub fn restore(gpu: &Gpu, programs: &[Arc<Program>], stream: Stream, bytes: &[u8]) -> Result<()> {
     stream.refuse_capture("restoring a state", "restore before the capture begins")?;
-    programs.iter().try_for_each(|program| program.refuse_host_state("restored"))?;
+    programs.iter().try_for_each(|program| program.refuse_cpu_state("restored"))?;
     let SavedState { origin, seed, buffers } = saved_state::parse(bytes)?;
     let model = identity(programs);
     if origin.model != model {
@@ -99,7 +103,8 @@ pub fn restore(gpu: &Gpu, programs: &[Arc<Program>], stream: Stream, bytes: &[u8
             programs[0].compiled.name
         );
     }
-    let (catalog, family, state) = (Catalog::of(programs), &programs[0].family, &programs[0].weights.state);
+    let catalog = Catalog::of(programs);
+    let state = &programs[0].weights.state;
     let mut given = HashMap::<_, (&Arc<Weight>, &[u8])>::new();
     for (entry, data) in buffers {
         let weight = buffer_for(&catalog, &entry)?;
@@ -111,21 +116,10 @@ pub fn restore(gpu: &Gpu, programs: &[Arc<Program>], stream: Stream, bytes: &[u8
             );
         }
     }
-    // Otherwise no call had written it, so it was as at the load.
-    let is_lost = |item: &Item| state.has_written(item.weight()) && !given.contains_key(&Arc::as_ptr(item.weight()));
-    if let Some((name, _)) = catalog.items().find(|(_, item)| origin.is_partial && is_lost(item)) {
-        fail!(
-            DEVBOUND_ERROR_INVALID_FILE,
-            "it lacks the buffer {name:?}, whose method had been destroyed or left out of a fork; load only the methods \
-             that it was saved from"
-        );
-    }
-    family.checksums.compare(gpu, &catalog, &origin.weights)?;
+    programs[0].checksums.compare(gpu, &catalog, &origin.weights)?;
     let buffers = given.into_values().map(|(weight, data)| (weight.clone(), data.as_ptr() as usize)).collect();
     // SAFETY: each buffer has the size of its weight.
-    unsafe { state.restore(gpu, stream, &Values { buffers, seed }) }?;
-    family.lacks_buffers.store(origin.is_partial, Relaxed);
-    Ok(())
+    unsafe { state.restore(gpu, stream, &Values { buffers, seed }) }
 }
 
 /// The weight that a saved buffer is all the bytes of.

@@ -95,7 +95,7 @@ impl SharingRule {
         if has_keys && (self.keys_decide || holders.iter().map(|it| it.key).all_equal()) {
             return Ok(None);
         }
-        // To load a method with `share_with` is to say so.
+        // To add a delegate to a model is to say so.
         if holders.iter().any(|it| it.place.is_none()) {
             return Ok(Some(StateSharing::Shared));
         }

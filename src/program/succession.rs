@@ -11,7 +11,8 @@ impl Program {
     /// The same code and state over other weights. A plan holds no address or value, so it is kept if the weights lie as
     /// it expects. Its instances, which have the results of its constant steps, are made anew.
     pub(super) fn successor_over(&self, gpu: &Gpu, weights: Weights) -> Result<Self> {
-        let successor = self.over(gpu, weights, self.family.clone(), self.record.clone())?;
+        let mut successor = self.over(gpu, weights, self.record.clone())?;
+        successor.is_updated = true;
         for entry in self.cache.entries().iter().filter(|entry| entry.promised() > 0) {
             if entry.newest().fits(&successor.weights) {
                 successor.cache.insert(entry.newest().clone())?;
@@ -34,7 +35,8 @@ impl Program {
             compiled: replacement.compiled.clone(),
             replay: replacement.replay,
             direct_runs: Default::default(),
-            family: replacement.family.clone(),
+            is_updated: replacement.is_updated,
+            checksums: replacement.checksums.clone(),
             record: self.record.clone(),
         })
     }

@@ -18,7 +18,7 @@ use crate::replay::Revision;
 /// The successors of `programs`, ready for calls, or none if nothing changes.
 pub fn update(gpu: &Gpu, programs: &[Arc<Program>], stream: Stream, new: NewWeights) -> Result<Vec<Program>> {
     stream.refuse_capture("an update of weights", "end the capture first")?;
-    programs.iter().try_for_each(|program| program.refuse_host_state("updated"))?;
+    programs.iter().try_for_each(|program| program.refuse_cpu_state("updated"))?;
     let parts = programs.iter().map(|program| program.weights.all.len() + program.cache.plan_count());
     host::check_room(2048 * parts.sum::<usize>(), "an update of weights")?;
     gpu.reap();

@@ -140,16 +140,9 @@ impl State {
         unsafe { self.put_back(gpu, stream, &[], None) }
     }
 
-    /// Gives a new state the present values that `source` has for the weights that are `wanted`.
-    pub fn copy_from(
-        &self,
-        gpu: &Gpu,
-        stream: Stream,
-        source: &Self,
-        wanted: impl Fn(&Arc<Weight>) -> bool,
-    ) -> Result<()> {
-        source.read(gpu, stream, |Values { mut buffers, seed }| {
-            buffers.retain(|(weight, _)| wanted(weight));
+    /// Gives a new state the present values of `source`.
+    pub fn copy_from(&self, gpu: &Gpu, stream: Stream, source: &Self) -> Result<()> {
+        source.read(gpu, stream, |Values { buffers, seed }| {
             self.make_writable(gpu, &buffers)?;
             // SAFETY: the source keeps its copies until the work that reads them is done.
             unsafe { self.put_back(gpu, stream, &buffers, Some(seed)) }

@@ -5,19 +5,17 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::ffi::CString;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::device::operator_scope;
 use crate::error::{Error, Result, error};
 use crate::kernel::{Kernel, Module};
 use crate::ledger::Event;
-use crate::program::{Family, Program};
+use crate::program::{Model, ModelKind, Program};
 use crate::sync::{Mutex, RwLock};
 
 const SERIAL_BITS: u32 = 48;
@@ -29,13 +27,11 @@ pub struct LoadedModule {
     pub kernels: Mutex<Option<HashMap<String, u64>>>,
 }
 
-/// The methods of one file, which share a state.
-pub struct LoadedModel {
-    /// The handles of their programs, which end with it. There is at least one.
-    pub methods: Vec<u64>,
-    pub names: Vec<CString>,
-    /// The address of each name, for C.
-    pub name_list: Vec<usize>,
+/// A model's methods as they are at one moment, in the order of their loads.
+pub struct Members {
+    pub names: Vec<String>,
+    pub handles: Vec<u64>,
+    pub programs: Vec<Arc<Program>>,
 }
 
 type Objects = FxHashMap<u64, Arc<dyn Any + Send + Sync>>;
@@ -46,7 +42,7 @@ pub trait Kind: Any + Send + Sync {
 
 const NOUNS: [(u64, &str); 5] = [
     (Program::TAG, "program"),
-    (LoadedModel::TAG, "model"),
+    (Model::TAG, "model"),
     (LoadedModule::TAG, "module"),
     (Kernel::TAG, "kernel"),
     (Event::TAG, "event"),
@@ -68,13 +64,13 @@ impl Kind for Event {
     const TAG: u64 = 0xD4;
 }
 
-impl Kind for LoadedModel {
+impl Kind for Model {
     const TAG: u64 = 0xD5;
 }
 
 #[inline]
 fn refuse_in_operator<T: Kind>() -> Result<()> {
-    if [Program::TAG, LoadedModel::TAG].contains(&T::TAG) { operator_scope::refuse("use a program") } else { Ok(()) }
+    if [Program::TAG, Model::TAG].contains(&T::TAG) { operator_scope::refuse("use a program") } else { Ok(()) }
 }
 
 fn noun(tag: u64) -> Option<&'static str> {
@@ -91,23 +87,6 @@ pub fn ordinal_of(handle: u64) -> Option<i32> {
     noun(handle >> 56).filter(|_| was_issued).map(|_| i32::from((handle >> SERIAL_BITS) as u8))
 }
 
-fn program_behind(objects: &Objects, handle: u64) -> Option<&Program> {
-    objects.get(&handle)?.downcast_ref()
-}
-
-fn is_member(objects: &Objects, handle: u64, family: &Arc<Family>) -> bool {
-    program_behind(objects, handle).is_some_and(|program| Arc::ptr_eq(&program.family, family))
-}
-
-/// If the handle is a program's, its family learns of it, and forgets those that are no longer its own.
-fn tell_family(objects: &Objects, handle: u64) {
-    if let Some(Program { family, .. }) = program_behind(objects, handle) {
-        let mut handles = family.handles.lock();
-        handles.retain(|&mut known| known != handle && is_member(objects, known, family));
-        handles.push(handle);
-    }
-}
-
 pub struct Handles {
     ordinal: i32,
     objects: RwLock<Objects>,
@@ -122,13 +101,56 @@ impl Handles {
         Self { ordinal, objects: RwLock::default(), lost }
     }
 
+    pub fn is_model(handle: u64) -> bool {
+        handle >> 56 == Model::TAG
+    }
+
+    fn next_handle<T: Kind>(&self) -> u64 {
+        T::TAG << 56 | (self.ordinal as u64) << SERIAL_BITS | NEXT_SERIAL.fetch_add(1, Relaxed)
+    }
+
     pub fn insert<T: Kind>(&self, object: Arc<T>) -> Result<u64> {
-        let handle = T::TAG << 56 | (self.ordinal as u64) << SERIAL_BITS | NEXT_SERIAL.fetch_add(1, Relaxed);
+        let handle = self.next_handle::<T>();
         let mut objects = self.objects.write();
         objects.try_reserve(1)?;
         objects.insert(handle, object);
-        tell_family(&objects, handle);
         Ok(handle)
+    }
+
+    /// `make` gives the names and the programs of a new model's methods. Returns the handle that owns them.
+    pub fn insert_model(
+        &self,
+        kind: ModelKind,
+        make: impl FnOnce(&Arc<Model>) -> Result<(Vec<String>, Vec<Program>)>,
+    ) -> Result<u64> {
+        let model = Model::new(kind);
+        let (names, programs) = make(&model)?;
+        let mut objects = self.objects.write();
+        objects.try_reserve(programs.len() + 1)?;
+        let mut owner = 0;
+        for (name, program) in names.iter().zip(programs) {
+            owner = self.insert_method(&mut objects, if kind == ModelKind::OneProgram { "" } else { name }, program);
+        }
+        if kind != ModelKind::OneProgram {
+            owner = self.next_handle::<Model>();
+            objects.insert(owner, model);
+        }
+        Ok(owner)
+    }
+
+    /// Adds the program to its model, unless the handle `owner` of that has ended meanwhile.
+    pub fn add_method(&self, owner: u64, name: &str, program: Program) -> Result<u64> {
+        let mut objects = self.objects.write();
+        self.get_from::<Model>(&objects, owner)?;
+        objects.try_reserve(1)?;
+        Ok(self.insert_method(&mut objects, name, program))
+    }
+
+    fn insert_method(&self, objects: &mut Objects, name: &str, program: Program) -> u64 {
+        let handle = self.next_handle::<Program>();
+        program.record.model.methods.lock().add(name, handle);
+        objects.insert(handle, Arc::new(program));
+        handle
     }
 
     #[inline(always)]
@@ -143,33 +165,29 @@ impl Handles {
         object.and_then(|object| object.downcast().ok()).ok_or_else(|| self.explain(handle, T::TAG))
     }
 
-    /// The program, or the first method of the model.
-    fn first_from(&self, objects: &Objects, owner: u64) -> Result<Arc<Program>> {
-        let is_model = owner >> 56 == LoadedModel::TAG;
-        self.get_from(objects, if is_model { self.get_from::<LoadedModel>(objects, owner)?.methods[0] } else { owner })
-    }
-
-    pub fn family_of(&self, owner: u64) -> Result<Arc<Family>> {
-        Ok(self.first_from(&self.objects.read(), owner)?.family.clone())
-    }
-
-    /// All that share a state with a program or a model, as they are at one moment and in the order of their loads.
-    pub fn members_with(&self, owner: u64) -> Result<(Vec<u64>, Vec<Arc<Program>>)> {
+    pub fn members(&self, model: &Model) -> Result<Members> {
         let objects = self.objects.read();
-        let first = self.first_from(&objects, owner)?;
-        let handles = first.family.handles.lock();
-        let members = handles.iter().filter(|&&handle| is_member(&objects, handle, &first.family));
-        let handles = members.copied().sorted().collect_vec();
-        let programs = handles.iter().map(|&handle| self.get_from(&objects, handle)).collect::<Result<_>>()?;
-        Ok((handles, programs))
+        let methods = model.methods.lock();
+        Ok(Members {
+            names: methods.names.iter().map(|name| name.to_string_lossy().into()).collect(),
+            handles: methods.handles.clone(),
+            programs: methods.handles.iter().map(|&handle| self.get_from(&objects, handle)).collect::<Result<_>>()?,
+        })
     }
 
-    /// A model and its methods, as they are at one moment.
-    pub fn model(&self, handle: u64) -> Result<(Arc<LoadedModel>, Vec<Arc<Program>>)> {
-        let objects = self.objects.read();
-        let model = self.get_from::<LoadedModel>(&objects, handle)?;
-        let programs = model.methods.iter().map(|&method| self.get_from(&objects, method)).collect::<Result<_>>()?;
-        Ok((model, programs))
+    /// Ends the handle of that model with those of its methods, or the handle of one of its methods.
+    pub fn remove_owner(&self, owner: u64, model: &Model) -> Result<()> {
+        // What these hold is dropped after the locks are.
+        let mut ended = Vec::new();
+        let mut objects = self.objects.write();
+        let mut methods = model.methods.lock();
+        ended.push(objects.remove(&owner).ok_or_else(|| self.explain(owner, owner >> 56))?);
+        if Self::is_model(owner) {
+            ended.extend(methods.handles.iter().filter_map(|handle| objects.remove(handle)));
+        } else if model.kind == ModelKind::Delegates {
+            methods.remove(owner);
+        }
+        Ok(())
     }
 
     /// At one stroke, puts each program behind its handle, unless that has ended meanwhile, and ends the handles in
@@ -184,8 +202,9 @@ impl Handles {
             return Err(self.explain(stale, stale >> 56));
         }
         for (handle, successor) in &mut swapped {
-            objects.get_mut(handle).into_iter().for_each(|object| std::mem::swap(object, successor));
-            tell_family(&objects, *handle);
+            if let Some(object) = objects.get_mut(handle) {
+                std::mem::swap(object, successor);
+            }
         }
         ended.extend(ending.iter().map(|handle| objects.remove(handle)));
         Ok(())

@@ -8,7 +8,7 @@ mod scope;
 
 use std::sync::Arc;
 
-pub use self::handles::{Handles, LoadedModel, LoadedModule, ordinal_of};
+pub use self::handles::{Handles, LoadedModule, Members, ordinal_of};
 pub use self::lifecycle::{init, reap_orphans, shutdown};
 use self::outputs::Outputs;
 pub use self::scope::{enter_scope, leave_scope};
@@ -110,7 +110,7 @@ pub fn clean_up(ordinal: i32, opened: Opened, work: impl FnOnce(&Runtime, Option
 }
 
 /// Runs `read`, which makes no call of the driver and so works whatever has become of the device.
-pub fn peek<T>(ordinal: i32, opened: Opened, read: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
+pub fn look<T>(ordinal: i32, opened: Opened, read: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
     let guard = slot(ordinal)?.runtime.read();
     let runtime = guard.as_ref().ok_or_else(|| not_initialized(ordinal))?;
     check_opened(&runtime.resources.device, opened).and_then(|()| read(runtime))

@@ -6,8 +6,6 @@ use crate::format::expression::Expression;
 
 #[derive(Default)]
 pub struct Declarations {
-    /// These are checked beside what the file shows.
-    pub shared: Vec<Relation>,
     /// These replace what the file shows of their dimensions.
     relations: Vec<Relation>,
     /// An input, and its dimensions from the outermost in.
@@ -63,7 +61,7 @@ impl Declarations {
     }
 
     pub fn apply(&self, signature: &mut Signature) -> Result<()> {
-        let declared = || self.shared.iter().chain(&self.relations);
+        let declared = || self.relations.iter();
         let related = declared().flat_map(|it| it.formulas.iter().flat_map(Formula::leaves).chain([&it.axis]));
         let bounded = self.least_sizes.iter().filter_map(|it| Some(Axis(it.input?, it.dim.unwrap_or(0))));
         if let Some(Axis(input, dim)) = related.copied().chain(bounded).find(|&axis| !signature.has(axis)) {
@@ -75,7 +73,7 @@ impl Declarations {
         signature.unsure.retain(|&axis| declared().all(|it| it.axis != axis));
         let relations = &mut signature.relations.all;
         relations.retain(|known| self.relations.iter().all(|declared| declared.axis != known.axis));
-        relations.extend(self.relations.iter().chain(&self.shared).cloned());
+        relations.extend(self.relations.iter().cloned());
 
         for (index, order) in &self.orders {
             let Some(input) = signature.inputs.get_mut(*index) else {

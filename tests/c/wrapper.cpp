@@ -76,7 +76,7 @@ static void model(int32_t ordinal, const std::string &folder) {
     EXPECT(program.metadata()->at("method_name") == "forward" && program.input(0)->path == std::string("input0"));
 
     const char *name = program.input(0)->name;
-    const uint64_t calls = program.peek_info()->calls;
+    const uint64_t calls = program.info()->calls;
     auto next = gpu.load_bytes(read_file(folder + "/model.pte"), read_file(folder + "/aoti_cuda_blob.ptd")).value();
     EXPECT(program.replace(std::move(next)) && !next.get() && program.info()->calls == calls);
     EXPECT(program.input(0)->name == name && program.fork()->run({tensor})->at(0).to_host<float>().value() == output);
@@ -155,7 +155,7 @@ static void device(int32_t ordinal) {
 
     EXPECT(gpu.check_stream(reader) && gpu.check_pointer(gpu.alloc_unordered(32)->get(), 32));
     EXPECT(gpu.check_pointer(buffer.get(), 1 << 30).status() == DEVBOUND_ERROR_INVALID_POINTER);
-    EXPECT(gpu.set_memory_limit(1 << 26) && gpu.peek_memory_stats()->limit_bytes == 1 << 26);
+    EXPECT(gpu.set_memory_limit(1 << 26) && gpu.memory_stats()->limit_bytes == 1 << 26);
     EXPECT(gpu.alloc(1 << 27).status() == DEVBOUND_ERROR_OUT_OF_MEMORY);
 }
 

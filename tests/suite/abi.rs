@@ -1,4 +1,4 @@
-//! The ABI only grows: the library and its header, held against those of version 0.1 in `tests/abi/`.
+//! The ABI only grows: the library and its header, held against those of earlier releases in `tests/abi/`.
 
 use std::process::Command;
 
@@ -7,7 +7,11 @@ use testkit::stage;
 use crate::support::*;
 
 const CURRENT: &str = include_str!("../../include/devbound.h");
-const FROZEN: &str = include_str!("../abi/0.1/devbound.h");
+/// Each release's header has all of the one before.
+const FROZEN: &str = include_str!("../abi/0.2/devbound.h");
+const FIRST: &str = include_str!("../abi/0.1/devbound.h");
+/// What version 0.3 has removed. Each such member's place is kept, as the offsets of the others show.
+const REMOVED: [&str; 4] = ["share_with", "shared_dim", "memory_peek_stats", "program_peek_info"];
 
 fn without_comments(header: &str) -> String {
     header.split("/*").map(|part| part.split_once("*/").map_or(part, |(_, code)| code)).collect()
@@ -16,6 +20,7 @@ fn without_comments(header: &str) -> String {
 /// C that compiles after a header only if that one keeps all of the frozen one.
 fn checks() -> String {
     let frozen = without_comments(FROZEN);
+    let is_removed = |name: &str| REMOVED.iter().any(|removed| name.contains(removed));
     // C allows a macro, a typedef or a function to be declared twice only if the two agree.
     let is_constant = |line: &&str| line.starts_with("#define") && !line.contains("API_VERSION");
     let is_typedef = |line: &&str| line.starts_with("typedef") && line.ends_with(';');
@@ -25,12 +30,19 @@ fn checks() -> String {
 
     for definition in frozen.split("typedef struct ").skip(1) {
         let (name, body) = definition.split_once('}').unwrap().0.split_once(" {").unwrap();
+        if is_removed(name) {
+            continue;
+        }
+        let body = body.replace("struct devbound_shared_dim", "void");
         let can_grow = body.trim_start().starts_with("size_t size;");
         lines.push(format!("struct old_{name} {{{body}}};"));
         lines.push(format!("HOLD(sizeof(struct old_{name}) {} sizeof({name}));", if can_grow { "<=" } else { "==" }));
         for member in body.trim().split_terminator(';') {
             let declarator = member.split([')', '[']).next().unwrap();
             let member = declarator.rsplit([' ', '*']).next().unwrap();
+            if is_removed(member) {
+                continue;
+            }
             lines.push(format!("HOLD(offsetof(struct old_{name}, {member}) == offsetof({name}, {member}));"));
             lines.push(format!(
                 "HOLD(__builtin_types_compatible_p(TYPE(struct old_{name}, {member}), TYPE({name}, {member})));"
@@ -56,7 +68,7 @@ cases!(
     }
 
     fn that_program_calls_every_function_and_names_every_status() {
-        let (frozen, program) = (without_comments(FROZEN), include_str!("../abi/0.1/program.c"));
+        let (frozen, program) = (without_comments(FIRST), include_str!("../abi/0.1/program.c"));
         for word in frozen.split([' ', '*', '\n']) {
             let function = word
                 .find('(')
@@ -74,7 +86,7 @@ cases!(
 
     fn the_comparison_allows_growth_and_notices_any_other_change() {
         for (old, new, is_allowed) in [
-            ("void *progress_user;", "void *progress_user; int added;", true),
+            ("const char *weights_sha256;", "const char *weights_sha256; int added;", true),
             ("uint64_t byte_offset;", "uint64_t byte_offset; int added;", false),
             ("size_t max_plans;", "size_t added; size_t max_plans;", false),
             ("int32_t architecture;", "float architecture;", false),

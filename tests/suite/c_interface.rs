@@ -12,10 +12,15 @@ fn output_of(command: &mut Command) -> String {
     child::succeed(command).stdout
 }
 
-/// In the order of their names.
+/// No header declares these. Programs that were compiled with the C++ headers of version 0.2 link to them.
+const UNDECLARED: [&str; 2] = ["devbound_memory_peek_stats", "devbound_program_peek_info"];
+
+/// The functions of the C interface, in the order of their names.
 pub fn exported_functions() -> Vec<String> {
     let listing = output_of(Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(stage::lib("libdevbound.so")));
     let mut names = Vec::from_iter(listing.lines().map(String::from));
+    assert!(UNDECLARED.iter().all(|kept| names.iter().any(|name| name == kept)));
+    names.retain(|name| !UNDECLARED.contains(&name.as_str()));
     names.sort();
     names
 }

@@ -199,10 +199,11 @@ cases!(
 
     #[needs(Sm90)]
     fn a_captured_reader_sees_what_a_method_loaded_later_writes() {
-        let peek = crate::serving::method(c"peek", 0);
+        let mut model = 0;
+        let peek = crate::serving::delegate(c"peek", &mut model);
         let (stream, (inputs, outputs)) = (host_stream(peek.gpu), peek.arrays(2, Place::Device));
         let graph = HostGraph::capture(stream, || ok(peek.execute(&inputs, &outputs, stream)));
-        crate::serving::method(c"forward", peek.handle).check_call(1, Place::Device, stream);
+        crate::serving::delegate(c"forward", &mut model).check_call(1, Place::Device, stream);
         graph.launch();
         peek.assert_outputs(2, &outputs, stream);
     }

@@ -11,11 +11,6 @@ cases!(
         refused(status(DEVBOUND_LOAD_SHARED_STATE), DEVBOUND_ERROR_UNSUPPORTED, &["\"total\"", "it is on the CPU"]);
         check_separate(load_both(name, &twice(name), DEVBOUND_LOAD_SEPARATE_STATE).unwrap());
         check_separate(load_both("pt2default-cpu", &twice("pt2default-cpu"), 0).unwrap());
-
-        let (first, mut second) = (Model::load(start(), name), 0);
-        let options = devbound_load_options { share_with: first.handle, ..options() };
-        let status = unsafe { devbound_load(first.gpu, c_path(&first.fixture.model).as_ptr(), &options, &mut second) };
-        refused(status, DEVBOUND_ERROR_UNSUPPORTED, &["it is on the CPU"]);
     }
 
     fn the_order_of_an_input_for_the_cpu_must_be_declared() {

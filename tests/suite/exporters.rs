@@ -1,7 +1,6 @@
 //! What other versions and options of the exporters write.
 
 use crate::models::check_every_way;
-use crate::serving::method_of;
 use crate::support::*;
 
 macro_rules! fixtures {
@@ -33,8 +32,9 @@ fixtures! {
 cases!(
     #[needs(Sm90)]
     fn methods_from_executorch_with_its_own_pytorch_share_their_state() {
-        let forward = method_of("et16-torch215-methods", c"forward", 0);
-        let peek = method_of("et16-torch215-methods", c"peek", forward.handle);
+        let mut model = 0;
+        let add = |name| Lender::of("et16-torch215-methods", <[u8]>::as_ptr).add(&mut model, name, options()).unwrap();
+        let [forward, peek] = [c"forward", c"peek"].map(add);
         for (index, call) in forward.fixture.calls.iter().enumerate() {
             [&forward, &peek][usize::from(call.method.is_some())].check_call(index, Place::Host, NULL);
         }

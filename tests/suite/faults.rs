@@ -132,7 +132,7 @@ cases!(
     }
 
     #[needs(Sm90)]
-    fn after_a_fault_the_statistics_and_counters_can_still_be_peeked_at() {
+    fn after_a_fault_the_statistics_and_counters_are_still_given() {
         let model = Model::load(start(), "et16-mlp");
         let (gpu, kernel) = (model.gpu, Kernel::adder(model.gpu));
         model.check_all(Place::Host, NULL);
@@ -140,16 +140,10 @@ cases!(
         ok(launch_wild(kernel, NULL));
         refused(unsafe { devbound_synchronize(gpu, NULL) }, DEVBOUND_ERROR_FAULT, &["fatal fault"]);
 
-        let mut after = get_sized(|stats| unsafe { devbound_memory_peek_stats(gpu, stats) });
-        let mut info = get_sized(|info| unsafe { devbound_program_peek_info(gpu, model.handle, info) });
+        let after = stats(gpu);
+        let info = model.info();
         assert_eq!((after.in_use_bytes, after.peak_reserved_bytes), (before.in_use_bytes, before.peak_reserved_bytes));
         assert_eq!((info.calls, info.replays, info.failures), (2, 2, 0));
-        refused(unsafe { devbound_memory_get_stats(gpu, &mut after) }, DEVBOUND_ERROR_FAULT, &["fatal fault"]);
-        refused(
-            unsafe { devbound_program_get_info(gpu, model.handle, &mut info) },
-            DEVBOUND_ERROR_FAULT,
-            &["fatal fault"],
-        );
     }
 
     #[needs(Simulator)]

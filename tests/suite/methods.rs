@@ -108,8 +108,6 @@ cases!(
         let alone = load(LoadOptions::new().method("decode")).unwrap();
         assert_eq!(Vec::from_iter(alone.methods().map(|(name, _)| name)), ["decode"]);
         fails(load(LoadOptions::new().method("encode")), ErrorKind::NotFound, "decode, prefill");
-        let joining = LoadOptions::new().share_with(alone.method("decode").unwrap());
-        fails(load(joining), ErrorKind::InvalidArgument, "no share_with");
         fails(load(LoadOptions::new().declare("encode: input1[0] = 2")), ErrorKind::NotFound, "decode, prefill");
         let model = load(LoadOptions::new().replay(false).declare("prefill: input1[0] = 2 * input0[1]")).unwrap();
         assert!(model.methods().all(|(_, method)| method.why_not_replayed().unwrap().is_some()));

@@ -7,7 +7,7 @@ use std::sync::{Barrier, Once, OnceLock};
 
 use testkit::stage;
 
-use crate::serving::method;
+use crate::serving::{delegate, lender};
 use crate::support::*;
 
 fn run_plugin(variable: &str, value: impl AsRef<std::ffi::OsStr>) {
@@ -163,22 +163,23 @@ cases!(
     #[needs(Sm90, Seconds(30))]
     fn a_constructor_can_load_a_method_while_another_thread_loads_its_sibling() {
         static MEETING: Barrier = Barrier::new(2);
-        static FIRST: OnceLock<devbound_program> = OnceLock::new();
+        static FIRST: OnceLock<devbound_model> = OnceLock::new();
         unsafe extern "C" fn progress(_: Pointer, _: u64, _: u64) {
             static UNDER_WAY: Once = Once::new();
             UNDER_WAY.call_once(|| (0..2).for_each(|_| _ = MEETING.wait()));
         }
         extern "C" fn constructor() -> devbound_status {
             MEETING.wait();
-            let peek = method(c"peek", *FIRST.wait());
+            let peek = delegate(c"peek", &mut { *FIRST.wait() });
             devbound_destroy(peek.gpu, peek.handle)
         }
-        let first = method(c"forward", 0);
-        let (gpu, share_with) = (first.gpu, *FIRST.get_or_init(|| first.handle));
+        let mut model = 0;
+        delegate(c"forward", &mut model);
+        FIRST.set(model).unwrap();
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                let options = devbound_load_options { share_with, progress: Some(progress), ..options() };
-                Model::load_with(gpu, "et16-methods", options);
+                let options = devbound_load_options { progress: Some(progress), ..options() };
+                lender().add(&mut model, c"forward", options).unwrap();
             });
             MEETING.wait();
             run_plugin("PLUGIN_CALL", (constructor as *const () as usize).to_string());

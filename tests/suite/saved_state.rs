@@ -206,15 +206,14 @@ cases!(
     }
 
     #[needs(Sm90)]
-    fn a_models_state_goes_to_methods_that_were_loaded_one_by_one() {
+    fn a_models_state_goes_to_a_method_that_was_loaded_by_itself() {
         let gpu = start();
         let model = load_methods(gpu, "et16-methods");
         check_calls(&methods_of(gpu, model), 0..2, NULL);
-        let (saved, peek) = (saved_bytes(gpu, model, NULL), method(c"peek", 0));
+        let (saved, peek) = (saved_bytes(gpu, model, NULL), method(c"peek"));
         peek.check_call(0, Place::Device, stream(gpu));
         ok(restore(gpu, peek.handle, &saved, NULL));
         peek.check_call(2, Place::Device, NULL);
-        check_calls(&[method(c"forward", peek.handle), peek], 3..6, NULL);
     }
 
     #[needs(Sm90)]
@@ -291,41 +290,15 @@ cases!(
         fails(load(2).state().restore_bytes(&saved, &stream), ErrorKind::InvalidFile, "other values of the weight");
     }
 
-    fn a_restore_neither_skips_a_buffer_nor_resets_one_that_was_left_behind() {
+    fn a_restore_skips_no_buffer() {
         let (gpu, stream) = open_gpu();
         let package = methods_with_a_buffer_each();
-        let method = |name| LoadOptions::new().method(name);
-        let load_both = || {
-            let a = method("a").load_bytes(&gpu, &package, None).unwrap();
-            let b = method("b").share_with(&a).load_bytes(&gpu, &package, None).unwrap();
-            (a, b)
-        };
-        let saved = |program: &Program| program.state().to_bytes(&stream).unwrap();
-        let (a, b) = load_both();
-        let alone = method("a").load_bytes(&gpu, &package, None).unwrap();
-        let skipped = alone.state().restore_bytes(&saved(&a), &stream);
+        let both = LoadOptions::new().load_model_bytes(&gpu, &package, None).unwrap();
+        let alone = LoadOptions::new().method("a").load_bytes(&gpu, &package, None).unwrap();
+        let skipped = alone.state().restore_bytes(&both.state().to_bytes(&stream).unwrap(), &stream);
         fails(skipped, ErrorKind::InvalidFile, "\"memory_b\" belongs to a method that is not loaded");
         // The other method had never run there.
-        a.state().restore_bytes(&saved(&alone), &stream).unwrap();
-
-        let fork = a.fork(&stream).unwrap();
-        let of_fork = saved(&fork);
-        let load_beside_fork = || method("b").share_with(&fork).load_bytes(&gpu, &package, None);
-        fails(load_beside_fork(), ErrorKind::Unsupported, "reset it first");
-        fork.reset(&stream).unwrap();
-        load_beside_fork().unwrap();
-        drop(b);
-        for partial in [of_fork, saved(&a)] {
-            alone.state().restore_bytes(&partial, &stream).unwrap();
-            for partial in [partial, saved(&alone)] {
-                let (a, _b) = load_both();
-                fails(
-                    a.state().restore_bytes(&partial, &stream),
-                    ErrorKind::InvalidFile,
-                    "lacks the buffer \"memory_b\"",
-                );
-            }
-        }
+        both.state().restore_bytes(&alone.state().to_bytes(&stream).unwrap(), &stream).unwrap();
     }
 
     fn a_save_that_fails_leaves_the_older_file_and_no_other() {

@@ -9,12 +9,19 @@ fn clone_of(model: &Model, name: &str) -> Model {
     Model { gpu: model.gpu, handle, fixture: Fixture::load(name) }
 }
 
-pub fn method_of(fixture: &str, name: &std::ffi::CStr, share_with: devbound_program) -> Model {
-    Model::load_with(start(), fixture, devbound_load_options { method: name.as_ptr(), share_with, ..options() })
+/// A method of et16-methods, by itself.
+pub fn method(name: &std::ffi::CStr) -> Model {
+    Model::load_with(start(), "et16-methods", devbound_load_options { method: name.as_ptr(), ..options() })
 }
 
-pub fn method(name: &std::ffi::CStr, share_with: devbound_program) -> Model {
-    method_of("et16-methods", name, share_with)
+pub fn lender() -> Lender {
+    Lender::of("et16-methods", <[u8]>::as_ptr)
+}
+
+/// The same as a delegate of `model`.
+#[track_caller]
+pub fn delegate(name: &std::ffi::CStr, model: &mut devbound_model) -> Model {
+    lender().add(model, name, options()).unwrap_or_else(|_| panic!("{}", last_error()))
 }
 
 fn prepare(model: &Model, concurrency: usize) -> devbound_status {
@@ -82,8 +89,9 @@ cases!(
 
     #[needs(Sm90)]
     fn methods_share_their_state_only_when_asked() {
-        let peek = method(c"peek", 0);
-        let (forward, apart) = (method(c"forward", peek.handle), method(c"peek", 0));
+        let mut model = 0;
+        let [peek, forward] = [c"peek", c"forward"].map(|name| delegate(name, &mut model));
+        let apart = method(c"peek");
         for place in [Place::Host, Place::Device] {
             for (index, call) in forward.fixture.calls.iter().enumerate() {
                 if call.method.is_some() { &peek } else { &forward }.check_call(index, place, NULL);
@@ -91,6 +99,40 @@ cases!(
             apart.check_call(0, place, NULL);
             peek.reset(NULL);
         }
+    }
+
+    #[needs(Sm90)]
+    fn a_model_takes_delegates_one_by_one_and_is_cloned_whole() {
+        let mut model = 0;
+        let [forward, peek, again] = [c"forward", c"peek", c"forward"].map(|name| delegate(name, &mut model));
+        let gpu = peek.gpu;
+        let names = |model| {
+            let (mut names, mut count) = (std::ptr::null(), 0);
+            ok(unsafe { devbound_model_list_methods(gpu, model, &mut names, &mut count) });
+            Vec::from_iter((0..count).map(|index| text(unsafe { *names.add(index) })))
+        };
+        assert_eq!(names(model), ["forward", "peek", "forward#2"]);
+        again.destroy();
+        let methods = [forward, peek];
+        crate::methods::check_calls(&methods, 0..3, NULL);
+        let alone = unsafe { devbound_program_clone(gpu, methods[0].handle, &mut 0) };
+        refused(alone, DEVBOUND_ERROR_INVALID_ARGUMENT, &["clone or fork that model"]);
+        let clone = get(|clone| unsafe { devbound_model_clone(gpu, model, clone) });
+        let fork = get(|fork| unsafe { devbound_model_fork(gpu, model, NULL, fork) });
+        assert_eq!(names(clone), ["forward", "peek"]);
+        crate::methods::check_calls(&crate::methods::methods_of(gpu, clone), 0..6, NULL);
+        crate::methods::check_calls(&crate::methods::methods_of(gpu, fork), 3..6, NULL);
+
+        methods.into_iter().for_each(Model::destroy);
+        refused(
+            unsafe { devbound_model_reset(gpu, model, NULL) },
+            DEVBOUND_ERROR_INVALID_ARGUMENT,
+            &["no method left"],
+        );
+        delegate(c"peek", &mut model).check_call(0, Place::Host, NULL);
+        ok(devbound_model_destroy(gpu, model));
+        let of_file = lender().add(&mut crate::methods::load_methods(gpu, "et16-methods"), c"peek", options());
+        refused(of_file.err().unwrap(), DEVBOUND_ERROR_INVALID_ARGUMENT, &["loaded from a file"]);
     }
 
     #[needs(Sm90, Timing)]
@@ -169,32 +211,28 @@ cases!(
     #[needs(Sm90)]
     fn a_reader_of_zeroed_state_runs_before_the_first_writer_that_follows_it() {
         // With an input of zeros, `peek` returns the buffer.
-        let stock = method(c"peek", 0);
+        let stock = method(c"peek");
         let (gpu, call) = (stock.gpu, &stock.fixture.calls[0]);
         let zeros = fixture::Tensor { bytes: vec![0; call.inputs[0].bytes.len()], ..call.inputs[0].clone() };
         let (nothing, (_, seen)) = ([Array::new(gpu, Place::Device, &zeros)], stock.arrays(0, Place::Device));
         ok(stock.execute(&nothing, &seen, NULL));
-        let (buffer, path) = (seen[0].values(NULL), &stock.fixture.model);
-        let [program, mut weights] =
-            [path.clone(), path.with_file_name("aoti_cuda_blob.ptd")].map(|path| std::fs::read(path).unwrap());
+        let (buffer, mut weights) = (seen[0].values(NULL), lender().files[1].clone());
         let start = weights.windows(buffer.len()).position(|bytes| bytes == buffer).unwrap();
         weights[start..][..buffer.len()].fill(0);
         let flags = DEVBOUND_LOAD_SKIP_WEIGHT_CHECK;
-        let load = |method: &std::ffi::CStr, share_with| {
-            let options = devbound_load_options { method: method.as_ptr(), share_with, flags, ..options() };
-            let [(model, model_bytes), (data, data_bytes)] = [&program, &weights].map(|it| (it.as_ptr(), it.len()));
-            let handle = get(|handle| unsafe {
-                devbound_load_bytes(gpu, model.cast(), model_bytes, data.cast(), data_bytes, &options, handle)
-            });
-            Model { gpu, handle, fixture: Fixture::load("et16-methods") }
+        let load = |method: &std::ffi::CStr, model: &mut devbound_model| {
+            let mut lender = lender();
+            lender.files[1].clone_from(&weights);
+            lender.add(model, method, devbound_load_options { flags, ..options() }).unwrap()
         };
 
         for is_loaded_first in [true, false] {
-            let (peek, [first, second]) = (load(c"peek", 0), [stream(gpu), stream(gpu)]);
+            let mut model = 0;
+            let (peek, [first, second]) = (load(c"peek", &mut model), [stream(gpu), stream(gpu)]);
             let (inputs, outputs) = peek.arrays(1, Place::Device);
-            let forward = is_loaded_first.then(|| load(c"forward", peek.handle));
+            let forward = is_loaded_first.then(|| load(c"forward", &mut model));
             ok(peek.execute(&nothing, &seen, first));
-            ok(forward.unwrap_or_else(|| load(c"forward", peek.handle)).execute(&inputs, &outputs, second));
+            ok(forward.unwrap_or_else(|| load(c"forward", &mut model)).execute(&inputs, &outputs, second));
             synchronize(gpu, second);
             seen[0].assert_matches(&zeros, first);
         }

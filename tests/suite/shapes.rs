@@ -70,19 +70,19 @@ cases!(
 
     #[needs(Sm90)]
     fn a_caller_can_declare_a_shared_dimension() {
-        let mut shared = devbound_shared_dim { input: 2, dim: 0, other_input: 0, other_dim: 0 };
-        let options = devbound_load_options { shared_dims: &raw const shared, shared_dim_count: 1, ..options() };
-        let model = Model::load_with(start(), "pt2-dynamic", options);
+        let model = Model::load_with(start(), "pt2-dynamic", declaring(c"input2[0] = input0[0]"));
         ok(run_on_zeros(&model, &[&[5, 8], &[5, 8], &[5]]));
         refused(
             run_on_zeros(&model, &[&[5, 8], &[5, 8], &[7]]),
             DEVBOUND_ERROR_TENSOR_MISMATCH,
             &["dimension 0 of input 2"],
         );
-        shared.dim = 1;
-        let options = devbound_load_options { shared_dims: &raw const shared, ..options };
-        let status = unsafe { devbound_load(model.gpu, c_path(&model.fixture.model).as_ptr(), &options, &mut 0) };
-        refused(status, DEVBOUND_ERROR_INVALID_ARGUMENT, &["dimension 1 of input 2, which does not exist"]);
+        let load =
+            |options| unsafe { devbound_load(model.gpu, c_path(&model.fixture.model).as_ptr(), &options, &mut 0) };
+        let absent = load(declaring(c"input2[1] = input0[0]"));
+        refused(absent, DEVBOUND_ERROR_INVALID_ARGUMENT, &["dimension 1 of input 2, which does not exist"]);
+        let as_in_0_2 = devbound_load_options { reserved_2: 1, ..options() };
+        refused(load(as_in_0_2), DEVBOUND_ERROR_UNSUPPORTED, &["shared_dims are gone", "declarations"]);
     }
 
     #[needs(Sm90)]

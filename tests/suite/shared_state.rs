@@ -100,30 +100,4 @@ cases!(
             assert_eq!(Decoder::feed(&model, &tokens, 4, &stream), decoder.logits(&tokens[4..]));
         }
     }
-
-    fn a_program_that_shares_with_another_keeps_its_own_different_weights() {
-        let ((gpu, stream), [one, other]) = (open_gpu(), [1, 2].map(Decoder::new));
-        let first = LoadOptions::new().method("prefill").load_bytes(&gpu, &one.package(), None).unwrap();
-        let options = LoadOptions::new().method("decode").share_with(&first);
-        let second = options.load_bytes(&gpu, &with_used_cache(&other, "decode"), None).unwrap();
-        let inputs = [devbound::TensorView::of_slice(&[7i64], &[1, 1]), devbound::TensorView::of_slice(&[0i64], &[1])];
-        let logits = second.run(&inputs, &stream).unwrap().remove(0).unwrap();
-        assert_eq!(logits.to_vec::<f32>().unwrap(), other.logits(&[7]));
-        let names = Vec::from_iter(second.weights().list().unwrap().into_iter().map(|weight| weight.name));
-        assert_eq!(names, ["cache", "prefill:embedding", "decode:embedding"]);
-    }
-
-    #[needs(Sm90)]
-    fn the_command_asks_how_state_is_shared_in_its_own_words() {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("model.pt2"), zipped(&twice("pt2-stateful"), stored())).unwrap();
-        let run = |more: &[&str]| {
-            let mut command = std::process::Command::new(testkit::stage::bin("devbound"));
-            command.args(["run", "model.pt2", "-d", "0", "--method", "one", "--save-state", "state"]).args(more);
-            command.current_dir(&folder).output().unwrap()
-        };
-        let refusal = String::from_utf8(run(&[]).stderr).unwrap();
-        assert!(refusal.contains("load it with --shared-state or --separate-state"), "{refusal}");
-        assert!(run(&["--shared-state"]).status.success() && run(&["--separate-state"]).status.success());
-    }
 );

@@ -10,7 +10,7 @@ use crate::captures::HostGraph;
 use crate::methods::{check_calls, load_methods, methods_of};
 use crate::nvidia_libraries::CUBLAS;
 use crate::plans::use_the_stand_in_for_cublas;
-use crate::serving::method;
+use crate::serving::{delegate, lender};
 use crate::support::*;
 
 /// It computes `x * scale + shift` on 4 rows of 16.
@@ -405,12 +405,15 @@ cases!(
 
     #[needs(Sm90)]
     fn a_method_is_not_loaded_beside_updated_weights() {
-        let ((gpu, stream), fixture) = (open_gpu(), Fixture::load("et16-methods"));
-        let forward = Program::load(&gpu, &fixture.model).unwrap();
-        fill_weights(&forward, &[("scale", 1.0)], &stream).unwrap();
-        for sibling in [&forward, &forward.try_clone().unwrap()] {
-            let peek = LoadOptions::new().method("peek").share_with(sibling).load(&gpu, &fixture.model);
-            fails(peek, ErrorKind::Unsupported, "its weights were updated");
+        let mut model = 0;
+        let forward = delegate(c"forward", &mut model);
+        let ones =
+            fixture::Tensor { bytes: [1f32.to_ne_bytes(); 16].concat(), ..forward.fixture.calls[0].inputs[0].clone() };
+        let (gpu, scale) = (forward.gpu, Array::new(forward.gpu, Place::Host, &ones));
+        ok(unsafe { devbound_weights_update(gpu, model, &c"scale".as_ptr(), &scale.descriptor, 1, NULL) });
+        for mut model in [model, get(|clone| unsafe { devbound_model_clone(gpu, model, clone) })] {
+            let status = lender().add(&mut model, c"peek", options()).err().unwrap();
+            refused(status, DEVBOUND_ERROR_UNSUPPORTED, &["weights were updated"]);
         }
     }
 
@@ -438,11 +441,13 @@ cases!(
         refused(replace(&wider), DEVBOUND_ERROR_TENSOR_MISMATCH, &["input 0 is float32 [1, 8] in the replacement"]);
         refused(replace(&longer), DEVBOUND_ERROR_TENSOR_MISMATCH, &["has 2 inputs and 2 outputs"]);
         refused(replace(&program), DEVBOUND_ERROR_INVALID_ARGUMENT, &["the very handle"]);
-        let peek = method(c"peek", program.handle);
-        refused(replace(&same), DEVBOUND_ERROR_INVALID_ARGUMENT, &["shares the state of what is to be replaced"]);
-        let other_way = devbound_program_replace(program.gpu, same.handle, program.handle);
-        refused(other_way, DEVBOUND_ERROR_INVALID_ARGUMENT, &["shares the state of the replacement"]);
-        check_calls(&[program, peek], 0..6, NULL);
+        let mut model = 0;
+        let methods = [c"forward", c"peek"].map(|name| delegate(name, &mut model));
+        for [old, new] in [[&methods[0], &same], [&same, &methods[0]]] {
+            let status = devbound_program_replace(program.gpu, old.handle, new.handle);
+            refused(status, DEVBOUND_ERROR_INVALID_ARGUMENT, &["is a method of a model; replace that model"]);
+        }
+        check_calls(&methods, 0..6, NULL);
         [wider, same].iter().for_each(|model| model.check_all(Place::Host, NULL));
     }
 

@@ -72,9 +72,9 @@ public:
         const std::string_view payload(static_cast<const char *>(processed->data()), processed->size());
         const bool shares = names_its_weights(payload) || options.shares_blob_weights();
         std::unique_ptr<Family::Member> member(
-            new Family::Member{specs->method, specs->target, Delegate(std::move(*gpu)),
+            new Family::Member{specs->method, specs->target, options.declarations(),
                                shares ? Family::of(*identity) : std::make_shared<Family>()});
-        RETURN_IF_ERROR(member->family->join(*member, payload, data, options.declarations()));
+        RETURN_IF_ERROR(member->family->join(*member, std::move(*gpu), payload, data));
         if (const auto sessions = loading_sessions()) {
             sessions->add(*member, payload, *context.get_named_data_map());
             member->sessions = sessions;

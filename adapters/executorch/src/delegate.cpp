@@ -9,27 +9,12 @@
 
 namespace devbound::adapter {
 
-Delegate::~Delegate() {
-    if (program_) {
-        check(devbound_destroy(gpu(), program_));
-    }
-}
-
-Error Delegate::load(std::string_view payload, const devbound_named_data &data, const std::string &method,
-                     std::string declarations, devbound_program relative) {
-    declarations_ = std::move(declarations);
-    devbound_load_options options{};
-    options.size = sizeof options;
-    options.declarations = declarations_.c_str();
-    options.method = method.c_str();
-    options.share_with = relative;
-    RETURN_IF_ERROR(check(devbound_load_delegate(gpu(), payload.data(), payload.size(), &data, &options, &program_)));
-    return set_up();
-}
-
-Error Delegate::clone(const Delegate &other) {
-    RETURN_IF_ERROR(check(devbound_program_clone(gpu(), other.program_, &program_)));
-    return set_up();
+Result<std::shared_ptr<Delegate>> Delegate::of(std::shared_ptr<Methods> methods, const std::string &name) {
+    const Result<devbound_program> program = methods->find(name);
+    RETURN_IF_ERROR(program.error());
+    const std::shared_ptr<Delegate> delegate(new Delegate(std::move(methods), *program));
+    RETURN_IF_ERROR(delegate->set_up());
+    return delegate;
 }
 
 Error Delegate::set_up() {

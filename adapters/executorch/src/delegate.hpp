@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "argument.hpp"
-#include "gpu.hpp"
+#include "methods.hpp"
 
 namespace devbound::adapter {
 
@@ -16,22 +16,20 @@ public:
     // The inputs and then the outputs.
     using Arguments = executorch::runtime::Span<executorch::runtime::EValue *>;
 
-    explicit Delegate(Gpu gpu) : gpu_(std::move(gpu)) {}
-    ~Delegate();
+    // It takes over the method of that name.
+    static Result<std::shared_ptr<Delegate>> of(std::shared_ptr<Methods> methods, const std::string &name);
+    ~Delegate() { methods_->remove(program_); }
 
-    int32_t gpu() const { return gpu_.ordinal(); }
+    int32_t gpu() const { return methods_->gpu(); }
     devbound_program program() const { return program_; }
-    // Those that it was loaded with.
-    const std::string &declarations() const { return declarations_; }
+    const std::shared_ptr<Methods> &methods() const { return methods_; }
 
-    // It shares the weights and state of `relative`, unless that is 0.
-    Error load(std::string_view payload, const devbound_named_data &data, const std::string &method,
-               std::string declarations, devbound_program relative);
-    // In place of a load: the same weights, and the state as it was at the other's.
-    Error clone(const Delegate &other);
     Error execute(Arguments arguments);
 
 private:
+    Delegate(std::shared_ptr<Methods> methods, devbound_program program)
+        : methods_(std::move(methods)), program_(program) {}
+
     Error set_up();
     Error prepare_if_fixed();
     Error check_kinds(Arguments arguments) const;
@@ -41,9 +39,8 @@ private:
     Error deliver(const devbound_tensor &result, Tensor &output, void *stream) const;
     devbound_status launch(void *stream);
 
-    Gpu gpu_;
-    devbound_program program_ = 0;
-    std::string declarations_;
+    std::shared_ptr<Methods> methods_;
+    devbound_program program_;
     size_t input_count_ = 0;
     // One of each for every argument, kept so that a call allocates nothing.
     std::vector<devbound_tensor> tensors_;

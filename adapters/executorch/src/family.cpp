@@ -19,11 +19,16 @@ std::shared_ptr<Family> Family::of(const ModelIdentity &identity) {
     return family;
 }
 
-Error Family::join(Member &member, std::string_view payload, NamedData &data, std::string declarations) {
+Error Family::join(Member &member, Gpu gpu, std::string_view payload, NamedData &data) {
     const std::lock_guard lock(mutex_);
-    const Result<devbound_program> relative = relative_of(member);
-    RETURN_IF_ERROR(relative.error());
-    RETURN_IF_ERROR(member.delegate.load(payload, data.callbacks(), member.method, std::move(declarations), *relative));
+    const auto methods = methods_for(member, std::move(gpu));
+    RETURN_IF_ERROR(methods.error());
+    const auto name = (*methods)->add(payload, data.callbacks(), member.method, member.declarations);
+    RETURN_IF_ERROR(name.error());
+    const auto delegate = Delegate::of(*methods, *name);
+    RETURN_IF_ERROR(delegate.error());
+    member.name_in_model = *name;
+    member.delegate = *delegate;
     members_.push_back(&member);
     return Error::Ok;
 }
@@ -33,26 +38,26 @@ void Family::leave(const Member &member) {
     members_.erase(std::find(members_.begin(), members_.end(), &member));
 }
 
-// A program on the member's GPU, or 0 if it is the first there. That is fine for a second instance of a method, and
-// where the file itself spreads over GPUs. Otherwise two methods would silently get a copy of the state each.
-Result<devbound_program> Family::relative_of(const Member &member) const {
+// Those on that GPU, or new ones if the member is the first there. That is fine for a second instance of a method,
+// and where the file itself spreads over GPUs. Otherwise two methods would silently get a copy of the state each.
+Result<std::shared_ptr<Methods>> Family::methods_for(const Member &member, Gpu gpu) const {
     const Member *parted = nullptr;
     bool is_second_instance = false;
     for (const Member *other : members_) {
-        if (other->delegate.gpu() == member.delegate.gpu()) {
-            return other->delegate.program();
+        if (other->delegate->gpu() == gpu.ordinal()) {
+            return other->delegate->methods();
         }
         is_second_instance |= other->method == member.method;
         parted = other->target == member.target ? other : parted;
     }
     if (parted && !is_second_instance) {
         return refuse(Error::InvalidArgument, "method " + member.method + " would load on GPU " +
-                                                  std::to_string(member.delegate.gpu()) +
+                                                  std::to_string(gpu.ordinal()) +
                                                   ", but it shares weights and state with method " + parted->method +
-                                                  " on GPU " + std::to_string(parted->delegate.gpu()) +
+                                                  " on GPU " + std::to_string(parted->delegate->gpu()) +
                                                   "; load every method of a program with the same GPU chosen");
     }
-    return devbound_program{0};
+    return std::make_shared<Methods>(std::move(gpu));
 }
 
 }  // namespace devbound::adapter

@@ -17,8 +17,11 @@ public:
         std::string method;
         // The index of the file's target_device.
         int target;
-        Delegate delegate;
+        std::string declarations;
         std::shared_ptr<Family> family;
+        // These two are set when it joins.
+        std::shared_ptr<Delegate> delegate = {};
+        std::string name_in_model = {};
         // Those of the context that it was loaded in, if any.
         std::weak_ptr<Sessions> sessions = {};
     };
@@ -27,11 +30,11 @@ public:
     static std::shared_ptr<Family> of(const ModelIdentity &identity);
 
     // Loads the member's delegate, over the weights of the others on its GPU.
-    Error join(Member &member, std::string_view payload, NamedData &data, std::string declarations);
+    Error join(Member &member, Gpu gpu, std::string_view payload, NamedData &data);
     void leave(const Member &member);
 
 private:
-    Result<devbound_program> relative_of(const Member &member) const;
+    Result<std::shared_ptr<Methods>> methods_for(const Member &member, Gpu gpu) const;
 
     // Held throughout a load, so that two methods which load at once still find each other.
     std::mutex mutex_;

@@ -48,7 +48,7 @@ std::shared_ptr<Sessions> loading_sessions() { return find(loading_context); }
 
 Error execute_in_active_session(Family::Member &member, Delegate::Arguments arguments) {
     if (active_session == kNoSession) {
-        return member.delegate.execute(arguments);
+        return member.delegate->execute(arguments);
     }
     const auto sessions = find_loaded(active_context);
     RETURN_IF_ERROR(sessions.error());

@@ -36,7 +36,7 @@ Result<std::map<std::string, int64_t>> Sessions::buffer_sizes() const {
             weight->shape, weight->shape + weight->ndim, int64_t{weight->dtype.bits / 8}, std::multiplies<>());
     };
     for (const auto &[member, source] : members_) {
-        RETURN_IF_ERROR(check(devbound_weights_list(member->delegate.gpu(), member->delegate.program(), note, &sizes)));
+        RETURN_IF_ERROR(check(devbound_weights_list(member->delegate->gpu(), member->delegate->program(), note, &sizes)));
     }
     return sizes;
 }
@@ -68,7 +68,7 @@ Result<int> Sessions::create() {
     const std::lock_guard lock(mutex_);
     Session session;
     for (const auto &[member, source] : members_) {
-        RETURN_IF_ERROR(extend(session, *member, source));
+        RETURN_IF_ERROR(session.count(member) ? Error::Ok : extend(session, *member, source));
     }
     sessions_.emplace(next_session_, std::move(session));
     return next_session_++;
@@ -98,21 +98,28 @@ Result<std::shared_ptr<Delegate>> Sessions::delegate_for(int number, const Famil
     return session->second.at(&member);
 }
 
-// A clone has a state of its own, so only the first of a family is one. The others are loaded again to share that
-// state.
-Error Sessions::extend(Session &session, const Family::Member &member, const Source &source) {
-    Result<Gpu> gpu = Gpu::open(member.delegate.gpu(), "the session's method");
-    RETURN_IF_ERROR(gpu.error());
-    const auto delegate = std::make_shared<Delegate>(std::move(*gpu));
-    const auto relative = std::find_if(session.begin(), session.end(), [&](const auto &other) {
-        return other.first->family == member.family && other.second->gpu() == delegate->gpu();
-    });
-    NamedData data(*source.data);
-    RETURN_IF_ERROR(relative == session.end()
-                        ? delegate->clone(member.delegate)
-                        : delegate->load(source.payload, data.callbacks(), member.method,
-                                         member.delegate.declarations(), relative->second->program()));
-    session.emplace(&member, delegate);
+// The first member of a model brings a clone of that whole model. One that was loaded later is added to the clone.
+Error Sessions::extend(Session &session, const Family::Member &member, const Source &source) const {
+    const auto is_relative = [&](const auto &other) {
+        return other.first->delegate->methods() == member.delegate->methods();
+    };
+    const auto take = [&](const Family::Member *taker, std::shared_ptr<Methods> methods, const std::string &name) {
+        const auto delegate = Delegate::of(std::move(methods), name);
+        RETURN_IF_ERROR(delegate.error());
+        session.emplace(taker, *delegate);
+        return Error::Ok;
+    };
+    if (const auto relative = std::find_if(session.begin(), session.end(), is_relative); relative != session.end()) {
+        const auto methods = relative->second->methods();
+        NamedData data(*source.data);
+        const auto name = methods->add(source.payload, data.callbacks(), member.method, member.declarations);
+        return name.ok() ? take(&member, methods, *name) : name.error();
+    }
+    const auto clone = member.delegate->methods()->clone();
+    RETURN_IF_ERROR(clone.error());
+    for (const auto &other : members_) {
+        RETURN_IF_ERROR(is_relative(other) ? take(other.first, *clone, other.first->name_in_model) : Error::Ok);
+    }
     return Error::Ok;
 }
 

@@ -29,7 +29,7 @@ private:
     };
     using Session = std::map<const Family::Member *, std::shared_ptr<Delegate>>;
 
-    static Error extend(Session &session, const Family::Member &member, const Source &source);
+    Error extend(Session &session, const Family::Member &member, const Source &source) const;
     Result<std::map<std::string, int64_t>> buffer_sizes() const;
 
     mutable std::mutex mutex_;

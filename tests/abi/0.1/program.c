@@ -192,9 +192,8 @@ static void run(devbound_program program) {
 static void programs(void) {
     devbound_program program, clone;
     uint64_t uploaded = 0;
-    devbound_shared_dim shared = {0, 1, 0, 1};
     devbound_load_options options = {sizeof options, DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2, "forward", NULL, 0,
-                                     &shared, 1, 4, 1 << 20, 2, on_progress, &uploaded};
+                                     NULL, 0, 4, 1 << 20, 2, on_progress, &uploaded};
     EXPECT(devbound_load(gpu, path_of("model.pte"), &options, &program) == DEVBOUND_OK && uploaded > 0);
     OK(devbound_program_clone(gpu, program, &clone));
     run(program);

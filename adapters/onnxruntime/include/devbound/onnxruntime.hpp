@@ -165,7 +165,7 @@ private:
     // Of the whole pool, under ONNX Runtime's names.
     OrtStatus *report(OrtKeyValuePairs **pairs) const {
         const OrtApi &ort = Ort::GetApi();
-        const auto stats = gpu_.peek_memory_stats();
+        const auto stats = gpu_.memory_stats();
         if (!stats) return ort.CreateStatus(ORT_FAIL, stats.message());
         ort.CreateKeyValuePairs(pairs);
         ort.AddKeyValuePair(*pairs, "Limit", stats->limit_bytes ? std::to_string(stats->limit_bytes).c_str() : "-1");
