@@ -1,7 +1,10 @@
 /* The C side of call_cost.py. */
 #define _POSIX_C_SOURCE 199309L
 #include <devbound.h>
+#include <string.h>
 #include <time.h>
+
+#define MOST_TENSORS 256
 
 static double microseconds(void) {
     struct timespec now;
@@ -9,39 +12,28 @@ static double microseconds(void) {
     return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
 }
 
-/* Makes `count` calls, waits for each, and stores their times. */
-devbound_status time_calls(int32_t device, devbound_program program, const devbound_tensor *inputs, size_t input_count,
-                           devbound_tensor *outputs, size_t output_count, void *stream, devbound_event event,
-                           double *times, int count) {
-    devbound_status status = DEVBOUND_OK;
-    while (!status && count--) {
-        const double start = microseconds();
-        status = devbound_submit(device, program, inputs, input_count, outputs, output_count, stream, event, NULL, NULL);
-        if (!status) status = devbound_event_wait(device, event, DEVBOUND_FOREVER);
-        *times++ = microseconds() - start;
+/* Waits for the stream. Returns when the wait ended, or -1. */
+double finish(int32_t device, void *stream) { return devbound_synchronize(device, stream) ? -1 : microseconds(); }
+
+/* Returns the time of one call with its wait, or a negative number. `given` has the inputs and then the outputs, with
+   NULL where the model returns None. */
+double time_call(int32_t device, devbound_program program, devbound_tensor **given, int inputs, int outputs, void *stream) {
+    devbound_tensor tensors[MOST_TENSORS] = {0};
+    if (inputs + outputs > MOST_TENSORS) return -1;
+    for (int index = 0; index < inputs + outputs; ++index) {
+        if (given[index]) tensors[index] = *given[index];
     }
-    return status;
+    const double start = microseconds();
+    if (devbound_execute(device, program, tensors, inputs, tensors + inputs, outputs, stream)) return -1;
+    return finish(device, stream) - start;
 }
 
-/* Waits for the stream as that does, and stores when the wait ended. */
-devbound_status finish(int32_t device, void *stream, devbound_event event, double *end) {
-    devbound_status status = devbound_event_record(device, event, stream);
-    if (!status) status = devbound_event_wait(device, event, DEVBOUND_FOREVER);
-    *end = microseconds();
+/* Gives one input the least sizes that the program takes, from 2. */
+devbound_status least_shape(int32_t device, devbound_program program, int inputs, int which, int64_t *sizes) {
+    devbound_shape shapes[MOST_TENSORS] = {0};
+    if (inputs > MOST_TENSORS) return DEVBOUND_ERROR_INVALID_ARGUMENT;
+    for (int index = 0; index < inputs; ++index) shapes[index].ndim = -1;
+    const devbound_status status = devbound_program_input_shapes(device, program, shapes, inputs);
+    if (!status) memcpy(sizes, shapes[which].shape, shapes[which].ndim * sizeof *sizes);
     return status;
-}
-
-/* Queues `count` calls. */
-devbound_status queue_calls(int32_t device, devbound_program program, const devbound_tensor *inputs, size_t input_count,
-                            devbound_tensor *outputs, size_t output_count, void *stream, int count) {
-    devbound_status status = DEVBOUND_OK;
-    while (!status && count--)
-        status = devbound_submit(device, program, inputs, input_count, outputs, output_count, stream, 0, NULL, NULL);
-    return status;
-}
-
-/* Gives each input the least sizes that the program takes, from 2. */
-devbound_status least_shapes(int32_t device, devbound_program program, devbound_shape *shapes, size_t count) {
-    for (size_t index = 0; index < count; ++index) shapes[index].ndim = -1;
-    return devbound_program_input_shapes(device, program, shapes, count);
 }

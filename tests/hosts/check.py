@@ -75,7 +75,7 @@ def all_checks(soak_seconds: int) -> list[Check]:
         on_package("package-torch-pool", script("package_torch_pool"), "torch"),
         on_package("package-torch-operators", script("package_torch_operators"), "torch"),
         on_package("package-torch-operators-pool", script("package_torch_operators", "shared-pool"), "torch"),
-        on_package("package-torch-benchmark", script("call_cost", "--rounds=1", "--calls=2", "--no-target"), "torch"),
+        on_package("package-torch-benchmark", script("call_cost", "--turns=1", "--no-target"), "torch"),
         on_package("package-cupy", script("package_cupy"), "cupy"),
         on_package("package-jax", script("package_jax"), "jax"),
         Check("profiler", script("profiler"), ["torch"]),

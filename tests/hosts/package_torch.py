@@ -170,17 +170,17 @@ for name in "is_neg", "is_conj":
 checks.what_dlpack_cannot_say_is_refused()""")
 
 
-def only_the_known_release_makes_results_through_cpp() -> None:
-    for version, is_known in (torch.__version__, torch.__version__.startswith("2.11.")), ("2.110.0", False):
-        in_new_process(f"""
-torch.__version__, made, new_empty = {str(version)!r}, [], torch.Tensor.new_empty
-torch.Tensor.new_empty = lambda *arguments: made.append(1) or new_empty(*arguments)
-checks.every_type_of_a_model_makes_the_round_trip()
-checks.tensors_may_be_empty()
-checks.results_are_pytorchs_own_and_are_freed()
-checks.results_follow_inference_mode()
-checks.pytorchs_own_exception_says_that_a_result_has_no_room()
-assert bool(made) != {is_known}""")
+def results_are_written_into_out() -> None:
+    for name in MODELS:
+        case = read_cases(name)[0]
+        out = [None if one is None else torch.from_numpy(np.zeros_like(one)).to(DEVICE) for one in case["outputs"]]
+        torch.cuda.synchronize(DEVICE)
+        with torch.cuda.stream(torch.cuda.Stream(DEVICE)):
+            results = load(name)(*arriving_late(case["inputs"]), out=out if len(out) > 1 else out[0])
+            assert_results(results, case["outputs"])
+        assert list(map(id, results if len(out) > 1 else [results])) == list(map(id, out))
+    with raises(devbound.TensorMismatchError, r"output ?0 .*\[7\]"):
+        load("et16-mlp")(first_case("et16-mlp")[0].to(DEVICE), out=torch.empty(7, device=DEVICE))
 
 
 def a_call_that_cannot_be_captured_is_refused_and_the_capture_stays_valid() -> None:
@@ -302,7 +302,7 @@ if __name__ == "__main__":
         tensors_may_be_empty,
         what_dlpack_cannot_say_is_refused,
         pytorchs_functions_may_be_wrapped_in_python,
-        only_the_known_release_makes_results_through_cpp,
+        results_are_written_into_out,
         a_call_that_cannot_be_captured_is_refused_and_the_capture_stays_valid,
         a_captured_call_replays_and_check_tells_of_its_bad_index,
         threads_on_one_stream_hear_only_of_their_own_bad_index,

@@ -5,7 +5,6 @@ import json
 import pickle
 import sys
 import tempfile
-import threading
 import zipfile
 from typing import Any
 from unittest import mock
@@ -142,8 +141,6 @@ def a_model_that_is_collected_inside_an_operator_is_freed() -> None:
     others = [devbound.load(model_file("et16-mlp"), GPU)]
     with in_place_of_scale(scale):
         check_on_numpy(model, CUSTOM)
-    for thread in set(threading.enumerate()) - {threading.current_thread()}:
-        thread.join(10)
     assert devbound.memory_stats(GPU).in_use_bytes == before
 
 

@@ -1,7 +1,7 @@
 """Runs compiled PyTorch models (.pte, .pt2) on the GPU that you name. Importing it does not start CUDA."""
 
 from ._call import PendingCall
-from ._device import MemoryStats, device_count, memory_stats
+from ._device import MemoryStats, device_count, memory_stats, trim
 from ._dlpack import DeviceArray
 from ._library import SIMULATOR, forward_logs
 from ._method import Method, Statistics, TensorInfo
@@ -76,4 +76,5 @@ __all__ = [
     "memory_stats",
     "share_pool_with_cupy",
     "share_pool_with_torch",
+    "trim",
 ]

@@ -1,46 +1,166 @@
-"""The Python side of a call. The extension makes it, and comes back here for all that is rare."""
+"""One call of a method. No result is handed out before the call is known to be good."""
 
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
+from . import _native, _nesting, _results
+from ._dlpack import DeviceArray
+from ._dtypes import Dtype, Shape
+from ._lending import Loan, stream_for
+from ._library import public
+from ._results import NUMPY, PYTORCH
+from .errors import TensorMismatchError
 
-from . import _abi, _arrays, _dlpack, _dtypes, _lending, _library, _native, _nesting, errors
-from .errors import BadIndexError, StateSpoiledError
-
-HELPERS = {
-    "ndarray": np.ndarray,
-    "check": _library.check,
-    "error_for": errors._for_status,
-    "unpack": _nesting.unpack,
-    "new_lender": _lending.Lender,
-    "code_of": _dtypes.code_of,
-    "converter_for": _dlpack.converter_for,
-    "empty_on_host": _arrays.empty_on_host,
-    "empty_on_gpu": _dlpack.DeviceArray,
-    "find_pytorch": _arrays.find_pytorch,
-    "pytorch_allocator": _arrays.pytorch_allocator,
-}
-_native.bind(_library.GET_API, HELPERS)
+Maker = Callable[[Dtype, Shape], Any]
+# The shape is None where the model returns None.
+OutputShapes = list[tuple[Dtype, Shape | None]]
 
 
 class PendingCall:
     """A call that was submitted. Dropping it waits for the call, whose inputs it keeps alive."""
 
-    def __init__(self, started: "_native._Call") -> None:
-        # The call, and then what came of it. The extension keeps the verdict too, so threads need no lock here, and a
-        # wait that Ctrl-C has ended can be repeated.
-        self._call: _native._Call | None = started
-        self._outcomes: list[Any] = []
+    def __init__(self, finish: Callable[[int], Any]) -> None:
+        # The extension keeps the verdict, so threads need no lock here, and a wait can be repeated after Ctrl-C.
+        self._finish: Callable[[int], Any] | None = finish
+        self._results: list[Any] = []
 
+    @public
     def result(self, timeout: float | None = None) -> Any:
         """Waits for the results, or raises the call's own failure. After a `TimedOutError`, ask again."""
-        microseconds = _abi.FOREVER if timeout is None else int(min(max(timeout, 0) * 1e6, _abi.FOREVER))
-        if (call := self._call) is not None:
-            try:
-                self._outcomes.append(_native.finish(call, microseconds))
-            except (BadIndexError, StateSpoiledError) as failure:
-                self._outcomes.append(failure)
-            self._call = call = None
-        if isinstance(self._outcomes[0], Exception):
-            raise self._outcomes[0]
-        return self._outcomes[0]
+        microseconds = _native.FOREVER if timeout is None else int(min(max(timeout, 0) * 1e6, _native.FOREVER))
+        if (finish := self._finish) is not None:
+            self._results.append(finish(microseconds))
+            self._finish = None
+        return self._results[0]
+
+
+def _fill(given: Sequence[Any], shapes: OutputShapes, make: Maker) -> list[Any]:
+    """Makes the results that the caller has not given."""
+    results = list(given)
+    for index, (dtype, shape) in enumerate(shapes):
+        if shape is not None and results[index] is None:
+            results[index] = make(dtype, shape)
+    return results
+
+
+class Caller:
+    """Calls one program. `inputs` says, for each input's path, whether calls change it."""
+
+    def __init__(
+        self, program: _native.Program, inputs: Mapping[str, bool | None], outputs: list[str], outline: _nesting.Outline
+    ) -> None:
+        self._program = program
+        self._device = program.gpu.device
+        self._indices = {path: index for index, path in enumerate(inputs)}
+        self._is_changed = list(inputs.values())
+        self._output_paths = outputs
+        self._outline = outline
+        self._takes_out = "out" not in [path.partition(".")[0] for path in inputs]
+        self._empty_pytorch = partial(_results.empty_pytorch, self._device)
+        # The last inputs' shapes, with the library's answer for them.
+        self._last_shapes: tuple[bytes, OutputShapes | None] | None = None
+
+    def call(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        given = [None] * len(self._output_paths)
+        out = keywords.pop("out", None) if self._takes_out else None
+        if out is not None:
+            _nesting.unnest(self._outline, out, given)
+        try:
+            return self._run(positional, keywords, given, out is not None)
+        except _native.Failure as failure:
+            # Only a run may have shown that `out` does not fit.
+            if not self._forget_shapes(failure) or out is not None:
+                raise
+        return self._run(positional, keywords, given, False)
+
+    def submit(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> PendingCall:
+        arrays = _nesting.match(self._indices, positional, keywords)
+        given = [None] * len(self._output_paths)
+        try:
+            return PendingCall(self._start(arrays, given, waits=False))
+        except _native.Failure as failure:
+            if not self._forget_shapes(failure):
+                raise
+        return PendingCall(self._start(arrays, given, waits=False))
+
+    def prepare(self, positional: tuple[Any, ...], keywords: dict[str, Any], concurrency: int) -> None:
+        arrays = _nesting.match(self._indices, positional, keywords)
+        lease = _native.Lease(self._program.gpu)
+        self._program.prepare(Loan(lease, stream_for(lease, arrays), arrays, list(self._indices)).tensors, concurrency)
+
+    def _output_shapes(self, inputs: _native.Tensors) -> OutputShapes | None:
+        """None if only a run tells them."""
+        key = inputs.shapes_key()
+        last = self._last_shapes
+        if last is None or last[0] != key:
+            last = self._last_shapes = key, self._program.output_shapes(inputs, len(self._output_paths))
+        return last[1]
+
+    def _forget_shapes(self, failure: _native.Failure) -> bool:
+        """Says whether to try again, since another thread may have replaced the model with one that has other shapes.
+        A refused call has changed nothing."""
+        self._last_shapes = None
+        return failure.args[0] == TensorMismatchError.status
+
+    def _run(self, positional: tuple[Any, ...], keywords: dict[str, Any], given: list[Any], has_out: bool) -> Any:
+        """On PyTorch's GPU tensors, only the index checks are awaited. Its allocator keeps their memory for the work
+        that stays queued on its stream."""
+        device = self._device
+        arrays: Sequence[Any] = positional
+        is_flat = not keywords and len(positional) == len(self._indices)
+        inputs = _native.if_all_pytorch_on(device, arrays, False) if is_flat else None
+        if inputs is None:
+            arrays = _nesting.match(self._indices, positional, keywords)
+            inputs = _native.if_all_pytorch_on(device, arrays, False)
+        if inputs is not None:
+            results = given
+            outputs = _native.if_all_pytorch_on(device, given, False) if has_out else None
+            if outputs is None and (shapes := self._output_shapes(inputs)) is not None:
+                results = _fill(given, shapes, self._empty_pytorch)
+                outputs = _native.if_all_pytorch_on(device, results, True)
+            if outputs is not None:
+                self._program.execute(inputs, outputs, _native.pytorch_stream(device))
+                return _nesting.nest(self._outline, results)
+        return self._start(arrays, given, waits=True)(_native.FOREVER)
+
+    def _start(self, arrays: Sequence[Any], given: list[Any], waits: bool) -> Callable[[int], Any]:
+        """Starts a call on any arrays. The function that it returns waits that many microseconds for the results."""
+        lease = _native.Lease(self._program.gpu)
+        convert = _results.converter_for([*arrays, *given], self._device)
+        stream = stream_for(lease, [*arrays, *given], convert is PYTORCH)
+        inputs = Loan(lease, stream, arrays, list(self._indices))
+        inputs.before_run(self._is_changed)
+        shapes = self._output_shapes(inputs.tensors)
+
+        make: Maker = partial(DeviceArray, lease.gpu, stream, convert is NUMPY)
+        if convert is PYTORCH:
+            make = self._empty_pytorch
+        elif convert is NUMPY and waits and shapes is not None:
+            make = _results.empty_numpy
+        results = _fill(given, shapes or [], make)
+        outputs = Loan(lease, stream, results, self._output_paths)
+        outputs.refuse_copies()
+
+        def allocate(index: int, dtype: Dtype, shape: Shape) -> int:
+            results[index] = make(dtype, shape)
+            return _results.address_of(results[index])
+
+        submission = _native.Submission(lease, (inputs, outputs))
+        # A submitted call cannot fill pageable memory.
+        if convert is NUMPY and waits and _results.fill_cpu_memory(results, shapes is not None):
+            self._program.execute(inputs.tensors, outputs.tensors, stream)
+        else:
+            allocator = allocate if shapes is None else None
+            submission.start(self._program, inputs.tensors, outputs.tensors, stream, allocator)
+        inputs.after_run()
+
+        def finish(microseconds: int) -> Any:
+            submission.wait(microseconds)
+            handed = list(results)
+            for index, result in enumerate(results):
+                if convert and given[index] is None and isinstance(result, DeviceArray):
+                    handed[index] = convert(result)
+            return _nesting.nest(self._outline, handed)
+
+        return finish

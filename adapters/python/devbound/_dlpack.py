@@ -1,46 +1,46 @@
-"""Results in the GPU's memory, and their exchange with other array libraries."""
+"""Results in the GPU's memory, and the exchange of arrays with other libraries."""
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from ctypes import addressof, byref, c_int64, c_void_p
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _abi, _dtypes, _native
-from ._device import Gpu
-from ._finalizer import Finalizer
-from ._library import call, clean_up
+from . import _dtypes, _native
+from ._dtypes import Dtype, Shape
+from ._library import public
 from .errors import CaptureError, UnsupportedError, WrongDeviceError
+
+# DLPack's kinds of device.
+CUDA = 2
+ON_CPU = 1, 3
+ON_GPU = CUDA, 13
 
 
 class DeviceArray:
     """A complete, row-major result in a GPU's memory. It outlives its model, and any `from_dlpack` takes it."""
 
-    def __init__(self, gpu: Gpu, shape: Sequence[int], code: int, bits: int, stream: int) -> None:
-        dtype = _abi.Dtype(code, bits, 1)
-        self.device, self.shape, self.dtype = gpu.ordinal, tuple(shape), _dtypes.name_of(dtype)
-        self.nbytes: int = math.prod(shape) * bits // 8
-        pointer = c_void_p()
-        self._finalizer = Finalizer(_free, gpu, pointer)
-        call("alloc", gpu.ordinal, self.nbytes, stream, byref(pointer))
-        strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
-        self._gpu = gpu
-        self._tensor = _abi.Tensor(pointer, _abi.CUDA, gpu.ordinal, len(shape), dtype, _sizes(shape), _sizes(strides))
+    def __init__(self, gpu: _native.Gpu, stream: int, is_private: bool, dtype: Dtype, shape: Shape) -> None:
+        self.device = gpu.device
+        self.shape = shape
+        self.dtype = _dtypes.name_of(dtype)
+        self.nbytes: int = math.prod(shape) * dtype[1] // 8
+        self._dlpack_dtype = dtype
+        # One that is handed out may be used on streams that its consumer never named.
+        self._block = _native.Block(gpu, self.nbytes, stream, is_private)
 
+    @public
     def numpy(self) -> NDArray[Any]:
-        """A copy on the host."""
+        """A copy on the CPU."""
         array = np.empty(self.shape, _dtypes.to_numpy(self.dtype))
-        if self.nbytes:
-            with self._gpu.stream() as stream:
-                call("copy", self.device, array.ctypes.data, self._tensor.data, self.nbytes, stream)
+        self._block.download(array)
         return array
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _abi.CUDA, self.device
+        return CUDA, self.device
 
     def __dlpack__(
         self,
@@ -53,22 +53,13 @@ class DeviceArray:
         # No stream need wait, since the call had ended before this was handed out.
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError(f"a result can only be shared where it is, on GPU {self.device}; numpy() copies it")
-        return _native.make_capsule(addressof(self._tensor), self)
+        return self._block.capsule(self._dlpack_dtype, self.shape)
 
     def __reduce__(self) -> Any:
         raise TypeError("a DeviceArray cannot be pickled or copied; use its numpy()")
 
     def __repr__(self) -> str:
         return f"DeviceArray({self.dtype} {list(self.shape)}, device={self.device})"
-
-
-def _free(gpu: Gpu, pointer: c_void_p) -> None:
-    # A consumer may still have work queued, on streams that it never named.
-    clean_up("free_unordered", gpu.ordinal, pointer)
-
-
-def _sizes(values: Sequence[int]) -> Any:
-    return (c_int64 * len(values))(*values)
 
 
 def is_instance(array: object, library: str, kind: str) -> bool:
@@ -89,18 +80,24 @@ def _export(array: Any, **options: int) -> object:
         return array.__dlpack__(**options)
 
 
+def check_device(path: str, ordinal: int, device: int) -> None:
+    if ordinal != device:
+        raise WrongDeviceError(f"{path} is in the memory of GPU {ordinal}, but the model is on GPU {device}")
+
+
 def borrow(array: Any, path: str, device: int, stream: int) -> object:
     """Has the producer order its work before `stream`, and returns its capsule."""
     kind, ordinal = array.__dlpack_device__()
-    if kind == _abi.CUDA and ordinal != device:
-        raise WrongDeviceError(f"{path} is in the memory of GPU {ordinal}, but the model is on GPU {device}")
-    if kind not in (_abi.CUDA, _abi.CUDA_MANAGED):
+    if kind == CUDA:
+        check_device(path, ordinal, device)
+    if kind not in ON_GPU:
         return _export(array)
     with _made_current(array, device):
         # The producer would draw our stream into its capture, which could then not end.
         if is_instance(array, "cupy", "ndarray") and sys.modules["cupy"].cuda.get_current_stream().is_capturing():
             raise CaptureError("a call on CuPy's arrays waits for the GPU, so it cannot be captured")
-        return _export(array, stream=stream)
+        # DLPack has 1 for the default stream.
+        return _export(array, stream=stream or 1)
 
 
 def converter_for(array: Any, device: int) -> Callable[[DeviceArray], Any] | None:
@@ -114,7 +111,7 @@ def converter_for(array: Any, device: int) -> Callable[[DeviceArray], Any] | Non
         return to_cupy
     if is_instance(array, "jax", "Array"):
         return _to_jax
-    if not hasattr(array, "__dlpack__") or array.__dlpack_device__()[0] not in (_abi.CUDA, _abi.CUDA_MANAGED):
+    if not hasattr(array, "__dlpack__") or array.__dlpack_device__()[0] not in ON_GPU:
         return None
     return array.__array_namespace__().from_dlpack if hasattr(array, "__array_namespace__") else lambda result: result
 

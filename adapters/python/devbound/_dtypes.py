@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ._abi import Dtype
 from .errors import UnsupportedError
+
+# DLPack's code, and the number of bits.
+Dtype = tuple[int, int]
+Shape = tuple[int, ...]
 
 _NOT_IN_NUMPY = {"bfloat16": (4, 16), "float8_e4m3fn": (10, 8), "float8_e5m2": (12, 8), "complex32": (5, 32)}
 _CODES = {
@@ -21,24 +24,14 @@ _CODES = {
 _NAMES = {code: name for name, code in _CODES.items()}
 
 
-def name_for(code: int, bits: int) -> str:
-    return _NAMES.get((code, bits), "unknown")
-
-
-def by_name(name: str) -> Dtype:
-    if name not in _CODES:
-        raise UnsupportedError(f"devbound has no type {name}")
-    return Dtype(*_CODES[name], 1)
-
-
 def name_of(dtype: Dtype) -> str:
-    return name_for(dtype.code, dtype.bits)
+    return _NAMES.get(dtype, "unknown")
 
 
 @cache
-def code_of(dtype: np.dtype[Any]) -> int | None:
+def from_numpy(dtype: np.dtype[Any]) -> Dtype | None:
     """None for a type that no model takes as it is. NumPy takes microseconds to work out a name."""
-    return _CODES[dtype.name][0] if dtype.isnative and dtype.name in _CODES else None
+    return _CODES.get(dtype.name) if dtype.isnative else None
 
 
 @cache

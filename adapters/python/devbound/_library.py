@@ -1,50 +1,76 @@
-"""The process's one copy of libdevbound, its errors and its log."""
+"""The process's one copy of libdevbound, its failures and its log."""
 
-import ctypes
+import functools
 import logging
 import operator
 import os
-import threading
-from itertools import starmap
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import ParamSpec, TypeVar
 
-from . import _abi, _native
-from .errors import InvalidArgumentError, UnsupportedError, _for_status
+from . import _native
+from .errors import Error, InvalidArgumentError
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 _BUNDLED = Path(__file__).parent / "lib"
-_SONAME = "libdevbound.so.0"
-_LEVELS = {1: logging.ERROR, 2: logging.WARNING, 3: logging.INFO, 4: logging.DEBUG}
+_CLASSES = {kind.status: kind for kind in Error.__subclasses__()}
+_C_FUNCTION = re.compile(r"^devbound_\w+: ")
+# The library's advice is in the words of the C interface.
+_OUR_WORDS = {
+    "DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2": "allow_sizes_below_2=True",
+    "DEVBOUND_LOAD_SHARED_STATE": 'state="shared"',
+    "DEVBOUND_LOAD_SEPARATE_STATE": 'state="separate"',
+    "or load one method": "or name one with method=",
+    "in the load options": "with load's declarations=",
+    "it is read-only; pass a mutable slice": "it is read-only or shares memory with another input; pass a copy",
+    "pass a mutable slice": "pass an array that can be written",
+    "copy it with devbound_copy": "copy it to that GPU",
+    "use devbound_execute": "call the model itself, on PyTorch's tensors in the GPU's memory",
+    "use memory from devbound_host_alloc": "use an array in the GPU's memory",
+    "use devbound_alloc or devbound_host_alloc": "use an array in that GPU's memory, or NumPy's",
+}
+_INIT_ADVICE = re.compile(r"call devbound_init(\(\d+, NULL\))?")
 
 SIMULATOR = str(_BUNDLED / "libdevbound_sim.so")
 """The simulated driver, as a value for the environment variable DEVBOUND_DRIVER."""
+
+FAILURES = _native.Failure, Error
 
 logger = logging.getLogger("devbound")
 logger.addHandler(logging.NullHandler())
 
 
-def already_loaded(soname: str) -> ctypes.CDLL | None:
-    try:
-        return ctypes.CDLL(soname, os.RTLD_NOLOAD)
-    except OSError:
-        return None
+def error_of(function: str, failure: Exception) -> Error:
+    """The exception that the caller of `function` gets. Where one public function calls another, the outer is named."""
+    if isinstance(failure, Error):
+        status, reason = failure.status, failure._reason or str(failure)
+    else:
+        status, reason = failure.args
+        reason = _INIT_ADVICE.sub("load a model there", _C_FUNCTION.sub("", reason))
+        for theirs, ours in _OUR_WORDS.items():
+            reason = reason.replace(theirs, ours)
+    # A host's copy of the library may be newer than this package, and have more statuses.
+    error = _CLASSES.get(status, Error)(f"{function}: {reason}")
+    error.status = status
+    error._reason = reason
+    return error
 
 
-# A host that comes later finds the bundled copy by its soname. ctypes releases the GIL around each call.
-_hosts_copy = already_loaded(_SONAME)
-_library = _hosts_copy or ctypes.CDLL(str(_BUNDLED / _SONAME))
-_library.devbound_version.restype = _library.devbound_last_error.restype = ctypes.c_char_p
-_library.devbound_get_api.restype = ctypes.c_void_p
-if not _library.devbound_get_api(_abi.API_VERSION):
-    raise ImportError(f"this process has loaded devbound {_library.devbound_version().decode()}, which is too old")
-GET_API = ctypes.cast(_library.devbound_get_api, ctypes.c_void_p).value or 0
-_functions = {name: getattr(_library, f"devbound_{name}") for name in _abi.PARAMETERS}
-for _name, _function in _functions.items():
-    _function.argtypes = _abi.PARAMETERS[_name]
+def public(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Has the function's failures name it."""
+    name = function.__qualname__ if "." in function.__qualname__ else f"devbound.{function.__name__}"
 
+    @functools.wraps(function)
+    def naming(*positional: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        try:
+            return function(*positional, **keywords)
+        except FAILURES as failure:
+            raise error_of(name, failure) from failure.__cause__
 
-def text(raw: bytes | None) -> str:
-    return (raw or b"").decode(errors="replace")
+    return naming
 
 
 def c_string(value: str | os.PathLike[str]) -> bytes:
@@ -55,45 +81,17 @@ def c_string(value: str | os.PathLike[str]) -> bytes:
 
 
 def in_range(name: str, value: int, bits: int) -> int:
-    """ctypes would wrap a number that does not fit."""
     if not 0 <= operator.index(value) < 2**bits:
         raise InvalidArgumentError(f"{name} is {value}, but must be from 0 to {2**bits - 1}")
     return operator.index(value)
 
 
-def call(name: str, *arguments: Any) -> None:
-    check(_functions[name](*arguments))
-
-
-def call_noting(statuses: list[int], name: str, *arguments: Any) -> None:
-    """As `call`. Ctrl-C is raised as a function returns, so C code first adds its status to the list."""
-    statuses.extend(starmap(_functions[name], [arguments]))
-    check(statuses[-1])
-
-
-def check(status: int) -> None:
-    """Delivers the lines that were logged, and raises this thread's last failure."""
-    message = text(_library.devbound_last_error()) if status else ""
-    while line := _native.take_line():
-        logger.log(_LEVELS[line[0]], "%s", text(line[1]))
-    if status:
-        raise _for_status(status, message)
-
-
-def clean_up(name: str, *arguments: Any) -> int:
-    """For finalizers, which cannot raise. Most clean-up fails only where nothing is left, as in a forked child."""
-    status = _functions[name](*arguments)
-    # The collector has run inside an operator, whose thread may not end a model or shut down.
-    if status == UnsupportedError.status:
-        threading.Thread(target=_functions[name], args=arguments).start()
-    return status
-
-
+@public
 def forward_logs(level: int = logging.INFO) -> None:
     """Sends devbound's lines from that level up to the logger `devbound`, in place of any C host's callback."""
-    most = max((ours for ours, pythons in _LEVELS.items() if pythons >= level), default=1)
-    call("set_log_callback", _native.log_callback(), None, most)
+    _native.forward_logs(level)
 
 
-if _hosts_copy is None:
+_is_bundled_copy = _native.open_library(os.fsencode(_BUNDLED / "libdevbound.so.0"))
+if _is_bundled_copy:
     forward_logs()

@@ -5,18 +5,20 @@ import pickle
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from ctypes import byref
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-from . import _abi, _dtypes, _native
+from . import _dtypes, _native
 from ._call import PendingCall
-from ._library import c_string, call, call_noting, in_range, text
-from ._loaded import Loaded, Source, load_from, making, methods_of
-from ._method import Method, Statistics
-from .errors import Error, InvalidArgumentError, InvalidHandleError, NotFoundError
+from ._lending import Loan, stream_for
+from ._library import FAILURES, c_string, error_of, in_range, public
+from ._loaded import Loaded, Source, load_from
+from ._method import PRECISIONS, Method, Statistics
+from .errors import InvalidArgumentError, InvalidHandleError, NotFoundError
 
 StrPath = str | os.PathLike[str]
+
+_STATE_FLAGS = {None: 0, "shared": _native.LOAD_SHARED_STATE, "separate": _native.LOAD_SEPARATE_STATE}
 
 
 class Weight(NamedTuple):
@@ -26,7 +28,7 @@ class Weight(NamedTuple):
     why_fixed: str | None
 
 
-class Model(_native.CallsMain):
+class Model:
     """The methods of a file, over one set of weights and one state. `load` makes one."""
 
     def __init__(self, source: Source, device: int, loaded: Loaded | None = None, state: bytes | None = None) -> None:
@@ -40,6 +42,8 @@ class Model(_native.CallsMain):
         self._lock = threading.Lock()
         self._is_closed = False
         self._was_changed_at_close = False
+        # `forward`, once a call has looked it up.
+        self._main: Method | None = None
 
     def _live(self) -> Loaded:
         # An unpickled model loads only now, so that a worker which names another GPU gets no context on this one.
@@ -51,10 +55,12 @@ class Model(_native.CallsMain):
             return self._loaded
 
     @property
+    @public
     def methods(self) -> Mapping[str, Method]:
         return self._live().methods
 
     @property
+    @public
     def forward(self) -> Method:
         """The method that calling the model runs: the only one, or else `forward` or `model`."""
         methods = self.methods
@@ -63,35 +69,42 @@ class Model(_native.CallsMain):
                 return methods[name]
         raise NotFoundError(f"the model has no main method; take one of {', '.join(methods)} from its `methods`")
 
-    def _find_main(self) -> None:
-        """Gives the extension what a call needs."""
-        method = self.forward
-        with self._lock:
-            if not self._is_closed:
-                _native.set_main(self, method._signature, method._owner.gpu)
+    def __call__(self, /, *positional: Any, **keywords: Any) -> Any:
+        """Calls `forward`."""
+        # As `public` does, without the time of another call.
+        try:
+            method = self._main = self._main or self.forward
+            return method._caller.call(positional, keywords)
+        except FAILURES as failure:
+            raise error_of("Model.__call__", failure) from failure.__cause__
 
+    @public
     def submit(self, /, *positional: Any, **keywords: Any) -> PendingCall:
         return self.forward.submit(*positional, **keywords)
 
+    @public
     def prepare(self, /, *positional: Any, concurrency: int = 1, **keywords: Any) -> None:
         self.forward.prepare(*positional, concurrency=concurrency, **keywords)
 
+    @public
     def statistics(self) -> Statistics:
         return self.forward.statistics()
 
+    @public
     def check(self) -> None:
         """As `Method.check`, for every method."""
         for method in self.methods.values():
             method.check()
 
+    @public
     def clone(self) -> "Model":
         """Another model over the same weights, with the state as it was at the load."""
-        return self._relative("model_clone")
+        return Model(self._source, self.device, Loaded(self._live().native.clone()))
 
+    @public
     def fork(self) -> "Model":
         """As `clone`, with a copy of the present state."""
-        with self._live().owner.gpu.stream() as stream:
-            fork = self._relative("model_fork", stream)
+        fork = Model(self._source, self.device, Loaded(self._live().native.fork()))
         fork._was_given_state = True
         return fork
 
@@ -103,56 +116,52 @@ class Model(_native.CallsMain):
     def __deepcopy__(self, _memo: object) -> "Model":
         return self.__copy__()
 
-    def _relative(self, function: str, *arguments: Any) -> "Model":
-        original = self._live().owner
-        with making(original.gpu) as owner:
-            call(function, self.device, original.handle, *arguments, byref(owner.slot))
-            return Model(self._source, self.device, Loaded(owner, methods_of(owner)))
-
+    @public
     def reset(self) -> None:
         """Puts the state back as it was at the load."""
-        self._live().on_a_stream("model_reset")
+        self._live().native.reset()
 
+    @public
     def seed(self, seed: int) -> None:
         """Makes the random numbers of later calls repeatable."""
-        next(iter(self.methods.values()))._ask("program_seed", in_range("seed", seed, 64))
+        next(iter(self.methods.values()))._program.seed(in_range("seed", seed, 64))
 
+    @public
     def save_state(self, path: StrPath) -> None:
-        self._live().on_a_stream("state_save", c_string(path))
+        self._live().native.save_state(c_string(path))
 
+    @public
     def restore_state(self, path: StrPath) -> None:
         self._was_given_state = True
-        self._live().on_a_stream("state_restore", c_string(path))
+        self._live().native.restore_state(c_string(path))
 
+    @public
     def weights(self) -> dict[str, Weight]:
         """Each weight and buffer, by its name in the module's `state_dict`."""
-        weights = {}
+        listed = self._live().native.weights()
+        return {name: Weight(_dtypes.name_of(dtype), *others) for name, dtype, *others in listed}
 
-        def note(_user: object, pointer: Any) -> None:
-            info = pointer.contents
-            dtype, shape = _dtypes.name_of(info.dtype), tuple(info.shape[: info.ndim])
-            weights[text(info.name)] = Weight(dtype, shape, bool(info.is_state), text(info.why_fixed) or None)
-
-        call("weights_list", self.device, self._live().owner.handle, _abi.WeightCallback(note), None)
-        return weights
-
+    @public
     def update_weights(self, weights: Mapping[str, Any] | StrPath) -> None:
         """Changes all of these or none, while calls go on. A path is that of a safetensors checkpoint or a .ptd."""
-        owner = self._live().owner
-        if isinstance(weights, Mapping):
-            names = [c_string(name).decode() for name in weights]
-            _native.update_weights(owner.handle, owner.gpu, names, tuple(weights.values()))
-        else:
-            call("weights_update_file", self.device, owner.handle, c_string(weights))
+        native = self._live().native
+        if not isinstance(weights, Mapping):
+            return native.update_from_file(c_string(weights))
+        lease = _native.Lease(native.gpu)
+        arrays = list(weights.values())
+        stream = stream_for(lease, arrays)
+        loan = Loan(lease, stream, arrays, list(weights))
+        native.update_weights([c_string(name) for name in weights], loan.tensors, stream)
 
+    @public
     def replace(self, replacement: "Model") -> None:
         """Runs the replacement from now on, while calls go on, and closes that object."""
-        handles = self._live().owner.handle, replacement._live().owner.handle
-        statuses: list[int] = []
+        theirs = replacement._live().native
         try:
-            call_noting(statuses, "model_replace", self.device, *handles)
+            self._live().native.replace(theirs)
         finally:
-            if statuses == [0]:
+            # Ctrl-C may have come after it succeeded.
+            if not theirs.handle:
                 self._take_over(replacement)
 
     def _take_over(self, replacement: "Model") -> None:
@@ -160,37 +169,38 @@ class Model(_native.CallsMain):
         self._source = replacement._source
         for method in self.methods.values():
             method._describe()
-        with self._lock:
-            _native.set_main(self, None, None)
         replacement.close()
 
     def _differs_from_its_file(self) -> bool:
         loaded = self._loaded
         return loaded.fingerprint() != self._source.fingerprint if loaded else self._was_changed_at_close
 
+    @public
     def load_on(self, device: int) -> "Model":
         """A new load of the same model, with the same options and the state that its file has."""
         if self._differs_from_its_file():
             raise InvalidArgumentError("the model's weights were updated, so its file no longer has them")
         return Model(self._source, device, load_from(self._source, device))
 
+    @public
     def __reduce__(self) -> tuple[Any, ...]:
         if self._differs_from_its_file():
             raise pickle.PicklingError("the model's weights were updated, so its file no longer has them")
-        loaded, state = self._loaded, self._saved_state
+        loaded = self._loaded
+        state = self._saved_state
         if loaded and loaded.may_have_state() and (self._was_given_state or loaded.was_called()):
-            state = loaded.save_state()
+            state = loaded.native.state_bytes()
         return Model, (self._source, self.device, None, state)
 
     def close(self) -> None:
         """Frees the model once its queued work is done. Its results stay valid."""
-        with suppress(Error):
+        with suppress(_native.Failure):
             self._was_changed_at_close = self._differs_from_its_file()
         with self._lock:
-            loaded, self._loaded, self._is_closed = self._loaded, None, True
-            _native.set_main(self, None, None)
+            loaded, self._loaded = self._loaded, None
+            self._is_closed = True
         if loaded:
-            loaded.owner.close()
+            loaded.native.close()
 
     def __enter__(self) -> Self:
         return self
@@ -202,6 +212,7 @@ class Model(_native.CallsMain):
         return f"Model({os.fsdecode(self._source.path)!r}, device={self.device})"
 
 
+@public
 def load(
     path: StrPath,
     device: int,
@@ -227,9 +238,9 @@ def load(
     `declarations` states what the file does not show of its inputs, as in `input1[0] = input0[0]`, or `input0[0] >= 1`
     for a model that is right on a batch of one. `allow_sizes_below_2` vouches for 0 and 1 in every dynamic size.
     """
-    if precision not in _abi.PRECISIONS:
-        raise InvalidArgumentError(f"precision is {precision!r}, but must be one of {', '.join(_abi.PRECISIONS)}")
-    if state not in _abi.STATE_FLAGS:
+    if precision not in PRECISIONS:
+        raise InvalidArgumentError(f"precision is {precision!r}, but must be one of {', '.join(PRECISIONS)}")
+    if state not in _STATE_FLAGS:
         raise InvalidArgumentError(f"state is {state!r}, but must be shared or separate")
     strings: dict[str, StrPath | None] = {
         "method": method,
@@ -239,14 +250,14 @@ def load(
         "weights_sha256": weights_sha256,
     }
     options: dict[str, Any] = {name: c_string(value) for name, value in strings.items() if value is not None}
-    options["precision"] = _abi.PRECISIONS[precision]
+    options["precision"] = PRECISIONS[precision]
     flags = {
-        _abi.ALLOW_SIZES_BELOW_2: allow_sizes_below_2,
-        _abi.NO_TIMING: repeatable,
-        _abi.LIBTORCH: libtorch,
-        _abi.CHECK_CAPTURED_CALLS: check_captured_calls,
+        _native.LOAD_ALLOW_SIZES_BELOW_2: allow_sizes_below_2,
+        _native.LOAD_NO_TIMING: repeatable,
+        _native.LOAD_LIBTORCH: libtorch,
+        _native.LOAD_CHECK_CAPTURED_CALLS: check_captured_calls,
     }
-    options["flags"] = sum(flag for flag, is_set in flags.items() if is_set) | _abi.STATE_FLAGS[state]
+    options["flags"] = sum(flag for flag, is_set in flags.items() if is_set) | _STATE_FLAGS[state]
     source = Source(c_string(Path(path).absolute()), options)
     loaded = load_from(source, device)
     return Model(source._replace(fingerprint=loaded.fingerprint()), device, loaded)

@@ -1,11 +1,13 @@
 """Finds cuBLASLt, cuDNN and cuFFT in pip's packages. devbound takes a copy that is in the process already."""
 
 import ctypes
+import os
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from ._library import already_loaded, logger
+from ._library import logger
 
 _SONAMES = ("libcublasLt.so.13", "libcublasLt.so.12", "libcudnn.so.9", "libcufft.so.12", "libcufft.so.11")
 
@@ -20,7 +22,8 @@ def open_pip_libraries() -> None:
 
 
 def _open(soname: str, path: Path) -> None:
-    if already_loaded(soname):
+    with suppress(OSError):
+        ctypes.CDLL(soname, os.RTLD_NOLOAD)
         return
     try:
         ctypes.CDLL(str(path))

@@ -5,6 +5,8 @@ class Error(Exception):
     """Any failure that devbound reports. `status` is its number in the C interface."""
 
     status = -1
+    # The message without the function's name.
+    _reason = ""
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -101,24 +103,3 @@ class BadIndexError(Error, IndexError):
 
 class StateSpoiledError(Error):
     status = 24
-
-
-_BY_STATUS = {kind.status: kind for kind in Error.__subclasses__()}
-# The library's advice is in the words of the C interface.
-_OUR_WORDS = {
-    "DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2": "allow_sizes_below_2=True",
-    "DEVBOUND_LOAD_SHARED_STATE": 'state="shared"',
-    "DEVBOUND_LOAD_SEPARATE_STATE": 'state="separate"',
-    "or load one method": "or name one with method=",
-    "in the load options": "with load's declarations=",
-    "it is read-only; pass a mutable slice": "it is read-only or shares memory with another input; pass a copy",
-}
-
-
-def _for_status(status: int, message: str) -> Error:
-    for theirs, ours in _OUR_WORDS.items():
-        message = message.replace(theirs, ours)
-    # A host's copy of the library may be newer than this package, and have more statuses.
-    error = _BY_STATUS.get(status, Error)(message)
-    error.status = status
-    return error

@@ -1,21 +1,63 @@
-// What the extension calls: the process's one libdevbound, and the package's Python for all that is rare.
+// The process's one libdevbound: calling it without the GIL, its failures and its log.
 #pragma once
 
-#include "python.hpp"
+#include <nanobind/nanobind.h>
 
+#include <cxxabi.h>
 #include <devbound.h>
+#include <unistd.h>
+
+#include <functional>
+#include <string>
+
+namespace nb = nanobind;
 
 inline const devbound_api *api;
 
-// `_call.py` says where each is. They are never released.
-inline struct Helpers {
-    PyObject *ndarray, *check, *error_for, *unpack, *new_lender, *code_of, *converter_for;
-    PyObject *empty_on_host, *empty_on_gpu, *find_pytorch, *pytorch_allocator;
-} helpers;
+// Python gets it as `_native.Failure(status, message)`.
+struct Failure {
+    devbound_status status;
+    std::string message;
+};
 
-void bind(decltype(devbound_get_api) *get_api, PyObject *helpers_by_name);
+// At exit, Python ends a daemon thread that asks for the GIL by unwinding it, which would run our destructors without
+// the GIL. Such a thread sleeps here instead.
+template <typename Work>
+auto may_take_gil(Work &&work) {
+    try {
+        return work();
+    } catch (abi::__forced_unwind &) {
+        for (;;) pause();
+    }
+}
 
-// Raises this thread's last failure, and delivers the lines that were logged.
+// `work` must not throw.
+template <typename Work>
+devbound_status without_gil(Work &&work) noexcept {
+    PyThreadState *thread = PyEval_SaveThread();
+    const devbound_status status = work();
+    may_take_gil([&] { PyEval_RestoreThread(thread); });
+    return status;
+}
+
+// Throws this thread's last failure, after doing what has waited for a call to return: log lines and clean-up.
 void check(devbound_status status);
 
-[[noreturn]] void refuse(devbound_status status, const std::string &message);
+template <typename Function, typename... Arguments>
+void call(Function function, Arguments... arguments) {
+    check(without_gil([&] { return function(arguments...); }));
+}
+
+// For destructors, which cannot throw. Most clean-up fails only where nothing is left, as in a forked child.
+void clean_up(std::function<devbound_status()> work) noexcept;
+
+// A struct of the C interface that starts with its size.
+template <typename Struct>
+Struct sized() {
+    Struct empty{};
+    empty.size = sizeof empty;
+    return empty;
+}
+
+// A stream, as Python has it.
+inline void *as_stream(uintptr_t handle) { return reinterpret_cast<void *>(handle); }

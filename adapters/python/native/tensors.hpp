@@ -1,35 +1,53 @@
-// Descriptors for the C interface, with all that they point to.
+// Python's arrays as the C interface's descriptors, and back.
 #pragma once
 
 #include "library.hpp"
 
-#include <vector>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
 
-bool is_ndarray(PyObject *object);
+// DLPack's code, and the number of bits.
+using Dtype = std::pair<uint8_t, uint8_t>;
 
+inline devbound_dtype from_python(Dtype dtype) { return {dtype.first, dtype.second, 1}; }
+inline Dtype to_python(devbound_dtype dtype) { return {dtype.code, dtype.bits}; }
+
+// None for a rank of -1.
+nb::object shape_to_python(const int64_t *sizes, int32_t rank);
+
+// What `__dlpack__` returns. It keeps `owner` until its consumer is done.
+nb::object capsule_of(const devbound_tensor &tensor, nb::handle owner);
+
+// Its shape and strides are the tensor's own, which Python may change.
+devbound_tensor describe_pytorch(nb::handle tensor, const char *path);
+
+struct Buffer : Py_buffer {
+    Buffer(nb::handle array, int flags) {
+        if (PyObject_GetBuffer(array.ptr(), this, flags)) throw nb::python_error();
+    }
+    Buffer(const Buffer &) = delete;
+    ~Buffer() { PyBuffer_Release(this); }
+};
+
+// The inputs or the outputs of a call. It keeps the arrays alive. A descriptor that is not set is empty.
 class Tensors {
 public:
-    // Each starts empty.
     explicit Tensors(size_t count) : described_(count), kept_(count) {}
+    Tensors(Tensors &&) = default;
+    ~Tensors();
 
-    // False for an array that cannot be lent as it is.
-    bool set_ndarray(size_t index, PyObject *array, const std::string &path);
-    void set_pytorch(size_t index, PyObject *tensor, const std::string &path);
-    void set_capsule(size_t index, PyObject *capsule);
-    // The caller keeps this memory.
-    void set_row_major(size_t index, void *data, int32_t device, const devbound_shape &shape);
+    void set(size_t index, const char *path, devbound_tensor tensor, nb::handle owner);
 
     size_t size() const { return described_.size(); }
     devbound_tensor *data() { return described_.data(); }
-    devbound_tensor &operator[](size_t index) { return described_[index]; }
-    bool is_set(size_t index) const { return kept_[index].owner; }
+    devbound_tensor &at(size_t index) { return described_.at(index); }
 
 private:
     struct Kept {
-        // It leaves the sizes unset.
-        Kept() {}
-        Ref owner;
-        int64_t shape[DEVBOUND_MAX_RANK], strides[DEVBOUND_MAX_RANK];
+        nb::object owner;
+        // Copies, since another thread may reshape an array once the GIL is released.
+        int64_t shape[DEVBOUND_MAX_RANK];
+        int64_t strides[DEVBOUND_MAX_RANK];
     };
 
     std::vector<devbound_tensor> described_;

@@ -1,6 +1,5 @@
+// The hooks of PyTorch's pluggable allocator, and the only file that knows PyTorch's private types.
 // PyTorch calls these on any thread, with or without the GIL, and until the process ends.
-#include "torch_pool.hpp"
-
 #include "library.hpp"
 
 #include <algorithm>
@@ -201,11 +200,10 @@ void set_memory_fraction(double fraction, int device) {
 
 }  // namespace
 
-Ref torch_pool_hooks() {
-    Ref hooks = Ref::own(PyDict_New());
-    const auto add = [&](const char *name, auto *hook) {
-        require(!PyDict_SetItemString(hooks, name, integer(reinterpret_cast<intptr_t>(hook))));
-    };
+// The addresses of `allocate` and `free`, and of the others by the name of PyTorch's setter for each.
+void bind_torch_pool(nb::module_ &module) {
+    nb::dict hooks;
+    const auto add = [&](const char *name, auto *hook) { hooks[name] = reinterpret_cast<uintptr_t>(hook); };
     add("allocate", allocate);
     add("free", free_block);
     add("set_record_stream_fn", record_stream);
@@ -214,5 +212,5 @@ Ref torch_pool_hooks() {
     add("set_release_pool", release_pool);
     add("set_reset_fn", empty_cache);
     add("set_memory_fraction_fn", set_memory_fraction);
-    return hooks;
+    module.attr("TORCH_HOOKS") = hooks;
 }

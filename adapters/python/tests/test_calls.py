@@ -17,7 +17,7 @@ import pytest
 from support import GPU, assert_close, cases, first_case, load, path_of
 
 import devbound
-from devbound import _native, _nesting
+from devbound import _call, _native, _nesting
 
 MODELS = """et12-mlp et16-mlp et16-dynamic et16-methods et16-inplace et16-device-io pt2-dtypes pt2-dynamic
 pt2-index pt2-inplace pt2-item pt2-views pt2-stateful pt2default-python-values pt2default-cpu"""
@@ -91,9 +91,8 @@ def test_keywords_are_matched_by_name() -> None:
 def described_as(name: str, paths: list[str], outline: object) -> devbound.Method:
     """A model's method, as if it had been exported with other nesting."""
     method = load(name).forward
-    method._signature = _native.signature(
-        method._program, method._owner.gpu, paths, [False] * len(paths), len(method.outputs), outline
-    )
+    outputs = [one.path for one in method.outputs]
+    method._caller = _call.Caller(method._program, dict.fromkeys(paths, False), outputs, outline)
     return method
 
 
@@ -183,6 +182,63 @@ def test_a_refusal_has_its_class_and_the_next_call_works() -> None:
     with pytest.raises(devbound.InvalidFileError, match="SHA-256"):
         load("et16-mlp", sha256="0" * 64)
     assert_close(model(given), expected)
+
+
+def test_an_error_names_the_function_that_was_called() -> None:
+    given, model = first_case("et16-mlp")[0].astype(float), load("et16-mlp")
+    functions: dict[str, Callable[[Any], Any]] = {
+        "Model.__call__": model,
+        "Method.__call__": model.forward,
+        "Model.submit": model.submit,
+        "Model.prepare": model.prepare,
+    }
+    for name, function in functions.items():
+        with pytest.raises(devbound.TensorMismatchError, match=f"^{name}: input ?0 .*float64"):
+            function(given)
+    with pytest.raises(devbound.InvalidArgumentError, match="^devbound.load: device is -1"):
+        devbound.load(path_of("et16-mlp"), -1)
+
+
+def test_advice_is_in_pythons_words() -> None:
+    gc.collect()
+    with pytest.raises(
+        devbound.NotInitializedError, match="^devbound.trim: GPU 0 is not .*; load a model there first$"
+    ):
+        devbound.trim(0)
+
+
+def test_trimming_gives_cached_memory_back() -> None:
+    model = load("et16-mlp")
+    _native.Block(model.forward._program.gpu, 1 << 28, 0, True)
+    before = devbound.memory_stats(GPU).reserved_bytes
+    devbound.trim(GPU)
+    assert devbound.memory_stats(GPU).reserved_bytes <= before - (1 << 28)
+
+
+@pytest.mark.parametrize("name", ["et16-mlp", "et16-inplace", "pt2-dynamic", "pt2-index", "pt2default-python-values"])
+def test_results_are_written_into_out(name: str) -> None:
+    case, model = cases(name)[0], load(name)
+    arrays = [None if one is None else np.zeros_like(one, order="F") for one in case["outputs"]]
+    results = model(*case["inputs"], out=arrays if len(arrays) > 1 else arrays[0])
+    assert list(map(id, results if len(arrays) > 1 else [results])) == list(map(id, arrays))
+    assert_close(results, case["outputs"])
+
+
+def test_an_out_that_cannot_take_the_results_is_refused() -> None:
+    (given, expected), model = first_case("et16-mlp"), load("et16-mlp")
+    with pytest.raises(devbound.TensorMismatchError, match=r"output ?0 .*\[1, 5\]"):
+        model(given, out=np.zeros((1, 5), np.float32))
+    with pytest.raises(devbound.TensorMismatchError, match="output0 has another byte order"):
+        model(given, out=expected.astype(">f4"))
+    with pytest.raises(devbound.InvalidArgumentError, match="is read-only; pass an array that can be written"):
+        model(given, out=np.broadcast_to(expected, expected.shape))
+    with pytest.raises(TypeError, match=r"out must be nested as the results are, .* \(0, 1\)"):
+        load("pt2-dynamic")(*cases("pt2-dynamic")[0]["inputs"], out=expected)
+
+
+def test_an_input_may_be_called_out() -> None:
+    given, expected = first_case("et16-mlp")
+    assert_close(described_as("et16-mlp", ["out"], 0)(out=given), expected)
 
 
 def test_a_bad_index_fails_only_its_own_call() -> None:

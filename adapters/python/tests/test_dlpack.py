@@ -39,6 +39,13 @@ def test_an_input_is_shared_and_not_copied() -> None:
     assert_close([array.read() for array in inputs], case["inputs_after"])
 
 
+def test_a_result_is_written_into_another_librarys_out() -> None:
+    given, expected = first_case("et16-mlp")
+    out = Produced(np.zeros_like(expected), GPU)
+    assert load("et16-mlp")(given, out=out) is out
+    assert_close(out.read(), expected)
+
+
 def test_a_consumer_keeps_a_result_past_its_model_until_it_calls_the_deleter() -> None:
     (given, expected), keeps_gpu_open = first_case("et16-mlp"), load("et16-mlp")
     with load("et16-mlp") as model:

@@ -38,8 +38,8 @@ def interrupt(points: Iterator[int], target: int, work: Callable[[], object]) ->
     # Python looks for signals as a function starts, and after one has returned.
     def profile(frame: FrameType, event: str, function: Any) -> None:
         is_point = event in ("call", "return") or (event == "c_return" and function.__name__ != "__exit__")
-        # It would only print an exception in a finalizer or in a generator that is dropped.
-        is_lost = frame.f_code.co_name in ("_shut_down", "_destroy", "clean_up", "<genexpr>")
+        # It would only print an exception in a generator that is dropped.
+        is_lost = frame.f_code.co_name == "<genexpr>"
         if is_point and not is_lost and frame.f_code.co_filename.startswith(PACKAGE) and next(points) == target:
             raise KeyboardInterrupt
 

@@ -1,6 +1,5 @@
 """What the package shares with the rest of its process."""
 
-import ctypes
 import logging
 import re
 import shutil
@@ -8,10 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import first_case, in_new_process, load, path_of
+from support import in_new_process, load
 
 import devbound
-from devbound import _abi
 
 HEADER = Path(__file__).parents[3] / "include/devbound.h"
 PRINT_COPIES = "print(*{line.split()[-1] for line in open('/proc/self/maps') if %r in line})"
@@ -64,17 +62,6 @@ print(seen[0] > 0)"""
     assert in_new_process(code) == "True\n"
 
 
-def test_the_ctypes_module_of_the_examples_reads_big_endian_arrays() -> None:
-    given, expected = first_case("et16-mlp")
-    code = f"""
-import devbound, numpy
-with devbound.initialized(1):
-    result = devbound.Program(1, {str(path_of("et16-mlp"))!r})(numpy.array({given.tolist()}, ">f4"))
-print(numpy.allclose(result, {expected.tolist()}, atol=1e-4))"""
-    examples, libraries = HEADER.parents[1] / "examples/python", Path(devbound.SIMULATOR).parent
-    assert in_new_process(code, PYTHONPATH=str(examples), LD_LIBRARY_PATH=str(libraries)) == "True\n"
-
-
 def test_exit_with_live_objects_is_quiet() -> None:
     code = """
 import os, peer, support
@@ -106,22 +93,3 @@ def test_each_status_of_the_header_has_a_class() -> None:
     for name, number in statuses:
         expected = name.replace("TIMEOUT", "TIMED_OUT").title().replace("_", "") + "Error"
         assert getattr(devbound, expected).status == int(number)
-
-
-def test_the_structs_have_the_headers_layout() -> None:
-    structs: dict[str, type[ctypes.Structure]] = {
-        "load_options": _abi.LoadOptions,
-        "program_info": _abi.ProgramInfo,
-        "tensor_info": _abi.TensorInfo,
-        "weight_info": _abi.WeightInfo,
-        "memory_stats": _abi.MemoryStats,
-        "value": _abi.Value,
-        "operator_call": _abi.OperatorCall,
-        "operator": _abi.Operator,
-    }
-    source = "".join(
-        f'_Static_assert(offsetof(devbound_{name}, {field}) == {getattr(kind, field).offset}, "{field}");\n'
-        for name, kind in structs.items()
-        for field, *_ in kind._fields_
-    )
-    subprocess.run(["cc", "-fsyntax-only", "-include", HEADER, "-xc", "-"], input=source.encode(), check=True)

@@ -11,6 +11,7 @@ from peer import Produced
 from support import GPU, assert_close, cases, first_case, in_new_process, load
 
 import devbound
+from devbound import _native
 
 
 def test_state_is_cloned_forked_reset_and_moved_to_another_gpu(tmp_path: Path) -> None:
@@ -73,30 +74,22 @@ def test_a_replacement_takes_over() -> None:
         replacement(given)
 
 
-def test_a_call_does_not_fail_for_output_shapes_from_before_a_replacement() -> None:
+@pytest.mark.parametrize("submits", [False, True])
+def test_a_call_does_not_fail_for_output_shapes_from_before_a_replacement(
+    submits: bool, monkeypatch: pytest.MonkeyPatch
+) -> None:
     # No two test models differ so, and so the library's first answer is changed.
-    code = """
-import ctypes, support
-from ctypes import CFUNCTYPE, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
-from devbound import _call, _library, _native
-real = CFUNCTYPE(c_void_p, c_uint32)(_library.GET_API)(2)
-size = c_size_t.from_address(real).value
-table = (c_void_p * (size // 8)).from_buffer_copy(ctypes.string_at(real, size))
-address = ctypes.cast(_library._library.devbound_program_output_shapes, c_void_p).value
-Function, answers = CFUNCTYPE(c_int32, c_int32, c_uint64, c_void_p, c_size_t, c_void_p, c_size_t), []
-@Function
-def output_shapes(*arguments):
-    answers.append(Function(address)(*arguments))
-    c_int64.from_address(arguments[4] + 8).value += len(answers) == 1
-    return answers[-1]
-table[list(table).index(address)] = ctypes.cast(output_shapes, c_void_p)
-get_api = CFUNCTYPE(c_void_p, c_uint32)(lambda version: ctypes.addressof(table))
-_native.bind(ctypes.cast(get_api, c_void_p).value, _call.HELPERS)
-(given, expected), model = support.first_case("et16-mlp"), support.load("et16-mlp")
-for _ in range(3):
-    support.assert_close(model(given), expected)
-print(len(answers))"""
-    assert in_new_process(code) == "2\n"
+    (given, expected), model, answers = first_case("et16-mlp"), load("et16-mlp"), []
+    output_shapes = _native.Program.output_shapes
+
+    def wrong_at_first(*arguments: Any) -> Any:
+        answers.append(output_shapes(*arguments))
+        return answers[-1] if len(answers) > 1 else [((2, 32), (2, 4))]
+
+    monkeypatch.setattr(_native.Program, "output_shapes", wrong_at_first)
+    for _ in range(3):
+        assert_close(model.submit(given).result() if submits else model(given), expected)
+    assert len(answers) == 2
 
 
 def run_on(model: devbound.Model, gpu: int, given: Any) -> Any:
