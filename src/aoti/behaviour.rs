@@ -22,7 +22,7 @@ impl Compiled {
         let outputs = outputs.into_iter().zip(&self.signature.outputs);
         Ok(Some(Ok(Behaviour {
             outputs: outputs.map(|(tensor, output)| (!output.is_none()).then_some(tensor.layout)).collect(),
-            draws_random_numbers: run.plan.steps.iter().any(|step| step.seed().is_some()),
+            draws_random_numbers: run.plan.steps.iter().any(|step| step.draw().is_some()),
         })))
     }
 }

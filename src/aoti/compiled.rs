@@ -1,6 +1,6 @@
 //! The part of a program that its clones share: the library, how a method is wired to it, and its signature.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -22,7 +22,7 @@ use crate::host::c_string;
 use crate::logging::log_line;
 use crate::ops::{Executor, Place, Queue, Resources, Settings, Tensor};
 use crate::plan::passes::weights_to_join;
-use crate::plan::{Access, Address, Base, Dims, Layout};
+use crate::plan::{Access, Address, Base, BufferId, Dims, Layout, WeightId};
 use crate::replay::Recorder;
 use crate::signature::{Change, Input, Signature};
 use crate::sync::Mutex;
@@ -43,7 +43,7 @@ pub struct Compiled {
     pub host_buffers: Vec<HostBuffer>,
     pub folding: Folding,
     /// The weights that its steps use, if a dry run has shown them.
-    pub used_weights: Option<HashSet<usize>>,
+    pub used_weights: Option<HashSet<WeightId>>,
     pub settings: Arc<Settings>,
     /// Why the program cannot be replayed, once that is known.
     pub obstacle: OnceLock<CString>,
@@ -51,9 +51,9 @@ pub struct Compiled {
     pub has_siblings: bool,
     pub runs_on_cpu: bool,
     /// The weights that a dry run at load was seen to write.
-    pub written_weights: Vec<(usize, Access)>,
+    pub written_weights: BTreeMap<WeightId, Access>,
     /// The lists of weights that plans would like to find in one block each.
-    pub weights_to_join: Vec<Vec<usize>>,
+    pub weights_to_join: Vec<Vec<WeightId>>,
     /// That dry run, if the inputs can have no other shapes. The first plan is made of it.
     pub(super) only_trial: Mutex<Option<Trial>>,
     pub(super) shared_weights: Arc<Mutex<SharedWeights>>,
@@ -97,25 +97,23 @@ impl Trial {
         self.run.plan.fingerprint(self.inputs.len())
     }
 
-    pub fn written_weights(&self) -> Vec<(usize, Access)> {
+    pub fn written_weights(&self) -> BTreeMap<WeightId, Access> {
         self.run.plan.written_weights()
     }
 
     /// `None` if the run did not get to its end.
-    pub fn used_weights(&self) -> Option<HashSet<usize>> {
-        let bases = self.run.plan.operands().map(|(_, operand)| operand.address.base);
-        let weights = bases.filter_map(|base| if let Base::Weight(index) = base { Some(index) } else { None });
+    pub fn used_weights(&self) -> Option<HashSet<WeightId>> {
+        let weights = self.run.plan.operands().filter_map(|(_, operand)| operand.weight());
         self.outputs.is_some().then(|| weights.collect())
     }
 
     pub fn change_to(&self, input: usize) -> Change {
-        let base = buffer_of(&self.inputs[input]).map(Base::Buffer);
-        let operands = self.run.plan.operands().filter(|(_, operand)| Some(operand.address.base) == base);
+        let operands = buffer_of(&self.inputs[input]).into_iter().flat_map(|buffer| self.run.plan.uses_of(buffer));
         let unseen = if self.outputs.is_some() { Change::Never } else { Change::Possible };
         operands.map(|(_, operand)| Change::from(operand.access)).fold(unseen, Change::max)
     }
 
-    pub fn weights_to_join(&self) -> Vec<Vec<usize>> {
+    pub fn weights_to_join(&self) -> Vec<Vec<WeightId>> {
         weights_to_join(&self.run.plan)
     }
 
@@ -140,7 +138,7 @@ fn interface(parts: &Parts, container: &Container, signature: &Signature) -> Int
     Interface::new(metadata, &names, signature.outputs.len(), parts.method)
 }
 
-pub(super) fn buffer_of(tensor: &Tensor) -> Option<usize> {
+pub(super) fn buffer_of(tensor: &Tensor) -> Option<BufferId> {
     match Address::of(tensor.pointer())? {
         Address { base: Base::Buffer(index), offset: 0 } => Some(index),
         _ => None,
@@ -196,7 +194,7 @@ impl Compiled {
             obstacle: OnceLock::new(),
             has_host_constants,
             has_siblings: parts.has_siblings,
-            written_weights: Vec::new(),
+            written_weights: BTreeMap::new(),
             weights_to_join: Vec::new(),
             only_trial: Mutex::default(),
             shared_weights,
@@ -236,16 +234,16 @@ impl Compiled {
 
     /// Runs the library. Each output that comes back is row-major, on the device, and fills a buffer of its own.
     pub fn run(&self, gpu: &Gpu, executor: &mut dyn Executor, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let (mut container, resources) = (self.container.lock(), &*self.resources);
+        let mut container = self.container.lock();
         for (input, tensor) in self.signature.inputs.iter().zip(inputs) {
             _ = shape_for_check(input, &tensor.layout.shape).map(|shape| tensor.storage.shape_for_check.set(shape));
         }
         let passed = self.wiring.library_inputs.iter().map(|&index| inputs[index].clone());
-        let mut caller = Caller { gpu, resources, executor, own_weights: None };
+        let mut caller = Caller { gpu, resources: &self.resources, executor, own_weights: None };
         let results = container.run(&mut caller, passed)?;
 
         let mut queue = caller.queue(&self.settings);
-        let mut taken: Vec<usize> = inputs.iter().filter_map(buffer_of).collect();
+        let mut taken: Vec<BufferId> = inputs.iter().filter_map(buffer_of).collect();
         let mut own = |queue: &mut Queue, tensor: &Tensor| {
             let layout = Layout::row_major(tensor.layout.dtype, &tensor.layout.shape);
             let fills_storage = tensor.layout.is_like(&layout) && tensor.storage.bytes == layout.span_bytes();
@@ -289,7 +287,8 @@ impl Compiled {
             return Ok(None);
         }
         self.signature.relations.check_divisors(shapes)?;
-        let (mut run, mut inputs) = (Recorder::new(self.weight_count), Vec::new());
+        let mut run = Recorder::new(self.weight_count);
+        let mut inputs = Vec::new();
         for (index, (input, shape)) in self.signature.inputs.iter().zip(shapes).enumerate() {
             let layout = input.layout(shape).map_err(|error| error.of(format_args!("input {index}")))?;
             inputs.push(Tensor::whole(run.allocate(layout.span_bytes())?, layout));

@@ -14,7 +14,7 @@ use crate::error::{Result, error, fail};
 use crate::format::digest::Digest;
 use crate::format::payload;
 use crate::ops::{Storage, Tensor};
-use crate::plan::Layout;
+use crate::plan::{Layout, WeightId};
 use crate::replay::Weight;
 use crate::sync::Mutex;
 
@@ -29,7 +29,7 @@ pub struct SharedWeights {
 pub struct NamedWeight {
     pub name: String,
     /// The weight that is its storage.
-    pub index: usize,
+    pub index: WeightId,
     /// Where in that its first element is.
     pub offset: usize,
     pub layout: Layout,
@@ -87,7 +87,8 @@ impl Supplier<'_, '_> {
     fn load_blob(&mut self, blob: &[u8]) -> Result<()> {
         const ALIGNMENT: usize = 64;
         let sizes = || stored(&self.constants).map(|constant| constant.bytes);
-        let (least, most) = (sizes().sum(), sizes().map(|bytes| bytes.next_multiple_of(ALIGNMENT)).sum());
+        let least = sizes().sum();
+        let most = sizes().map(|bytes| bytes.next_multiple_of(ALIGNMENT)).sum();
         if !(least..=most).contains(&blob.len()) {
             fail!(DEVBOUND_ERROR_INVALID_FILE, "the weights have {} bytes, but the model has {least}", blob.len());
         }
@@ -113,7 +114,7 @@ impl Supplier<'_, '_> {
                 }
                 continue;
             };
-            let (gpu, weight) = (self.upload.gpu, &mut self.upload.weights[index]);
+            let weight = &mut self.upload.weights[index];
             if constant.is_parameter {
                 weight.mark_as_parameter();
             }
@@ -124,7 +125,7 @@ impl Supplier<'_, '_> {
                     .entry(format!("{} {layout:?} {}", constant.original_name, weight.bytes))
                     .or_default();
                 match known.upgrade() {
-                    Some(other) if other.equals(gpu, weight)? => *weight = other,
+                    Some(other) if other.equals(self.upload.gpu, weight)? => *weight = other,
                     Some(_) => {}
                     None => *known = Arc::downgrade(weight),
                 }
@@ -175,7 +176,7 @@ impl Supplier<'_, '_> {
 }
 
 /// A storage, and its index among the uploaded weights unless it is on the host.
-type Stored = (Arc<Storage>, Option<usize>);
+type Stored = (Arc<Storage>, Option<WeightId>);
 /// By key.
 type Storages<'a> = HashMap<&'a str, Stored>;
 
@@ -193,7 +194,7 @@ pub fn check_of<'a>(weight: &payload::Weight, bytes: &'a [u8]) -> Option<Check<'
 
 pub fn check_size(weight: &payload::Weight, bytes: usize) -> Result<()> {
     if bytes != weight.storage_bytes {
-        let (name, needed) = (&weight.name, weight.storage_bytes);
+        let payload::Weight { name, storage_bytes: needed, .. } = weight;
         fail!(DEVBOUND_ERROR_INVALID_FILE, "the weight {name:?} has {bytes} bytes, but the program needs {needed}");
     }
     Ok(())
@@ -212,7 +213,8 @@ pub fn upload_named<'a>(
     let distinct: Vec<_> = weights.iter().filter(|weight| keys.insert(&weight.storage_key)).collect();
     upload.total_bytes = distinct.iter().fold(0, |total, weight| weight.storage_bytes.saturating_add(total));
 
-    let (mut batch, mut lent_bytes) = (Vec::new(), 0);
+    let mut batch = Vec::new();
+    let mut lent_bytes = 0;
     for (number, &weight) in (1..).zip(&distinct) {
         if let Some(shared) = shared_weights.find(upload, weight)? {
             storages.insert(&weight.storage_key, shared);
@@ -256,7 +258,7 @@ impl SharedWeights {
         let Some(shared) = self.on_device.get(&weight.storage_key).and_then(Weak::upgrade) else { return Ok(None) };
         check_size(weight, shared.bytes)?;
         upload.advance(shared.bytes);
-        let index = upload.add(shared);
+        let index = upload.weights.push(shared);
         Ok(Some((upload.storage(index)?, Some(index))))
     }
 

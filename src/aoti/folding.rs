@@ -7,7 +7,7 @@ use crate::device::{Gpu, Stream};
 use crate::error::Result;
 use crate::ledger::{Guard, Soundness};
 use crate::ops::{Code, Resources};
-use crate::plan::{Access, Address, Base, Step};
+use crate::plan::{Access, Address, Base, Operand, Step, WeightId};
 use crate::replay::{Patches, Revision, Runnable, Weights};
 
 /// Queues a step of folding. One that checks indices is waited for, so that nothing runs on what it leaves unwritten.
@@ -33,34 +33,30 @@ pub(super) fn run_step(
 pub struct Folding {
     steps: Vec<(Step, Code)>,
     /// The index and the size of each weight that they made, with the temporaries.
-    made: Vec<(usize, usize)>,
-    used: HashSet<usize>,
+    made: Vec<(WeightId, usize)>,
+    used: HashSet<WeightId>,
     /// Then the steps are not all that it did.
     pub used_the_cpu: bool,
 }
 
 impl Folding {
-    pub(super) fn note_made(&mut self, index: usize, bytes: usize) {
+    pub(super) fn note_made(&mut self, index: WeightId, bytes: usize) {
         self.made.push((index, bytes));
     }
 
     pub(super) fn note_step(&mut self, step: Step, code: Code) {
-        step.operands.iter().for_each(|operand| self.note_use(operand.address));
+        self.used.extend(step.operands.iter().filter_map(Operand::weight));
         self.steps.push((step, code));
     }
 
     pub(super) fn note_transfer(&mut self, address: Address) {
         self.used_the_cpu = true;
-        self.note_use(address);
-    }
-
-    fn note_use(&mut self, address: Address) {
         if let Base::Weight(index) = address.base {
             self.used.insert(index);
         }
     }
 
-    pub fn uses(&self, weight: usize) -> bool {
+    pub fn uses(&self, weight: WeightId) -> bool {
         self.used.contains(&weight)
     }
 
@@ -77,7 +73,8 @@ impl Folding {
             let address = if is_kept { revision.open(constant)? } else { revision.temporary(bytes)? };
             addresses.insert(Base::Weight(index), address);
         }
-        let (gpu, revised) = (revision.gpu, revision.apply(weights));
+        let gpu = revision.gpu;
+        let revised = revision.apply(weights);
         for &index in &self.used {
             if let Entry::Vacant(source) = addresses.entry(Base::Weight(index)) {
                 source.insert(revised.state.address(gpu, &revised.all[index], Access::Read)?);

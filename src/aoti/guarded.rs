@@ -6,13 +6,13 @@ use crate::device::Gpu;
 use crate::error::{Result, error};
 use crate::format::ptx_text::text_of;
 use crate::kernel::code::guarding::{self, Guarded, UNREADABLE};
-use crate::kernel::{Guard, Kernel, Module, machine_code};
-use crate::plan::GuardSlot;
+use crate::kernel::{Kernel, Module, machine_code};
 
 pub struct GuardedKernel {
     /// Its last parameters are ours.
     pub kernel: Arc<Kernel>,
-    pub slot: GuardSlot,
+    /// What each of its checks says when it fails.
+    pub checks: Arc<[String]>,
     /// The PTX that it was compiled from.
     pub text: String,
 }
@@ -39,7 +39,6 @@ impl GuardedKernel {
         };
         let compiled = machine_code(gpu, &text).and_then(|code| Module::load(gpu, &code)?.kernel_named(gpu, name));
         let kernel = compiled.map_err(|error| error.about("has PTX that this driver cannot compile"))?;
-        let slot = kernel.function.argument_bytes() - size_of::<Guard>();
-        Ok(Some(Arc::new(Self { kernel, slot: GuardSlot { slot, checks: checks.into() }, text })))
+        Ok(Some(Arc::new(Self { kernel, checks: checks.into(), text })))
     }
 }

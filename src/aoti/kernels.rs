@@ -12,7 +12,7 @@ use crate::device::Gpu;
 use crate::error::{Result, error};
 use crate::kernel::{Kernel, Module};
 use crate::ops::Settings;
-use crate::plan::{Access, GuardSlot};
+use crate::plan::Access;
 
 /// The library's handles are indices into these lists, plus one.
 #[derive(Default)]
@@ -32,7 +32,7 @@ pub struct Kernels {
 pub struct Function {
     pub kernel: Arc<Kernel>,
     /// If it is guarded. Its last parameters are then ours.
-    pub guard: Option<GuardSlot>,
+    pub checks: Option<Arc<[String]>>,
     written: Option<u128>,
 }
 
@@ -73,13 +73,14 @@ impl Kernels {
     pub fn find(&mut self, gpu: &Gpu, settings: &Settings, module: usize, name: &CStr) -> Result<usize> {
         let (module, image) = by_handle(&self.modules, module)?.clone();
         let kernel = module.kernel(gpu, name)?;
-        let mut function = Function { written: image.written_by(&kernel.name), kernel, guard: None };
+        let mut function = Function { written: image.written_by(&kernel.name), kernel, checks: None };
         if self.may_follow_a_stop && settings.is_guarded() {
             match image.guarded(gpu, &function.kernel.name) {
                 Err(error) if error.is_terminal() || error.is_out_of_memory() => return Err(error),
                 Err(error) => settings.lose_guards(&format!("kernel {} {error}", function.kernel.name)),
                 Ok(Some(guarded)) => {
-                    (function.kernel, function.guard) = (guarded.kernel.clone(), Some(guarded.slot.clone()));
+                    function.kernel = guarded.kernel.clone();
+                    function.checks = Some(guarded.checks.clone());
                     self.guarded.push(guarded);
                 }
                 Ok(None) => {}

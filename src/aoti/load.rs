@@ -1,10 +1,9 @@
 //! From a model's parts to its compiled code and its weights: checks, the library, the weights, the signature.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Instant;
 
-use super::ahead::Ahead;
+use super::ahead::load_ahead;
 use super::compiled::{Compiled, Opened};
 use super::constants::{SharedWeights, Supplier, upload_named};
 use super::container::{Container, bind};
@@ -67,15 +66,17 @@ fn from_parts(
     parts: &Parts,
     options: &Options,
 ) -> Result<(Compiled, Weights)> {
-    let (variant, library, verdict) = (parts.variant, parts.library, OnceLock::<Result<()>>::new());
+    let &Parts { variant, library, .. } = parts;
+    let verdict = OnceLock::<Result<()>>::new();
     let verify = || verdict.get_or_init(|| variant.map_or(Ok(()), |variant| Ok(variant.verify(library)?))).clone();
     let library_check = parts.package.map_or(&[][..], |it| it.library_check.as_slice());
     let (send_images, sent_images) = mpsc::channel::<(Vec<Stored>, bool)>();
-    let (settings, time_ahead, load_has_ended) = (&*options.settings, &OnceLock::new(), &AtomicBool::new(false));
+    let settings = &*options.settings;
+    let time_ahead = &OnceLock::new();
     let help = move || {
         if let (Ok(()), Ok((images, may_stop))) = (verify(), sent_images.recv()) {
             let start = Instant::now();
-            _ = Ahead { images: &images, settings, may_stop, load_has_ended }.run(&resources.device);
+            _ = load_ahead(&resources.device, &images, may_stop && settings.is_guarded());
             _ = time_ahead.set(start.elapsed());
         }
     };
@@ -108,13 +109,13 @@ fn from_parts(
         }
         phases.end("checking the library");
         let unopened = Unopened { elf, foreign, images, files, may_stop, verify: &verify };
-        let loaded = from_library(gpu, resources, name, parts, options, unopened);
-        load_has_ended.store(true, Relaxed);
-        loaded
+        from_library(gpu, resources, name, parts, options, unopened)
     };
     let loaded =
         with_help(help, work).map_err(|error| explain(parts.files, library_check, verify().err().unwrap_or(error)));
-    time_ahead.get().inspect(|&&time| log_time(name, "loading the kernels, beside the other phases,", time));
+    if let Some(&time) = time_ahead.get() {
+        log_time(name, "loading the kernels, beside the other phases,", time);
+    }
     loaded
 }
 
@@ -177,7 +178,8 @@ fn from_library(
         }
         drop(shared);
         phases.end("uploading the weights that the file lists");
-        let (storages, bound) = (storages?, bind(elf, parts.library)?);
+        let storages = storages?;
+        let bound = bind(elf, parts.library)?;
         verify()?;
         parts.files.check_unchanged()?;
         phases.end("copying the library");

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use super::file::Files;
 use crate::error::{Result, fail};
 use crate::ops::{Place, Storage};
-use crate::plan::{Address, Base, Layout};
+use crate::plan::{Address, Base, Layout, WeightId};
 
 /// What the library takes for its one block of weights. Each part that it copies in becomes a weight of its own.
-pub const BLOB: Base = Base::Weight(Base::LAST_INDEX);
+pub const BLOB: Base = Base::Weight(WeightId::from_usize_unchecked(Base::LAST_INDEX));
 
 pub struct OwnWeights<'w> {
     pub files: &'w Files,
@@ -21,10 +21,10 @@ pub struct OwnWeights<'w> {
     /// The only host memory that the library may take weights from.
     source: RefCell<Range<usize>>,
     /// The index and the storage of the weight at each offset of the blob.
-    parts: RefCell<HashMap<usize, (usize, Arc<Storage>)>>,
+    parts: RefCell<HashMap<usize, (WeightId, Arc<Storage>)>>,
     /// For each constant that the library made, in order: its weight, unless it is on the host or empty, and how and
     /// from which byte on it lies in that.
-    pub adopted: RefCell<Vec<(Option<usize>, Layout, usize)>>,
+    pub adopted: RefCell<Vec<(Option<WeightId>, Layout, usize)>>,
     pub has_host_constants: Cell<bool>,
 }
 
@@ -49,7 +49,7 @@ impl<'w> OwnWeights<'w> {
         Ok(())
     }
 
-    pub fn note_part(&self, offset: usize, weight: usize, storage: Arc<Storage>) {
+    pub fn note_part(&self, offset: usize, weight: WeightId, storage: Arc<Storage>) {
         self.parts.borrow_mut().insert(offset, (weight, storage));
     }
 

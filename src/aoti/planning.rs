@@ -42,8 +42,8 @@ impl Compiled {
             buffer: buffer_of(tensor).expect("arguments fill their buffers"),
             layout: tensor.layout.clone(),
         };
-        (run.plan.arguments, run.plan.input_count) =
-            (inputs.iter().chain(&outputs).map(argument).collect(), inputs.len());
+        run.plan.arguments = inputs.iter().chain(&outputs).map(argument).collect();
+        run.plan.input_count = inputs.len();
         Linked::new(destination, run).map(Some)
     }
 

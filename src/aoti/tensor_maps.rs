@@ -1,10 +1,10 @@
 //! The tensor-memory descriptors that a model's code asks for during one run.
 
 use crate::driver::TensorMap;
-use crate::error::{Result, error};
+use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::ops::Tensor;
-use crate::plan::{Address, Base, Tiling};
+use crate::plan::{Address, Base, BufferId, KernelArgument, Tiling};
 
 const MARK: usize = usize::from_ne_bytes(*b"tile map");
 
@@ -31,14 +31,15 @@ impl TensorMaps {
     }
 
     pub fn note_new(&mut self, tensor: &Tensor) {
-        let (bytes, each) = (tensor.layout.span_bytes(), size_of::<TensorMap>());
+        let bytes = tensor.layout.span_bytes();
+        let each = size_of::<TensorMap>();
         let fits = tensor.layout.dtype == DType::Uint8 && bytes.is_multiple_of(each) && bytes <= MOST_PER_BLOCK * each;
         self.scratch = fits.then(|| (tensor.pointer(), bytes));
     }
 
     /// A buffer among a launch's last two arguments, and the size that it may need. Triton passes there the memory in
     /// which every block makes its descriptors, and PyTorch 2.11 allocates enough for only one block.
-    pub fn scratch_of(&mut self, arguments: &[u8], grid: [u32; 3]) -> Option<(usize, usize)> {
+    pub fn scratch_of(&mut self, arguments: &[u8], grid: [u32; 3]) -> Option<(BufferId, usize)> {
         let (pointer, bytes) = self.scratch.take()?;
         let Base::Buffer(buffer) = Address::of(pointer)?.base else { return None };
         let mut last = arguments.as_rchunks().1.iter().rev().take(2);
@@ -46,13 +47,15 @@ impl TensorMaps {
         last.any(|&word| usize::from_ne_bytes(word) == pointer).then_some((buffer, needed))
     }
 
-    /// The placeholders in a launch's arguments, by their offsets.
-    pub fn found_in(&self, arguments: &[u8]) -> Result<Vec<(usize, Tiling)>> {
-        let word = |words: &[[u8; 8]], index: usize| usize::from_ne_bytes(words[index]);
-        let windows = arguments.as_chunks().0.windows(Placeholder::default().len());
-        let marked = windows.enumerate().filter(|(_, words)| word(words, 2) == MARK);
-        let stale = || error!(DEVBOUND_ERROR_UNSUPPORTED, "the model keeps a tensor-memory descriptor between runs");
-        let tiling = |words| self.tilings.get(word(words, 3)).cloned().ok_or_else(stale);
-        marked.map(|(at, words)| Ok((at * size_of::<usize>(), tiling(words)?))).collect()
+    /// The descriptor of that operand, if `words` start with a placeholder.
+    pub fn argument_at(&self, words: &[[u8; 8]], operand: usize) -> Result<Option<KernelArgument>> {
+        let Some(&[_, mask, mark, index, ..]) = words.get(..Placeholder::default().len()) else { return Ok(None) };
+        if usize::from_ne_bytes(mark) != MARK {
+            return Ok(None);
+        }
+        let Some(tiling) = self.tilings.get(usize::from_ne_bytes(index)) else {
+            fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model keeps a tensor-memory descriptor between runs");
+        };
+        Ok(Some(KernelArgument::TensorMap { operand, tiling: tiling.clone().into(), mask }))
     }
 }

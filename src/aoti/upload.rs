@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use index_vec::IndexVec;
+
 use super::container::Caller;
 use super::folding::{Folding, run_step};
 use super::own_weights::{BLOB, OwnWeights};
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::ops::{Code, Executor, Place, Resources, Storage};
-use crate::plan::{Access, Address, Base, Step};
+use crate::plan::{Access, Address, Base, Step, WeightId};
 use crate::replay::{Runnable, State, Weight, Weights};
 
 /// Told the bytes done and the total.
@@ -20,9 +22,9 @@ pub struct Upload<'u, 'd> {
     resources: &'u Resources,
     state: Arc<State>,
     pub own_weights: &'u OwnWeights<'u>,
-    pub weights: Vec<Arc<Weight>>,
+    pub weights: IndexVec<WeightId, Arc<Weight>>,
     /// Folding's tensors. Those that the library lets go of were only temporaries.
-    folded: Vec<(usize, Weak<Storage>)>,
+    folded: Vec<(WeightId, Weak<Storage>)>,
     folding: Folding,
     progress: Progress<'u>,
     done_bytes: usize,
@@ -51,9 +53,9 @@ impl<'u, 'd> Upload<'u, 'd> {
         Caller { gpu: self.gpu, resources: self.resources, own_weights: Some(self.own_weights), executor: self }
     }
 
-    /// Returns the weight's index.
-    pub fn upload(&mut self, bytes: &[u8]) -> Result<usize> {
-        let (index, mut done) = (self.add(Arc::new(Weight::new(bytes.len(), None))), 0);
+    pub fn upload(&mut self, bytes: &[u8]) -> Result<WeightId> {
+        let index = self.weights.push(Arc::new(Weight::new(bytes.len(), None)));
+        let mut done = 0;
         self.own_weights.files.stream(bytes, |chunk| {
             // A weight of zeros gets no block, so that waits for the first other byte.
             let start = match self.weights[index].uploaded() {
@@ -70,7 +72,7 @@ impl<'u, 'd> Upload<'u, 'd> {
     }
 
     /// Returns the address of the weight's new block, whose first `zeros` bytes are cleared.
-    fn give_block(&mut self, index: usize, zeros: usize) -> Result<usize> {
+    fn give_block(&mut self, index: WeightId, zeros: usize) -> Result<usize> {
         let block = self.resources.memory.device.block(self.gpu, self.weights[index].bytes, None)?;
         let address = block.address;
         // Stored first, so that a failure leaves it for `Drop` to wait on.
@@ -82,12 +84,7 @@ impl<'u, 'd> Upload<'u, 'd> {
         Ok(address)
     }
 
-    pub fn add(&mut self, weight: Arc<Weight>) -> usize {
-        self.weights.push(weight);
-        self.weights.len() - 1
-    }
-
-    pub fn storage(&self, index: usize) -> Result<Arc<Storage>> {
+    pub fn storage(&self, index: WeightId) -> Result<Arc<Storage>> {
         let bytes = self.weights[index].bytes;
         Ok(Storage::at(Base::Weight(index).pointer(bytes)?, bytes, Place::Device))
     }
@@ -140,7 +137,7 @@ impl Drop for Upload<'_, '_> {
 impl Executor for Upload<'_, '_> {
     fn allocate(&mut self, bytes: usize) -> Result<Arc<Storage>> {
         let block = self.resources.memory.device.block(self.gpu, bytes, None)?;
-        let index = self.add(Arc::new(Weight::new(bytes, Some(block))));
+        let index = self.weights.push(Arc::new(Weight::new(bytes, Some(block))));
         self.weights[index].mark_as_parameter();
         let storage = self.storage(index)?;
         self.folded.push((index, Arc::downgrade(&storage)));

@@ -11,38 +11,23 @@ use crate::device::{CacheFile, Gpu};
 use crate::error::{Result, error};
 use crate::format::image;
 
-struct Kept {
-    source: String,
-    file: Option<CacheFile>,
-}
-
-impl Kept {
-    fn of(gpu: &Gpu, ptx: &str) -> Self {
-        let source = hex::encode(Sha256::digest(ptx));
-        Self { file: gpu.cache_file("kernels", &source), source }
-    }
-
-    fn digest(&self, code: &[u8]) -> [u8; 32] {
-        Sha256::new_with_prefix(&self.source).chain_update(code).finalize().into()
-    }
-
-    fn read(&self) -> Option<Vec<u8>> {
-        let bytes = self.file.as_ref()?.read()?;
-        let (digest, code) = bytes.split_first_chunk()?;
-        (*digest == self.digest(code)).then(|| code.to_vec())
-    }
-}
-
 pub fn machine_code(gpu: &Gpu, ptx: &str) -> Result<Vec<u8>> {
-    let kept = Kept::of(gpu, ptx);
-    if let Some(code) = kept.read() {
-        return Ok(code);
+    let source = hex::encode(Sha256::digest(ptx));
+    let digest = |code: &[u8]| -> [u8; 32] { Sha256::new_with_prefix(&source).chain_update(code).finalize().into() };
+    let file = gpu.cache_file("kernels", &source);
+    if let Some(bytes) = file.as_ref().and_then(CacheFile::read)
+        && let Some((stated, code)) = bytes.split_first_chunk()
+        && *stated == digest(code)
+    {
+        return Ok(code.to_vec());
     }
     let mut module =
         ptx::Module::parse(ptx).map_err(|cause| error!(DEVBOUND_ERROR_INTERNAL, "rewritten PTX: {cause}"))?;
     lower_version(&mut module, gpu.driver().version as u32);
     let code = gpu.compile(&image::parse(module.to_string().as_bytes())?)?;
-    kept.file.iter().for_each(|file| file.write(&[&kept.digest(&code), &code[..]].concat()));
+    if let Some(file) = file {
+        file.write(&[&digest(&code), &code[..]].concat());
+    }
     Ok(code)
 }
 
@@ -53,11 +38,6 @@ impl WaitingCode {
     /// `None` if the image has no PTX that can be rewritten so.
     pub fn compile(gpu: &Gpu, image: &[u8]) -> Result<Option<Self>> {
         waiting_ptx(image, gpu.device.properties.architecture).map(|ptx| machine_code(gpu, &ptx).map(Self)).transpose()
-    }
-
-    /// The same, if it is in the cache.
-    pub fn kept(gpu: &Gpu, image: &[u8]) -> Option<Self> {
-        Kept::of(gpu, &waiting_ptx(image, gpu.device.properties.architecture)?).read().map(Self)
     }
 
     /// Gives a kernel of that image its early form.

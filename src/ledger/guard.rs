@@ -40,7 +40,7 @@ impl Guard {
 
     /// The argument for a guarded launch. One that nothing can have failed before is spared asking.
     pub fn argument(&self, launch: &KernelCall, may_follow_failure: bool) -> kernel::Guard {
-        let checks = &launch.guard.as_ref().expect("the launch is guarded").checks;
+        let checks = launch.checks.as_ref().expect("the launch is guarded");
         kernel::Guard {
             failure: self.failure.address as u64,
             is_spoiled: if may_follow_failure { self.state_flag as u64 } else { 0 },

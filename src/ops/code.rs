@@ -14,7 +14,7 @@ use crate::format::DType;
 use crate::kernel::Kernel;
 use crate::nvidia::{Choices, cublas, cudnn, cufft};
 use crate::plan::operators::LibraryCall;
-use crate::plan::{Access, Address, Operand, Step, Work};
+use crate::plan::{Access, Address, Operand, Role, Step, Work};
 
 #[derive(Clone)]
 pub enum Code {
@@ -24,9 +24,6 @@ pub enum Code {
     Cufft(Arc<cufft::Plan>),
     Host(Arc<HostOperator>),
 }
-
-/// The address for each of a library call's slots, and 0 where it has no operand.
-pub type Slots = [usize; LibraryCall::REACHED + 1];
 
 impl Code {
     pub fn workspace_bytes(&self) -> usize {
@@ -58,26 +55,33 @@ impl Code {
         })
     }
 
-    /// It allocates nothing on the GPU, since `stream` may be capturing.
+    /// `address_of` gives 0 for a role that has no operand. Nothing is allocated on the GPU, since `stream` may be
+    /// capturing.
     ///
     /// # Safety
     /// This code must have been chosen for `call`, and the addresses must be of device memory that is as that says.
-    pub unsafe fn queue_library(&self, gpu: &Gpu, call: &LibraryCall, slots: Slots, stream: RawStream) -> Result<()> {
-        let [tensors @ .., workspace, _] = slots;
-        let workspace = workspace.next_multiple_of(LibraryCall::WORKSPACE_ALIGNMENT);
-        // SAFETY: each library is given the tensors in the order of the call's roles.
+    pub unsafe fn queue_library(
+        &self,
+        gpu: &Gpu,
+        call: &LibraryCall,
+        address_of: impl Fn(Role) -> usize,
+        stream: RawStream,
+    ) -> Result<()> {
+        let workspace = address_of(Role::Workspace).next_multiple_of(LibraryCall::WORKSPACE_ALIGNMENT);
+        // SAFETY: passed on from the caller.
         let queued = unsafe {
             match (self, call) {
                 (Self::Cublas(algorithm), LibraryCall::Product { problem, alpha_and_beta }) => {
-                    let [out, left, right, bias, scales @ ..] = tensors;
+                    let [out, left, right, bias] = [Role::Out, Role::Left, Role::Right, Role::Bias].map(&address_of);
+                    let scales = [Role::LeftScale, Role::RightScale].map(&address_of);
                     let at = cublas::Addresses { out, left, right, bias, scales, workspace };
                     cublas::multiply(gpu, problem, algorithm, alpha_and_beta.map(f64::from_bits), &at, stream)
                 }
                 (Self::Cudnn(plan), LibraryCall::Convolution(_) | LibraryCall::Attention(_)) => {
-                    plan.queue(gpu, &tensors, workspace, stream)
+                    plan.queue(gpu, &Vec::from_iter(call.roles().iter().copied().map(address_of)), workspace, stream)
                 }
                 (Self::Cufft(plan), LibraryCall::Fourier { is_forward, .. }) => {
-                    plan.queue(gpu, [tensors[0], tensors[1], workspace], *is_forward, stream)
+                    plan.queue(gpu, [address_of(Role::Out), address_of(Role::Input), workspace], *is_forward, stream)
                 }
                 _ => unreachable!("a library's step has that library's code"),
             }
@@ -92,14 +96,14 @@ impl Queue<'_, '_> {
         let padded = LibraryCall::workspace_buffer_bytes(code.workspace_bytes());
         let workspace = padded.map(|bytes| self.scratch(DType::Uint8, &[bytes as i64])).transpose()?;
         let mut operands = SmallVec::new();
-        for (slot, tensor) in tensors.iter().copied().enumerate().chain([(LibraryCall::WORKSPACE, workspace.as_ref())])
-        {
+        let in_roles = call.roles().iter().copied().zip(tensors.iter().copied());
+        for (role, tensor) in in_roles.chain([(Role::Workspace, workspace.as_ref())]) {
             let Some(tensor) = tensor else { continue };
             let on_cpu = || error!(DEVBOUND_ERROR_MODEL, "the model passes a CPU tensor to {call}");
             let address = Address::of(tensor.pointer()).ok_or_else(on_cpu)?;
-            let is_read = (call.result_count()..LibraryCall::WORKSPACE).contains(&slot);
-            let access = if is_read { Access::Read } else { Access::Write };
-            operands.push(Operand::of_tensor(address, &tensor.layout, access, slot));
+            let is_written = matches!(role, Role::Out | Role::LogSums | Role::Workspace);
+            let access = if is_written { Access::Write } else { Access::Read };
+            operands.push(Operand::of_tensor(address, &tensor.layout, access, role));
         }
         self.executor.submit(Step { work: Work::Library(call.into()), operands, code: None }, code)
     }

@@ -24,10 +24,10 @@ mod settings;
 mod shapes;
 mod tensor;
 
-pub use self::code::{Code, Slots};
+pub use self::code::Code;
 pub use self::numbers::{Category, category};
 pub use self::queue::{Executor, Queue, Resources, STEPS_ON_CPU};
-pub use self::settings::{CapturedFailure, EARLY_LAUNCH, Float32Work, Precision, Settings, TIMING};
+pub use self::settings::{CapturedFailure, Float32Work, Precision, Settings};
 pub use self::shapes::{about_tensor, dense_like};
 pub use self::tensor::{Place, Storage, Tensor};
 use crate::error::{Result, fail};

@@ -11,7 +11,7 @@ use crate::kernel::{Builtin, Builtins, Parameter, Ready, spread_over};
 use crate::memory::{Memory, StridedCopy};
 use crate::nvidia::Choices;
 use crate::plan::operators::ALIGNMENT;
-use crate::plan::{Access, Address, Base, Geometry, GuardSlot, Layout, Step, Work};
+use crate::plan::{Access, Address, Base, BufferId, Geometry, Layout, Step};
 
 /// A reason for [`Executor::forbid_replay`].
 pub const STEPS_ON_CPU: &str = "it has steps that run on the CPU";
@@ -22,7 +22,7 @@ pub trait Executor {
     fn allocate(&mut self, bytes: usize) -> Result<Arc<Storage>>;
 
     /// Makes a buffer that `allocate` gave at least this large, keeping what it holds.
-    fn enlarge(&mut self, _buffer: usize, _bytes: usize) -> Result<()> {
+    fn enlarge(&mut self, _buffer: BufferId, _bytes: usize) -> Result<()> {
         Ok(())
     }
 
@@ -130,22 +130,13 @@ impl Queue<'_, '_> {
             return Ok(());
         }
         let ready = self.resources.builtins.ready(self.gpu, builtin, spread_over(self.gpu, items), job)?;
-        let guard = ready.arguments.guard.map(|slot| GuardSlot { slot, checks: checks.into() });
-        self.submit_guarded(ready, guard.filter(|_| self.settings.is_guarded()))
+        let is_guarded = ready.arguments.guard.is_some() && self.settings.is_guarded();
+        let (step, kernel) = ready.into_step(is_guarded.then(|| checks.into()))?;
+        self.executor.submit(step, Code::Kernel(kernel))
     }
 
     fn submit(&mut self, ready: Ready) -> Result<()> {
-        self.submit_guarded(ready, None)
-    }
-
-    fn submit_guarded(&mut self, ready: Ready, guard: Option<GuardSlot>) -> Result<()> {
-        if ready.arguments.pointers.iter().any(|pointer| Address::of(pointer.address).is_none()) {
-            fail!(DEVBOUND_ERROR_MODEL, "the model passes a CPU tensor to {}", ready.kernel.name);
-        }
-        let (mut step, kernel) = ready.into_step();
-        if let Work::Kernel(call) = &mut step.work {
-            call.guard = guard;
-        }
+        let (step, kernel) = ready.into_step(None)?;
         self.executor.submit(step, Code::Kernel(kernel))
     }
 

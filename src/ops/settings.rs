@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::error::{Result, error, fail};
 use crate::host::c_string;
 use crate::logging::log_line;
-use crate::plan::passes::optional_names;
+use crate::plan::{Optimization, Optimizations};
 
 /// Where `float32` operands may be rounded to TF32, which keeps 11 of their 24 binary digits. All but `Strict` also
 /// let the libraries round partial sums to a 16-bit result's type, as PyTorch does.
@@ -53,7 +53,7 @@ pub enum Float32Work {
 pub struct Settings {
     pub precision: Precision,
     pub preference: Preference,
-    pub skipped_passes: Vec<&'static str>,
+    pub skipped_passes: Optimizations,
     pub captured_failure: CapturedFailure,
     /// Why a bad index would end the context, once that is known.
     why_unguarded: OnceLock<CString>,
@@ -70,20 +70,12 @@ fn from_environment<T: Copy>(variable: &str, choices: &[(&str, T)]) -> Result<Op
     Ok(Some(choice))
 }
 
-/// The passes that run when a program is prepared.
-pub const TIMING: &str = "timing";
-pub const EARLY_LAUNCH: &str = "early_launch";
-
-fn pass_names() -> impl Iterator<Item = &'static str> {
-    optional_names().chain([TIMING, EARLY_LAUNCH])
-}
-
-fn skipped_passes() -> Result<Vec<&'static str>> {
+fn skipped_passes() -> Result<Optimizations> {
     const VARIABLE: &str = "DEVBOUND_SKIP_PASSES";
     let value = std::env::var_os(VARIABLE).unwrap_or_default();
     let known = |given: &str| {
-        pass_names().find(|name| *name == given).ok_or_else(|| {
-            let names = pass_names().sorted().dedup().join(", ");
+        Optimization::ALL.into_iter().find(|pass| pass.name() == given).ok_or_else(|| {
+            let names = Optimization::ALL.iter().map(|pass| pass.name()).sorted().join(", ");
             error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{VARIABLE} has {given:?}; list some of {names}")
         })
     };
@@ -100,8 +92,8 @@ impl Settings {
             Some(given) => given,
         };
         let preference = from_environment("DEVBOUND_PREFER", &preferences)?.unwrap_or(Preference::Faster);
-        let mut skipped_passes = if optimizes { skipped_passes()? } else { pass_names().collect() };
-        skipped_passes.extend((!chooses_by_timing).then_some(TIMING));
+        let mut skipped_passes = if optimizes { skipped_passes()? } else { Optimization::ALL.into() };
+        skipped_passes.extend((!chooses_by_timing).then_some(Optimization::Timing));
         let settings = Self {
             precision,
             preference,

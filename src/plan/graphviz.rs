@@ -19,7 +19,7 @@ impl Display for Graphviz<'_> {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         let plan = self.0;
         writeln!(out, "digraph plan {{\n  node [shape=box]")?;
-        for (index, step) in plan.steps.iter().enumerate() {
+        for (index, step) in plan.steps.iter_enumerated() {
             let label = quoted([format!("step {index}")].into_iter().chain(step.phrases()));
             writeln!(out, "  s{index} [label={label}]")?;
         }

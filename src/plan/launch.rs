@@ -1,41 +1,56 @@
 //! A launch of a kernel.
 
+use std::ops::Range;
 use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 #[derive(Clone, Hash)]
 pub struct KernelCall {
     pub name: Arc<str>,
     pub geometry: Geometry,
     pub attributes: Vec<Attribute>,
-    /// Packed, with stand-ins for pointers.
-    pub arguments: Box<[u8]>,
-    /// The slots at which a descriptor of the operand goes, in place of its address and of a mask for its second word.
-    pub tensor_maps: Vec<(usize, Tiling)>,
-    pub seed: Option<SeedSlot>,
-    pub guard: Option<GuardSlot>,
+    /// One after another, they fill the bytes of the kernel's parameters.
+    pub arguments: Vec<KernelArgument>,
+    /// What each of its index checks says when it fails. `None` if the kernel has no guard.
+    pub checks: Option<Arc<[String]>>,
+}
+
+/// All but scalars get their bytes when the launch is queued.
+#[derive(Clone, Hash)]
+pub enum KernelArgument {
+    /// The numbers between two other arguments, with their padding.
+    Scalars(SmallVec<[u8; 24]>),
+    /// The address of the step's operand with that index.
+    Pointer { operand: usize },
+    /// A tensor-memory descriptor of that operand. The bits that are clear in `mask` are cleared in its second word.
+    TensorMap { operand: usize, tiling: Box<Tiling>, mask: [u8; 8] },
+    /// A random seed. The run has drawn `draw` others before it.
+    Seed { draw: u64 },
+    /// Where the kernel notes a failed check, and learns of an earlier one.
+    Guard,
 }
 
 impl KernelCall {
-    pub fn new(name: Arc<str>, geometry: Geometry, arguments: &[u8]) -> Self {
-        let (attributes, tensor_maps, seed, guard) = Default::default();
-        Self { name, geometry, attributes, arguments: arguments.into(), tensor_maps, seed, guard }
+    /// Takes `packed` arguments apart. `known` says which of its bytes are not scalars, and what they are.
+    pub fn new(
+        name: Arc<str>,
+        geometry: Geometry,
+        packed: &[u8],
+        mut known: Vec<(Range<usize>, KernelArgument)>,
+    ) -> Self {
+        let scalars = |bytes: &[u8]| (!bytes.is_empty()).then(|| KernelArgument::Scalars(bytes.into()));
+        known.sort_by_key(|(bytes, _)| bytes.start);
+        let mut arguments = Vec::with_capacity(known.len() + 1);
+        let mut done = 0;
+        for (bytes, argument) in known {
+            arguments.extend(scalars(&packed[done..bytes.start]));
+            arguments.push(argument);
+            done = bytes.end;
+        }
+        arguments.extend(scalars(&packed[done..]));
+        Self { name, geometry, attributes: Vec::new(), arguments, checks: None }
     }
-}
-
-/// The place in a kernel's arguments of a random seed, which each call patches as it does an address.
-#[derive(Clone, Copy, Hash)]
-pub struct SeedSlot {
-    pub slot: usize,
-    /// How many seeds the run has drawn before this one.
-    pub draw: u64,
-}
-
-/// The place in a kernel's arguments through which it notes a failed check, and learns of an earlier one.
-#[derive(Clone, Hash)]
-pub struct GuardSlot {
-    pub slot: usize,
-    /// What each of its checks says when it fails.
-    pub checks: Arc<[String]>,
 }
 
 /// The size of a launch.

@@ -22,35 +22,24 @@ pub struct Layout {
 
 /// Checks a shape and its strides. Returns the bytes that the elements span, relative to the first, and whether they
 /// are row-major. Errors are predicates, for the caller to put after the tensor's name.
-#[inline]
 pub fn measure(dtype: DType, shape: &[i64], strides: Option<&[i64]>) -> Result<(Range<isize>, bool)> {
     let element = dtype.size() as i64;
-    // The usual tensor, with no strides and no size below 1, needs less.
-    let multiply = || {
-        let grow = |bytes: i64, &size: &i64| (size > 0).then(|| bytes.checked_mul(size))?;
-        shape.iter().try_fold(element, grow).map(|bytes| (0..bytes as isize, true))
-    };
     let walk = || {
-        let (mut count, mut span, mut is_empty, mut is_row_major) = (1i64, 0..element, false, true);
+        let mut count = 1i64;
+        let mut span = 0..element;
+        let mut is_row_major = true;
         for (dim, &size) in shape.iter().enumerate().rev() {
             let stride = strides.map_or(count, |strides| strides[dim]);
-            let reach =
-                stride.checked_mul(size.checked_sub(1).filter(|&last| last >= -1)?.max(0))?.checked_mul(element)?;
+            let last = size.checked_sub(1).filter(|&last| last >= -1)?.max(0);
+            let reach = stride.checked_mul(last)?.checked_mul(element)?;
             span = span.start.checked_add(reach.min(0))?..span.end.checked_add(reach.max(0))?;
-            is_empty |= size == 0;
             is_row_major &= size == 1 || stride == count;
             count = count.checked_mul(size.max(1))?;
         }
         count.checked_mul(element).and(span.end.checked_sub(span.start))?;
-        Some(if is_empty { (0..0, true) } else { (span.start as isize..span.end as isize, is_row_major) })
+        Some(if shape.contains(&0) { (0..0, true) } else { (span.start as isize..span.end as isize, is_row_major) })
     };
-    strides
-        .is_none()
-        .then(multiply)
-        .flatten()
-        .or_else(walk)
-        .filter(|_| shape.len() <= MAX_RANK)
-        .ok_or_else(|| impossible(shape))
+    walk().filter(|_| shape.len() <= MAX_RANK).ok_or_else(|| impossible(shape))
 }
 
 #[cold]
@@ -77,21 +66,18 @@ impl Layout {
         }
     }
 
-    /// Compared in place, since `memcmp` costs more than these few words do.
-    #[inline]
     pub fn describes(&self, dtype: DType, shape: &[i64]) -> bool {
-        self.dtype == dtype && self.shape.len() == shape.len() && self.shape.iter().zip(shape).all(|(a, b)| a == b)
+        self.dtype == dtype && *self.shape == *shape
     }
 
-    #[inline]
     pub fn row_major(dtype: DType, shape: &[i64]) -> Self {
         Self::dense(dtype, shape, 0..shape.len())
     }
 
     /// `order` lists the dimensions from the outermost in.
-    #[inline]
     pub fn dense(dtype: DType, shape: &[i64], order: impl DoubleEndedIterator<Item = usize>) -> Self {
-        let (mut strides, mut stride) = (Dims::from_slice(shape), 1i64);
+        let mut strides = Dims::from_slice(shape);
+        let mut stride = 1i64;
         for dim in order.rev() {
             strides[dim] = stride;
             stride = stride.saturating_mul(shape[dim].max(1));
@@ -99,18 +85,15 @@ impl Layout {
         Self { dtype, shape: Dims::from_slice(shape), strides }
     }
 
-    #[inline]
     pub fn elements(&self) -> usize {
         self.shape.iter().product::<i64>() as usize
     }
 
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.shape.contains(&0)
     }
 
     /// The bytes that the elements span, relative to the first element.
-    #[inline]
     pub fn span(&self) -> Range<isize> {
         if self.is_empty() {
             return 0..0;
@@ -122,19 +105,16 @@ impl Layout {
         })
     }
 
-    #[inline]
     pub fn span_bytes(&self) -> usize {
         self.span().len()
     }
 
     /// Whether a layout of the same shape puts every element in the same place.
-    #[inline]
     pub fn is_like(&self, other: &Self) -> bool {
         (0..self.shape.len()).all(|dim| self.shape[dim] == 1 || self.strides[dim] == other.strides[dim])
             || self.is_empty()
     }
 
-    #[inline]
     pub fn is_row_major(&self) -> bool {
         let follow = |inner: i64, (&size, &stride): (&i64, &i64)| (size == 1 || stride == inner).then(|| inner * size);
         self.shape.iter().zip(&self.strides).rev().try_fold(1, follow).is_some() || self.is_empty()

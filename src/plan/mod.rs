@@ -4,11 +4,14 @@
 mod address;
 mod check;
 mod graphviz;
+mod ids;
 mod launch;
 mod layout;
 pub mod operators;
+mod optimization;
 mod order;
 pub mod passes;
+mod spacing;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -17,14 +20,17 @@ mod text;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use itertools::Itertools;
+use index_vec::IndexVec;
 
 pub use self::address::{Address, Base};
 pub use self::graphviz::Graphviz;
-pub use self::launch::{Attribute, Geometry, GuardSlot, KernelCall, SeedSlot, Tiling};
+pub use self::ids::{BufferId, CodeId, StepId, WeightId};
+pub use self::launch::{Attribute, Geometry, KernelArgument, KernelCall, Tiling};
 pub use self::layout::{Dims, Layout, MAX_RANK, measure};
 use self::operators::LibraryCall;
-pub use self::step::{Access, Operand, Step, Work};
+pub use self::optimization::{Optimization, Optimizations};
+pub use self::spacing::{Spacing, WeightPlace};
+pub use self::step::{Access, Operand, Role, Step, Work};
 
 /// What every buffer's address and every block's size is a multiple of.
 pub const GRANULE: usize = 256;
@@ -33,53 +39,38 @@ pub const GRANULE: usize = 256;
 #[derive(Clone, Default)]
 pub struct Plan {
     /// The size of each buffer.
-    pub buffers: Vec<usize>,
+    pub buffers: IndexVec<BufferId, usize>,
     /// The inputs, then the outputs.
     pub arguments: Vec<Argument>,
     pub input_count: usize,
     /// In an order in which they can run.
-    pub steps: Vec<Step>,
+    pub steps: IndexVec<StepId, Step>,
     /// How many of the first steps give the same on every call. Their buffers keep that, so they need to run only once.
     pub constant_steps: usize,
     /// Sorted. Steps that no path of edges joins may run side by side.
     pub edges: Vec<Edge>,
     /// Where each buffer lies in the scratch memory. Empty until the plan is packed.
-    pub offsets: Vec<usize>,
+    pub offsets: IndexVec<BufferId, usize>,
     pub scratch_bytes: usize,
-    /// What the optional passes changed.
-    pub notes: Vec<Note>,
-    /// What its batches take for granted about where the weights lie.
+    /// What it assumes about where the weights lie. [`Plan::fits`] checks that.
     pub spacings: Vec<Spacing>,
-}
-
-/// Parts of weights that lie in one block, each `stride` bytes after the one before.
-#[derive(Clone)]
-pub struct Spacing {
-    /// A weight, and an offset in it.
-    pub parts: Vec<(usize, usize)>,
-    pub stride: usize,
-}
-
-/// Reads as "pass constants: steps that run only once: 17".
-#[derive(Clone, Copy)]
-pub struct Note {
-    pub pass: &'static str,
-    pub count: usize,
-    pub what: &'static str,
+    pub changed_by: Optimizations,
+    /// Those changes in words, for people.
+    pub notes: Vec<String>,
 }
 
 /// An input or an output. It fills a buffer of its own, which a caller's memory can stand in for.
 #[derive(Clone)]
 pub struct Argument {
-    pub buffer: usize,
+    pub buffer: BufferId,
     pub layout: Layout,
 }
 
 /// Step `to` starts when step `from`, an earlier one, has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Edge {
-    pub to: usize,
-    pub from: usize,
+    pub to: StepId,
+    pub from: StepId,
     pub reason: Reason,
 }
 
@@ -91,21 +82,6 @@ pub enum Reason {
     Schedule,
 }
 
-impl Spacing {
-    /// `None` unless the parts are evenly spaced. `place_of` gives a weight's block, and where in that it starts.
-    pub fn of(parts: Vec<(usize, usize)>, place_of: impl Fn(usize) -> Option<(usize, usize)>) -> Option<Self> {
-        let place = |&(weight, offset): &(usize, usize)| place_of(weight).map(|(block, at)| (block, at + offset));
-        let places = parts.iter().map(place).collect::<Option<Vec<_>>>()?;
-        let mut strides =
-            places.iter().tuple_windows().map(|(one, next)| next.1.checked_sub(one.1).filter(|_| one.0 == next.0));
-        Some(Self { parts, stride: strides.all_equal_value().ok()?? })
-    }
-
-    pub fn holds(&self, place_of: impl Fn(usize) -> Option<(usize, usize)>) -> bool {
-        Self::of(self.parts.clone(), place_of).is_some_and(|now| now.stride == self.stride)
-    }
-}
-
 impl Plan {
     pub fn inputs(&self) -> &[Argument] {
         &self.arguments[..self.input_count]
@@ -115,68 +91,66 @@ impl Plan {
         &self.arguments[self.input_count..]
     }
 
-    pub fn is_argument(&self, buffer: usize) -> bool {
+    pub fn is_argument(&self, buffer: BufferId) -> bool {
         self.arguments.iter().any(|argument| argument.buffer == buffer)
     }
 
-    /// Returns the new buffer's index.
-    pub fn add_buffer(&mut self, bytes: usize) -> usize {
-        self.buffers.push(bytes);
-        self.buffers.len() - 1
+    /// The steps that are not constant.
+    pub fn varying_steps(&self) -> impl Iterator<Item = StepId> + use<> {
+        (self.constant_steps..self.steps.len()).map(StepId::new)
     }
 
     /// Gives a library's step room for that much workspace, in place of what it has.
-    pub fn set_workspace(&mut self, step: usize, bytes: usize) {
-        self.steps[step].operands.retain(|operand| operand.slot != LibraryCall::WORKSPACE);
+    pub fn set_workspace(&mut self, step: StepId, bytes: usize) {
+        self.steps[step].operands.retain(|operand| operand.role != Role::Workspace);
         if let Some(bytes) = LibraryCall::workspace_buffer_bytes(bytes) {
-            let (address, slot) =
-                (Address { base: Base::Buffer(self.add_buffer(bytes)), offset: 0 }, LibraryCall::WORKSPACE);
-            self.steps[step].operands.push(Operand { address, access: Access::Write, bytes: 0..bytes, slot });
+            let whole = Operand::whole(self.buffers.push(bytes).into(), Access::Write);
+            self.steps[step].operands.push(Operand { role: Role::Workspace, bytes: 0..bytes, ..whole });
         }
     }
 
-    pub fn note(&mut self, pass: &'static str, count: usize, what: &'static str) {
-        self.notes.extend((count > 0).then_some(Note { pass, count, what }));
+    /// Every operand, with its step.
+    pub fn operands(&self) -> impl Iterator<Item = (StepId, &Operand)> {
+        self.steps.iter_enumerated().flat_map(|(id, step)| step.operands.iter().map(move |operand| (id, operand)))
     }
 
-    /// Every operand, with the index of its step.
-    pub fn operands(&self) -> impl Iterator<Item = (usize, &Operand)> {
-        self.steps.iter().enumerate().flat_map(|(index, step)| step.operands.iter().map(move |it| (index, it)))
-    }
-
-    /// The operands in a buffer, each with the index of its step.
-    pub fn uses_of(&self, buffer: usize) -> impl Iterator<Item = (usize, &Operand)> {
-        self.operands().filter(move |(_, operand)| operand.address.base == Base::Buffer(buffer))
+    /// The operands in a buffer, each with its step.
+    pub fn uses_of(&self, buffer: BufferId) -> impl Iterator<Item = (StepId, &Operand)> {
+        self.operands().filter(move |(_, operand)| operand.buffer() == Some(buffer))
     }
 
     /// The most that any step does to a buffer.
-    pub fn access_to(&self, buffer: usize) -> Access {
+    pub fn access_to(&self, buffer: BufferId) -> Access {
         self.uses_of(buffer).map(|(_, operand)| operand.access).max().unwrap_or(Access::Read)
     }
 
     /// The weights that a step may write, and how sure that is.
-    pub fn written_weights(&self) -> Vec<(usize, Access)> {
+    pub fn written_weights(&self) -> BTreeMap<WeightId, Access> {
         let mut written = BTreeMap::new();
         for (_, operand) in self.operands().filter(|(_, operand)| operand.may_write()) {
-            if let Base::Weight(weight) = operand.address.base {
+            if let Some(weight) = operand.weight() {
                 let access = written.entry(weight).or_insert(operand.access);
                 *access = operand.access.max(*access);
             }
         }
-        written.into_iter().collect()
+        written
     }
 
-    /// Tells whether no step may write a weight.
-    pub fn unwritten_weights(&self) -> impl Fn(usize) -> bool + use<> {
-        let written = self.written_weights();
-        move |weight| written.binary_search_by_key(&weight, |&(written, _)| written).is_err()
+    /// The weights that the constant steps read, and so assume never to change.
+    pub fn constant_weights(&self) -> impl Iterator<Item = WeightId> {
+        self.steps.iter().take(self.constant_steps).flat_map(|step| &step.operands).filter_map(Operand::weight)
     }
 
     /// Equal for two runs that do the same, whatever the sizes of their first `input_count` buffers.
     pub fn fingerprint(&self, input_count: usize) -> u64 {
         let mut hasher = DefaultHasher::new();
-        self.buffers[input_count..].hash(&mut hasher);
-        self.steps.iter().for_each(|step| step.work.hash(&mut hasher));
+        self.buffers.raw[input_count..].hash(&mut hasher);
+        for step in &self.steps {
+            step.work.hash(&mut hasher);
+            for operand in &step.operands {
+                operand.address.hash(&mut hasher);
+            }
+        }
         hasher.finish()
     }
 }

@@ -1,6 +1,8 @@
 //! Which steps a plan's edges put before which.
 
-use super::{Edge, Plan};
+use index_vec::{IndexVec, index_vec};
+
+use super::{Edge, Plan, StepId};
 
 /// For each step, a set of the steps that end before it starts.
 pub struct Order {
@@ -13,15 +15,18 @@ impl Order {
         let words = plan.steps.len().div_ceil(u64::BITS as usize);
         let mut bits = vec![0u64; plan.steps.len() * words];
         for &Edge { from, to, .. } in &plan.edges {
-            let (earlier, later) = bits.split_at_mut(to * words);
-            later.iter_mut().zip(&earlier[from * words..][..words]).for_each(|(word, inherited)| *word |= inherited);
+            let from = from.index();
+            let (earlier, later) = bits.split_at_mut(to.index() * words);
+            for (word, inherited) in later.iter_mut().zip(&earlier[from * words..][..words]) {
+                *word |= inherited;
+            }
             later[from / 64] |= 1 << (from % 64);
         }
         Self { bits, words_per_step: words }
     }
 
-    pub fn precedes(&self, earlier: usize, later: usize) -> bool {
-        self.bits[later * self.words_per_step + earlier / 64] >> (earlier % 64) & 1 == 1
+    pub fn precedes(&self, earlier: StepId, later: StepId) -> bool {
+        self.bits[later.index() * self.words_per_step + earlier.index() / 64] >> (earlier.index() % 64) & 1 == 1
     }
 }
 
@@ -34,22 +39,27 @@ impl Plan {
     }
 
     /// For each step, how many run one after another before it can.
-    pub fn depths(&self) -> Vec<usize> {
-        let mut depths = vec![0; self.steps.len()];
-        self.edges.iter().for_each(|edge| depths[edge.to] = depths[edge.to].max(depths[edge.from] + 1));
+    pub fn depths(&self) -> IndexVec<StepId, usize> {
+        let mut depths = index_vec![0; self.steps.len()];
+        for edge in &self.edges {
+            depths[edge.to] = depths[edge.to].max(depths[edge.from] + 1);
+        }
         depths
     }
 
     /// Steps from `first` on, in their order, after which none that checks indices is unfinished.
-    pub fn last_checks(&self, first: usize) -> Vec<usize> {
-        let mut leads_to_a_check = vec![false; self.steps.len()];
+    pub fn last_checks(&self, first: StepId) -> Vec<StepId> {
+        let mut leads_to_a_check = index_vec![false; self.steps.len()];
         for &Edge { from, to, .. } in self.edges.iter().rev() {
             leads_to_a_check[from] |= leads_to_a_check[to] || self.steps[to].checks_indices();
         }
-        (first..self.steps.len()).filter(|&step| self.steps[step].checks_indices() && !leads_to_a_check[step]).collect()
+        self.steps
+            .indices()
+            .filter(|&step| step >= first && self.steps[step].checks_indices() && !leads_to_a_check[step])
+            .collect()
     }
 
-    pub fn edges_into(&self, step: usize) -> &[Edge] {
+    pub fn edges_into(&self, step: StepId) -> &[Edge] {
         let from_here = &self.edges[self.edges.partition_point(|edge| edge.to < step)..];
         &from_here[..from_here.partition_point(|edge| edge.to == step)]
     }

@@ -5,20 +5,20 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::operators::{HostCall, LibraryCall, LineProducts};
-use super::{Address, Base, KernelCall, Layout, SeedSlot};
+use super::{Address, Base, BufferId, CodeId, KernelArgument, KernelCall, Layout, WeightId};
 
 #[derive(Clone)]
 pub struct Step {
     pub work: Work,
     pub operands: SmallVec<[Operand; 6]>,
-    /// Which of the recorder's compiled objects does the work. A step that a pass made has none until it is linked.
-    pub code: Option<usize>,
+    /// A step that a pass made has none until it is linked.
+    pub code: Option<CodeId>,
 }
 
 #[derive(Clone, Hash)]
 pub enum Work {
     Kernel(KernelCall),
-    /// Of the elements that the layout places, from the second operand to the first.
+    /// Of the elements that the layout places, from [`Role::Input`] to [`Role::Out`].
     Copy(Box<Layout>),
     Lines(Box<LineProducts>),
     Library(Box<LibraryCall>),
@@ -34,27 +34,59 @@ pub enum Access {
     Write,
 }
 
+/// What an operand is to its step's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Of a kernel or a host's operator, which names it by its index among the step's operands.
+    Argument,
+    Out,
+    LogSums,
+    Input,
+    Weight,
+    Left,
+    Right,
+    Bias,
+    LeftScale,
+    RightScale,
+    Query,
+    Key,
+    Value,
+    /// A library's scratch memory.
+    Workspace,
+}
+
 #[derive(Clone, Debug)]
 pub struct Operand {
     pub address: Address,
     pub access: Access,
     /// The bytes of the buffer or weight that are used: [`Operand::WHOLE`], unless less is proved.
     pub bytes: Range<usize>,
-    /// Where the address goes: a place in a kernel's arguments, one of a library call's roles, or a host call's slot.
-    pub slot: usize,
+    pub role: Role,
+    /// Which product it belongs to, in a step that was merged from several. Otherwise 0.
+    pub part: usize,
 }
 
 impl Operand {
     pub const WHOLE: Range<usize> = 0..usize::MAX;
 
-    /// For work that uses the tensor at `address` and nothing around it.
-    pub fn of_tensor(address: Address, layout: &Layout, access: Access, slot: usize) -> Self {
-        let (span, at) = (layout.span(), |shift| address.offset.saturating_add_signed(shift));
-        Self { address, access, bytes: at(span.start)..at(span.end), slot }
+    /// For a kernel, which may use any byte of the buffer or weight that it is given.
+    pub fn whole(address: Address, access: Access) -> Self {
+        Self { address, access, bytes: Self::WHOLE, role: Role::Argument, part: 0 }
     }
 
-    pub fn buffer(&self) -> Option<usize> {
+    /// For work that uses the tensor at `address` and nothing around it.
+    pub fn of_tensor(address: Address, layout: &Layout, access: Access, role: Role) -> Self {
+        let span = layout.span();
+        let at = |shift| address.offset.saturating_add_signed(shift);
+        Self { address, access, bytes: at(span.start)..at(span.end), role, part: 0 }
+    }
+
+    pub fn buffer(&self) -> Option<BufferId> {
         if let Base::Buffer(buffer) = self.address.base { Some(buffer) } else { None }
+    }
+
+    pub fn weight(&self) -> Option<WeightId> {
+        if let Base::Weight(weight) = self.address.base { Some(weight) } else { None }
     }
 
     pub fn may_write(&self) -> bool {
@@ -75,21 +107,10 @@ impl Step {
     }
 
     /// Between two buffers that both hold `layout`. `access` is to the first.
-    pub fn copy(to: usize, from: usize, layout: &Layout, access: Access) -> Self {
-        let operand = |buffer, access, slot| {
-            Operand::of_tensor(Address { base: Base::Buffer(buffer), offset: 0 }, layout, access, slot)
-        };
-        Self::new(Work::Copy(layout.clone().into()), [operand(to, access, 0), operand(from, Access::Read, 1)])
-    }
-
-    /// Every word of the arguments that is a stand-in becomes an operand, if `access` has one for its place and value.
-    pub fn kernel(call: KernelCall, access: impl Fn(usize, Address) -> Option<Access>) -> Self {
-        let operand = |(index, word): (usize, &[u8; size_of::<usize>()])| {
-            let (slot, address) = (index * word.len(), Address::of(usize::from_ne_bytes(*word))?);
-            Some(Operand { address, access: access(slot, address)?, bytes: Operand::WHOLE, slot })
-        };
-        let operands = call.arguments.as_chunks().0.iter().enumerate().filter_map(operand).collect();
-        Self { work: Work::Kernel(call), operands, code: None }
+    pub fn copy(to: BufferId, from: BufferId, layout: &Layout, access: Access) -> Self {
+        let to = Operand::of_tensor(to.into(), layout, access, Role::Out);
+        let from = Operand::of_tensor(from.into(), layout, Access::Read, Role::Input);
+        Self::new(Work::Copy(layout.clone().into()), [to, from])
     }
 
     /// The addresses in a library's or the host's kernels cannot be changed once they are in a graph.
@@ -102,8 +123,12 @@ impl Step {
         matches!(self.work, Work::Host(_))
     }
 
-    pub fn operand(&self, slot: usize) -> Option<&Operand> {
-        self.operands.iter().find(|operand| operand.slot == slot)
+    pub fn operand(&self, role: Role) -> Option<&Operand> {
+        self.operand_of_part(role, 0)
+    }
+
+    pub fn operand_of_part(&self, role: Role, part: usize) -> Option<&Operand> {
+        self.operands.iter().find(|operand| operand.role == role && operand.part == part)
     }
 
     pub fn conflicts_with(&self, other: &Self) -> bool {
@@ -113,15 +138,17 @@ impl Step {
 
     /// The launch, if it has a guard.
     pub fn guarded(&self) -> Option<&KernelCall> {
-        if let Work::Kernel(call) = &self.work { call.guard.is_some().then_some(call) } else { None }
+        if let Work::Kernel(call) = &self.work { call.checks.is_some().then_some(call) } else { None }
     }
 
     /// Whether it can fail its call.
     pub fn checks_indices(&self) -> bool {
-        self.guarded().and_then(|call| call.guard.as_ref()).is_some_and(|guard| !guard.checks.is_empty())
+        self.guarded().and_then(|call| call.checks.as_ref()).is_some_and(|checks| !checks.is_empty())
     }
 
-    pub fn seed(&self) -> Option<SeedSlot> {
-        if let Work::Kernel(call) = &self.work { call.seed } else { None }
+    /// If it takes a random seed: how many the run has drawn before.
+    pub fn draw(&self) -> Option<u64> {
+        let Work::Kernel(call) = &self.work else { return None };
+        call.arguments.iter().find_map(|it| if let KernelArgument::Seed { draw } = *it { Some(draw) } else { None })
     }
 }

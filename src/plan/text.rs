@@ -4,14 +4,13 @@ use std::fmt::{self, Display, Formatter};
 
 use itertools::Itertools;
 
-use super::operators::LibraryCall;
-use super::{Access, Base, Note, Operand, Plan, Reason, Step, Work};
+use super::{Access, Base, Operand, Plan, Reason, Role, Spacing, Step, Work};
 
 impl Display for Base {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         match self {
-            Self::Buffer(index) => write!(out, "b{index}"),
-            Self::Weight(index) => write!(out, "w{index}"),
+            Self::Buffer(buffer) => buffer.fmt(out),
+            Self::Weight(weight) => weight.fmt(out),
         }
     }
 }
@@ -42,9 +41,15 @@ impl Display for Work {
     }
 }
 
-impl Display for Note {
+/// Its name in snake case.
+impl Display for Role {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        write!(out, "pass {}: {}: {}", self.pass, self.what, self.count)
+        match self {
+            Self::LogSums => out.write_str("log_sums"),
+            Self::LeftScale => out.write_str("left_scale"),
+            Self::RightScale => out.write_str("right_scale"),
+            one_word => out.write_str(&format!("{one_word:?}").to_lowercase()),
+        }
     }
 }
 
@@ -58,15 +63,14 @@ impl Step {
             work => work.to_string(),
         }];
         let named = |operand: &Operand| match &self.work {
-            Work::Library(_) if operand.slot == LibraryCall::WORKSPACE => format!("workspace={operand}"),
-            Work::Library(call) if let Some(role) = call.roles().get(operand.slot) => format!("{role}={operand}"),
+            Work::Library(_) if operand.part == 0 => format!("{}={operand}", operand.role),
             _ => operand.to_string(),
         };
         for (access, verb) in [(Access::Read, "reads"), (Access::Unknown, "may write"), (Access::Write, "writes")] {
             let operands = self.operands.iter().filter(|operand| operand.access == access).map(named).join(" ");
             phrases.extend((!operands.is_empty()).then(|| format!("{verb} {operands}")));
         }
-        phrases.extend(self.seed().map(|seed| format!("seed {}", seed.draw)));
+        phrases.extend(self.draw().map(|draw| format!("seed {draw}")));
         phrases
     }
 }
@@ -81,9 +85,9 @@ impl Plan {
 impl Display for Plan {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         for (index, argument) in self.arguments.iter().enumerate() {
-            writeln!(out, "{}: {} in b{}", self.name_of_argument(index), argument.layout, argument.buffer)?;
+            writeln!(out, "{}: {} in {}", self.name_of_argument(index), argument.layout, argument.buffer)?;
         }
-        for (index, step) in self.steps.iter().enumerate() {
+        for (index, step) in self.steps.iter_enumerated() {
             let mut phrases = step.phrases();
             for (reason, verb) in [(Reason::Memory, "needs"), (Reason::Schedule, "follows")] {
                 let earlier =
@@ -93,12 +97,18 @@ impl Display for Plan {
             phrases.extend((index < self.constant_steps).then(|| "runs once".into()));
             writeln!(out, "step {index}: {}", phrases.join("; "))?;
         }
-        self.notes.iter().try_for_each(|note| writeln!(out, "{note}"))?;
+        for Spacing { parts, stride } in &self.spacings {
+            let parts = parts.iter().map(|(weight, offset)| format!("{weight}+{offset}")).join(" ");
+            writeln!(out, "assumes: {parts} lie {stride} bytes apart")?;
+        }
+        for note in &self.notes {
+            writeln!(out, "{note}")?;
+        }
         if !self.offsets.is_empty() {
             writeln!(out, "scratch: {} bytes", self.scratch_bytes)?;
         }
-        for (buffer, (bytes, offset)) in self.buffers.iter().zip(&self.offsets).enumerate() {
-            writeln!(out, "b{buffer}: {bytes} bytes at {offset}")?;
+        for (buffer, offset) in self.offsets.iter_enumerated() {
+            writeln!(out, "{buffer}: {} bytes at {offset}", self.buffers[buffer])?;
         }
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
+use index_vec::IndexVec;
+
 use super::Program;
 use super::direct_runs::Lent;
 use crate::device::{Gpu, Stream};
@@ -11,7 +13,7 @@ use crate::kernel;
 use crate::ledger::Guard;
 use crate::memory::{Block, RealTensor, StridedCopy};
 use crate::ops::{self, Code, Executor, Place, Resources, Storage};
-use crate::plan::{Access, Address, Base, KernelCall, Layout, Step};
+use crate::plan::{Access, Address, Base, BufferId, KernelCall, Layout, Step, WeightId};
 use crate::replay::{Patches, Runnable, Weights, copy_on_device, is_aligned_on_device};
 use crate::signature::Input;
 
@@ -35,8 +37,8 @@ pub struct Direct<'e, 'd> {
     effects: Effects,
     /// Whether a call that is still queued may spoil the state.
     doubts_state: bool,
-    weight_addresses: Vec<usize>,
-    buffers: Vec<Option<Buffer>>,
+    weight_addresses: IndexVec<WeightId, usize>,
+    buffers: IndexVec<BufferId, Option<Buffer>>,
     /// While the call may still be refused: what state and inputs held before they were first written.
     backups: Option<Vec<(usize, Block)>>,
 }
@@ -65,7 +67,7 @@ fn bytes_of(tensor: &ops::Tensor) -> &[u8] {
 impl<'e, 'd> Direct<'e, 'd> {
     pub fn new(gpu: &'e Gpu<'d>, program: &'e Program, stream: Stream, number: u64, backs_up: bool) -> Result<Self> {
         let weights = &*program.weights;
-        let (weight_addresses, _) = weights.addresses(gpu, &[])?;
+        let (weight_addresses, _) = weights.addresses(gpu, &Default::default())?;
         Ok(Self {
             gpu,
             resources: &program.compiled.resources,
@@ -76,7 +78,7 @@ impl<'e, 'd> Direct<'e, 'd> {
             weights,
             stream,
             weight_addresses,
-            buffers: Vec::new(),
+            buffers: IndexVec::new(),
             backups: backs_up.then(Vec::new),
         })
     }
@@ -134,7 +136,7 @@ impl<'e, 'd> Direct<'e, 'd> {
     }
 
     /// Frees what the model has let go of, and returns a free place in the list.
-    fn sweep(&mut self) -> usize {
+    fn sweep(&mut self) -> BufferId {
         for slot in &mut self.buffers {
             if let Some(block) =
                 slot.take_if(|buffer| buffer.storage.strong_count() == 0).and_then(|buffer| buffer.block)
@@ -142,10 +144,7 @@ impl<'e, 'd> Direct<'e, 'd> {
                 block.free_on(self.gpu, self.stream);
             }
         }
-        self.buffers.iter().position(Option::is_none).unwrap_or_else(|| {
-            self.buffers.push(None);
-            self.buffers.len() - 1
-        })
+        self.buffers.position(Option::is_none).unwrap_or_else(|| self.buffers.push(None))
     }
 
     /// A new buffer: the caller's memory at `borrowed`, or else a block.
@@ -165,7 +164,7 @@ impl<'e, 'd> Direct<'e, 'd> {
         self.resources.memory.device.block(self.gpu, bytes, Some(self.stream))
     }
 
-    fn buffer(&self, index: usize) -> &Buffer {
+    fn buffer(&self, index: BufferId) -> &Buffer {
         self.buffers[index].as_ref().expect("a buffer lasts as long as the model's tensors on it")
     }
 
@@ -299,7 +298,7 @@ impl Executor for Direct<'_, '_> {
         self.add(bytes, None)
     }
 
-    fn enlarge(&mut self, buffer: usize, bytes: usize) -> Result<()> {
+    fn enlarge(&mut self, buffer: BufferId, bytes: usize) -> Result<()> {
         let (gpu, stream, larger) = (self.gpu, self.stream, self.block(bytes)?);
         let Some(Buffer { address, bytes: held, block: Some(block), .. }) =
             self.buffers[buffer].as_mut().filter(|it| it.bytes < bytes)
@@ -326,7 +325,7 @@ impl Executor for Direct<'_, '_> {
         for operand in step.operands.iter().filter(|operand| operand.may_write()) {
             self.before_write(operand.address.base, operand.access)?;
         }
-        let seeds = step.seed().map(|_| self.weights.state.take_seeds(1)).unwrap_or_default();
+        let seeds = step.draw().map(|_| self.weights.state.take_seeds(1)).unwrap_or_default();
         let launch = step.guarded().filter(|_| self.program.compiled.settings.is_guarded());
         let guard = launch.map(|launch| self.guard_for(launch, step.checks_indices())).transpose()?;
         let patches = Patches { seeds, guard: guard.unwrap_or_default() };

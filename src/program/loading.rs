@@ -9,6 +9,7 @@ use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::logging::Phases;
 use crate::ops::Resources;
+use crate::plan::Optimization;
 use crate::replay::{Limits, Weights};
 
 /// A method that has its code and its weights, and no state yet.
@@ -75,7 +76,7 @@ impl Loaded {
         record: Arc<Record>,
     ) -> Result<Program> {
         let Self { compiled, weights, joins_others } = self;
-        let merges = replay && !compiled.settings.skipped_passes.contains(&"merge");
+        let merges = replay && !compiled.settings.skipped_passes.contains(&Optimization::Merge);
         if merges && !joins_others && !compiled.has_siblings {
             weights.join(gpu, &compiled.weights_to_join)?;
         }

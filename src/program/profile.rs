@@ -37,7 +37,7 @@ impl Program {
         let steps = linked.plan.steps.iter().enumerate().skip(linked.plan.constant_steps).zip(times);
         let steps = steps.map(|((index, step), time)| StepTime { index, name: step.work.to_string(), time }).collect();
         if let Some(profile) = &mut call.profile {
-            **profile = Profile { steps, passes: linked.plan.notes.iter().map(ToString::to_string).collect() };
+            **profile = Profile { steps, passes: linked.plan.notes.clone() };
         }
         Ok(())
     }

@@ -48,9 +48,9 @@ struct Holder<'m> {
 impl Holder<'_> {
     fn may_write(&self) -> bool {
         let Some((view, weight)) = self.on_gpu else { return true };
-        let seen = self.compiled.written_weights.iter().find(|(index, _)| *index == view.index);
+        let seen = self.compiled.written_weights.get(&view.index);
         let unseen = if self.compiled.used_weights.is_some() { Access::Read } else { Access::Unknown };
-        weight.becomes_state(seen.map_or(unseen, |&(_, access)| access))
+        weight.becomes_state(seen.copied().unwrap_or(unseen))
     }
 }
 

@@ -14,7 +14,7 @@ impl Program {
         let mut successor = self.over(gpu, weights, self.record.clone())?;
         successor.is_updated = true;
         for entry in self.cache.entries().iter().filter(|entry| entry.promised() > 0) {
-            if entry.newest().fits(&successor.weights) {
+            if successor.weights.suit(&entry.newest().plan) {
                 successor.cache.insert(entry.newest().clone())?;
             }
             successor.prepare_like(gpu, entry)?;

@@ -53,10 +53,11 @@ struct Entries {
     clock: u64,
 }
 
-#[inline]
 fn hash_of<'s>(inputs: impl Iterator<Item = (DType, &'s [i64])>) -> u64 {
     let mut hasher = FxHasher::default();
-    inputs.flat_map(|(_, shape)| shape).for_each(|size| size.hash(&mut hasher));
+    for (_, shape) in inputs {
+        shape.hash(&mut hasher);
+    }
     hasher.finish()
 }
 
@@ -83,14 +84,15 @@ impl Entries {
 
 impl Cache {
     pub fn new(limits: Limits, weights: Arc<Weights>, resources: Arc<Resources>) -> Result<Arc<Self>> {
-        let (memory, (entries, evictions, evictable)) = (resources.memory.clone(), Default::default());
+        let memory = resources.memory.clone();
+        let (entries, evictions, evictable) = Default::default();
         let cache = Arc::new(Self { entries, limits, evictions, evictable, weights, resources });
         memory.device.add_reclaimer(Arc::downgrade(&cache) as _).map(|()| cache)
     }
 
-    #[inline]
     pub fn find<'s>(&self, inputs: impl Iterator<Item = (DType, &'s [i64])> + Clone) -> Option<Arc<Entry>> {
-        let (hash, entries) = (hash_of(inputs.clone()), &mut *self.entries.lock());
+        let hash = hash_of(inputs.clone());
+        let entries = &mut *self.entries.lock();
         let slot = entries.slots.find_mut(hash, |slot| slot.entry.is_for(inputs.clone()))?;
         entries.clock += 1;
         slot.last_used = entries.clock;
@@ -101,7 +103,8 @@ impl Cache {
     pub fn insert(&self, linked: Arc<Linked>) -> Result<Arc<Entry>> {
         let arguments = linked.plan.inputs().iter();
         let inputs = arguments.map(|argument| (argument.layout.dtype, &argument.layout.shape[..]));
-        let (hash, entries) = (hash_of(inputs.clone()), &mut *self.entries.lock());
+        let hash = hash_of(inputs.clone());
+        let entries = &mut *self.entries.lock();
         if let Some(slot) = entries.slots.find(hash, |slot| slot.entry.is_for(inputs.clone())) {
             return Ok(slot.entry.clone());
         }
@@ -113,11 +116,13 @@ impl Cache {
     pub fn adopt_plans(&self, other: &Self) -> Result<()> {
         let slot = |slot: &Slot| (slot.last_used, slot.hash, slot.entry.clone());
         let mut slots = Vec::from_iter(other.entries.lock().slots.iter().map(slot));
-        slots.retain(|(.., entry)| entry.newest().fits(&self.weights));
+        slots.retain(|(.., entry)| self.weights.suit(&entry.newest().plan));
         slots.sort_unstable_by_key(|&(last_used, ..)| last_used);
         let entries = &mut *self.entries.lock();
         entries.reserve(slots.len())?;
-        slots.into_iter().for_each(|(_, hash, entry)| _ = self.add(entries, hash, entry.newest().clone()));
+        for (_, hash, entry) in slots {
+            self.add(entries, hash, entry.newest().clone());
+        }
         Ok(())
     }
 
@@ -150,6 +155,8 @@ impl Cache {
 
 impl Reclaim for Cache {
     fn release_idle_memory(&self) {
-        self.entries().iter().for_each(|entry| entry.retire_unprepared(Urgency::Soon));
+        for entry in self.entries() {
+            entry.retire_unprepared(Urgency::Soon);
+        }
     }
 }

@@ -79,23 +79,19 @@ impl Entry {
         resources: &Arc<Resources>,
     ) -> Self {
         sums.plans.fetch_add(1, Relaxed);
-        let instances = Mutex::new(Instances { sums: Some(sums.clone()), ..Default::default() });
-        let ((calls, returned, preparing), weights, resources) =
-            (Default::default(), weights.clone(), resources.clone());
         Self {
             linked,
             tuned: OnceLock::new(),
-            calls,
-            instances,
-            returned,
-            preparing,
+            calls: AtomicU64::new(0),
+            instances: Mutex::new(Instances { sums: Some(sums.clone()), ..Default::default() }),
+            returned: Condvar::new(),
+            preparing: Mutex::default(),
             most_instances,
-            weights,
-            resources,
+            weights: weights.clone(),
+            resources: resources.clone(),
         }
     }
 
-    #[inline]
     pub(super) fn is_for<'s>(&self, inputs: impl Iterator<Item = (DType, &'s [i64])>) -> bool {
         inputs
             .zip(&self.linked.plan.arguments)
@@ -103,7 +99,6 @@ impl Entry {
     }
 
     /// Whether `count` calls came before this one. It stops counting there.
-    #[inline]
     pub fn has_had(&self, count: u64) -> bool {
         self.calls.load(Relaxed) >= count || self.calls.fetch_add(1, Relaxed) >= count
     }
@@ -134,24 +129,22 @@ impl Entry {
     }
 
     /// An instance that work queued on `stream` may use, and whose staging the CPU may write if `stages` is set.
-    #[inline]
     pub fn lease(&self, gpu: &Gpu, stream: Stream, stages: bool) -> Result<Lease<'_>> {
         let mut lease = self.choose(gpu, stream, stages)?;
         if lease.instance.as_ref().is_none_or(|instance| instance.epoch != self.weights.state.epoch()) {
             self.renew(gpu, &mut lease)?;
         }
-        if stages && lease.fence_guards_staging {
+        if stages && lease.staging_is_busy {
             lease.fence.wait(gpu)?;
-            lease.fence_guards_staging = false;
+            lease.staging_is_busy = false;
         }
         lease.fence.order(gpu, stream).map(|()| lease)
     }
 
     /// In order of preference: one that needs no waiting, room for a new one, the oldest, the next to be returned.
-    #[inline]
     fn choose(&self, gpu: &Gpu, stream: Stream, stages: bool) -> Result<Lease<'_>> {
         let needs_no_wait =
-            |instance: &Instance| instance.fence.precedes(stream) && !(stages && instance.fence_guards_staging);
+            |instance: &Instance| instance.fence.precedes(stream) && !(stages && instance.staging_is_busy);
         let mut instances = self.instances.lock();
         loop {
             let mut ready = instances.idle.iter().rposition(|instance| needs_no_wait(instance));
@@ -166,17 +159,15 @@ impl Entry {
                 0 => self.most_instances,
                 prepared => prepared,
             };
-            let (count, is_prepared) = (instances.count, instances.prepared > 0);
+            let count = instances.count;
+            let is_prepared = instances.prepared > 0;
             if ready.is_none() && count < most {
                 instances.set_count(count + 1, &self.linked.plan);
                 return Ok(Lease { entry: self, instance: None, is_prepared });
             }
             if !instances.idle.is_empty() {
-                return Ok(Lease {
-                    entry: self,
-                    instance: Some(instances.idle.remove(ready.unwrap_or(0))),
-                    is_prepared,
-                });
+                let instance = Some(instances.idle.remove(ready.unwrap_or(0)));
+                return Ok(Lease { entry: self, instance, is_prepared });
             }
             instances.waiting += 1;
             instances = self.returned.wait(instances).unwrap_or_else(PoisonError::into_inner);
@@ -186,9 +177,7 @@ impl Entry {
 
     #[cold]
     fn renew(&self, gpu: &Gpu, lease: &mut Lease) -> Result<()> {
-        if let Some(outdated) = lease.instance.take() {
-            self.retire(outdated, Urgency::Soon);
-        }
+        self.retire(lease.instance.take(), Urgency::Soon);
         lease.instance = Some(Box::new(self.new_instance(gpu)?));
         Ok(())
     }
@@ -221,7 +210,7 @@ impl Entry {
         instances.idle.append(&mut made);
         instances.prepared = promised.max(count);
         drop(instances);
-        replaced.into_iter().for_each(|instance| self.retire(instance, Urgency::Soon));
+        self.retire(replaced, Urgency::Soon);
         self.returned.notify_all();
         Ok(())
     }
@@ -237,12 +226,13 @@ impl Entry {
         instances.set_count(count, &self.linked.plan);
         drop(instances);
         self.returned.notify_all();
-        idle.into_iter().for_each(|instance| self.retire(instance, urgency));
+        self.retire(idle, urgency);
     }
 
-    fn retire(&self, mut instance: Box<Instance>, urgency: Urgency) {
-        let fence = std::mem::take(&mut instance.fence);
-        self.resources.device.retire(instance, fence, urgency);
+    fn retire(&self, instances: impl IntoIterator<Item = Box<Instance>>, urgency: Urgency) {
+        for instance in instances {
+            instance.retire(urgency);
+        }
     }
 }
 
@@ -256,21 +246,18 @@ impl Drop for Entry {
 impl Deref for Lease<'_> {
     type Target = Instance;
 
-    #[inline]
     fn deref(&self) -> &Instance {
         self.instance.as_ref().expect("a lease that was handed out has its instance")
     }
 }
 
 impl DerefMut for Lease<'_> {
-    #[inline]
     fn deref_mut(&mut self) -> &mut Instance {
         self.instance.as_mut().expect("a lease that was handed out has its instance")
     }
 }
 
 impl Drop for Lease<'_> {
-    #[inline]
     fn drop(&mut self) {
         let mut instances = self.entry.instances.lock();
         // One that was out while the plan was prepared has been replaced.
@@ -286,8 +273,6 @@ impl Drop for Lease<'_> {
             self.entry.returned.notify_one();
         }
         drop(instances);
-        if let Some(replaced) = self.instance.take() {
-            self.entry.retire(replaced, Urgency::Soon);
-        }
+        self.entry.retire(self.instance.take(), Urgency::Soon);
     }
 }

@@ -1,11 +1,13 @@
 //! A finished plan with the code for each of its steps, and what a call must know of its arguments.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
+use index_vec::IndexVec;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::{Destination, Recorder, Runnable, Weights};
+use super::{Destination, Recorder, Runnable};
 use crate::device::{Gpu, Label};
 use crate::error::{Result, error};
 use crate::logging::log_line;
@@ -14,21 +16,21 @@ use crate::nvidia::cublas;
 use crate::ops::{Code, Resources};
 use crate::plan::operators::LibraryCall;
 use crate::plan::passes::{self, Peak};
-use crate::plan::{Access, Argument, Base, GRANULE, Layout, Operand, Plan, Step, Work};
+use crate::plan::{Access, Argument, CodeId, GRANULE, Layout, Operand, Plan, Role, Step, StepId, WeightId, Work};
 
 #[derive(Clone)]
 pub struct Linked {
     pub plan: Plan,
     pub(super) label: Label,
-    pub(super) code: Vec<Code>,
+    pub(super) code: IndexVec<CodeId, Code>,
     pub is_tuned: bool,
     /// One for each of the plan's arguments.
     pub(super) usages: Vec<Usage>,
     pub(super) staging_bytes: usize,
     /// The weights that a step may write, and how sure that is.
-    pub(super) written_weights: Vec<(usize, Access)>,
+    pub(super) written_weights: BTreeMap<WeightId, Access>,
     /// The steps that each call gives a new seed.
-    pub(super) seeded: Vec<usize>,
+    pub(super) seeded: Vec<StepId>,
     /// How failed calls name the program, if it is guarded and has a step that needs that.
     pub(super) guarded_as: Option<Label>,
 }
@@ -38,7 +40,7 @@ pub struct Linked {
 pub(super) struct Usage {
     pub access: Access,
     /// The steps to patch when its address changes.
-    pub steps: SmallVec<[usize; 4]>,
+    pub steps: SmallVec<[StepId; 4]>,
     /// How many times over they may go through its bytes.
     pub visits: usize,
     pub staging_offset: usize,
@@ -50,10 +52,10 @@ impl Linked {
         let &Destination { gpu, resources, program, skipped_passes, .. } = destination;
         let is_guarded = destination.settings.is_guarded();
         let mut plan = passes::run_all(plan, destination, skipped_passes, cfg!(debug_assertions) || gpu.device.debug)?;
-        let rereading = Vec::from_iter(plan.steps.iter().positions(|step| matches!(step.work, Work::Lines(_))));
+        let rereading =
+            Vec::from_iter(plan.steps.indices().filter(|&step| matches!(plan.steps[step].work, Work::Lines(_))));
         for step in plan.steps.iter_mut().filter(|step| step.code.is_none()) {
-            code.push(find_code(gpu, resources, step)?);
-            step.code = Some(code.len() - 1);
+            step.code = Some(code.push(find_code(gpu, resources, step)?));
         }
         log_line!(
             Debug,
@@ -67,7 +69,7 @@ impl Linked {
             let staging_offset = staging_bytes;
             staging_bytes += layout.span_bytes().next_multiple_of(GRANULE);
             let steps = plan.uses_of(*buffer).map(|(step, _)| step).dedup().collect();
-            let visits = |(step, operand): (usize, &Operand)| match &plan.steps[step].work {
+            let visits = |(step, operand): (StepId, &Operand)| match &plan.steps[step].work {
                 Work::Kernel(call) if rereading.contains(&step) && !operand.may_write() => {
                     call.geometry.grid[0] as usize
                 }
@@ -80,9 +82,9 @@ impl Linked {
             usages: plan.arguments.iter().map(usage).collect(),
             staging_bytes,
             is_tuned: false,
-            label: label(program, &plan.steps),
+            label: label(program, &plan.steps.raw),
             written_weights: plan.written_weights(),
-            seeded: plan.steps.iter().positions(|step| step.seed().is_some()).collect(),
+            seeded: plan.steps.indices().filter(|&step| plan.steps[step].draw().is_some()).collect(),
             guarded_as: (is_guarded && plan.steps.iter().any(|step| step.guarded().is_some()))
                 .then(|| format!("program {program}").into()),
             plan,
@@ -90,30 +92,13 @@ impl Linked {
         })
     }
 
-    #[inline]
-    pub(super) fn step(&self, index: usize) -> Runnable<'_> {
+    pub(super) fn step(&self, index: StepId) -> Runnable<'_> {
         let step = &self.plan.steps[index];
         Runnable { step, code: &self.code[step.code.expect("linking gave each step its code")] }
     }
 
-    #[inline]
     pub fn outputs(&self) -> impl Iterator<Item = &Layout> + Clone {
         self.plan.outputs().iter().map(|argument| &argument.layout)
-    }
-
-    /// The weights that the constant steps read.
-    pub(super) fn sources_of_constants(&self) -> impl Iterator<Item = usize> {
-        weights_of(&self.plan.steps[..self.plan.constant_steps])
-    }
-
-    /// Those that a batch of products finds by a stride.
-    pub(super) fn batched_weights(&self) -> impl Iterator<Item = usize> {
-        self.plan.spacings.iter().flat_map(|spacing| &spacing.parts).map(|&(weight, _)| weight)
-    }
-
-    /// Whether it is right for other weights than it was made for.
-    pub fn fits(&self, weights: &Weights) -> bool {
-        self.plan.spacings.iter().all(|spacing| spacing.holds(|weight| weights.all[weight].place()))
     }
 
     pub fn draws_random_numbers(&self) -> bool {
@@ -121,32 +106,29 @@ impl Linked {
     }
 }
 
-fn weights_of<'s>(steps: impl IntoIterator<Item = &'s Step>) -> impl Iterator<Item = usize> {
-    let bases = steps.into_iter().flat_map(|step| &step.operands).map(|operand| operand.address.base);
-    bases.filter_map(|base| if let Base::Weight(weight) = base { Some(weight) } else { None })
-}
-
 /// For a step that a pass made. One that is not a library's becomes a launch of our kernel.
 fn find_code(gpu: &Gpu, resources: &Resources, step: &mut Step) -> Result<Code> {
-    let pointer = |slot| step.operand(slot).and_then(|operand| operand.address.pointer().ok()).unwrap_or(0);
+    let pointer = |role, part| step.operand_of_part(role, part).and_then(|it| it.address.pointer().ok()).unwrap_or(0);
     step.operands.iter().try_for_each(|operand| operand.address.pointer().map(drop))?;
     let ready = match &step.work {
         Work::Copy(layout) => {
-            resources.builtins.strided_copy(gpu, pointer(0), pointer(1), &StridedCopy::new(layout, layout))?
+            let [to, from] = [Role::Out, Role::Input].map(|role| pointer(role, 0));
+            resources.builtins.strided_copy(gpu, to, from, &StridedCopy::new(layout, layout))?
         }
         Work::Lines(products) => resources.builtins.line_products(gpu, products, pointer)?,
         Work::Library(call) if let LibraryCall::Product { problem, .. } = &**call => {
-            let room =
-                step.operand(LibraryCall::WORKSPACE).map_or(0, |it| it.bytes.len() - LibraryCall::WORKSPACE_ALIGNMENT);
+            let room = step.operand(Role::Workspace).map_or(0, |it| it.bytes.len() - LibraryCall::WORKSPACE_ALIGNMENT);
             let algorithm = cublas::choose(gpu, &resources.choices, problem)?.filter(|it| it.workspace_bytes <= room);
             let changed = || error!(DEVBOUND_ERROR_DRIVER, "cuBLASLt no longer offers its algorithm for {problem:?}");
             return algorithm.map(Code::Cublas).ok_or_else(changed);
         }
         work => unreachable!("no pass makes a {work}"),
     };
-    let (launch, kernel) = ready.into_step();
+    let (launch, kernel) = ready.into_step(None)?;
+    // The step keeps its own operands, which say exactly what bytes it uses.
+    let addresses = |step: &Step| step.operands.iter().map(|operand| operand.address).collect_vec();
+    assert_eq!(addresses(step), addresses(&launch), "our kernel takes the step's operands in their order");
     step.work = launch.work;
-    step.operands.iter_mut().zip_eq(launch.operands).for_each(|(operand, parameter)| operand.slot = parameter.slot);
     Ok(Code::Kernel(kernel))
 }
 

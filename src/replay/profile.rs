@@ -38,11 +38,10 @@ impl Linked {
             .prepare(gpu, true)
             .and_then(|()| instance.run(gpu, tensors, stream, call, || true))
             .and_then(|_| {
-                let address = instance.address_of(self.plan.buffers.len());
+                let address = instance.address_of(self.plan.buffers.next_idx());
                 gpu.download(bytemuck::cast_slice_mut(&mut readings), address, stream.raw)
             });
-        let fence = std::mem::take(&mut instance.fence);
-        resources.device.retire(instance, fence, Urgency::Soon);
+        instance.retire(Urgency::Soon);
         outcome?;
         let gaps = Vec::from_iter(readings.iter().tuple_windows().map(|(before, after)| after.saturating_sub(*before)));
         let overhead = gaps[..EMPTY_GAPS].iter().min().unwrap_or(&0);
@@ -51,26 +50,32 @@ impl Linked {
 
     /// A step that reads the clock into a new last buffer, after the scratch memory of the others.
     pub(super) fn clock_reading(&mut self, gpu: &Gpu, resources: &Resources) -> Result<Step> {
-        let (plan, bytes) = (&mut self.plan, size_of::<u64>());
-        let pointer = Base::Buffer(plan.add_buffer(bytes)).pointer(bytes)?;
+        let plan = &mut self.plan;
+        let bytes = size_of::<u64>();
+        let pointer = Base::Buffer(plan.buffers.push(bytes)).pointer(bytes)?;
         plan.offsets.push(plan.scratch_bytes);
         plan.scratch_bytes += bytes;
-        let (step, kernel) = resources.builtins.read_clock(gpu, pointer)?.into_step();
-        self.code.push(Code::Kernel(kernel));
-        Ok(Step { code: Some(self.code.len() - 1), ..step })
+        let (step, kernel) = resources.builtins.read_clock(gpu, pointer)?.into_step(None)?;
+        Ok(Step { code: Some(self.code.push(Code::Kernel(kernel))), ..step })
     }
 
     fn with_clock(&self, gpu: &Gpu, resources: &Resources, count: usize) -> Result<Self> {
-        let (mut clocked, first) = (self.clone(), self.plan.constant_steps);
-        let mut steps = clocked.plan.steps.split_off(first).into_iter();
+        let mut clocked = self.clone();
+        let first = self.plan.constant_steps;
+        let mut steps = clocked.plan.steps.split_off(first.into()).into_iter();
         for reading in 0..count {
+            if reading > EMPTY_GAPS {
+                clocked.plan.steps.extend(steps.next());
+            }
             let step = clocked.clock_reading(gpu, resources)?;
-            clocked.plan.steps.extend((reading > EMPTY_GAPS).then(|| steps.next()).flatten().into_iter().chain([step]));
+            clocked.plan.steps.push(step);
         }
         clocked.plan.edges.clear();
         clocked.plan = in_a_row(std::mem::take(&mut clocked.plan));
         let patched = clocked.usages.iter_mut().flat_map(|usage| &mut usage.steps).chain(&mut clocked.seeded);
-        patched.for_each(|step| *step += EMPTY_GAPS + 1 + (*step - first));
+        for step in patched {
+            *step += EMPTY_GAPS + 1 + (step.index() - first);
+        }
         Ok(clocked)
     }
 }

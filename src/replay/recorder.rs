@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use index_vec::IndexVec;
+
 use crate::device::Stream;
 use crate::error::{Result, fail};
 use crate::ops::{Code, Executor, Place, STEPS_ON_CPU, Storage};
-use crate::plan::{Access, Address, Base, Plan, Step, Work};
+use crate::plan::{Access, Address, Base, BufferId, CodeId, KernelArgument, Plan, Step, Work};
 
 #[derive(Default)]
 pub struct Recorder {
     /// So far it has only buffers and steps.
     pub plan: Plan,
-    pub(super) code: Vec<Code>,
+    pub(super) code: IndexVec<CodeId, Code>,
     /// Why the recording was given up.
     pub obstacle: Option<String>,
     weight_count: usize,
@@ -26,12 +28,12 @@ impl Recorder {
 
 impl Executor for Recorder {
     fn allocate(&mut self, bytes: usize) -> Result<Arc<Storage>> {
-        let pointer = Base::Buffer(self.plan.buffers.len()).pointer(bytes)?;
-        self.plan.add_buffer(bytes);
+        let pointer = Base::Buffer(self.plan.buffers.next_idx()).pointer(bytes)?;
+        self.plan.buffers.push(bytes);
         Ok(Storage::at(pointer, bytes, Place::Device))
     }
 
-    fn enlarge(&mut self, buffer: usize, bytes: usize) -> Result<()> {
+    fn enlarge(&mut self, buffer: BufferId, bytes: usize) -> Result<()> {
         self.plan.buffers[buffer] = self.plan.buffers[buffer].max(bytes);
         Ok(())
     }
@@ -44,14 +46,15 @@ impl Executor for Recorder {
     }
 
     fn submit(&mut self, mut step: Step, code: Code) -> Result<()> {
-        if let Work::Kernel(call) = &mut step.work
-            && let Some(seed) = &mut call.seed
-        {
-            seed.draw = self.draws;
-            self.draws += 1;
+        if let Work::Kernel(call) = &mut step.work {
+            for argument in &mut call.arguments {
+                if let KernelArgument::Seed { draw } = argument {
+                    *draw = self.draws;
+                    self.draws += 1;
+                }
+            }
         }
-        step.code = Some(self.code.len());
-        self.code.push(code);
+        step.code = Some(self.code.push(code));
         self.plan.steps.push(step);
         Ok(())
     }

@@ -45,9 +45,10 @@ impl<'r, 'd> Revision<'r, 'd> {
             return Ok(address);
         }
         let (bytes, old) = weight.block().map_or((weight.bytes, None), |block| (block.bytes, Some(block.address)));
-        let (block, mut moving) = (Arc::new(self.block(bytes)?), vec![weight]);
+        let block = Arc::new(self.block(bytes)?);
+        let mut moving = vec![weight];
         for weights in self.weights.iter().filter(|_| bytes > weight.bytes) {
-            let is_beside = |other: &&Arc<Weight>| other.place().map(|(block, _)| block) == old;
+            let is_beside = |other: &&Arc<Weight>| other.place().map(|place| place.block) == old;
             moving.extend(weights.all.iter().filter(is_beside).filter(|other| !weights.state.has_copy_of(other)));
         }
         self.successors.extend(moving.into_iter().map(|it| (Arc::as_ptr(it), Arc::new(it.successor_in(&block)))));
@@ -59,7 +60,7 @@ impl<'r, 'd> Revision<'r, 'd> {
                 None => self.gpu.fill(block.address, 0, bytes, self.stream.raw)?,
             }
         }
-        Ok(block.address + weight.place().map_or(0, |(_, offset)| offset))
+        Ok(block.address + weight.place().map_or(0, |place| place.offset))
     }
 
     /// The address of memory that lasts as long as the revision.

@@ -28,7 +28,6 @@ pub enum Route {
 }
 
 /// Whether the kernels could use the tensor where it is, if its strides suit them.
-#[inline]
 pub fn is_aligned_on_device(tensor: &RealTensor) -> bool {
     !tensor.on_host && tensor.address.is_multiple_of(ALIGNMENT)
 }
@@ -54,13 +53,11 @@ pub unsafe fn copy_on_device(
 }
 
 /// Whether the tensor's elements are where the kernels expect them.
-#[inline]
 fn lies_like(tensor: &RealTensor, layout: &Layout) -> bool {
     if layout.is_row_major() { tensor.is_row_major() } else { tensor.layout().is_like(layout) }
 }
 
 /// The copy from a host tensor to its staging memory, which has `layout`, or back.
-#[inline]
 pub(super) fn host_copy(tensor: &RealTensor, layout: &Layout, is_inward: bool) -> StridedCopy {
     match is_inward {
         _ if tensor.is_row_major() && layout.is_row_major() => StridedCopy::contiguous(tensor.range.len()),
@@ -71,14 +68,12 @@ pub(super) fn host_copy(tensor: &RealTensor, layout: &Layout, is_inward: bool) -
 
 impl Usage {
     /// Whether an input's staged copy goes back to the caller afterwards.
-    #[inline]
     pub(super) fn is_returned(&self, tensor: &RealTensor) -> bool {
         self.access != Access::Read && tensor.can_change()
     }
 }
 
 /// Whether an input is read-only, or two of its elements, or one of it and one of another, may be in one place.
-#[inline]
 pub fn cannot_keep_change(inputs: &[RealTensor], index: usize) -> bool {
     let shares = |(other, tensor): (usize, &RealTensor)| other != index && tensor.shares_bytes_with(&inputs[index]);
     !inputs[index].can_change() || inputs.iter().enumerate().any(shares)
@@ -102,16 +97,15 @@ pub fn refuse_lost_change(inputs: &[RealTensor], index: usize) -> Result<()> {
 }
 
 impl Linked {
-    #[inline]
     pub fn check_changed_inputs(&self, inputs: &[RealTensor]) -> Result<()> {
         let mut changed = (0..inputs.len()).filter(|&index| self.usages[index].access == Access::Write);
         changed.try_for_each(|index| refuse_lost_change(inputs, index))
     }
 
     /// `tensors` are the inputs and then the outputs.
-    #[inline]
     pub(super) fn route(&self, index: usize, tensors: &[RealTensor]) -> Route {
-        let (layout, tensor) = (&self.plan.arguments[index].layout, &tensors[index]);
+        let layout = &self.plan.arguments[index].layout;
+        let tensor = &tensors[index];
         let is_worth_mapping = || layout.span_bytes().saturating_mul(self.usages[index].visits) <= MAPPED_TRAFFIC;
         if tensor.on_host {
             return if is_worth_mapping() { Route::Mapped } else { Route::Transferred };

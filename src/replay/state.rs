@@ -73,12 +73,10 @@ impl State {
         Seeds(self.seed.fetch_add((draws as u64).wrapping_mul(Seeds::STRIDE), Ordering::Relaxed))
     }
 
-    #[inline]
     pub fn epoch(&self) -> u64 {
         self.epoch.load(Ordering::Acquire)
     }
 
-    #[inline]
     pub fn is_written(&self) -> bool {
         self.is_written.load(Ordering::Acquire)
     }
@@ -96,14 +94,15 @@ impl State {
     }
 
     pub(super) fn place(&self, gpu: &Gpu, weight: &Arc<Weight>, needs_copy: bool, writes: bool) -> Result<usize> {
-        let (mut copies, key) = (self.copies.lock(), Arc::as_ptr(weight).addr());
+        let mut copies = self.copies.lock();
+        let key = Arc::as_ptr(weight).addr();
         let copy = match (copies.get_mut(&key), weight.uploaded()) {
             (Some(copy), _) => copy,
             (None, Some(uploaded)) if !needs_copy => return Ok(uploaded),
             (None, _) => {
                 let block = self.resources.memory.device.block(gpu, weight.bytes, None)?;
-                let (copy, stream) =
-                    (Private { weight: weight.clone(), block, is_written: false }, gpu.service_stream());
+                let copy = Private { weight: weight.clone(), block, is_written: false };
+                let stream = gpu.service_stream();
                 if let Err(error) = copy.restore(gpu, stream).and_then(|()| gpu.wait_for_stream(stream.raw)) {
                     copy.block.free_on(gpu, stream);
                     return Err(error);
@@ -189,7 +188,9 @@ impl State {
             None => copy.restore(gpu, stream),
         };
         let mut turn = self.take_turn(gpu, stream)?;
-        seed.inspect(|&seed| self.seed(seed));
+        if let Some(seed) = seed {
+            self.seed(seed);
+        }
         let queued = self.copies.lock().values().filter(|copy| copy.is_written).try_for_each(put_back);
         // Calls that write no state never spoil it, and read its flag without taking a turn.
         let queued = queued.and_then(|()| if self.is_written() { self.soundness.reset(gpu, stream) } else { Ok(()) });
@@ -216,7 +217,8 @@ impl State {
 
 impl Drop for State {
     fn drop(&mut self) {
-        let (copies, fence) = (std::mem::take(&mut *self.copies.lock()), std::mem::take(&mut *self.turn.lock()));
+        let copies = std::mem::take(&mut *self.copies.lock());
+        let fence = std::mem::take(&mut *self.turn.lock());
         if !fence.is_clear() {
             self.resources.device.retire((copies, std::mem::take(&mut self.soundness)), fence, Urgency::Soon);
         }

@@ -6,10 +6,8 @@ use crate::device::{Gpu, Stream};
 use crate::driver::{Executable, Graph, Launch, Node, Nodes, RawStream};
 use crate::error::Result;
 use crate::kernel::{Guard, Kernel, Packed};
-use crate::ops::{Code, Slots};
-use crate::plan::{Address, KernelCall, Step, Work};
-
-const WORD: usize = size_of::<usize>();
+use crate::ops::Code;
+use crate::plan::{Address, KernelArgument, KernelCall, Step, Work};
 
 /// The seeds of a run's draws, given by the first.
 #[derive(Clone, Copy, Default)]
@@ -39,7 +37,6 @@ pub struct Runnable<'s> {
 }
 
 impl<'s> Runnable<'s> {
-    #[inline]
     fn launch(self) -> Option<(&'s KernelCall, &'s Kernel)> {
         match (&self.step.work, self.code) {
             (Work::Kernel(call), Code::Kernel(kernel)) => Some((call, kernel)),
@@ -53,7 +50,6 @@ impl<'s> Runnable<'s> {
         }
     }
 
-    #[inline]
     fn with_launch<T>(
         self,
         gpu: &Gpu,
@@ -62,26 +58,25 @@ impl<'s> Runnable<'s> {
         then: impl FnOnce(&Launch) -> Result<T>,
     ) -> Result<T> {
         let (call, kernel) = self.launch().expect("only a kernel is launched");
-        let mut arguments = Packed::from_slice(&call.arguments);
-        for operand in &self.step.operands {
-            arguments[operand.slot..][..WORD].copy_from_slice(&resolve(operand.address).to_ne_bytes());
-        }
-        if let Some(seed) = call.seed {
-            arguments[seed.slot..][..WORD].copy_from_slice(&patches.seeds.of(seed.draw).to_ne_bytes());
-        }
-        if let Some(guard) = &call.guard {
-            let bytes = bytemuck::bytes_of(&patches.guard);
-            arguments[guard.slot..][..bytes.len()].copy_from_slice(bytes);
-        }
-        for (slot, tiling) in &call.tensor_maps {
-            let place = &mut arguments[*slot..];
-            let (address, mask) = (usize::from_ne_bytes(place.as_chunks().0[0]), &place[WORD..2 * WORD]);
-            let mut map = gpu.encode_tensor_map(address, tiling)?;
-            map.0[WORD..].iter_mut().zip(mask).for_each(|(byte, kept)| *byte &= kept);
-            place[..map.0.len()].copy_from_slice(&map.0);
+        let address_of = |operand: usize| resolve(self.step.operands[operand].address);
+        let mut packed = Packed::new();
+        for argument in &call.arguments {
+            match argument {
+                KernelArgument::Scalars(bytes) => packed.extend_from_slice(bytes),
+                KernelArgument::Pointer { operand } => packed.extend_from_slice(&address_of(*operand).to_ne_bytes()),
+                KernelArgument::Seed { draw } => packed.extend_from_slice(&patches.seeds.of(*draw).to_ne_bytes()),
+                KernelArgument::Guard => packed.extend_from_slice(bytemuck::bytes_of(&patches.guard)),
+                KernelArgument::TensorMap { operand, tiling, mask } => {
+                    let mut map = gpu.encode_tensor_map(address_of(*operand), tiling)?;
+                    for (byte, kept) in map.0[size_of::<u64>()..].iter_mut().zip(mask) {
+                        *byte &= kept;
+                    }
+                    packed.extend_from_slice(&map.0);
+                }
+            }
         }
         let mut launch = Launch::new(&kernel.function, call.geometry, &call.attributes);
-        launch.add_packed(&arguments);
+        launch.add_packed(&packed);
         then(&launch)
     }
 
@@ -89,10 +84,9 @@ impl<'s> Runnable<'s> {
     fn call(self, gpu: &Gpu, resolve: impl Fn(Address) -> usize, stream: RawStream) -> Result<()> {
         match (&self.step.work, self.code) {
             (Work::Library(call), code) => {
-                let mut slots = Slots::default();
-                self.step.operands.iter().for_each(|operand| slots[operand.slot] = resolve(operand.address));
+                let address_of = |role| self.step.operand(role).map_or(0, |operand| resolve(operand.address));
                 // SAFETY: the operator made the call, its code and its operands from the same tensors.
-                unsafe { code.queue_library(gpu, call, slots, stream) }
+                unsafe { code.queue_library(gpu, call, address_of, stream) }
             }
             (Work::Host(call), Code::Host(operator)) => operator.queue(gpu, call, &self.addresses(resolve), stream),
             _ => unreachable!("a step with code is a launch, a library's or the host's"),
@@ -137,7 +131,6 @@ impl<'s> Runnable<'s> {
     }
 
     /// For a kernel, and the node that it was given.
-    #[inline]
     pub(super) fn patch(
         self,
         gpu: &Gpu,

@@ -8,6 +8,7 @@ use crate::nvidia::cublas;
 use crate::ops::{Resources, Settings};
 use crate::plan::operators::ProductProblem;
 use crate::plan::passes::Target;
+use crate::plan::{Optimizations, WeightId, WeightPlace};
 
 pub struct Destination<'t, 'd> {
     pub gpu: &'t Gpu<'d>,
@@ -16,7 +17,7 @@ pub struct Destination<'t, 'd> {
     pub settings: &'t Settings,
     /// How reports refer to the program.
     pub program: &'t str,
-    pub skipped_passes: &'t [&'static str],
+    pub skipped_passes: &'t Optimizations,
     /// Whether another method may come to share the weights, and write them.
     pub has_siblings: bool,
     /// Whether this is the only plan that the program can have.
@@ -24,12 +25,12 @@ pub struct Destination<'t, 'd> {
 }
 
 impl Target for Destination<'_, '_> {
-    fn is_constant(&self, weight: usize) -> bool {
+    fn is_constant(&self, weight: WeightId) -> bool {
         let weight = &self.weights.all[weight];
         weight.uploaded().is_some() && !self.weights.state.has_copy_of(weight)
     }
 
-    fn place_of(&self, index: usize) -> Option<(usize, usize)> {
+    fn place_of(&self, index: WeightId) -> Option<WeightPlace> {
         let weight = &self.weights.all[index];
         weight.place().filter(|_| !self.has_siblings && weight.is_parameter() && self.is_constant(index))
     }

@@ -1,15 +1,17 @@
 //! A program's weights, as they were uploaded.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+
+use index_vec::IndexVec;
 
 use super::State;
 use crate::device::{Gpu, Stream};
 use crate::error::Result;
 use crate::host;
 use crate::memory::Block;
-use crate::plan::{Access, GRANULE};
+use crate::plan::{Access, GRANULE, Plan, WeightId, WeightPlace};
 use crate::sync::Mutex;
 
 pub struct Weight {
@@ -29,7 +31,7 @@ impl Weight {
 
     /// One like it, at the same place in another block.
     pub(super) fn successor_in(&self, block: &Arc<Block>) -> Self {
-        let uploaded = Mutex::new(Some((block.clone(), self.place().map_or(0, |(_, offset)| offset))));
+        let uploaded = Mutex::new(Some((block.clone(), self.place().map_or(0, |place| place.offset))));
         Self { bytes: self.bytes, uploaded, is_parameter: self.is_parameter().into(), is_as_loaded: false }
     }
 
@@ -67,9 +69,8 @@ impl Weight {
         self.uploaded.lock().as_ref().map(|(block, offset)| block.address + offset)
     }
 
-    /// The address of its block, and where in that it starts.
-    pub(super) fn place(&self) -> Option<(usize, usize)> {
-        self.uploaded.lock().as_ref().map(|(block, offset)| (block.address, *offset))
+    pub(super) fn place(&self) -> Option<WeightPlace> {
+        self.uploaded.lock().as_ref().map(|(block, offset)| WeightPlace { block: block.address, offset: *offset })
     }
 
     pub(super) fn is_parameter(&self) -> bool {
@@ -102,17 +103,23 @@ impl Weight {
 }
 
 pub struct Weights {
-    pub all: Vec<Arc<Weight>>,
+    pub all: IndexVec<WeightId, Arc<Weight>>,
     pub state: Arc<State>,
 }
 
 impl Weights {
+    /// Whether they were uploaded as a plan that was made for other weights assumes.
+    pub fn suit(&self, plan: &Plan) -> bool {
+        plan.fits(|weight| self.all[weight].uploaded())
+    }
+
     /// Moves each list of parameters into one block, evenly spaced, and frees where they were. Nothing may have their
     /// addresses yet. A list that cannot be moved, for want of memory too, stays as it is.
-    pub fn join(&self, gpu: &Gpu, lists: &[Vec<usize>]) -> Result<()> {
+    pub fn join(&self, gpu: &Gpu, lists: &[Vec<WeightId>]) -> Result<()> {
         /// The pool cannot make a larger block of the freed ones, and would hold both.
         const MOST_BYTES: usize = 32 << 20;
-        let (stream, mut moved) = (gpu.service_stream(), HashSet::new());
+        let stream = gpu.service_stream();
+        let mut moved = HashSet::new();
         for list in lists {
             let weights = Vec::from_iter(list.iter().map(|&index| &self.all[index]));
             let stride = weights[0].bytes.next_multiple_of(GRANULE);
@@ -132,7 +139,9 @@ impl Weights {
             // SAFETY: each has its own part of the block, and the copies are waited for.
             let queued = places.clone().try_for_each(|(it, at)| unsafe { it.copy_to(gpu, block.address + at, stream) });
             queued.and(gpu.wait_for_stream(stream.raw))?;
-            places.for_each(|(weight, offset)| *weight.uploaded.lock() = Some((block.clone(), offset)));
+            for (weight, offset) in places {
+                *weight.uploaded.lock() = Some((block.clone(), offset));
+            }
         }
         Ok(())
     }
@@ -145,8 +154,12 @@ impl Weights {
     }
 
     /// Every weight's address, once those in `written` can be written, and the epoch that they are good for.
-    pub fn addresses(&self, gpu: &Gpu, written: &[(usize, Access)]) -> Result<(Vec<usize>, u64)> {
-        for &(index, access) in written {
+    pub fn addresses(
+        &self,
+        gpu: &Gpu,
+        written: &BTreeMap<WeightId, Access>,
+    ) -> Result<(IndexVec<WeightId, usize>, u64)> {
+        for (&index, &access) in written {
             self.state.address(gpu, &self.all[index], access)?;
         }
         let epoch = self.state.epoch();

@@ -108,33 +108,6 @@ cases!(
         assert_eq!(early_edges(&|| prepare(&model)), 1);
     }
 
-    #[needs(Simulator)]
-    fn a_load_with_time_to_spare_brings_the_early_forms_that_are_in_the_cache() {
-        let cache = tempfile::tempdir().unwrap();
-        unsafe { std::env::set_var("DEVBOUND_CACHE", cache.path()) };
-        let (gpu, fixture) = (Gpu::open(0).unwrap(), Fixture::load("et16-mlp"));
-        let modules = || sim::resources(0).modules;
-        let prepare = |program: &Program| program.prepare(&[&fixture.calls[0].inputs[0].shape], 1).unwrap();
-        let load = |options: LoadOptions| options.load(&gpu, &fixture.model).unwrap();
-        let first = load(LoadOptions::new());
-        assert!(files_in(&cache.path().join("kernels")).is_empty(), "a load compiles none");
-        prepare(&first);
-        let (with_one, second) = (modules(), load(LoadOptions::new()));
-        prepare(&second);
-
-        let with_three = 2 * modules() - with_one;
-        let dawdle = |done, total| {
-            while done == total && modules() < with_three {
-                std::thread::yield_now();
-            }
-        };
-        let third = load(LoadOptions::new().progress(&dawdle));
-        prepare(&third);
-        assert_eq!(modules(), with_three);
-        let plan = third.plan(&[&fixture.calls[0].inputs[0].shape]).unwrap().to_string();
-        assert!(plan.contains("kernels that can start early: 2"), "{plan}");
-    }
-
     #[needs(Sm90, Timing, Seconds(300))]
     fn a_pass_that_made_a_plan_slower_is_left_out() {
         let cache = tempfile::tempdir().unwrap();

@@ -47,7 +47,10 @@ impl Compiled {
 
         let smallest = self.try_guess(gpu, &self.shapes(Spec::least_usual))?;
         let largest = if self.signature.is_fixed() { None } else { self.try_guess(gpu, &self.shapes(high))? };
-        self.written_weights = smallest.iter().chain(&largest).flat_map(Trial::written_weights).collect();
+        for (weight, access) in smallest.iter().chain(&largest).flat_map(Trial::written_weights) {
+            let most = self.written_weights.entry(weight).or_insert(access);
+            *most = access.max(*most);
+        }
         self.weights_to_join = largest.iter().chain(&smallest).flat_map(Trial::weights_to_join).collect();
         self.used_weights =
             smallest.iter().chain(&largest).filter_map(Trial::used_weights).reduce(|all, more| &all | &more);

@@ -12,9 +12,9 @@ use crate::aoti::container::{Session, in_session};
 use crate::aoti::tensor_maps::Placeholder;
 use crate::driver::Driver;
 use crate::error::{Result, error, fail};
-use crate::kernel::Packed;
+use crate::kernel::{Guard, Packed};
 use crate::ops::Code;
-use crate::plan::{Address, Attribute, Base, Geometry, KernelCall, Step, Tiling};
+use crate::plan::{Address, Attribute, Base, Geometry, KernelArgument, KernelCall, Operand, Step, Tiling, Work};
 
 extern "C" fn cuModuleLoadData(out: Out<usize>, image: usize) -> i32 {
     in_session(|session| session.kernels.load_linked(session.gpu, image).map(|module| _ = out.write(module)))
@@ -115,20 +115,37 @@ unsafe fn launch(
     let function = session.kernels.function(function)?;
     let kernel = &function.kernel;
     kernel.admit(session.gpu, geometry)?;
-    let mut arguments = Packed::new();
-    arguments.resize(kernel.function.argument_bytes(), 0);
-    let guard = function.guard.clone();
-    let own_bytes = guard.as_ref().map_or(arguments.len(), |guard| guard.slot);
+    let mut packed = Packed::from_elem(0, kernel.function.argument_bytes());
+    let mut own_bytes = packed.len();
+    let mut known = Vec::new();
+    if function.checks.is_some() {
+        own_bytes -= size_of::<Guard>();
+        known.push((own_bytes..packed.len(), KernelArgument::Guard));
+    }
     for (index, range) in kernel.function.parameters.iter().take_while(|range| range.start < own_bytes).enumerate() {
         // SAFETY: passed on from the caller.
-        arguments[range.clone()].copy_from_slice(unsafe { list(*values.add(index), range.len() as i64) });
+        packed[range.clone()].copy_from_slice(unsafe { list(*values.add(index), range.len() as i64) });
     }
-    let access = |offset, address: Address| session.executor.knows(address.base).then(|| function.access(offset));
-    let own = &arguments[..own_bytes];
-    let tensor_maps = session.kernels.tensor_maps.found_in(own)?;
-    let call =
-        KernelCall { attributes, tensor_maps, guard, ..KernelCall::new(kernel.name.clone(), geometry, &arguments) };
-    let (step, code) = (Step::kernel(call, access), Code::Kernel(kernel.clone()));
+    let own = &packed[..own_bytes];
+
+    // A pointer can be anywhere in a struct, so every word that is a stand-in is taken for one.
+    let mut operands = Vec::new();
+    let (words, _) = own.as_chunks();
+    for (index, &word) in words.iter().enumerate() {
+        let operand = operands.len();
+        let (argument, bytes) = match session.kernels.tensor_maps.argument_at(&words[index..], operand)? {
+            Some(tensor_map) => (tensor_map, size_of::<Placeholder>()),
+            None => (KernelArgument::Pointer { operand }, word.len()),
+        };
+        if let Some(address) = Address::of(usize::from_ne_bytes(word)).filter(|it| session.executor.knows(it.base)) {
+            let offset = index * word.len();
+            known.push((offset..offset + bytes, argument));
+            operands.push(Operand::whole(address, function.access(offset)));
+        }
+    }
+    let call = KernelCall::new(kernel.name.clone(), geometry, &packed, known);
+    let step = Step::new(Work::Kernel(KernelCall { attributes, checks: function.checks.clone(), ..call }), operands);
+    let code = Code::Kernel(kernel.clone());
     let scratch = session.kernels.tensor_maps.scratch_of(own, geometry.grid);
     if let Some((buffer, bytes)) = scratch.filter(|&(buffer, _)| session.executor.knows(Base::Buffer(buffer))) {
         session.executor.enlarge(buffer, bytes)?;

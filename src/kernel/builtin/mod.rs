@@ -17,8 +17,8 @@ pub use self::parameters::{Arguments, Guard, Parameter, Reads, Seed, Writes};
 use super::{Kernel, Module};
 use crate::device::{Gpu, Stream};
 use crate::driver::Launch;
-use crate::error::Result;
-use crate::plan::{Access, Geometry, KernelCall, SeedSlot, Step};
+use crate::error::{Result, fail};
+use crate::plan::{Access, Address, Geometry, KernelArgument, KernelCall, Operand, Step, Work};
 use crate::sync::Mutex;
 
 #[derive(Clone, Copy)]
@@ -89,16 +89,23 @@ impl Builtins {
 }
 
 impl Ready {
-    /// Its pointers must be stand-ins.
-    pub fn into_step(self) -> (Step, Arc<Kernel>) {
+    /// Its pointers must be stand-ins. `checks` are as in [`KernelCall`].
+    pub fn into_step(self, checks: Option<Arc<[String]>>) -> Result<(Step, Arc<Kernel>)> {
         let Self { kernel, geometry, arguments } = self;
-        let seed = arguments.seed.map(|slot| SeedSlot { slot, draw: 0 });
-        let call = KernelCall { seed, ..KernelCall::new(kernel.name.clone(), geometry, &arguments.bytes) };
-        let access = |offset, _| {
-            let pointer = arguments.pointers.iter().find(|pointer| pointer.offset == offset)?;
-            Some(if pointer.is_written { Access::Write } else { Access::Read })
-        };
-        (Step::kernel(call, access), kernel)
+        let mut operands = Vec::new();
+        let mut known = Vec::new();
+        for pointer in &arguments.pointers {
+            let Some(address) = Address::of(pointer.address) else {
+                fail!(DEVBOUND_ERROR_MODEL, "the model passes a CPU tensor to {}", kernel.name);
+            };
+            let bytes = pointer.offset..pointer.offset + size_of::<usize>();
+            known.push((bytes, KernelArgument::Pointer { operand: operands.len() }));
+            operands.push(Operand::whole(address, if pointer.is_written { Access::Write } else { Access::Read }));
+        }
+        known.extend(arguments.seed.map(|at| (at..at + size_of::<Seed>(), KernelArgument::Seed { draw: 0 })));
+        known.extend(arguments.guard.map(|at| (at..at + size_of::<Guard>(), KernelArgument::Guard)));
+        let call = KernelCall { checks, ..KernelCall::new(kernel.name.clone(), geometry, &arguments.bytes, known) };
+        Ok((Step::new(Work::Kernel(call), operands), kernel))
     }
 
     pub fn queue(&self, gpu: &Gpu, stream: Stream) -> Result<()> {

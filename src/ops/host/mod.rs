@@ -12,7 +12,7 @@ use crate::device::{Gpu, Stream};
 use crate::driver::RawStream;
 use crate::error::{Result, error, fail};
 use crate::plan::operators::{Arguments, HostCall};
-use crate::plan::{Access, Address, Layout, Operand, Step, Work};
+use crate::plan::{Access, Address, Layout, Operand, Role, Step, Work};
 
 pub type Function = dyn Fn(&mut OperatorCall) -> Result<()> + Send + Sync;
 
@@ -57,7 +57,7 @@ impl<'r> Request<'r> {
                 self.name
             );
         };
-        value.map(&mut |&slot| self.tensors[slot].1 = Access::Write);
+        value.map(&mut |&index| self.tensors[index].1 = Access::Write);
         Ok(())
     }
 
@@ -73,11 +73,11 @@ impl<'r> Request<'r> {
 }
 
 impl HostOperator {
-    /// Queues a recorded call. `addresses` has one for each of its slots.
+    /// Queues a recorded call. `addresses` has one for each of its operands.
     pub fn queue(&self, gpu: &Gpu, call: &HostCall, addresses: &[usize], stream: RawStream) -> Result<()> {
-        let tensor = |slot: usize| OperatorTensor::new(addresses[slot], call.layouts[slot].clone(), false);
-        let results = (call.first_result..addresses.len()).map(|slot| Some(tensor(slot))).collect();
-        let arguments = map_tensors(&call.arguments, |&slot| tensor(slot));
+        let tensor = |index: usize| OperatorTensor::new(addresses[index], call.layouts[index].clone(), false);
+        let results = (call.first_result..addresses.len()).map(|index| Some(tensor(index))).collect();
+        let arguments = map_tensors(&call.arguments, |&index| tensor(index));
         OperatorCall::new(gpu, &call.name, arguments, results, Some(stream)).give_to(&*self.run)
     }
 }
@@ -134,10 +134,10 @@ impl Queue<'_, '_> {
             Ok(OperatorTensor::new(address, tensor.layout.clone(), tensor.on_host()))
         };
         let exposed = request.all_tensors().map(|(tensor, access)| expose(self, tensor, access));
-        let (exposed, gpu) = (exposed.collect::<Result<Vec<_>>>()?, self.gpu);
-        let arguments = map_tensors(&request.arguments, |&slot| exposed[slot].clone());
+        let exposed = exposed.collect::<Result<Vec<_>>>()?;
+        let arguments = map_tensors(&request.arguments, |&index| exposed[index].clone());
         let results = (0..request.results.len()).map(|index| exposed.get(request.tensors.len() + index).cloned());
-        let call = OperatorCall::new(gpu, request.name, arguments, results.collect(), stream.map(|it| it.raw));
+        let call = OperatorCall::new(self.gpu, request.name, arguments, results.collect(), stream.map(|it| it.raw));
         let mut make = |index: usize, layout: Layout, place: Place| {
             let result = request.results[index].insert(self.empty(layout, place)?);
             expose(self, result, Access::Write)
@@ -146,13 +146,13 @@ impl Queue<'_, '_> {
     }
 
     fn submit_host_call(&mut self, operator: &Arc<HostOperator>, request: Request) -> Result<Vec<Tensor>> {
-        let operand = |(slot, (tensor, access)): (usize, (&Tensor, Access))| {
+        let operand = |(tensor, access): (&Tensor, Access)| {
             let lacks_memory =
                 || error!(DEVBOUND_ERROR_MODEL, "the model passes {} a tensor with no memory", request.name);
             let address = Address::of(tensor.pointer()).ok_or_else(lacks_memory)?;
-            Ok(Operand::of_tensor(address, &tensor.layout, access, slot))
+            Ok(Operand::of_tensor(address, &tensor.layout, access, Role::Argument))
         };
-        let operands = request.all_tensors().enumerate().map(operand).collect::<Result<Vec<_>>>()?;
+        let operands = request.all_tensors().map(operand).collect::<Result<Vec<_>>>()?;
         let call = HostCall {
             name: request.name.into(),
             arguments: request.arguments.clone(),

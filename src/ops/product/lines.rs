@@ -6,8 +6,8 @@ use crate::device::Gpu;
 use crate::error::Result;
 use crate::format::DType;
 use crate::kernel::{Builtin, Builtins, Reads, Ready, Writes, builtin, parameters};
-use crate::plan::Geometry;
-use crate::plan::operators::LineProducts;
+use crate::plan::operators::{LinePart, LineProducts};
+use crate::plan::{Geometry, Role};
 
 parameters! { "lines.cu":
     struct Part { out: Writes, right: Reads, bias: Reads, columns: u32, out_step: u32, right_step: u32, first_block: u32 }
@@ -29,8 +29,13 @@ fn tile(products: &LineProducts, multiprocessors: u32) -> (&'static CStr, [u32; 
 }
 
 impl Builtins {
-    /// `pointer` gives the one for a slot, or 0.
-    pub fn line_products(&self, gpu: &Gpu, products: &LineProducts, pointer: impl Fn(usize) -> usize) -> Result<Ready> {
+    /// `pointer` gives the one for a role and a part, or 0.
+    pub fn line_products(
+        &self,
+        gpu: &Gpu,
+        products: &LineProducts,
+        pointer: impl Fn(Role, usize) -> usize,
+    ) -> Result<Ready> {
         let (name, [tile_rows, tile_columns]) = tile(products, gpu.device.properties.multiprocessors);
         let file = match products.dtype {
             DType::Float16 => builtin!("lines_f16.ptx", c""),
@@ -39,16 +44,17 @@ impl Builtins {
         };
         let [across, down] = if products.rows > tile_rows { [2, 2] } else { [4, 1] };
         let &LineProducts { rows, words, left_step, .. } = products;
-        let (row_blocks, mut blocks) = (rows.div_ceil(tile_rows * down), 0);
+        let row_blocks = rows.div_ceil(tile_rows * down);
+        let mut blocks = 0;
         let mut parts = [Part { first_block: u32::MAX, ..Part::default() }; LineProducts::MOST_PARTS];
         for (index, (part, given)) in parts.iter_mut().zip(&products.parts).enumerate() {
-            let [out, right, bias] = LineProducts::slots_of(index).map(&pointer);
-            let (out, right, bias) = (Writes(out), Reads(right), Reads(bias));
-            let (columns, out_step, right_step) = (given.columns, given.out_step, given.right_step);
+            let out = Writes(pointer(Role::Out, index));
+            let [right, bias] = [Role::Right, Role::Bias].map(|role| Reads(pointer(role, index)));
+            let &LinePart { columns, out_step, right_step } = given;
             *part = Part { out, right, bias, columns, out_step, right_step, first_block: blocks };
             blocks += row_blocks * columns.div_ceil(tile_columns * across);
         }
-        let job = Job { left: Reads(pointer(LineProducts::LEFT)), rows, words, left_step, row_blocks, parts };
+        let job = Job { left: Reads(pointer(Role::Left, 0)), rows, words, left_step, row_blocks, parts };
         let geometry = Geometry { grid: [blocks, 1, 1], block: [32, across, down], shared_bytes: 0 };
         self.ready(gpu, Builtin { name, ..file }, geometry, &job)
     }

@@ -51,12 +51,12 @@ impl<T> Value<T> {
     }
 }
 
-/// Its tensors are slots, with the results' after the arguments'.
+/// Its tensors are indices of the step's operands, with the results' after the arguments'.
 #[derive(Clone, Debug)]
 pub struct HostCall {
     pub name: String,
     pub arguments: Arguments<usize>,
-    /// One for each slot.
+    /// One for each operand.
     pub layouts: Vec<Layout>,
     pub first_result: usize,
 }

@@ -25,10 +25,4 @@ pub struct LinePart {
 
 impl LineProducts {
     pub const MOST_PARTS: usize = 4;
-    pub const LEFT: usize = 0;
-
-    /// Of a part's result, right factor and bias. A step's operands are in the order of their slots.
-    pub fn slots_of(part: usize) -> [usize; 3] {
-        [1, 2, 3].map(|role| 3 * part + role)
-    }
 }

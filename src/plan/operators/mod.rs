@@ -12,7 +12,7 @@ pub use self::host::{Arguments, HostCall, Value};
 pub use self::lines::{LinePart, LineProducts};
 pub use self::matrix::Matrix;
 pub use self::window::{Window, order_of};
-use super::{Dims, Layout};
+use super::{Dims, Layout, Role};
 use crate::format::DType;
 
 /// What a tensor's address must be a multiple of for the libraries' fastest kernels.
@@ -34,11 +34,6 @@ pub enum LibraryCall {
 }
 
 impl LibraryCall {
-    /// The slot of the scratch memory that any call may have, after those of its tensors.
-    pub const WORKSPACE: usize = 6;
-
-    /// The slot of an operand that the library reaches by a stride from another.
-    pub const REACHED: usize = 7;
     /// cuBLASLt asks for this much.
     pub const WORKSPACE_ALIGNMENT: usize = 256;
 
@@ -47,31 +42,30 @@ impl LibraryCall {
         (workspace_bytes > 0).then(|| workspace_bytes + Self::WORKSPACE_ALIGNMENT)
     }
 
-    /// The tensor that each slot is for. The first [`LibraryCall::result_count`] are written.
-    pub fn roles(&self) -> &'static [&'static str] {
+    /// Of the tensors that it can have, in the order in which its library takes them.
+    pub fn roles(&self) -> &'static [Role] {
         match self {
-            Self::Product { .. } => &["out", "left", "right", "bias", "left_scale", "right_scale"],
-            Self::Convolution(_) => &["out", "input", "weight"],
-            Self::Attention(_) => &["out", "log_sums", "query", "key", "value", "bias"],
-            Self::Fourier { .. } => &["out", "input"],
+            Self::Product { .. } => {
+                &[Role::Out, Role::Left, Role::Right, Role::Bias, Role::LeftScale, Role::RightScale]
+            }
+            Self::Convolution(_) => &[Role::Out, Role::Input, Role::Weight],
+            Self::Attention(_) => &[Role::Out, Role::LogSums, Role::Query, Role::Key, Role::Value, Role::Bias],
+            Self::Fourier { .. } => &[Role::Out, Role::Input],
         }
     }
 
-    /// How many bytes after the first matrix in that slot the last one of a batch starts.
-    pub fn batch_reach(&self, slot: usize) -> usize {
-        let Self::Product { problem: ProductProblem { batch, left, right, out, bias, bias_stride, .. }, .. } = self
-        else {
-            return 0;
+    /// How many bytes after the first matrix in that role the last one of a batch starts.
+    pub fn batch_reach(&self, role: Role) -> usize {
+        let Self::Product { problem, .. } = self else { return 0 };
+        let stride = |matrix: Matrix| matrix.batch_stride as usize * matrix.dtype.size();
+        let bytes = match (role, problem.bias) {
+            (Role::Out, _) => stride(problem.out),
+            (Role::Left, _) => stride(problem.left),
+            (Role::Right, _) => stride(problem.right),
+            (Role::Bias, Some(dtype)) => problem.bias_stride as usize * dtype.size(),
+            _ => 0,
         };
-        let strides = [out, left, right]
-            .map(|it| (it.batch_stride, it.dtype))
-            .into_iter()
-            .chain(bias.map(|it| (*bias_stride, it)));
-        strides.map(|(stride, dtype)| (*batch as usize - 1) * stride as usize * dtype.size()).nth(slot).unwrap_or(0)
-    }
-
-    pub fn result_count(&self) -> usize {
-        if matches!(self, Self::Attention(_)) { 2 } else { 1 }
+        (problem.batch as usize - 1) * bytes
     }
 }
 

@@ -5,17 +5,14 @@
 
 use itertools::Itertools;
 
-use super::siblings::{groups, is_same_tensor, keep_firsts};
+use super::siblings::{groups, is_same_tensor, keep_firsts, merged_operands};
 use super::values::replaced_by;
 use super::{Target, separate_values};
 use crate::format::DType;
 use crate::plan::operators::{ALIGNMENT, LibraryCall, Matrix, ProductProblem};
-use crate::plan::{Address, Base, GRANULE, Operand, Plan, Spacing, Step, Work};
+use crate::plan::{Address, Base, GRANULE, Plan, Role, Spacing, Step, StepId, WeightId, Work};
 
 const MOST_IN_A_BATCH: usize = 4;
-const LEFT: usize = 1;
-const RIGHT: usize = 2;
-const BIAS: usize = 3;
 
 fn product(step: &Step) -> Option<(&ProductProblem, [u64; 2])> {
     let Work::Library(call) = &step.work else { return None };
@@ -25,23 +22,23 @@ fn product(step: &Step) -> Option<(&ProductProblem, [u64; 2])> {
     (gains && problem.batch == 1).then_some((problem, *alpha_and_beta))
 }
 
-fn candidates(plan: &Plan) -> Vec<Vec<usize>> {
-    let starts_its_buffer = |index: usize| {
+fn candidates(plan: &Plan) -> Vec<Vec<StepId>> {
+    let starts_its_buffer = |index: StepId| {
         let is_first_use = |buffer| plan.uses_of(buffer).next().is_some_and(|(step, _)| step == index);
-        replaced_by(&plan.steps[index], &plan.buffers).is_some_and(|out| !plan.is_argument(out) && is_first_use(out))
+        replaced_by(plan, index).is_some_and(|out| !plan.is_argument(out) && is_first_use(out))
     };
     groups(plan, MOST_IN_A_BATCH, |first, later| {
-        let (one, other) = (&plan.steps[first], &plan.steps[later]);
+        let [one, other] = [first, later].map(|step| &plan.steps[step]);
         product(one).is_some_and(|it| product(other) == Some(it))
-            && is_same_tensor(one.operand(LEFT), other.operand(LEFT))
+            && is_same_tensor(one.operand(Role::Left), other.operand(Role::Left))
             && starts_its_buffer(first)
             && starts_its_buffer(later)
     })
 }
 
-/// The weight in that slot of each step, with the operand's offset in it.
-fn weights_in(plan: &Plan, group: &[usize], slot: usize) -> Option<Vec<(usize, usize)>> {
-    let weight = |&step: &usize| match plan.steps[step].operand(slot)?.address {
+/// The weight in that role of each step, with the operand's offset in it.
+fn weights_in(plan: &Plan, group: &[StepId], role: Role) -> Option<Vec<(WeightId, usize)>> {
+    let weight = |&step: &StepId| match plan.steps[step].operand(role)?.address {
         Address { base: Base::Weight(weight), offset } => Some((weight, offset)),
         _ => None,
     };
@@ -49,20 +46,22 @@ fn weights_in(plan: &Plan, group: &[usize], slot: usize) -> Option<Vec<(usize, u
 }
 
 /// The lists of weights that should each lie in one block, for a plan as it was recorded.
-pub fn weights_to_join(recorded: &Plan) -> Vec<Vec<usize>> {
+pub fn weights_to_join(recorded: &Plan) -> Vec<Vec<WeightId>> {
     if recorded.steps.iter().filter_map(product).count() < 2 {
         return Vec::new();
     }
     let plan = separate_values(recorded.clone());
     let groups = candidates(&plan);
-    let lists =
-        groups.iter().cartesian_product([RIGHT, BIAS]).filter_map(|(group, slot)| weights_in(&plan, group, slot));
+    let lists = groups
+        .iter()
+        .cartesian_product([Role::Right, Role::Bias])
+        .filter_map(|(group, role)| weights_in(&plan, group, role));
     lists.map(|list| list.into_iter().map(|(weight, _)| weight).collect()).collect()
 }
 
-/// How the steps' operands in that slot lie, if they are evenly spaced and that keeps them aligned.
-fn spacing(plan: &Plan, target: &dyn Target, group: &[usize], slot: usize) -> Option<Spacing> {
-    let spacing = Spacing::of(weights_in(plan, group, slot)?, |weight| target.place_of(weight));
+/// How the steps' operands in that role lie, if they are evenly spaced and that keeps them aligned.
+fn spacing(plan: &Plan, target: &dyn Target, group: &[StepId], role: Role) -> Option<Spacing> {
+    let spacing = Spacing::of(weights_in(plan, group, role)?, |weight| target.place_of(weight));
     spacing.filter(|it| it.stride > 0 && it.stride.is_multiple_of(ALIGNMENT))
 }
 
@@ -77,36 +76,34 @@ pub fn batch_products(mut plan: Plan, target: &dyn Target) -> Plan {
 }
 
 /// Makes the group's first step do the work of all, or changes nothing.
-fn batch(plan: &mut Plan, target: &dyn Target, group: &[usize]) -> Option<()> {
+fn batch(plan: &mut Plan, target: &dyn Target, group: &[StepId]) -> Option<()> {
     let first = &plan.steps[group[0]];
     let (single, alpha_and_beta) = product(first)?;
-    let (out_bytes, count) = (first.operand(0)?.bytes.len(), group.len());
+    let out_bytes = first.operand(Role::Out)?.bytes.len();
     let out_stride = out_bytes.next_multiple_of(GRANULE);
     let strided =
         |matrix: Matrix, bytes: usize| Matrix { batch_stride: (bytes / matrix.dtype.size()) as i64, ..matrix };
-    let rights = spacing(plan, target, group, RIGHT)?;
-    let biases = if single.bias.is_some() { Some(spacing(plan, target, group, BIAS)?) } else { None };
+    let rights = spacing(plan, target, group, Role::Right)?;
+    let biases = if single.bias.is_some() { Some(spacing(plan, target, group, Role::Bias)?) } else { None };
     let problem = ProductProblem {
-        batch: count as i32,
+        batch: group.len() as i32,
         right: strided(single.right, rights.stride),
         out: strided(single.out, out_stride),
         bias_stride: single.bias.zip(biases.as_ref()).map_or(0, |(dtype, it)| (it.stride / dtype.size()) as i64),
         ..single.clone()
     };
-    let outs = group.iter().map(|&step| plan.steps[step].operand(0)?.buffer()).collect::<Option<Vec<_>>>()?;
+    let outs = group.iter().map(|&step| plan.steps[step].operand(Role::Out)?.buffer()).collect::<Option<Vec<_>>>()?;
     let workspace_bytes = target.workspace_for(&problem)?;
 
     plan.spacings.extend([rights].into_iter().chain(biases));
-    let joined = Base::Buffer(plan.add_buffer(out_stride * count));
+    let joined = Base::Buffer(plan.buffers.push(out_stride * group.len()));
     for operand in plan.steps.iter_mut().flat_map(|step| &mut step.operands) {
         if let Some(start) = outs.iter().position(|&out| operand.buffer() == Some(out)).map(|part| part * out_stride) {
             operand.address = Address { base: joined, offset: start + operand.address.offset };
             operand.bytes = start + operand.bytes.start..start + operand.bytes.end.min(out_bytes);
         }
     }
-    let own = plan.steps[group[0]].operands.iter().cloned();
-    let others = group[1..].iter().flat_map(|&step| [0, RIGHT, BIAS].map(|slot| plan.steps[step].operand(slot)));
-    let operands = own.chain(others.flatten().map(|operand| Operand { slot: LibraryCall::REACHED, ..operand.clone() }));
+    let operands = merged_operands(plan, group);
     plan.steps[group[0]] = Step::new(Work::Library(LibraryCall::Product { problem, alpha_and_beta }.into()), operands);
     plan.set_workspace(group[0], workspace_bytes);
     Some(())

@@ -1,19 +1,20 @@
 //! Orders the steps that use the same memory.
 
+use index_vec::index_vec;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::plan::{Base, Edge, Operand, Plan, Reason, Step};
+use crate::plan::{Base, Edge, Operand, Plan, Reason, StepId};
 
 /// The earlier uses of a buffer or weight that a later one may have to wait for.
-type Pending<'p> = SmallVec<[(usize, &'p Operand); 2]>;
+type Pending<'p> = SmallVec<[(StepId, &'p Operand); 2]>;
 
 /// Puts each step after the earlier ones that it conflicts with.
 pub fn connect(mut plan: Plan) -> Plan {
-    let mut buffers = vec![Pending::new(); plan.buffers.len()];
-    let written = plan.written_weights().into_iter();
-    let mut weights: FxHashMap<_, _> = written.map(|(weight, _)| (weight, Pending::new())).collect();
+    let mut buffers = index_vec![Pending::new(); plan.buffers.len()];
+    let written = plan.written_weights().into_keys();
+    let mut weights: FxHashMap<_, _> = written.map(|weight| (weight, Pending::new())).collect();
     let mut edges = Vec::with_capacity(2 * plan.steps.len());
     for (to, operand) in plan.operands() {
         let pending = match operand.address.base {
@@ -32,7 +33,7 @@ pub fn connect(mut plan: Plan) -> Plan {
         pending.push((to, operand));
     }
     drop((buffers, weights));
-    let hosts = plan.steps.iter().positions(Step::is_hosts).tuple_windows();
+    let hosts = plan.steps.indices().filter(|&step| plan.steps[step].is_hosts()).tuple_windows();
     edges.extend(hosts.map(|(from, to)| Edge { to, from, reason: Reason::Memory }));
     plan.add_edges(edges);
     plan

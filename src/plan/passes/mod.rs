@@ -18,17 +18,17 @@ pub use self::packing::{Peak, pack};
 pub use self::schedule::{in_a_row, side_by_side};
 pub use self::shield::shield;
 pub use self::values::separate_values;
-use super::Plan;
 use super::operators::ProductProblem;
+use super::{Optimization, Optimizations, Plan, WeightId, WeightPlace};
 use crate::error::{Result, error};
 
 /// What the passes may know of a program's weights and its GPU.
 pub trait Target {
     /// Whether no call has been seen to write the weight.
-    fn is_constant(&self, weight: usize) -> bool;
+    fn is_constant(&self, weight: WeightId) -> bool;
 
-    /// For a weight that will never move or change: which block it is in, and where.
-    fn place_of(&self, weight: usize) -> Option<(usize, usize)>;
+    /// `None` unless the weight will never move or change.
+    fn place_of(&self, weight: WeightId) -> Option<WeightPlace>;
 
     /// The bytes of workspace with which cuBLASLt makes the product, if it can.
     fn workspace_for(&self, problem: &ProductProblem) -> Option<usize>;
@@ -38,43 +38,40 @@ pub trait Target {
 }
 
 struct Pass {
-    /// Passes with one name are turned off together.
     name: &'static str,
-    is_optional: bool,
+    /// What turns it off. `None` if every plan needs it.
+    option: Option<Optimization>,
     run: fn(Plan, &dyn Target) -> Plan,
 }
 
-const fn optional(name: &'static str, run: fn(Plan, &dyn Target) -> Plan) -> Pass {
-    Pass { name, is_optional: true, run }
+const fn optional(option: Optimization, run: fn(Plan, &dyn Target) -> Plan) -> Pass {
+    Pass { name: option.name(), option: Some(option), run }
 }
 
 const fn needed(name: &'static str, run: fn(Plan, &dyn Target) -> Plan) -> Pass {
-    Pass { name, is_optional: false, run }
+    Pass { name, option: None, run }
 }
 
 /// Those that add or change steps come before `connect`, and `pack` is the last.
 const PASSES: [Pass; 10] = [
-    optional("values", |plan, _| separate_values(plan)),
-    optional("own_products", |plan, _| own_products(plan)),
-    optional("merge", |plan, _| merge_own_products(plan)),
+    optional(Optimization::Values, |plan, _| separate_values(plan)),
+    optional(Optimization::OwnProducts, |plan, _| own_products(plan)),
+    optional(Optimization::Merge, |plan, _| merge_own_products(plan)),
     needed("shield", |plan, _| shield(plan)),
-    optional("merge", batch_products),
-    optional("constants", run_constants_once),
+    optional(Optimization::Merge, batch_products),
+    optional(Optimization::Constants, run_constants_once),
     needed("connect", |plan, _| connect(plan)),
     needed("in_a_row", |plan, _| in_a_row(plan)),
-    optional("branches", |plan, _| side_by_side(plan)),
+    optional(Optimization::Branches, |plan, _| side_by_side(plan)),
     needed("pack", |plan, _| pack(plan)),
 ];
 
-/// The names of the passes that can be turned off, some of them twice.
-pub fn optional_names() -> impl Iterator<Item = &'static str> + Clone {
-    PASSES.iter().filter(|pass| pass.is_optional).map(|pass| pass.name)
-}
-
 /// With `checks`, a pass that leaves a wrong plan is named.
-pub fn run_all(mut plan: Plan, target: &dyn Target, skipped: &[&str], checks: bool) -> Result<Plan> {
+pub fn run_all(mut plan: Plan, target: &dyn Target, skipped: &Optimizations, checks: bool) -> Result<Plan> {
     let mut is_connected = false;
-    for Pass { name, run, .. } in PASSES.iter().filter(|pass| !(pass.is_optional && skipped.contains(&pass.name))) {
+    for Pass { name, run, .. } in
+        PASSES.iter().filter(|pass| pass.option.is_none_or(|option| !skipped.contains(&option)))
+    {
         plan = run(plan, target);
         is_connected |= *name == "connect";
         if checks {

@@ -1,12 +1,15 @@
 //! Gives our kernel the products at which cuBLASLt is slow. The bounds were measured on an H200.
 
-use super::siblings::{groups, is_same_tensor, keep_firsts};
+use smallvec::smallvec;
+
+use super::siblings::{groups, is_same_tensor, keep_firsts, merged_operands};
 use crate::format::DType;
 use crate::plan::operators::{ALIGNMENT, LibraryCall, LinePart, LineProducts, Matrix, ProductProblem};
-use crate::plan::{Operand, Plan, Step, Work};
+use crate::plan::{Optimization, Plan, Role, Step, Work};
 
 fn is_faster(problem: &ProductProblem, words: i64) -> bool {
-    let (rows, elements) = (problem.out.lines, problem.out.lines.saturating_mul(problem.out.line));
+    let rows = problem.out.lines;
+    let elements = rows.saturating_mul(problem.out.line);
     let multiplications = elements.saturating_mul(problem.left.line);
     // The library has no tensor cores to use for these.
     let is_strict_float32 = problem.left.dtype == DType::Float32 && !problem.is_coarse;
@@ -31,14 +34,10 @@ fn describe(problem: &ProductProblem) -> Option<LineProducts> {
     // Then no count of blocks overflows.
     let is_small = out.lines.saturating_mul(out.line) < 1 << 28;
     let part = LinePart { columns: out.line as u32, right_step: step(right)?, out_step: out.leading.try_into().ok()? };
-    let (rows, words, left_step) = (out.lines as u32, words(left.line)?, step(left)?);
-    (is_plain && is_small && is_faster(problem, words.into())).then(|| LineProducts {
-        dtype,
-        rows,
-        words,
-        left_step,
-        parts: [part].into_iter().collect(),
-    })
+    let left_step = step(left)?;
+    let words = words(left.line)?;
+    let products = LineProducts { dtype, rows: out.lines as u32, words, left_step, parts: smallvec![part] };
+    (is_plain && is_small && is_faster(problem, words.into())).then_some(products)
 }
 
 pub fn own_products(mut plan: Plan) -> Plan {
@@ -49,39 +48,33 @@ pub fn own_products(mut plan: Plan) -> Plan {
             && alpha_and_beta.map(f64::from_bits) == [1.0, 0.0]
             && let Some(products) = describe(problem)
         {
-            let [out, right, bias] = LineProducts::slots_of(0);
-            let slots = [(1, LineProducts::LEFT), (0, out), (2, right), (3, bias)];
-            let operands = slots.map(|(role, slot)| step.operand(role).map(|it| Operand { slot, ..it.clone() }));
+            let operands = [Role::Left, Role::Out, Role::Right, Role::Bias].map(|role| step.operand(role).cloned());
             *step = Step::new(Work::Lines(products.into()), operands.into_iter().flatten());
             count += 1;
         }
     }
-    plan.note("own_products", count, "products that go to a kernel of ours");
+    plan.record_change(Optimization::OwnProducts, count, "products that go to a kernel of ours");
     plan
+}
+
+fn line_products(step: &Step) -> Option<&LineProducts> {
+    if let Work::Lines(products) = &step.work { Some(products) } else { None }
 }
 
 /// Products of ours that share their left factor become one launch.
 pub fn merge_own_products(mut plan: Plan) -> Plan {
-    if !plan.steps.iter().any(|step| matches!(step.work, Work::Lines(_))) {
-        return plan;
-    }
     let groups = groups(&plan, LineProducts::MOST_PARTS, |first, later| {
-        let (first, later) = (&plan.steps[first], &plan.steps[later]);
-        let (Work::Lines(one), Work::Lines(other)) = (&first.work, &later.work) else { return false };
-        let key = |it: &LineProducts| (it.dtype, it.rows, it.words, it.left_step);
-        key(one) == key(other) && is_same_tensor(first.operand(LineProducts::LEFT), later.operand(LineProducts::LEFT))
+        let [first, later] = [first, later].map(|step| &plan.steps[step]);
+        let key = |step| line_products(step).map(|it| (it.dtype, it.rows, it.words, it.left_step));
+        key(first).is_some()
+            && key(first) == key(later)
+            && is_same_tensor(first.operand(Role::Left), later.operand(Role::Left))
     });
     for group in &groups {
-        for (part, &index) in group.iter().enumerate().skip(1) {
-            let [first, later] = plan.steps.get_disjoint_mut([group[0], index]).expect("a group has each step once");
-            if let (Work::Lines(merged), Work::Lines(own)) = (&mut first.work, &later.work) {
-                merged.parts.extend_from_slice(&own.parts);
-            }
-            let slots = LineProducts::slots_of(0).into_iter().zip(LineProducts::slots_of(part));
-            first
-                .operands
-                .extend(slots.filter_map(|(old, slot)| Some(Operand { slot, ..later.operand(old)?.clone() })));
-        }
+        let mut products = group.iter().filter_map(|&step| line_products(&plan.steps[step])).cloned();
+        let mut merged = products.next().expect("a group has steps");
+        merged.parts.extend(products.flat_map(|later| later.parts));
+        plan.steps[group[0]] = Step::new(Work::Lines(merged.into()), merged_operands(&plan, group));
     }
     keep_firsts(&mut plan, &groups);
     plan

@@ -3,31 +3,33 @@
 use std::cmp::Reverse;
 use std::fmt;
 
+use index_vec::{IndexVec, index_vec};
 use smallvec::SmallVec;
 
 use crate::plan::order::Order;
-use crate::plan::{Base, GRANULE, Plan};
+use crate::plan::{BufferId, GRANULE, Plan, StepId};
 
 /// When a buffer is in use.
 #[derive(Clone, Default)]
-struct Life {
+struct Lifetime {
     /// Its uses that follow no other, and those that no other follows.
-    firsts: SmallVec<[usize; 2]>,
-    lasts: SmallVec<[usize; 2]>,
+    firsts: SmallVec<[StepId; 2]>,
+    lasts: SmallVec<[StepId; 2]>,
     /// An input is there before the first step, and a result is taken after the last. A constant is both.
     is_input: bool,
     is_result: bool,
 }
 
-impl Life {
-    fn all_in(plan: &Plan, order: &Order) -> Vec<Self> {
-        let mut lives = vec![Self::default(); plan.buffers.len()];
+impl Lifetime {
+    fn all_in(plan: &Plan, order: &Order) -> IndexVec<BufferId, Self> {
+        let mut lives = index_vec![Self::default(); plan.buffers.len()];
         for (index, argument) in plan.arguments.iter().enumerate() {
             let life = &mut lives[argument.buffer];
-            (life.is_input, life.is_result) = (index < plan.input_count, index >= plan.input_count);
+            life.is_input = index < plan.input_count;
+            life.is_result = !life.is_input;
         }
         for (step, operand) in plan.operands() {
-            let Base::Buffer(buffer) = operand.address.base else { continue };
+            let Some(buffer) = operand.buffer() else { continue };
             let life = &mut lives[buffer];
             life.is_input |= step < plan.constant_steps;
             life.is_result |= life.is_input && operand.may_write();
@@ -45,7 +47,7 @@ impl Life {
     }
 
     fn ends_before(&self, other: &Self, order: &Order) -> bool {
-        let precedes_all = |&last: &usize| other.firsts.iter().all(|&first| order.precedes(last, first));
+        let precedes_all = |&last: &StepId| other.firsts.iter().all(|&first| order.precedes(last, first));
         !self.is_result && !other.is_input && self.lasts.iter().all(precedes_all)
     }
 }
@@ -56,18 +58,20 @@ pub fn pack(mut plan: Plan) -> Plan {
 }
 
 /// Returns each buffer's offset and the size of the block. The largest go first, each into the lowest gap.
-pub(super) fn place(plan: &Plan) -> (Vec<usize>, usize) {
+pub(super) fn place(plan: &Plan) -> (IndexVec<BufferId, usize>, usize) {
     let order = Order::of(plan);
-    let lives = Life::all_in(plan, &order);
-    let mut used = Vec::from_iter((0..lives.len()).filter(|&buffer| lives[buffer].is_used()));
+    let lives = Lifetime::all_in(plan, &order);
+    let mut used = Vec::from_iter(lives.indices().filter(|&buffer| lives[buffer].is_used()));
     used.sort_by_key(|&buffer| Reverse(plan.buffers[buffer]));
 
-    let mut offsets = vec![0; lives.len()];
+    let mut offsets = index_vec![0; lives.len()];
     // In order of their start.
-    let mut placed: Vec<(usize, usize, &Life)> = Vec::with_capacity(used.len());
+    let mut placed: Vec<(usize, usize, &Lifetime)> = Vec::with_capacity(used.len());
     for buffer in used {
-        let (life, bytes, mut offset) = (&lives[buffer], plan.buffers[buffer].next_multiple_of(GRANULE), 0);
-        let is_apart = |other: &Life| life.ends_before(other, &order) || other.ends_before(life, &order);
+        let life = &lives[buffer];
+        let bytes = plan.buffers[buffer].next_multiple_of(GRANULE);
+        let mut offset = 0;
+        let is_apart = |other: &Lifetime| life.ends_before(other, &order) || other.ends_before(life, &order);
         for &(start, end, _) in placed.iter().filter(|(.., other)| !is_apart(other)) {
             if offset + bytes <= start {
                 break;
@@ -86,13 +90,15 @@ pub struct Peak<'p>(pub &'p Plan);
 
 impl fmt::Display for Peak<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (plan, depths, end) = (self.0, self.0.depths(), self.0.steps.len() + 1);
-        let times = |life: &Life| {
-            let time = |&step: &usize| depths[step] + 1;
+        let plan = self.0;
+        let depths = plan.depths();
+        let end = plan.steps.len() + 1;
+        let times = |life: &Lifetime| {
+            let time = |&step: &StepId| depths[step] + 1;
             let first = if life.is_input { 0 } else { life.firsts.iter().map(time).min().unwrap_or(end) };
             first..=if life.is_result { end } else { life.lasts.iter().map(time).max().unwrap_or(0) }
         };
-        let lives = Vec::from_iter(Life::all_in(plan, &Order::of(plan)).iter().map(times).zip(&plan.buffers));
+        let lives = Vec::from_iter(Lifetime::all_in(plan, &Order::of(plan)).iter().map(times).zip(&plan.buffers));
         let live_at = |time| lives.iter().filter(move |(times, _)| times.contains(&time));
         let bytes_at = |time| live_at(time).map(|(_, bytes)| bytes.next_multiple_of(GRANULE)).sum::<usize>();
         (0..=end).map(bytes_at).max().unwrap_or(0).fmt(out)

@@ -1,13 +1,16 @@
 //! Chooses which independent steps run side by side.
 
+use itertools::Itertools;
+
 use super::packing::place;
 use crate::plan::order::Order;
-use crate::plan::{Base, Edge, Plan, Reason, Step};
+use crate::plan::{Edge, Optimization, Plan, Reason, Step};
 
 /// Puts each step after the one before, as on the one stream that the model was compiled for. Buffers share the most
 /// memory so.
 pub fn in_a_row(mut plan: Plan) -> Plan {
-    plan.add_edges((1..plan.steps.len()).map(|to| Edge { to, from: to - 1, reason: Reason::Schedule }));
+    let neighbours = plan.steps.indices().tuple_windows();
+    plan.add_edges(neighbours.map(|(from, to)| Edge { to, from, reason: Reason::Schedule }));
     plan
 }
 
@@ -21,12 +24,12 @@ pub fn side_by_side(mut plan: Plan) -> Plan {
         return plan;
     }
     let before = plan.edges.clone();
-    let is_unwritten = plan.unwritten_weights();
+    let written = plan.written_weights();
     // A step that only rearranges weights stays just before their use, which then finds them in the cache.
     let stays = |step: &Step| {
-        let is_steady = |base| matches!(base, Base::Weight(weight) if is_unwritten(weight));
         let mut read = step.operands.iter().filter(|operand| !operand.may_write()).peekable();
-        read.peek().is_some() && read.all(|operand| is_steady(operand.address.base))
+        read.peek().is_some()
+            && read.all(|operand| operand.weight().is_some_and(|weight| !written.contains_key(&weight)))
     };
     plan.edges.retain(|edge| {
         (edge.reason == Reason::Memory || stays(&plan.steps[edge.to])) && edge.from >= plan.constant_steps
@@ -39,7 +42,7 @@ pub fn side_by_side(mut plan: Plan) -> Plan {
     let most_bytes = |in_a_row: usize| in_a_row + SPARE_BYTES.max(in_a_row / 4);
     if branched_bytes.is_some_and(|bytes| bytes <= most_bytes(place(&plan).1)) {
         plan.edges = branched;
-        plan.note("branches", saved, "steps that leave the longest chain");
+        plan.record_change(Optimization::Branches, saved, "steps that leave the longest chain");
     }
     plan
 }
@@ -47,9 +50,11 @@ pub fn side_by_side(mut plan: Plan) -> Plan {
 /// A step goes to the latest row that it has to wait for anyway, or else to the one that has rested longest.
 fn deal(plan: &Plan) -> Vec<Edge> {
     const ROWS: usize = 8;
-    let (order, mut lasts, mut edges) = (Order::of(plan), Vec::with_capacity(ROWS), Vec::new());
-    for to in plan.constant_steps..plan.steps.len() {
-        // `lasts` is sorted.
+    let order = Order::of(plan);
+    // The last step of each row, oldest first.
+    let mut lasts = Vec::with_capacity(ROWS);
+    let mut edges = Vec::new();
+    for to in plan.varying_steps() {
         match lasts.iter().rposition(|&last| order.precedes(last, to)) {
             Some(row) => _ = lasts.remove(row),
             None if lasts.len() == ROWS => edges.push(Edge { to, from: lasts.remove(0), reason: Reason::Schedule }),

@@ -1,21 +1,23 @@
 //! Inductor reuses a buffer for unrelated values, which orders steps that have nothing to do with each other.
 
+use index_vec::{IndexVec, index_vec};
+
 use crate::plan::operators::LibraryCall;
-use crate::plan::{Base, Plan, Step, Work};
+use crate::plan::{Base, BufferId, Optimization, Plan, Role, Step, StepId, Work};
 
 /// A step that is proved to replace all of a buffer gets a new one. That is known of the libraries' steps alone.
 pub fn separate_values(mut plan: Plan) -> Plan {
     if plan.steps.iter().all(Step::can_be_patched) {
         return plan;
     }
-    let mut current = Vec::from_iter(0..plan.buffers.len());
-    let mut is_used = vec![false; current.len()];
-    for index in 0..plan.steps.len() {
-        if let Some(buffer) = replaced_by(&plan.steps[index], &plan.buffers)
+    let mut current: IndexVec<BufferId, _> = plan.buffers.indices().collect();
+    let mut is_used = index_vec![false; current.len()];
+    for index in plan.steps.indices() {
+        if let Some(buffer) = replaced_by(&plan, index)
             && is_used[buffer]
             && plan.inputs().iter().all(|input| input.buffer != buffer)
         {
-            current[buffer] = plan.add_buffer(plan.buffers[buffer]);
+            current[buffer] = plan.buffers.push(plan.buffers[buffer]);
         }
         for operand in &mut plan.steps[index].operands {
             if let Base::Buffer(buffer) = &mut operand.address.base {
@@ -24,14 +26,22 @@ pub fn separate_values(mut plan: Plan) -> Plan {
             }
         }
     }
-    plan.note("values", plan.buffers.len() - current.len(), "values that get a buffer of their own");
-    plan.arguments.iter_mut().for_each(|argument| argument.buffer = current[argument.buffer]);
+    plan.record_change(
+        Optimization::Values,
+        plan.buffers.len() - current.len(),
+        "values that get a buffer of their own",
+    );
+    for argument in &mut plan.arguments {
+        argument.buffer = current[argument.buffer];
+    }
     plan
 }
 
 /// The buffer whose every byte the step writes, and none of which it reads.
-pub(super) fn replaced_by(step: &Step, buffers: &[usize]) -> Option<usize> {
-    let (Work::Library(call), out) = (&step.work, step.operand(0)?) else { return None };
+pub(super) fn replaced_by(plan: &Plan, step: StepId) -> Option<BufferId> {
+    let step = &plan.steps[step];
+    let Work::Library(call) = &step.work else { return None };
+    let out = step.operand(Role::Out)?;
     let is_dense = match &**call {
         LibraryCall::Product { problem, alpha_and_beta: [_, beta] } => {
             let elements = i64::from(problem.batch) * problem.out.lines * problem.out.line;
@@ -41,5 +51,5 @@ pub(super) fn replaced_by(step: &Step, buffers: &[usize]) -> Option<usize> {
         LibraryCall::Attention(_) | LibraryCall::Fourier { .. } => false,
     };
     let is_alone = step.operands.iter().filter(|operand| operand.address.base == out.address.base).count() == 1;
-    out.buffer().filter(|&buffer| is_dense && is_alone && out.bytes == (0..buffers[buffer]))
+    out.buffer().filter(|&buffer| is_dense && is_alone && out.bytes == (0..plan.buffers[buffer]))
 }

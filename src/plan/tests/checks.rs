@@ -1,7 +1,7 @@
 //! The verifier names each way in which a pass can go wrong.
 
 use super::*;
-use crate::plan::passes::{connect, pack};
+use crate::plan::passes::{batch_products, connect, pack};
 
 fn flaw_after(damage: impl FnOnce(&mut Plan)) -> String {
     let mut plan = pack(connect(diamond()));
@@ -17,7 +17,7 @@ fn a_missing_edge_is_a_race() {
 
 #[test]
 fn an_edge_may_not_lead_back() {
-    assert!(flaw_after(|plan| plan.edges[0].from = 3).contains("does not lead to a later step"));
+    assert!(flaw_after(|plan| plan.edges[0].from = StepId::new(3)).contains("does not lead to a later step"));
 }
 
 #[test]
@@ -39,4 +39,15 @@ fn an_operand_stays_in_its_buffer() {
 #[test]
 fn a_library_may_not_use_an_argument() {
     assert!(flaw_after(|plan| plan.steps[0] = product(1, 0, 0)).starts_with("step 0 cannot follow the argument"));
+}
+
+#[test]
+fn a_batch_may_not_assume_a_stride_that_the_plan_does_not_state() {
+    let mut batched = batch_products(plan(&[256; 4], [product(1, 0, 0), product(2, 0, 1)]), &TARGET);
+    assert_eq!(batched.check_operands(), Ok(()));
+    batched.spacings.clear();
+    assert_eq!(
+        batched.check_operands().unwrap_err(),
+        "step 0 finds w1[0..256] by a stride that the plan does not state"
+    );
 }

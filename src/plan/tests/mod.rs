@@ -18,12 +18,12 @@ struct Imagined {
 const TARGET: Imagined = Imagined { bytes_for_constants: 1024 };
 
 impl Target for Imagined {
-    fn is_constant(&self, _weight: usize) -> bool {
+    fn is_constant(&self, _weight: WeightId) -> bool {
         true
     }
 
-    fn place_of(&self, weight: usize) -> Option<(usize, usize)> {
-        Some((0, 256 * weight))
+    fn place_of(&self, weight: WeightId) -> Option<WeightPlace> {
+        Some(WeightPlace { block: 0, offset: 256 * weight.index() })
     }
 
     fn workspace_for(&self, _problem: &ProductProblem) -> Option<usize> {
@@ -41,25 +41,34 @@ fn steps(plan: &Plan) -> Vec<String> {
     text.lines().filter(|line| line.starts_with("step")).map(String::from).collect()
 }
 
+fn buffer(index: usize) -> Base {
+    Base::Buffer(index.into())
+}
+
+fn weight_at(index: usize) -> Base {
+    Base::Weight(index.into())
+}
+
 fn operand(base: Base, access: Access, bytes: Range<usize>) -> Operand {
-    Operand { address: Address { base, offset: bytes.start }, access, bytes, slot: 0 }
+    Operand { bytes: bytes.clone(), ..Operand::whole(Address { base, offset: bytes.start }, access) }
 }
 
-fn reads(buffer: usize) -> Operand {
-    operand(Base::Buffer(buffer), Access::Read, Operand::WHOLE)
+fn reads(index: usize) -> Operand {
+    operand(buffer(index), Access::Read, Operand::WHOLE)
 }
 
-fn writes(buffer: usize) -> Operand {
-    operand(Base::Buffer(buffer), Access::Write, Operand::WHOLE)
+fn writes(index: usize) -> Operand {
+    operand(buffer(index), Access::Write, Operand::WHOLE)
 }
 
 fn kernel(name: &str, operands: impl IntoIterator<Item = Operand>) -> Step {
     let geometry = Geometry { grid: [1, 1, 1], block: [32, 1, 1], shared_bytes: 0 };
-    Step::new(Work::Kernel(KernelCall::new(name.into(), geometry, &[])), operands)
+    Step::new(Work::Kernel(KernelCall::new(name.into(), geometry, &[], Vec::new())), operands)
 }
 
 fn library(call: LibraryCall, operands: impl IntoIterator<Item = Operand>) -> Step {
-    let in_roles = operands.into_iter().enumerate().map(|(slot, operand)| Operand { slot, ..operand });
+    let in_roles =
+        operands.into_iter().zip(call.roles().iter().cycle()).map(|(operand, &role)| Operand { role, ..operand });
     Step::new(Work::Library(call.into()), in_roles)
 }
 
@@ -82,11 +91,11 @@ fn product(out: usize, left: usize, weight: usize) -> Step {
         scaling: None,
         is_coarse: true,
     };
-    let tensor = |base, access| Operand::of_tensor(Address { base, offset: 0 }, &layout, access, 0);
+    let tensor = |base, access| Operand::of_tensor(Address { base, offset: 0 }, &layout, access, Role::Argument);
     let operands = [
-        tensor(Base::Buffer(out), Access::Write),
-        tensor(Base::Buffer(left), Access::Read),
-        tensor(Base::Weight(weight), Access::Read),
+        tensor(buffer(out), Access::Write),
+        tensor(buffer(left), Access::Read),
+        tensor(weight_at(weight), Access::Read),
     ];
     library(LibraryCall::Product { problem, alpha_and_beta: [1.0, 0.0].map(f64::to_bits) }, operands)
 }
@@ -104,10 +113,18 @@ fn layer(out: usize, left: usize, weight: usize) -> Step {
 
 /// Its first buffer is the input and its last the output.
 fn plan(buffers: &[usize], steps: impl IntoIterator<Item = Step>) -> Plan {
-    let argument =
-        |buffer: usize| Argument { buffer, layout: Layout::row_major(DType::Uint8, &[buffers[buffer] as i64]) };
+    let argument = |buffer: usize| Argument {
+        buffer: buffer.into(),
+        layout: Layout::row_major(DType::Uint8, &[buffers[buffer] as i64]),
+    };
     let arguments = vec![argument(0), argument(buffers.len() - 1)];
-    Plan { buffers: buffers.into(), arguments, input_count: 1, steps: steps.into_iter().collect(), ..Plan::default() }
+    Plan {
+        buffers: buffers.iter().copied().collect(),
+        arguments,
+        input_count: 1,
+        steps: steps.into_iter().collect(),
+        ..Plan::default()
+    }
 }
 
 /// Two branches of two steps each, which the last step joins.

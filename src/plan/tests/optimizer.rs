@@ -4,7 +4,7 @@ use super::*;
 use crate::plan::passes::*;
 
 fn weight(index: usize, access: Access) -> Operand {
-    operand(Base::Weight(index), access, Operand::WHOLE)
+    operand(weight_at(index), access, Operand::WHOLE)
 }
 
 fn shortened(plan: &Plan) -> Vec<String> {
@@ -68,6 +68,18 @@ fn the_librarys_products_on_one_input_become_a_batch_into_one_buffer() {
 }
 
 #[test]
+fn a_batch_states_how_its_weights_lie_and_fits_only_weights_that_lie_so() {
+    let batched = batch_products(separate_values(projections(product)), &TARGET);
+    assert!(batched.to_string().contains("\nassumes: w0+0 w1+0 w2+0 lie 256 bytes apart\n"), "{batched}");
+    assert_eq!(batched.changed_by, [Optimization::Values, Optimization::Merge].into());
+    let fits = |addresses: [Option<usize>; 3]| batched.fits(|weight| addresses[weight.index()]);
+    assert!(fits([4096, 4352, 4608].map(Some)));
+    assert!(!fits([4096, 4608, 5120].map(Some)));
+    assert!(!fits([4096, 4352, 8192].map(Some)));
+    assert!(!fits([Some(4096), None, Some(4608)]));
+}
+
+#[test]
 fn weights_that_do_not_lie_evenly_are_no_batch() {
     let recorded = plan(&[256; 5], [product(1, 0, 0), product(2, 0, 1), product(3, 0, 3)]);
     assert_eq!(batch_products(recorded, &TARGET).steps.len(), 3);
@@ -128,9 +140,9 @@ fn large_constants_that_generated_kernels_read_are_still_made_just_before() {
     });
     let recorded = |bytes| plan(&[&[256][..], &[bytes; 8], &[256]].concat(), layers.clone());
     let roomy = Imagined { bytes_for_constants: 64 << 20 };
-    assert_eq!(run_all(recorded(256), &roomy, &[], true).unwrap().constant_steps, 8);
-    let finished = run_all(recorded(1 << 20), &roomy, &[], true).unwrap();
-    assert_eq!((finished.constant_steps, finished.depths()), (0, Vec::from_iter(0..16)));
+    assert_eq!(run_all(recorded(256), &roomy, &Optimizations::new(), true).unwrap().constant_steps, 8);
+    let finished = run_all(recorded(1 << 20), &roomy, &Optimizations::new(), true).unwrap();
+    assert_eq!((finished.constant_steps, finished.depths().raw), (0, Vec::from_iter(0..16)));
 }
 
 #[test]

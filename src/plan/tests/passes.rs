@@ -21,7 +21,7 @@ b2: 256 bytes at 0
 b3: 256 bytes at 256
 b4: 256 bytes at 256
 ";
-    assert_eq!(run_all(recorded, &TARGET, &[], true).unwrap().to_string(), expected);
+    assert_eq!(run_all(recorded, &TARGET, &Optimizations::new(), true).unwrap().to_string(), expected);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn steps_that_only_read_the_same_bytes_get_no_edge() {
 
 #[test]
 fn proved_ranges_conflict_only_where_they_overlap() {
-    let part = |access, bytes| operand(Base::Buffer(1), access, bytes);
+    let part = |access, bytes| operand(buffer(1), access, bytes);
     let steps_in = [
         kernel("low", [part(Access::Write, 0..128)]),
         kernel("high", [part(Access::Write, 128..256)]),
@@ -74,15 +74,15 @@ fn proved_ranges_conflict_only_where_they_overlap() {
 
 #[test]
 fn state_orders_its_readers_and_writers_and_a_constant_weight_does_not() {
-    let weight = |index, access| operand(Base::Weight(index), access, Operand::WHOLE);
+    let weight = |index, access| operand(weight_at(index), access, Operand::WHOLE);
     let steps_in = [
         kernel("before", [weight(0, Access::Read), weight(1, Access::Read)]),
         kernel("update", [weight(0, Access::Unknown)]),
         kernel("other", [weight(1, Access::Read)]),
     ];
     let connected = connect(plan(&[256; 2], steps_in));
-    assert_eq!(connected.edges, [Edge { to: 1, from: 0, reason: Reason::Memory }]);
-    assert_eq!(connected.written_weights(), [(0, Access::Unknown)]);
+    assert_eq!(connected.edges, [Edge { to: 1.into(), from: 0.into(), reason: Reason::Memory }]);
+    assert_eq!(connected.written_weights(), [(0.into(), Access::Unknown)].into());
 }
 
 #[test]
@@ -95,7 +95,8 @@ fn branches_share_memory_only_if_the_edges_put_one_after_the_other() {
 
 #[test]
 fn a_gpu_is_told_only_the_edges_that_no_path_implies() {
-    let essential = |plan: Plan| Vec::from_iter(plan.essential_edges().iter().map(|edge| (edge.from, edge.to)));
+    let essential =
+        |plan: Plan| Vec::from_iter(plan.essential_edges().iter().map(|edge| (edge.from.index(), edge.to.index())));
     assert_eq!(essential(connect(diamond())), [(0, 1), (2, 3), (1, 4), (3, 4)]);
     assert_eq!(essential(in_a_row(connect(diamond()))), [(0, 1), (1, 2), (2, 3), (3, 4)]);
 }
@@ -119,12 +120,16 @@ fn graphviz_gets_every_edge_and_a_name_stays_text() {
 }
 
 #[test]
-fn each_stand_in_among_a_kernels_arguments_is_an_operand() {
-    let address = Address { base: Base::Weight(7), offset: 48 };
-    let words = [5, address.pointer().unwrap(), 0x7f00_0000_0000].map(usize::to_ne_bytes);
-    let Work::Kernel(call) = kernel("k", []).work else { unreachable!() };
-    let step = Step::kernel(KernelCall { arguments: words.concat().into(), ..call }, |_, _| Some(Access::Read));
-    assert_eq!(Vec::from_iter(step.operands.iter().map(|it| (it.slot, it.to_string()))), [(8, "w7+48".into())]);
+fn a_launch_keeps_only_the_scalars_of_its_packed_arguments() {
+    let Work::Kernel(KernelCall { name, geometry, .. }) = kernel("k", []).work else { unreachable!() };
+    let packed = Vec::from_iter(0..30);
+    let known = vec![(16..24, KernelArgument::Seed { draw: 0 }), (8..16, KernelArgument::Pointer { operand: 0 })];
+    let arguments = KernelCall::new(name, geometry, &packed, known).arguments;
+    use KernelArgument::{Pointer, Scalars, Seed};
+    let [Scalars(before), Pointer { operand: 0 }, Seed { .. }, Scalars(after)] = &arguments[..] else {
+        panic!("they are not scalars, a pointer, a seed and scalars")
+    };
+    assert_eq!([&before[..], &after[..]], [&packed[..8], &packed[24..]]);
 }
 
 #[test]
@@ -133,9 +138,9 @@ fn the_last_checks_are_those_that_no_edges_lead_from_to_another() {
         let mut plan = connect(diamond());
         for &step in checking {
             let Work::Kernel(call) = &mut plan.steps[step].work else { unreachable!() };
-            call.guard = Some(crate::plan::GuardSlot { slot: 0, checks: ["in range".into()].into() });
+            call.checks = Some(["in range".into()].into());
         }
-        plan.last_checks(first)
+        plan.last_checks(StepId::new(first))
     };
     assert_eq!([last_of(&[0, 1, 3], 0), last_of(&[0, 1, 3], 2)], [vec![1, 3], vec![3]]);
     assert_eq!([last_of(&[0, 4], 0), last_of(&[], 0)], [vec![4], vec![]]);

@@ -7,8 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::plan::operators::LineProducts;
-use crate::plan::passes::{connect, in_a_row, optional_names, pack, run_all, shield};
+use crate::plan::passes::{connect, in_a_row, pack, run_all, shield};
 
 /// The interpreter keeps one number for this many bytes.
 const CELL: usize = 64;
@@ -26,8 +25,8 @@ prop_compose! {
         part in proptest::option::of((0..8usize, 1..8usize)),
     ) -> Operand {
         let (base, cells) = match index.checked_sub(buffers.len()) {
-            Some(weight) => (Base::Weight(weight), WEIGHT_BYTES / CELL),
-            None => (Base::Buffer(index), buffers[index] / CELL),
+            Some(weight) => (weight_at(weight), WEIGHT_BYTES / CELL),
+            None => (buffer(index), buffers[index] / CELL),
         };
         let bytes = |(start, count)| start % cells * CELL..cells.min(start % cells + count) * CELL;
         operand(base, access, part.map_or(Operand::WHOLE, bytes))
@@ -51,7 +50,7 @@ fn any_plan() -> impl Strategy<Value = Plan> {
             for step in drawn.into_iter().chain([kernel("mix", [writes(buffers.len() - 1)])]) {
                 for operand in step.operands.iter().rev() {
                     let is_replaced = products_of(&step).is_some() && operand.may_write();
-                    if let Some(buffer) = operand.buffer()
+                    if let Some(buffer) = operand.buffer().map(BufferId::index)
                         && !std::mem::replace(&mut is_filled[buffer], true)
                         && !(is_replaced && buffers[buffer] == operand.bytes.len())
                     {
@@ -60,22 +59,22 @@ fn any_plan() -> impl Strategy<Value = Plan> {
                 }
                 steps.push(step);
             }
-            steps.iter_mut().enumerate().for_each(|(index, step)| step.code = Some(index));
+            steps.iter_mut().enumerate().for_each(|(index, step)| step.code = Some(index.into()));
             plan(&buffers, steps)
         })
 }
 
 /// The result, the left factor and the right one of each product that the step makes, found as its kernel would.
 fn products_of(step: &Step) -> Option<Vec<[Operand; 3]>> {
-    let at = |slot| step.operand(slot).unwrap().clone();
+    let at = |role, part| step.operand_of_part(role, part).unwrap().clone();
     match &step.work {
         Work::Lines(products) => {
-            let slots = (0..products.parts.len()).map(LineProducts::slots_of);
-            Some(slots.map(|[out, right, _]| [at(out), at(LineProducts::LEFT), at(right)]).collect())
+            let parts = 0..products.parts.len();
+            Some(parts.map(|part| [at(Role::Out, part), at(Role::Left, 0), at(Role::Right, part)]).collect())
         }
         Work::Library(call) if let LibraryCall::Product { problem, .. } = &**call => {
-            let nth = |slot, matrix: Matrix, index: i32| {
-                let (first, shift) = (at(slot), index as usize * matrix.batch_stride as usize * matrix.dtype.size());
+            let nth = |role, matrix: Matrix, index: i32| {
+                let (first, shift) = (at(role, 0), index as usize * matrix.batch_stride as usize * matrix.dtype.size());
                 match first.address.base {
                     Base::Weight(weight) => {
                         operand(Base::Weight(weight + shift / WEIGHT_BYTES), first.access, first.bytes)
@@ -87,7 +86,13 @@ fn products_of(step: &Step) -> Option<Vec<[Operand; 3]>> {
                     ),
                 }
             };
-            let each = |index| [nth(0, problem.out, index), nth(1, problem.left, index), nth(2, problem.right, index)];
+            let each = |index| {
+                [
+                    nth(Role::Out, problem.out, index),
+                    nth(Role::Left, problem.left, index),
+                    nth(Role::Right, problem.right, index),
+                ]
+            };
             Some((0..problem.batch).map(each).collect())
         }
         _ => None,
@@ -114,18 +119,19 @@ fn hash(value: impl Hash) -> u64 {
 
 /// What a caller can see after two calls, the second of which leaves out the constant steps: the weights, the output, and the input if it may have changed.
 fn interpret(plan: &Plan, order: impl IntoIterator<Item = usize> + Clone) -> Vec<Vec<u64>> {
-    let apart = |buffer: usize| plan.buffers[..buffer].iter().sum();
+    let apart = |buffer: usize| plan.buffers.raw[..buffer].iter().sum();
     let extent = |base| match base {
-        Base::Weight(weight) => (weight * WEIGHT_BYTES, WEIGHT_BYTES),
-        Base::Buffer(buffer) => {
-            (WEIGHTS * WEIGHT_BYTES + plan.offsets.get(buffer).copied().unwrap_or(apart(buffer)), plan.buffers[buffer])
-        }
+        Base::Weight(weight) => (weight.index() * WEIGHT_BYTES, WEIGHT_BYTES),
+        Base::Buffer(buffer) => (
+            WEIGHTS * WEIGHT_BYTES + plan.offsets.get(buffer).copied().unwrap_or(apart(buffer.index())),
+            plan.buffers[buffer],
+        ),
     };
     let cells = |operand: &Operand| {
         let (start, bytes) = extent(operand.address.base);
         (start + operand.bytes.start) / CELL..(start + operand.bytes.end.min(bytes)) / CELL
     };
-    let [input, output] = [0, 1].map(|index| plan.arguments[index].buffer);
+    let [input, output] = [0, 1].map(|index| plan.arguments[index].buffer.index());
     let mut memory =
         Vec::from_iter((0..(WEIGHTS * WEIGHT_BYTES + apart(plan.buffers.len()) + plan.scratch_bytes) / CELL).map(hash));
     let second = order.clone().into_iter().filter(|&step| step >= plan.constant_steps);
@@ -153,7 +159,7 @@ fn interpret(plan: &Plan, order: impl IntoIterator<Item = usize> + Clone) -> Vec
             cells(operand).enumerate().for_each(|(index, cell)| memory[cell] = hash((digest, index)));
         }
     }
-    let changed = (plan.access_to(input) != Access::Read).then(|| cells(&reads(input)));
+    let changed = (plan.access_to(input.into()) != Access::Read).then(|| cells(&reads(input)));
     let seen = [0..WEIGHTS * WEIGHT_BYTES / CELL, cells(&reads(output))].into_iter().chain(changed);
     seen.map(|cells| memory[cells].to_vec()).collect()
 }
@@ -162,7 +168,7 @@ fn interpret(plan: &Plan, order: impl IntoIterator<Item = usize> + Clone) -> Vec
 fn shuffled(plan: &Plan, edges: &[Edge], choices: u64) -> Vec<usize> {
     let mut order = Vec::new();
     while order.len() < plan.steps.len() {
-        let is_ready = |step: &usize| edges.iter().all(|edge| edge.to != *step || order.contains(&edge.from));
+        let is_ready = |step: &usize| edges.iter().all(|edge| edge.to != *step || order.contains(&edge.from.index()));
         let ready = (0..plan.steps.len()).filter(|step| !order.contains(step)).filter(is_ready);
         order.extend(ready.min_by_key(|step| hash((choices, order.len(), step))));
     }
@@ -188,11 +194,11 @@ proptest! {
     #[test]
     fn the_passes_keep_the_results_whichever_are_off(
         recorded in any_plan(),
-        skipped in proptest::sample::subsequence(Vec::from_iter(optional_names()), 0..3),
+        skipped in proptest::sample::subsequence(&Optimization::ALL[..5], 0..3),
         choices: u64,
     ) {
         let expected = interpret(&recorded, 0..recorded.steps.len());
-        let finished = run_all(recorded, &TARGET, &skipped, true).unwrap();
+        let finished = run_all(recorded, &TARGET, &skipped.into_iter().collect(), true).unwrap();
         prop_assert_eq!(interpret(&finished, shuffled(&finished, &finished.essential_edges(), choices)), expected);
     }
 

@@ -1,21 +1,23 @@
 //! Builds an instance's graph, and keeps its nodes up to date.
 
+use index_vec::{IndexVec, index_vec};
+
 use super::Instance;
 use crate::device::Gpu;
 use crate::driver::{Executable, Nodes};
 use crate::error::Result;
+use crate::plan::StepId;
 
 pub struct Replay {
     pub executable: Executable,
     /// Those with which each step ends.
-    nodes: Vec<Nodes>,
+    nodes: IndexVec<StepId, Nodes>,
     /// The steps whose nodes hold an old address or seed.
-    outdated: Vec<usize>,
+    outdated: Vec<StepId>,
 }
 
 impl Replay {
-    #[inline]
-    pub fn outdate(&mut self, steps: &[usize]) {
+    pub fn outdate(&mut self, steps: &[StepId]) {
         for step in steps {
             if !self.outdated.contains(step) {
                 self.outdated.push(*step);
@@ -27,15 +29,16 @@ impl Replay {
 impl Instance {
     pub(super) fn build_graph(&self, gpu: &Gpu) -> Result<Replay> {
         let mut graph = gpu.create_graph()?;
-        let (plan, mut nodes) = (&self.linked.plan, vec![Nodes::new(); self.first_step]);
+        let plan = &self.linked.plan;
+        let mut nodes = index_vec![Nodes::new(); self.first_step.index()];
         let mut edges = plan.essential_edges().into_iter().filter(|edge| edge.from >= self.first_step).peekable();
-        for step in self.first_step..plan.steps.len() {
+        for step in plan.steps.indices().skip(self.first_step.index()) {
             let mut after = Nodes::new();
             while let Some(edge) = edges.next_if(|edge| edge.to == step) {
                 after.extend_from_slice(&nodes[edge.from]);
             }
-            let (resolve, patches) = (self.addresses.resolver(), self.patches.of(step));
-            nodes.push(self.linked.step(step).add_to(gpu, resolve, patches, &mut graph, &after)?);
+            let patches = self.patches.of(step);
+            nodes.push(self.linked.step(step).add_to(gpu, self.addresses.resolver(), patches, &mut graph, &after)?);
         }
         // Nothing waits for this node. In the chain, or between two graphs, it would add a microsecond or more.
         if let Some(checked) = &self.checked {
@@ -45,14 +48,13 @@ impl Instance {
         Ok(Replay { executable: gpu.instantiate(graph)?, outdated: Vec::with_capacity(nodes.len()), nodes })
     }
 
-    #[inline]
     pub(super) fn patch_graph(&mut self, gpu: &Gpu) -> Result<()> {
         let Some(Replay { executable, nodes, outdated }) = &mut self.graph else { return Ok(()) };
         while let Some(&step) = outdated.last() {
             // Only an empty argument reaches a library's step.
             if self.linked.plan.steps[step].can_be_patched() {
-                let (resolve, patches) = (self.addresses.resolver(), self.patches.of(step));
-                self.linked.step(step).patch(gpu, resolve, patches, executable, nodes[step][0])?;
+                let patches = self.patches.of(step);
+                self.linked.step(step).patch(gpu, self.addresses.resolver(), patches, executable, nodes[step][0])?;
             }
             outdated.pop();
         }

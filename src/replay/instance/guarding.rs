@@ -1,5 +1,7 @@
 //! Gives an instance its guard, and each guarded step its argument.
 
+use index_vec::index_vec;
+
 use super::Instance;
 use crate::device::{Gpu, Label};
 use crate::error::Result;
@@ -14,7 +16,7 @@ impl Instance {
         let (once, each_call) = linked.plan.steps.split_at(self.first_step);
         let argument =
             |guard: &Guard, step: &Step| step.guarded().map(|it| guard.argument(it, true)).unwrap_or_default();
-        self.patches.guards = vec![Default::default(); once.len()];
+        self.patches.guards = index_vec![Default::default(); once.len()];
         if once.iter().any(|step| step.guarded().is_some()) {
             // They read no state, so a spoiled one must not stop them.
             let no_state = Soundness::default();

@@ -7,19 +7,20 @@ mod rehearsing;
 use std::ops::Range;
 use std::sync::Arc;
 
+use index_vec::IndexVec;
 use itertools::{Itertools, izip};
 
 use self::graph::Replay;
 use super::route::{Route, host_copy};
 use super::{Linked, Patches, Seeds, Weights, copy_on_device};
-use crate::device::{Fence, Gpu, Stream};
+use crate::device::{Fence, Gpu, Stream, Urgency};
 use crate::driver::Event;
 use crate::error::{Result, fail};
 use crate::kernel;
 use crate::ledger::{Delivery, Guard, OpenCall, Run};
 use crate::memory::{Block, RealTensor};
 use crate::ops::Resources;
-use crate::plan::{Address, Base};
+use crate::plan::{Address, Base, BufferId, StepId, WeightId};
 
 pub struct Instance {
     graph: Option<Replay>,
@@ -31,7 +32,7 @@ pub struct Instance {
     writes_state: bool,
     routes: Vec<Route>,
     /// The first step that a call runs. Those before it are constant, unless their weights have become state.
-    first_step: usize,
+    first_step: StepId,
     has_constants: bool,
     scratch: Block,
     /// A flag to wait on, and then pinned copies of host tensors.
@@ -41,7 +42,7 @@ pub struct Instance {
     /// After the last call's work.
     pub(super) fence: Fence,
     /// Whether that work reads the staging memory, which the CPU must then leave alone.
-    pub(super) fence_guards_staging: bool,
+    pub(super) staging_is_busy: bool,
     linked: Arc<Linked>,
     weights: Arc<Weights>,
     resources: Arc<Resources>,
@@ -50,24 +51,22 @@ pub struct Instance {
 #[derive(Default)]
 struct AllPatches {
     seeds: Seeds,
-    /// For each step, if there is a guard.
-    guards: Vec<kernel::Guard>,
+    /// Empty if there is no guard.
+    guards: IndexVec<StepId, kernel::Guard>,
 }
 
 impl AllPatches {
-    #[inline]
-    fn of(&self, step: usize) -> Patches {
+    fn of(&self, step: StepId) -> Patches {
         Patches { seeds: self.seeds, guard: self.guards.get(step).copied().unwrap_or_default() }
     }
 }
 
 struct Addresses {
-    buffers: Vec<usize>,
-    weights: Vec<usize>,
+    buffers: IndexVec<BufferId, usize>,
+    weights: IndexVec<WeightId, usize>,
 }
 
 impl Addresses {
-    #[inline]
     fn resolver(&self) -> impl Fn(Address) -> usize {
         |address| match address.base {
             Base::Buffer(index) => self.buffers[index] + address.offset,
@@ -78,22 +77,24 @@ impl Addresses {
 
 impl Instance {
     pub fn new(gpu: &Gpu, linked: &Arc<Linked>, weights: &Arc<Weights>, resources: &Arc<Resources>) -> Result<Self> {
-        let (plan, (weight_addresses, epoch)) = (&linked.plan, weights.addresses(gpu, &linked.written_weights)?);
-        let has_moved = |weight: usize| weights.all[weight].uploaded() != Some(weight_addresses[weight]);
-        if linked.batched_weights().any(has_moved) {
+        let plan = &linked.plan;
+        let (weight_addresses, epoch) = weights.addresses(gpu, &linked.written_weights)?;
+        if !plan.fits(|weight| Some(weight_addresses[weight])) {
             fail!(
                 DEVBOUND_ERROR_UNSUPPORTED,
                 "the model writes a parameter for some shapes only; load it without the optimizer"
             );
         }
-        let first_step = if linked.sources_of_constants().any(has_moved) { 0 } else { plan.constant_steps };
+        let has_become_state = |weight: WeightId| weights.all[weight].uploaded() != Some(weight_addresses[weight]);
+        let first_step =
+            StepId::new(if plan.constant_weights().any(has_become_state) { 0 } else { plan.constant_steps });
         let scratch = resources.memory.device.block(gpu, plan.scratch_bytes, None)?;
         let buffers = plan.offsets.iter().map(|offset| scratch.address + offset).collect();
         let mut instance = Self {
             graph: None,
             guard: None,
             checked: None,
-            writes_state: linked.written_weights.iter().any(|&(at, access)| weights.all[at].becomes_state(access)),
+            writes_state: linked.written_weights.iter().any(|(&at, &access)| weights.all[at].becomes_state(access)),
             addresses: Addresses { buffers, weights: weight_addresses },
             patches: AllPatches::default(),
             first_step,
@@ -103,19 +104,29 @@ impl Instance {
             staging: None,
             epoch,
             fence: Fence::default(),
-            fence_guards_staging: false,
+            staging_is_busy: false,
             linked: linked.clone(),
             weights: weights.clone(),
             resources: resources.clone(),
         };
-        linked.guarded_as.as_ref().map_or(Ok(()), |program| instance.set_up_guard(gpu, program)).map(|()| instance)
+        if let Some(program) = &linked.guarded_as {
+            instance.set_up_guard(gpu, program)?;
+        }
+        Ok(instance)
+    }
+
+    /// Drops it once its queued work is done.
+    pub(super) fn retire(mut self: Box<Self>, urgency: Urgency) {
+        let fence = std::mem::take(&mut self.fence);
+        self.resources.device.clone().retire(self, fence, urgency);
     }
 
     /// Does all the allocating that a later call might.
     pub(super) fn prepare(&mut self, gpu: &Gpu, with_graph: bool) -> Result<()> {
         self.staging(gpu)?;
         if with_graph && self.graph.is_none() {
-            let (stream, mut graph) = (gpu.service_stream(), self.build_graph(gpu)?);
+            let stream = gpu.service_stream();
+            let mut graph = self.build_graph(gpu)?;
             let queued =
                 gpu.upload_graph(&mut graph.executable, stream.raw).and_then(|()| self.make_constants(gpu, stream));
             queued.and(gpu.wait_for_stream(stream.raw))?;
@@ -124,11 +135,10 @@ impl Instance {
         Ok(())
     }
 
-    pub(super) fn address_of(&self, buffer: usize) -> usize {
+    pub(super) fn address_of(&self, buffer: BufferId) -> usize {
         self.addresses.buffers[buffer]
     }
 
-    #[inline]
     fn staging(&mut self, gpu: &Gpu) -> Result<usize> {
         if let Some(staging) = &self.staging {
             return Ok(staging.address);
@@ -137,35 +147,34 @@ impl Instance {
         Ok(self.staging.insert(staging).address)
     }
 
-    fn queue_steps(&self, gpu: &Gpu, mut steps: Range<usize>, stream: Stream) -> Result<()> {
-        steps.try_for_each(|step| {
+    fn queue_steps(&self, gpu: &Gpu, steps: Range<StepId>, stream: Stream) -> Result<()> {
+        (steps.start.index()..steps.end.index()).map(StepId::new).try_for_each(|step| {
             self.linked.step(step).queue(gpu, self.addresses.resolver(), self.patches.of(step), stream)
         })
     }
 
     fn queue_without_graph(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
-        let (plan, first) = (&self.linked.plan, self.first_step);
+        let plan = &self.linked.plan;
+        let first = self.first_step;
         let Some(checked) = self.checked.as_ref().filter(|_| !stream.is_capturing()) else {
-            return self.queue_steps(gpu, first..plan.steps.len(), stream);
+            return self.queue_steps(gpu, first..plan.steps.len_idx(), stream);
         };
-        let end_of_checks = plan.last_checks(first).last().map_or(first, |last| last + 1);
+        let end_of_checks = plan.last_checks(first).last().map_or(first, |&last| last + 1);
         self.queue_steps(gpu, first..end_of_checks, stream)?;
         gpu.record(checked, stream.raw)?;
-        self.queue_steps(gpu, end_of_checks..plan.steps.len(), stream)
+        self.queue_steps(gpu, end_of_checks..plan.steps.len_idx(), stream)
     }
 
     /// A host's graph has them as its first nodes, since nothing runs while it is captured.
-    #[inline]
     fn make_constants(&mut self, gpu: &Gpu, stream: Stream) -> Result<()> {
         if !self.has_constants {
-            self.queue_steps(gpu, 0..self.first_step, stream)?;
+            self.queue_steps(gpu, StepId::new(0)..self.first_step, stream)?;
             self.has_constants = true;
         }
         Ok(())
     }
 
     /// Runs the plan on `tensors`, the inputs and then the outputs, and says whether it did so as a graph.
-    #[inline]
     pub fn run(
         &mut self,
         gpu: &Gpu,
@@ -203,7 +212,7 @@ impl Instance {
         // From here on the GPU is at work, so the time is free.
         gpu.note_queued(&self.linked.label, stream);
         let waited = queued.and_then(|()| match &self.checked {
-            // SAFETY: the flag is this instance's, and after a failure the fence below guards it.
+            // SAFETY: the flag is this instance's, and after a failure the fence below keeps it from being reused.
             _ if waits_for_all => unsafe { gpu.synchronize_by_flag(stream, staging) },
             Some(checked) if call.is_awaited() => gpu.wait_for_event(checked),
             _ => Ok(()),
@@ -214,11 +223,11 @@ impl Instance {
                 fence.clear();
             }
             self.fence.clear();
-            self.fence_guards_staging = false;
+            self.staging_is_busy = false;
             self.deliver(tensors, staging);
         } else {
             // Also after a failure, since some of the work may be queued.
-            self.fence_guards_staging |= staging != 0;
+            self.staging_is_busy |= staging != 0;
             let fenced = self.fence.place_or_wait(gpu, stream);
             let passed_on = turn.as_mut().map_or(Ok(()), |fence| fence.place_or_wait(gpu, stream));
             outcome.and(fenced).and(passed_on)?;
@@ -226,7 +235,6 @@ impl Instance {
         Ok(self.graph.is_some())
     }
 
-    #[inline]
     fn close(
         &mut self,
         gpu: &Gpu,
@@ -248,7 +256,6 @@ impl Instance {
     }
 
     /// Chooses each tensor's route, and patches the addresses that follow from it, and new seeds, into the graph.
-    #[inline]
     fn bind(&mut self, gpu: &Gpu, tensors: &[RealTensor], staging: usize) -> Result<()> {
         let linked = &*self.linked;
         for (index, (argument, usage)) in linked.plan.arguments.iter().zip(&linked.usages).enumerate() {
@@ -258,18 +265,21 @@ impl Instance {
                 Route::Mapped => staging + usage.staging_offset,
                 Route::Rearranged | Route::Transferred => self.scratch.address + linked.plan.offsets[argument.buffer],
             };
-            if std::mem::replace(&mut self.addresses.buffers[argument.buffer], address) != address {
-                self.graph.iter_mut().for_each(|graph| graph.outdate(&usage.steps));
+            if std::mem::replace(&mut self.addresses.buffers[argument.buffer], address) != address
+                && let Some(graph) = &mut self.graph
+            {
+                graph.outdate(&usage.steps);
             }
         }
         if linked.draws_random_numbers() {
             self.patches.seeds = self.weights.state.take_seeds(linked.seeded.len());
-            self.graph.iter_mut().for_each(|graph| graph.outdate(&linked.seeded));
+            if let Some(graph) = &mut self.graph {
+                graph.outdate(&linked.seeded);
+            }
         }
         self.patch_graph(gpu)
     }
 
-    #[inline]
     fn returns_to_host(&self, tensors: &[RealTensor]) -> bool {
         let Linked { plan, usages, .. } = &*self.linked;
         let is_returned = |index: usize| index >= plan.input_count || usages[index].is_returned(&tensors[index]);
@@ -277,30 +287,27 @@ impl Instance {
     }
 
     /// Queues the copies in, the steps and the copies out.
-    #[inline]
     fn queue(&mut self, gpu: &Gpu, tensors: &[RealTensor], staging: usize, stream: Stream) -> Result<()> {
         if let (Some(guard), Some(_)) = (&mut self.guard, &self.checked) {
             guard.begin(gpu, stream)?;
         }
         self.make_constants(gpu, stream)?;
-        let (linked, plan, resources) = (&*self.linked, &self.linked.plan, &*self.resources);
-        let each = || izip!(&plan.arguments, &linked.usages, tensors, &self.routes);
+        let Linked { plan, usages, .. } = &*self.linked;
+        let each = || izip!(&plan.arguments, usages, tensors, &self.routes);
+        let resources = &*self.resources;
         for (argument, usage, tensor, route) in each().take(plan.input_count) {
-            let (used, staged) = (self.addresses.buffers[argument.buffer], staging + usage.staging_offset);
+            let ours = (self.addresses.buffers[argument.buffer], &argument.layout);
+            let staged = staging + usage.staging_offset;
             // SAFETY: the tensor has the argument's shape, and our side holds the argument's layout.
             unsafe {
                 if tensor.on_host {
                     host_copy(tensor, &argument.layout, true).on_host(staged, tensor.address);
                 }
                 match route {
-                    Route::Transferred => gpu.copy(used, staged, argument.layout.span_bytes(), stream.raw)?,
-                    Route::Rearranged => copy_on_device(
-                        gpu,
-                        resources,
-                        (used, &argument.layout),
-                        (tensor.address, &tensor.layout()),
-                        stream,
-                    )?,
+                    Route::Transferred => gpu.copy(ours.0, staged, argument.layout.span_bytes(), stream.raw)?,
+                    Route::Rearranged => {
+                        copy_on_device(gpu, resources, ours, (tensor.address, &tensor.layout()), stream)?
+                    }
                     Route::InPlace | Route::Mapped => {}
                 }
             }
@@ -315,18 +322,15 @@ impl Instance {
             if index < plan.input_count && !usage.is_returned(tensor) {
                 continue;
             }
-            let (used, staged) = (self.addresses.buffers[argument.buffer], staging + usage.staging_offset);
+            let ours = (self.addresses.buffers[argument.buffer], &argument.layout);
+            let staged = staging + usage.staging_offset;
             // SAFETY: these are the copies above, the other way.
             unsafe {
                 match route {
-                    Route::Transferred => gpu.copy(staged, used, argument.layout.span_bytes(), stream.raw)?,
-                    Route::Rearranged => copy_on_device(
-                        gpu,
-                        resources,
-                        (tensor.address, &tensor.layout()),
-                        (used, &argument.layout),
-                        stream,
-                    )?,
+                    Route::Transferred => gpu.copy(staged, ours.0, argument.layout.span_bytes(), stream.raw)?,
+                    Route::Rearranged => {
+                        copy_on_device(gpu, resources, (tensor.address, &tensor.layout()), ours, stream)?
+                    }
                     Route::InPlace | Route::Mapped => {}
                 }
             }
@@ -335,13 +339,13 @@ impl Instance {
     }
 
     /// Copies finished results from the staging memory to the caller's host tensors.
-    #[inline]
     fn deliver(&self, tensors: &[RealTensor], staging: usize) {
         let Linked { plan, usages, .. } = &*self.linked;
         for (index, (argument, usage, tensor)) in izip!(&plan.arguments, usages, tensors).enumerate() {
             let is_output = index >= plan.input_count;
             if tensor.on_host && (is_output || usage.is_returned(tensor)) {
-                let (copy, staged) = (host_copy(tensor, &argument.layout, false), staging + usage.staging_offset);
+                let copy = host_copy(tensor, &argument.layout, false);
+                let staged = staging + usage.staging_offset;
                 // SAFETY: the tensor has the argument's shape, and our side holds the argument's layout.
                 unsafe {
                     if is_output {

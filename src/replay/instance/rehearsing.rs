@@ -17,7 +17,8 @@ impl Instance {
         weights: &Arc<Weights>,
         resources: &Arc<Resources>,
     ) -> Result<Self> {
-        let (mut instance, stream) = (Self::new(gpu, linked, weights, resources)?, gpu.service_stream());
+        let mut instance = Self::new(gpu, linked, weights, resources)?;
+        let stream = gpu.service_stream();
         // SAFETY: the block has that size, and the work is waited for.
         unsafe { gpu.fill(instance.scratch.address, 0, linked.plan.scratch_bytes, stream.raw) }?;
         instance.prepare(gpu, true).and(gpu.wait_for_stream(stream.raw)).map(|()| instance)
@@ -25,7 +26,8 @@ impl Instance {
 
     /// Times one launch of the graph, with its wait.
     pub(in crate::replay) fn rehearse(&mut self, gpu: &Gpu) -> Result<Duration> {
-        let (stream, started) = (gpu.service_stream().raw, Instant::now());
+        let stream = gpu.service_stream().raw;
+        let started = Instant::now();
         let graph = self.graph.as_mut().expect("a rehearsal's instance is prepared");
         gpu.launch_graph(&mut graph.executable, stream).and(gpu.wait_for_stream(stream)).map(|()| started.elapsed())
     }

@@ -9,8 +9,8 @@ use super::{Front, forgive};
 use crate::error::Result;
 use crate::kernel::code::waiting::FIRST_ARCHITECTURE;
 use crate::kernel::{Kernel, WaitingCode};
-use crate::ops::{Code, EARLY_LAUNCH};
-use crate::plan::{Step, Work};
+use crate::ops::Code;
+use crate::plan::{Optimization, Step, Work};
 use crate::replay::{Destination, Linked};
 use crate::sync::{Mutex, with_helpers};
 
@@ -38,7 +38,7 @@ pub(super) fn recompile(
         }
         _ => None,
     };
-    let launches = Vec::from_iter(linked.plan.steps[linked.plan.constant_steps..].iter().filter_map(plain_launch));
+    let launches = Vec::from_iter(linked.plan.steps.iter().skip(linked.plan.constant_steps).filter_map(plain_launch));
     let kernels = launches.iter().map(|(_, kernel, _)| kernel).filter(|kernel| kernel.early_form.get().is_none());
     make_early_forms(
         destination,
@@ -55,7 +55,7 @@ pub(super) fn recompile(
             count += 1;
         }
     }
-    linked.plan.note(EARLY_LAUNCH, count, "kernels that can start early");
+    linked.plan.record_change(Optimization::EarlyLaunch, count, "kernels that can start early");
     Ok(())
 }
 
@@ -68,8 +68,10 @@ fn make_early_forms<'k>(
 ) -> Result<()> {
     const HELPERS: usize = 4;
     let jobs = Vec::from_iter(kernels.filter_map(|kernel| Some((kernel, destination.image_of(front, kernel)?))));
-    let (device, helpers) = (destination.gpu.device, HELPERS.min(jobs.len() / 4));
-    let (jobs, compiled) = (Mutex::new(jobs), Mutex::new(Vec::new()));
+    let device = destination.gpu.device;
+    let helpers = HELPERS.min(jobs.len() / 4);
+    let jobs = Mutex::new(jobs);
+    let compiled = Mutex::new(Vec::new());
     let take_turns = || {
         let has_time = |_: &_| deadline.is_none_or(|deadline| Instant::now() < deadline);
         for (kernel, image) in std::iter::from_fn(|| jobs.lock().pop()).take_while(has_time) {

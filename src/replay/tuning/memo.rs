@@ -22,6 +22,8 @@ impl Memo {
 
     pub fn write(&self, choice: Option<usize>) {
         let text = choice.map_or(USUAL.into(), |choice| choice.to_string()) + "\n";
-        self.0.iter().for_each(|file| file.write(text.as_bytes()));
+        if let Some(file) = &self.0 {
+            file.write(text.as_bytes());
+        }
     }
 }

@@ -15,10 +15,10 @@ use super::{Destination, Linked};
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
 use crate::logging::{Phases, log_line};
-use crate::ops::{EARLY_LAUNCH, TIMING};
+use crate::plan::Optimization::{self, Branches, Constants, EarlyLaunch, OwnProducts, Timing};
 
 /// The passes that can make a plan slower. The cache has a bit for each, in this order.
-const DOUBTED: [&str; 4] = [EARLY_LAUNCH, "branches", "constants", "own_products"];
+const DOUBTED: [Optimization; 4] = [EarlyLaunch, Branches, Constants, OwnProducts];
 
 /// From the start of tuning. The next process finds what was compiled in the cache, and goes on.
 const RECOMPILING_PATIENCE: Duration = Duration::from_secs(10);
@@ -44,7 +44,7 @@ struct Tuner<'t, 'd> {
 
 impl Linked {
     pub fn tuned(&self, destination: &Destination, front: &dyn Front) -> Result<Self> {
-        let times = !destination.skipped_passes.contains(&TIMING);
+        let times = !destination.skipped_passes.contains(&Timing);
         let deadline = times.then(|| Instant::now() + RECOMPILING_PATIENCE);
         let mut tuner = Tuner { destination, front, usual: self, algorithms: times.then(Algorithms::new), deadline };
         if !times {
@@ -62,11 +62,11 @@ impl Linked {
 impl Tuner<'_, '_> {
     /// `dropped` has a bit for each of the doubted passes.
     fn without(&mut self, dropped: usize) -> Result<Linked> {
-        let names = DOUBTED.iter().enumerate().filter(|(bit, _)| dropped >> bit & 1 == 1).map(|(_, name)| *name);
-        let skipped_passes = &Vec::from_iter(names.chain(self.destination.skipped_passes.iter().copied()));
+        let passes = DOUBTED.iter().enumerate().filter(|(bit, _)| dropped >> bit & 1 == 1).map(|(_, pass)| pass);
+        let skipped_passes = &passes.chain(self.destination.skipped_passes).copied().collect();
         let destination = &Destination { skipped_passes, ..*self.destination };
         let mut phases = Phases::of(destination.program);
-        let has_other_steps = self.usual.plan.notes.iter().any(|note| skipped_passes.contains(&note.pass));
+        let has_other_steps = !self.usual.plan.changed_by.is_disjoint(skipped_passes);
         let mut linked = if has_other_steps { self.front.plan_again(destination)? } else { self.usual.clone() };
         linked.is_tuned = true;
         phases.end(if has_other_steps { "planning with fewer passes" } else { "copying the plan" });
@@ -74,31 +74,34 @@ impl Tuner<'_, '_> {
             algorithms.choose(destination, &mut linked)?;
             phases.end("choosing algorithms");
         }
-        if !skipped_passes.contains(&EARLY_LAUNCH) {
+        if !skipped_passes.contains(&EarlyLaunch) {
             early_launch::recompile(destination, &mut linked, self.front, self.deadline)?;
             phases.end("loading the kernels that start early");
         }
-        linked.plan.note(TIMING, dropped.count_ones() as usize, "passes left out, since they made it slower");
+        linked.plan.record_change(Timing, dropped.count_ones() as usize, "passes left out, since they made it slower");
         Ok(linked)
     }
 
     fn drop_losing_passes(&mut self, memo: &Memo) -> Result<Linked> {
         const PATIENCE: Duration = Duration::from_secs(2);
         const LEAST_GAIN: f64 = 1.015;
-        let (mut best, mut dropped) = (self.without(0)?, 0);
-        let (mut rehearsal, deadline) = (Rehearsal::new(self.destination, self.front), Instant::now() + PATIENCE);
-        for (bit, name) in DOUBTED.iter().enumerate().take_while(|_| Instant::now() < deadline) {
-            if best.plan.notes.iter().all(|note| note.pass != *name) {
+        let mut dropped = 0;
+        let mut best = self.without(dropped)?;
+        let mut rehearsal = Rehearsal::new(self.destination, self.front);
+        let deadline = Instant::now() + PATIENCE;
+        for (bit, pass) in DOUBTED.iter().enumerate().take_while(|_| Instant::now() < deadline) {
+            if !best.plan.changed_by.contains(pass) {
                 continue;
             }
             let outcome = self.without(dropped | 1 << bit).and_then(|rival| {
                 let [with, without] = rehearsal.compare([&best, &rival])?;
-                log_line!(Debug, "a call takes {with:?} with pass {name}, and {without:?} without it");
+                log_line!(Debug, "a call takes {with:?} with pass {pass}, and {without:?} without it");
                 Ok(Some((without.mul_f64(LEAST_GAIN) < with).then_some(rival)))
             });
             let Some(winner) = forgive(outcome, self.destination.program)? else { return Ok(best) };
             if let Some(rival) = winner {
-                (best, dropped) = (rival, dropped | 1 << bit);
+                best = rival;
+                dropped |= 1 << bit;
             }
         }
         memo.write(Some(dropped).filter(|&dropped| dropped != 0));

@@ -28,8 +28,9 @@ impl<'r, 'd> Rehearsal<'r, 'd> {
     /// Zeros need not be a valid input, so each kernel that follows its data, and each operator of the host's, gives its
     /// place to a kernel that does next to nothing.
     fn without_risk(&mut self, linked: &Linked) -> Result<Arc<Linked>> {
-        let (&Destination { gpu, resources, .. }, mut safe) = (self.destination, linked.clone());
-        for index in 0..safe.plan.steps.len() {
+        let &Destination { gpu, resources, .. } = self.destination;
+        let mut safe = linked.clone();
+        for index in linked.plan.steps.indices() {
             let is_safe = match linked.step(index).code {
                 Code::Kernel(kernel) => *self.is_safe.entry(kernel.name.clone()).or_insert_with(|| {
                     let image = self.destination.image_of(self.front, kernel);

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::forgive;
 use super::memo::Memo;
-use crate::driver::Graph;
+use crate::driver::{Graph, RawStream};
 use crate::error::Result;
 use crate::memory::Block;
-use crate::ops::{Code, Slots, TIMING};
+use crate::ops::Code;
 use crate::plan::operators::LibraryCall;
 use crate::plan::passes::pack;
-use crate::plan::{GRANULE, Step, Work};
+use crate::plan::{GRANULE, Optimization, Role, Step, Work};
 use crate::replay::{Destination, Linked};
 
 const RANKS: usize = 8;
@@ -37,8 +37,9 @@ impl Algorithms {
     }
 
     pub fn choose(&mut self, destination: &Destination, linked: &mut Linked) -> Result<()> {
-        let (gpu, mut count) = (destination.gpu, 0);
-        for index in linked.plan.constant_steps..linked.plan.steps.len() {
+        let gpu = destination.gpu;
+        let mut count = 0;
+        for index in linked.plan.varying_steps() {
             let step = &linked.plan.steps[index];
             let (Work::Library(call), Some(code)) = (&step.work, step.code) else { continue };
             let Some(key) = forgive(Code::key_of_choice(gpu, call), call)? else { continue };
@@ -66,7 +67,7 @@ impl Algorithms {
         if count > 0 {
             linked.plan = pack(std::mem::take(&mut linked.plan));
         }
-        linked.plan.note(TIMING, count, "steps that take a faster algorithm");
+        linked.plan.record_change(Optimization::Timing, count, "steps that take a faster algorithm");
         Ok(())
     }
 
@@ -89,7 +90,8 @@ impl Algorithms {
             };
             let time = forgive(bench.time_unless_hopeless(&code, HOPELESS * once), call)?;
             if let Some(time) = time.filter(|&time| time < to_beat) {
-                (best, to_beat) = (Some((rank, code)), time);
+                best = Some((rank, code));
+                to_beat = time;
             }
         }
         Ok(best)
@@ -99,20 +101,20 @@ impl Algorithms {
 struct Bench<'b, 'd> {
     destination: &'b Destination<'b, 'd>,
     call: &'b LibraryCall,
-    slots: Slots,
+    addresses: HashMap<Role, usize>,
     blocks: Vec<Block>,
     workspace_bytes: usize,
 }
 
 impl<'b, 'd> Bench<'b, 'd> {
     fn new(destination: &'b Destination<'b, 'd>, step: &Step, call: &'b LibraryCall) -> Result<Self> {
-        let mut bench = Self { destination, call, slots: Slots::default(), blocks: Vec::new(), workspace_bytes: 0 };
-        for operand in step.operands.iter().filter(|operand| operand.slot < LibraryCall::WORKSPACE) {
+        let mut bench = Self { destination, call, addresses: HashMap::new(), blocks: Vec::new(), workspace_bytes: 0 };
+        for operand in step.operands.iter().filter(|operand| operand.part == 0 && operand.role != Role::Workspace) {
             // The address keeps its alignment.
             let before = (operand.address.offset - operand.bytes.start).next_multiple_of(GRANULE)
                 + operand.address.offset % GRANULE;
-            bench.slots[operand.slot] =
-                before + bench.zeros(before + operand.bytes.len() + call.batch_reach(operand.slot))?;
+            let block = bench.zeros(before + operand.bytes.len() + call.batch_reach(operand.role))?;
+            bench.addresses.insert(operand.role, block + before);
         }
         Ok(bench)
     }
@@ -126,8 +128,7 @@ impl<'b, 'd> Bench<'b, 'd> {
         unsafe { gpu.fill(address, 0, bytes, gpu.service_stream().raw) }.map(|()| address)
     }
 
-    /// The operands' addresses, and a workspace for that code.
-    fn slots_for(&mut self, code: &Code) -> Result<Slots> {
+    fn make_workspace_for(&mut self, code: &Code) -> Result<()> {
         let bytes = code.workspace_bytes() + LibraryCall::WORKSPACE_ALIGNMENT;
         if bytes > self.workspace_bytes {
             // The old workspace is the last block, and the work on it has been waited for.
@@ -135,11 +136,19 @@ impl<'b, 'd> Bench<'b, 'd> {
                 self.blocks.pop();
                 self.workspace_bytes = 0;
             }
-            self.slots[LibraryCall::WORKSPACE] = self.zeros(bytes)?;
+            let workspace = self.zeros(bytes)?;
+            self.addresses.insert(Role::Workspace, workspace);
             self.workspace_bytes = bytes;
             self.wait()?;
         }
-        Ok(self.slots)
+        Ok(())
+    }
+
+    /// For code that has been given its workspace.
+    fn queue(&self, code: &Code, stream: RawStream) -> Result<()> {
+        let address_of = |role| self.addresses.get(&role).copied().unwrap_or(0);
+        // SAFETY: the code is for this call, and each tensor has a block of its extent.
+        unsafe { code.queue_library(self.destination.gpu, self.call, address_of, stream) }
     }
 
     fn wait(&self) -> Result<()> {
@@ -147,12 +156,10 @@ impl<'b, 'd> Bench<'b, 'd> {
     }
 
     fn graph_of(&mut self, code: &Code, calls: usize) -> Result<Graph> {
-        let (gpu, slots) = (self.destination.gpu, self.slots_for(code)?);
+        self.make_workspace_for(code)?;
+        let gpu = self.destination.gpu;
         let mut graph = gpu.create_graph()?;
-        gpu.add_captured(&mut graph, &[], |stream| {
-            // SAFETY: the code is for this call, and each tensor has a block of its extent.
-            (0..calls).try_for_each(|_| unsafe { code.queue_library(gpu, self.call, slots, stream) })
-        })?;
+        gpu.add_captured(&mut graph, &[], |stream| (0..calls).try_for_each(|_| self.queue(code, stream)))?;
         Ok(graph)
     }
 
@@ -164,12 +171,11 @@ impl<'b, 'd> Bench<'b, 'd> {
     /// Of one call without a graph. The first may load its kernels, so there is a second unless that is far over the limit.
     fn time_alone(&mut self, code: &Code, limit: Duration) -> Result<Duration> {
         const LOADING: Duration = Duration::from_millis(100);
-        let (gpu, slots) = (self.destination.gpu, self.slots_for(code)?);
+        self.make_workspace_for(code)?;
+        let gpu = self.destination.gpu;
         let time = || {
             let started = Instant::now();
-            // SAFETY: the code is for this call, and each tensor has a block of its extent.
-            let queued = unsafe { code.queue_library(gpu, self.call, slots, gpu.service_stream().raw) };
-            queued.and(self.wait()).map(|()| started.elapsed())
+            self.queue(code, gpu.service_stream().raw).and(self.wait()).map(|()| started.elapsed())
         };
         let first = time()?;
         if first.saturating_sub(LOADING) > limit { Ok(first) } else { Ok(first.min(time()?)) }

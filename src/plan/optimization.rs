@@ -1,0 +1,60 @@
+//! The changes to a plan that a user can turn off.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::Plan;
+
+/// docs/optimizer.md describes each. The last two happen only when a program is prepared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Optimization {
+    Values,
+    OwnProducts,
+    Merge,
+    Constants,
+    Branches,
+    Timing,
+    EarlyLaunch,
+}
+
+pub type Optimizations = BTreeSet<Optimization>;
+
+impl Optimization {
+    pub const ALL: [Self; 7] = [
+        Self::Values,
+        Self::OwnProducts,
+        Self::Merge,
+        Self::Constants,
+        Self::Branches,
+        Self::Timing,
+        Self::EarlyLaunch,
+    ];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Values => "values",
+            Self::OwnProducts => "own_products",
+            Self::Merge => "merge",
+            Self::Constants => "constants",
+            Self::Branches => "branches",
+            Self::Timing => "timing",
+            Self::EarlyLaunch => "early_launch",
+        }
+    }
+}
+
+impl fmt::Display for Optimization {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.name())
+    }
+}
+
+impl Plan {
+    /// Says that an optimization has changed `count` things, which may be none.
+    pub fn record_change(&mut self, by: Optimization, count: usize, what: &str) {
+        if count > 0 {
+            self.changed_by.insert(by);
+            self.notes.push(format!("pass {by}: {what}: {count}"));
+        }
+    }
+}
