@@ -114,3 +114,5 @@ lint:
 	ruff format --check .
 	mypy
 	$(PYTHON) tools/generate_ptx.py --check
+	$(PYTHON) -m doctest tools/check_imports.py
+	$(PYTHON) tools/check_imports.py

@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-TABLE = Path(__file__).resolve().parent.parent / "src/aoti/foreign/table.rs"
+TABLE = Path(__file__).resolve().parent.parent / "src/aoti/imports/foreign/table.rs"
 FAMILIES = ("cuda", "cpu", "aten")
 
 # Each of a schema's types, with its kind in src/aoti/foreign/shim.rs and its type in C.

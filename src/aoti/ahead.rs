@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::images::Stored;
+use super::session::images::Stored;
 use crate::device::{Device, Gpu};
 use crate::error::Result;
 use crate::sync::{Mutex, with_helpers};

@@ -6,17 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use super::constants::{HostBuffer, NamedWeight, SharedWeights};
-use super::container::{Caller, Container};
-use super::discovery;
 use super::file::{NESTING_KEYS, Parts};
 use super::folding::Folding;
 use super::interface::Interface;
-use super::load::Options;
-use super::obstacles::is_for_cpu;
+use super::link::{Caller, Container};
 use crate::device::{Gpu, Label};
 use crate::error::{Error, Result};
 use crate::format::DType;
-use crate::format::library::Library as Elf;
 use crate::format::pte::Source;
 use crate::host::c_string;
 use crate::logging::log_line;
@@ -74,6 +70,7 @@ pub struct Opened<'n> {
     pub folding: Folding,
     pub weight_count: usize,
     pub has_host_constants: bool,
+    pub runs_on_cpu: bool,
 }
 
 /// How the program's tensors map to the library's, as in an ExecuTorch method.
@@ -146,24 +143,9 @@ pub(super) fn buffer_of(tensor: &Tensor) -> Option<BufferId> {
 }
 
 impl Compiled {
-    pub(super) fn new(
-        gpu: &Gpu,
-        resources: &Arc<Resources>,
-        Opened {
-            name,
-            mut container,
-            shared_weights,
-            named_weights,
-            host_buffers,
-            folding,
-            weight_count,
-            has_host_constants,
-        }: Opened,
-        parts: &Parts,
-        elf: &Elf,
-        options: &Options,
-    ) -> Result<Self> {
-        let signature = discovery::outline(gpu, resources, &mut container, elf, parts.method)?;
+    /// `signature` is as much of it as is known before the first dry run.
+    pub(super) fn new(resources: &Arc<Resources>, opened: Opened, parts: &Parts, signature: Signature) -> Self {
+        let Opened { name, container, .. } = opened;
         let wiring = match parts.method {
             None => Wiring {
                 library_inputs: (0..signature.inputs.len()).collect(),
@@ -176,45 +158,44 @@ impl Compiled {
                 write_backs: method.write_backs.clone(),
             },
         };
-        let mut compiled = Self {
+        let compiled = Self {
             name: name.into(),
             label: format!("program {name}").into(),
-            runs_on_cpu: is_for_cpu(elf),
+            runs_on_cpu: opened.runs_on_cpu,
             method: parts.notes.method.clone(),
             identity: parts.notes.identity.clone(),
             identity_covers_weights: parts.identity_covers_weights(),
             fingerprint: parts.fingerprint(),
             interface: interface(parts, &container, &signature),
             signature,
-            named_weights,
-            host_buffers,
-            folding,
+            named_weights: opened.named_weights,
+            host_buffers: opened.host_buffers,
+            folding: opened.folding,
             used_weights: None,
             settings: container.settings.clone(),
             obstacle: OnceLock::new(),
-            has_host_constants,
+            has_host_constants: opened.has_host_constants,
             has_siblings: parts.has_siblings,
             written_weights: BTreeMap::new(),
             weights_to_join: Vec::new(),
             only_trial: Mutex::default(),
-            shared_weights,
+            shared_weights: opened.shared_weights,
             container: Mutex::new(container),
             wiring,
-            weight_count,
+            weight_count: opened.weight_count,
             resources: resources.clone(),
         };
         if compiled.runs_on_cpu {
             log_line!(
                 Warn,
                 "program {name} was compiled for the CPU, and computes there and not on GPU {}",
-                gpu.ordinal()
+                resources.device.ordinal
             );
             compiled.give_up_replay("it was compiled for the CPU, and computes there");
         } else if compiled.needs_cpu() {
             compiled.give_up_replay("it has inputs or weights on the CPU");
         }
-        compiled.complete_signature(gpu, parts, options)?;
-        Ok(compiled)
+        compiled
     }
 
     /// Whether the method passes this input to the library at all.

@@ -4,11 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
 use std::sync::{Arc, Weak};
 
-use super::container::{Constant, Container};
-use super::file::{Check, check_beside};
-use super::file::{Data, WeightSource};
-use super::obstacles::{lacks_weights, off_graph_cache};
-use super::own_weights::copy_on_host;
+use super::file::obstacles::{lacks_weights, off_graph_cache};
+use super::file::{Check, Data, WeightSource, check_beside};
+use super::link::{Constant, Container};
+use super::session::own_weights::copy_on_host;
 use super::upload::Upload;
 use crate::error::{Result, error, fail};
 use crate::format::digest::Digest;

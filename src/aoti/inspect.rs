@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::constants::{check_of, check_of_blob, check_size};
-use super::file::Files;
-use super::file::check_all;
-use super::file::{Contents, FileDigests, NESTING_KEYS, NamedData, Origin, parse_program};
-use super::file::{Package, package};
-use super::imports::{self, libraries_for, may_do, missing_imports};
-use super::obstacles::{accept_library, foresee, is_for_cpu, refuse_contents, require_input_checks};
-use super::{Interface, guarded};
+use super::file::obstacles::{foresee, is_for_cpu, require_input_checks};
+use super::file::{
+    Contents, FileDigests, Files, NESTING_KEYS, NamedData, Origin, Package, check_all, package, parse_program,
+};
+use super::imports::{self, libraries_for, may_do};
+use super::interface::Interface;
+use super::link::{accept_library, advice, missing_imports};
+use super::session::guarded;
 pub use crate::error::Error;
 use crate::error::Result;
 use crate::format::library::Library;
@@ -130,7 +131,7 @@ fn describe_method(source: &Origin, name: String) -> Result<(Method, (Needs, Int
 impl Method {
     /// A sentence for each way around some of the missing imports.
     pub fn advice(&self) -> Vec<String> {
-        imports::advice(self.missing_imports.iter().map(String::as_str))
+        advice(self.missing_imports.iter().map(String::as_str))
     }
 
     fn read(&mut self, files: &Files, contents: &Contents, needs: &mut Needs) -> Result<()> {
@@ -159,7 +160,7 @@ impl Method {
                         verdict = verdict.and(require_input_checks(&library));
                     }
                 }
-                refuse_contents(contents)?;
+                contents.check_supported()?;
                 self.add_weights(files, &payload.weights, data).and(verdict)
             }
         }

@@ -6,14 +6,15 @@ use std::time::Instant;
 use super::ahead::load_ahead;
 use super::compiled::{Compiled, Opened};
 use super::constants::{SharedWeights, Supplier, upload_named};
-use super::container::{Container, bind};
+use super::discovery;
+use super::file::obstacles::is_for_cpu;
 use super::file::{FileDigests, Origin, Parts, WeightSource, check_all, check_beside, explain};
 use super::foreign::Foreign;
-use super::images::Stored;
 use super::imports::open_libraries;
-use super::kernels::Kernels;
-use super::obstacles::accept_library;
-use super::own_weights::OwnWeights;
+use super::link::{Container, accept_library, bind};
+use super::session::images::Stored;
+use super::session::kernels::Kernels;
+use super::session::own_weights::OwnWeights;
 use super::upload::{Progress, Upload};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
@@ -209,6 +210,7 @@ fn from_library(
     let has_host_constants = own_weights.has_host_constants.get();
     let (weights, folding) = supplier.upload.finish()?;
     phases.end("finishing, checking and folding the weights");
+    let signature = discovery::outline(gpu, resources, &mut supplier.container, elf, parts.method)?;
     let opened = Opened {
         name,
         container: supplier.container,
@@ -218,8 +220,10 @@ fn from_library(
         folding,
         weight_count: weights.all.len(),
         has_host_constants,
+        runs_on_cpu: is_for_cpu(elf),
     };
-    let compiled = Compiled::new(gpu, resources, opened, parts, elf, options)?;
+    let mut compiled = Compiled::new(resources, opened, parts, signature);
+    compiled.complete_signature(gpu, parts, options.declarations, options.allows_sizes_below_2)?;
     phases.end("trying the model out");
     Ok((compiled, weights))
 }

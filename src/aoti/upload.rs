@@ -5,9 +5,9 @@ use std::sync::{Arc, Weak};
 
 use index_vec::IndexVec;
 
-use super::container::Caller;
 use super::folding::{Folding, run_step};
-use super::own_weights::{BLOB, OwnWeights};
+use super::link::Caller;
+use super::session::own_weights::{BLOB, OwnWeights};
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::ops::{Code, Executor, Place, Resources, Storage};

@@ -9,9 +9,8 @@ mod probe;
 mod trials;
 mod wrapper;
 
-pub use self::probe::LAST_CHECK;
 use self::probe::probe_inputs;
-use super::container::Container;
+use super::link::Container;
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::format::TensorSpec;

@@ -6,8 +6,8 @@
 use std::cmp::Reverse;
 use std::ffi::CString;
 
-use crate::aoti::container::{Caller, Container};
-use crate::aoti::obstacles::require_input_checks;
+use crate::aoti::file::obstacles::{LAST_CHECK, require_input_checks};
+use crate::aoti::link::{Caller, Container};
 use crate::device::Gpu;
 use crate::error::{Error, Result, error, fail};
 use crate::format::DType;
@@ -16,8 +16,6 @@ use crate::ops::{Place, Resources, Storage, Tensor};
 use crate::plan::{Dims, Layout, MAX_RANK};
 use crate::replay::Recorder;
 use crate::signature::{Input, Spec};
-
-pub const LAST_CHECK: &str = "unmatched device type";
 
 enum Complaint {
     Type(DType),

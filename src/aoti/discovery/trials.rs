@@ -6,7 +6,6 @@ use std::ffi::CString;
 
 use super::bounds::{Bounds, Free, equalities_first, formulas_for};
 use super::wrapper::Wrapper;
-use crate::aoti::Options;
 use crate::aoti::compiled::{Compiled, Trial};
 use crate::aoti::file::Parts;
 use crate::device::Gpu;
@@ -30,7 +29,13 @@ fn high(spec: &Spec, dim: usize) -> i64 {
 }
 
 impl Compiled {
-    pub(in crate::aoti) fn complete_signature(&mut self, gpu: &Gpu, parts: &Parts, options: &Options) -> Result<()> {
+    pub(in crate::aoti) fn complete_signature(
+        &mut self,
+        gpu: &Gpu,
+        parts: &Parts,
+        declarations: &Declarations,
+        allows_sizes_below_2: bool,
+    ) -> Result<()> {
         if !self.signature.is_fixed() {
             let stated = parts.package.and_then(|package| package.source.zip(package.model.inputs.as_deref()));
             match stated.and_then(|(text, inputs)| Wrapper::read(text, inputs, &self.signature)) {
@@ -42,7 +47,7 @@ impl Compiled {
                 }
             }
         }
-        self.apply_declarations(options)?;
+        self.apply_declarations(declarations, allows_sizes_below_2)?;
         self.signature.report_gaps(&self.name);
 
         let smallest = self.try_guess(gpu, &self.shapes(Spec::least_usual))?;
@@ -61,15 +66,15 @@ impl Compiled {
     }
 
     /// The caller's come last, so that they replace the exporter's.
-    fn apply_declarations(&mut self, options: &Options) -> Result<()> {
+    fn apply_declarations(&mut self, declarations: &Declarations, allows_sizes_below_2: bool) -> Result<()> {
         if let Some(text) = self.interface.metadata.get(DECLARATIONS_KEY) {
             let applied = Declarations::parse(text).and_then(|stated| stated.apply(&mut self.signature));
             applied.map_err(|cause| error!(DEVBOUND_ERROR_INVALID_FILE, "its metadata {DECLARATIONS_KEY}: {cause}"))?;
         }
-        if options.allows_sizes_below_2 {
+        if allows_sizes_below_2 {
             self.signature.set_least_size(&LeastSize::ANY_FROM_0)?;
         }
-        options.declarations.apply(&mut self.signature)
+        declarations.apply(&mut self.signature)
     }
 
     fn note_changed_inputs(&mut self, trials: [Option<&Trial>; 2]) {

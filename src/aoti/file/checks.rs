@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use itertools::Itertools;
 
-use super::Files;
+use super::mapping::Files;
 use crate::error::{Error, Result};
 use crate::format::digest::{Digest, Hasher};
 use crate::sync::with_helpers;

@@ -3,20 +3,22 @@
 mod checks;
 mod mapping;
 mod notes;
+pub mod obstacles;
+mod origin;
 pub mod package;
 mod program_data;
 
-use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
 pub use self::checks::{Check, check_all, check_beside, explain};
 pub use self::mapping::{Files, cannot_read, with_whole_file};
 pub use self::notes::{NESTING_KEYS, Notes};
+use self::obstacles::off_graph_cache;
+use self::origin::choose;
+pub use self::origin::{Data, FileDigests, NamedData, Origin};
 pub use self::package::Package;
 use self::package::with_package;
 use self::program_data::ProgramData;
-use crate::aoti::obstacles::refuse_contents;
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::format::Architecture;
@@ -25,33 +27,6 @@ use crate::format::payload::{self, Payload, Variant, Weights};
 use crate::format::pt2::is_pt2;
 use crate::format::pte::{self, Method, Pte, is_pte};
 use crate::kernel::wrong_architecture;
-
-/// Bytes that are given back when dropped.
-pub type Data<'a> = Box<dyn Deref<Target = [u8]> + 'a>;
-
-/// A store of libraries and weights.
-pub trait NamedData {
-    /// The bytes may be part of a file, and not yet held.
-    fn get(&self, key: &str) -> Result<Data<'_>>;
-
-    /// How many bytes may be out at once before some should be given back.
-    fn most_lent(&self) -> usize {
-        usize::MAX
-    }
-}
-
-pub enum Origin<'a> {
-    File { path: &'a Path, weights: Option<&'a Path> },
-    Bytes { model: &'a [u8], weights: Option<&'a [u8]> },
-    Delegate { payload: &'a [u8], data: &'a dyn NamedData },
-}
-
-/// The digests of whole files, as the caller states them.
-#[derive(Clone, Copy, Default)]
-pub struct FileDigests {
-    pub model: Option<Digest>,
-    pub weights: Option<Digest>,
-}
 
 pub enum WeightSource<'a> {
     InLibrary,
@@ -107,6 +82,16 @@ pub enum Contents<'a> {
     },
 }
 
+impl Contents<'_> {
+    /// Refuses what is in the way of the method, whichever of its libraries is chosen.
+    pub fn check_supported(&self) -> Result<()> {
+        let Self::Delegate { payload: Payload { weights: Weights::Named(weights), .. }, .. } = self else {
+            return Ok(());
+        };
+        weights.iter().find_map(|weight| off_graph_cache(&weight.name)).map_or(Ok(()), Err)
+    }
+}
+
 pub fn parse_program<'a>(files: &Files, bytes: &'a [u8]) -> Result<Pte<'a>> {
     if !is_pte(bytes) {
         fail!(
@@ -119,16 +104,6 @@ pub fn parse_program<'a>(files: &Files, bytes: &'a [u8]) -> Result<Pte<'a>> {
 }
 
 impl Origin<'_> {
-    /// How reports and errors refer to the program.
-    pub fn name(&self, method: Option<&str>) -> String {
-        let origin = match self {
-            Self::File { path, .. } => path.display().to_string(),
-            Self::Bytes { .. } => "(from bytes)".into(),
-            Self::Delegate { .. } => "(ExecuTorch delegate)".into(),
-        };
-        method.map_or_else(|| origin.clone(), |method| format!("{origin}, method {method}"))
-    }
-
     /// Hands the parts to `then`, since they borrow from files that end with this call.
     pub fn with_parts<T>(
         &self,
@@ -139,7 +114,7 @@ impl Origin<'_> {
     ) -> Result<T> {
         Files::with(|files| {
             self.with_contents(files, method, stated, |contents| {
-                refuse_contents(&contents)?;
+                contents.check_supported()?;
                 match contents {
                     Contents::Package(package) => then(package_parts(files, package)),
                     Contents::Delegate { payload, data, method, has_siblings, notes } => {
@@ -213,19 +188,6 @@ impl Origin<'_> {
                 Ok(owned(parse_program(files, bytes)?.computing_methods()))
             }
         })
-    }
-}
-
-pub fn choose<'n>(wanted: Option<&'n str>, names: &[&'n str], usual: &'n str) -> Result<&'n str> {
-    match (wanted, names) {
-        (None, [only]) => Ok(only),
-        _ if names.contains(&wanted.unwrap_or(usual)) => Ok(wanted.unwrap_or(usual)),
-        _ => fail!(
-            DEVBOUND_ERROR_NOT_FOUND,
-            "it has no method {:?}; name one of these in the options: {}",
-            wanted.unwrap_or(usual),
-            names.join(", ")
-        ),
     }
 }
 

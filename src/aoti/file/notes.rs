@@ -8,7 +8,8 @@ use itertools::Itertools;
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
-use super::{Files, NamedData};
+use super::mapping::Files;
+use super::origin::NamedData;
 use crate::error::Result;
 use crate::format::archive::Member;
 use crate::format::digest::Digest;

@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::{Check, Data, Files, NamedData, Notes, choose, explain};
+use super::checks::{Check, explain};
+use super::mapping::Files;
+use super::notes::Notes;
+use super::origin::{Data, NamedData, choose};
 use crate::error::{Error, Result, error};
 use crate::format::archive::{self, Member};
 use crate::format::library::{Library as Elf, outline};

@@ -3,9 +3,9 @@
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use super::Check;
+use super::checks::Check;
 use super::mapping::{Files, cannot_read};
-use super::{Data, NamedData, Origin};
+use super::origin::{Data, NamedData, Origin};
 use crate::error::{Error, Result, error, fail};
 use crate::format::archive::is_mac_companion;
 use crate::format::digest::Digest;

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char};
 use libloading::os::unix::Library;
 
 use super::shim::{Kind, Shim, Word};
-use crate::aoti::imports::{CPU, CUDA, dtype, list};
+use crate::aoti::c_values::{CPU, CUDA, dtype, list};
 use crate::driver::RawStream;
 use crate::error::{Error, Result, cause_of, error, fail};
 use crate::format::DType;

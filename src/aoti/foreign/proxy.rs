@@ -1,21 +1,16 @@
 //! The calls of a package's proxy executor. The package lists their arguments, and the library passes the tensors and the
 //! integers among those, in two flat lists.
 
+use std::sync::Arc;
+
 use serde_json::Value as Json;
 
-use crate::aoti::container::{Session, cxx, in_session};
-use crate::aoti::imports::{list, tensor};
+use crate::aoti::c_values::tensor;
 use crate::error::{Result, error, fail};
 use crate::format::DType;
-use crate::ops::host::Request;
-use crate::ops::{Place, Tensor};
+use crate::ops::host::{HostOperator, Request};
+use crate::ops::{Place, Queue, Tensor};
 use crate::plan::operators::{Arguments, Value};
-
-pub const IMPORT: &str = "aoti_torch_proxy_executor_call_function";
-
-pub fn address() -> usize {
-    call as *const () as usize
-}
 
 /// What only a call tells.
 #[derive(Clone, Copy, PartialEq)]
@@ -84,8 +79,8 @@ fn of_kind(kind: &str, content: &Json) -> Option<Value<Passed>> {
             Value::Device { is_host: content["type"] == "cpu" }
         }
         plural => {
-            let (kind, items) = (plural.strip_suffix('s')?, content.as_array()?);
-            Value::List(items.iter().map(|item| of_kind(kind, item)).collect::<Option<_>>()?)
+            let kind = plural.strip_suffix('s')?;
+            Value::List(content.as_array()?.iter().map(|item| of_kind(kind, item)).collect::<Option<_>>()?)
         }
     })
 }
@@ -125,7 +120,8 @@ impl Given<'_> {
                 Value::Tensor(Passed::Tensor) => Value::Tensor(tensor(self.handle()?.as_ref())?.clone()),
                 Value::Tensor(Passed::Size) => {
                     let size = self.integers.next();
-                    (self.has_sizes, self.differs) = (true, self.differs || size.is_none());
+                    self.has_sizes = true;
+                    self.differs |= size.is_none();
                     Value::Int(size.copied().unwrap_or(0))
                 }
                 Value::Int(number) => {
@@ -148,7 +144,8 @@ impl ProxyCall {
         // SAFETY: passed on from the caller.
         unsafe {
             let arguments = self.arguments.iter().map(|(name, stated)| Ok((name.clone(), given.fill(stated)?)));
-            let (arguments, places) = (arguments.collect::<Result<_>>()?, given.handles.as_slice());
+            let arguments = arguments.collect::<Result<_>>()?;
+            let places = given.handles.as_slice();
             self.results.iter().try_for_each(|stated| given.fill(stated).map(drop))?;
             // Which integers the library passes depends on the schema, which the package lacks. Only a size needs them.
             if given.handles.len() > 0 || given.has_sizes && (given.differs || given.integers.len() > 0) {
@@ -162,41 +159,20 @@ impl ProxyCall {
 
     /// # Safety
     /// As for [`ProxyCall::read`].
-    unsafe fn run(&self, session: &mut Session, given: Given) -> Result<()> {
+    pub unsafe fn run(
+        &self,
+        queue: &mut Queue,
+        operator: &Arc<HostOperator>,
+        integers: &[i64],
+        handles: &[*mut Tensor],
+    ) -> Result<()> {
+        let given = Given { integers: integers.iter(), handles: handles.iter(), differs: false, has_sizes: false };
         // SAFETY: passed on from the caller.
         let read = unsafe { self.read(given) };
         let (arguments, places) = read.map_err(|error| error.about(format_args!("operator {}", self.operator)))?;
-        let operator = &session.foreign.hosted[&self.operator];
-        let results = session.call_host(operator, Request::new(&self.operator, &arguments, places.len()))?;
+        let results = queue.call_host(operator, Request::new(&self.operator, &arguments, places.len()))?;
         // SAFETY: each is alive, and nothing borrows it.
         places.into_iter().zip(results).for_each(|(place, result)| unsafe { *place = result });
         Ok(())
     }
-}
-
-/// Generated code ignores its status, so only a C++ exception stops the model.
-unsafe extern "C-unwind" fn call(
-    _executor: usize,
-    index: i32,
-    integer_count: i32,
-    integers: *const i64,
-    handle_count: i32,
-    handles: *const *mut Tensor,
-) -> i32 {
-    let status = in_session(|session| {
-        let unlisted = || error!(DEVBOUND_ERROR_INVALID_FILE, "the package's list of external operators lacks one");
-        let call = session.foreign.proxy_calls.get(index as usize).ok_or_else(unlisted)?;
-        // SAFETY: the library passes lists of those lengths, and handles of ours.
-        unsafe {
-            let (integers, handles) = (list(integers, integer_count.into()), list(handles, handle_count.into()));
-            call.run(
-                session,
-                Given { integers: integers.iter(), handles: handles.iter(), differs: false, has_sizes: false },
-            )
-        }
-    });
-    if status != 0 {
-        cxx::throw(c"an operator has failed");
-    }
-    status
 }

@@ -1,14 +1,12 @@
-//! An import for each of PyTorch's C functions for ATen operators, which reads its arguments by their kinds.
+//! Describes one of PyTorch's C functions for an ATen operator, and reads its arguments by their kinds.
 
 use std::ffi::c_char;
 
-use super::table::SHIMS;
-use crate::aoti::container::{Session, in_session};
-use crate::aoti::imports::{CPU, CUDA, dtype, list, tensor, text};
+use crate::aoti::c_values::{CPU, CUDA, dtype, list, tensor, text};
 use crate::error::{Result, error, fail};
 use crate::ops::Tensor;
 use crate::ops::host::Request;
-use crate::plan::operators::{Arguments, Value};
+use crate::plan::operators::Value;
 
 /// The bits of an argument.
 pub type Word = u64;
@@ -77,54 +75,6 @@ pub struct Shim {
     pub imports: &'static [(usize, *const ())],
 }
 
-const FAMILIES: [&str; 3] = ["aoti_torch_cuda_", "aoti_torch_cpu_", "aoti_torch_aten_"];
-
-pub mod family {
-    pub const CUDA: usize = 0;
-    pub const CPU: usize = 1;
-    pub const ATEN: usize = 2;
-}
-
-macro_rules! shims {
-    (@is written) => { true };
-    (@is) => { false };
-    ($($operator:literal $function:ident [$($family:ident)*] ($($name:ident: $kind:ident $($written:ident)?),*))*) => {
-        use super::shim::{FromWord, Kind, Parameter, Shim, Word, family, passed, serve};
-
-        #[allow(non_snake_case, clippy::too_many_arguments)]
-        pub const SHIMS: &[Shim] = &[$({
-            unsafe extern "C" fn import<const FAMILY: usize>($($name: passed::$kind),*) -> i32 {
-                // SAFETY: the library passes what PyTorch's header says.
-                unsafe { serve(&SHIM, FAMILY, &[$($name.to_word()),*]) }
-            }
-            unsafe fn call(function: usize, words: &[Word]) -> i32 {
-                let &[$($name),*] = words else { unreachable!("there is a word for each parameter") };
-                // SAFETY: passed on from the caller.
-                unsafe {
-                    let function: unsafe extern "C" fn($(passed::$kind),*) -> i32 = std::mem::transmute(function);
-                    function($(FromWord::from_word($name)),*)
-                }
-            }
-            const SHIM: Shim = Shim {
-                operator: $operator,
-                function: stringify!($function),
-                parameters: &[$(Parameter { name: stringify!($name), kind: Kind::$kind, is_written: shims!(@is $($written)?) }),*],
-                call,
-                imports: &[$((family::$family, import::<{ family::$family }> as *const ())),*],
-            };
-            SHIM
-        }),*];
-    };
-}
-
-/// With the import's family and its address.
-pub fn find(import: &str) -> Option<(&'static Shim, usize, usize)> {
-    let (family, function) =
-        FAMILIES.iter().zip(0..).find_map(|(prefix, at)| Some((at, import.strip_prefix(prefix)?)))?;
-    let shim = SHIMS.iter().find(|shim| shim.function == function)?;
-    shim.imports.iter().find(|(its, _)| *its == family).map(|&(_, address)| (shim, family, address as usize))
-}
-
 impl Parameter {
     /// As the operator's schema has it.
     pub fn name(&self) -> &'static str {
@@ -145,7 +95,9 @@ unsafe fn value(kind: Kind, word: Word, next: Word) -> Result<Option<Value<Tenso
     };
     // SAFETY: each pointer is read as the type that its kind has in PyTorch's header.
     unsafe {
-        let (length, pointee, small) = (next as i64, || *(word as *const Word), || *(word as *const i32));
+        let length = next as i64;
+        let pointee = || *(word as *const Word);
+        let small = || *(word as *const i32);
         let ints =
             |start: Word| Value::List(list(start as *const i64, length).iter().copied().map(Value::Int).collect());
         let string = |start: Word| Value::Text(text(start as *const c_char).to_string_lossy().into());
@@ -196,44 +148,17 @@ impl Shim {
     }
 
     /// # Safety
-    /// As for [`serve`].
-    unsafe fn arguments(&self, words: &[Word]) -> Result<Arguments<Tensor>> {
+    /// The words must be arguments for it, as PyTorch's header describes them.
+    pub unsafe fn request(&self, words: &[Word]) -> Result<Request<'static>> {
         let argument = |(at, parameter): (usize, &Parameter)| {
             // SAFETY: passed on from the caller.
             let value = unsafe { value(parameter.kind, words[at], words.get(at + 1).copied().unwrap_or(0)) };
             value.map(|value| Some((parameter.name().to_owned(), value?))).transpose()
         };
         let arguments = self.parameters.iter().enumerate().filter_map(argument).collect::<Result<_>>();
-        arguments.map_err(|error| error.about(format_args!("operator {}", self.operator)))
-    }
-
-    /// # Safety
-    /// As for [`serve`].
-    unsafe fn run(&self, session: &mut Session, family: usize, words: &[Word]) -> Result<Vec<Tensor>> {
-        // SAFETY: passed on from the caller.
-        let arguments = unsafe { self.arguments(words) }?;
+        let arguments = arguments.map_err(|error| error.about(format_args!("operator {}", self.operator)))?;
         let mut request = Request::new(self.operator, &arguments, self.wanted_results(words).count());
         self.parameters.iter().filter(|it| it.is_written).try_for_each(|it| request.note_write(it.name()))?;
-        let foreign = session.foreign;
-        match foreign.hosted.get(self.operator) {
-            Some(operator) => session.call_host(operator, request),
-            // SAFETY: the function has this shim's name.
-            None => unsafe { foreign.forwarded[&(self.function, family)].run(session, self, words, request) },
-        }
-    }
-}
-
-/// # Safety
-/// The words must be arguments for that shim, as PyTorch's header describes them.
-pub unsafe fn serve(shim: &Shim, family: usize, words: &[Word]) -> i32 {
-    let places = shim.wanted_results(words).map(|at| words[at] as *mut Option<Box<Tensor>>);
-    // SAFETY: passed on from the caller. The handles are null after a failure, which generated code does not always check.
-    unsafe {
-        places.clone().for_each(|place| place.write(None));
-        in_session(|session| {
-            let results = shim.run(session, family, words)?;
-            places.zip(results).for_each(|(place, result)| place.write(Some(Box::new(result))));
-            Ok(())
-        })
+        Ok(request)
     }
 }

@@ -1,10 +1,7 @@
 //! PyTorch's numbers for types, devices and layouts.
 
+use crate::aoti::c_values::{CPU, CUDA, STRIDED};
 use crate::format::DType;
-
-pub const CPU: i32 = 0;
-pub const CUDA: i32 = 1;
-pub const STRIDED: i32 = 0;
 
 extern "C" fn constant<const VALUE: i32>() -> i32 {
     VALUE

@@ -7,9 +7,10 @@ use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHA
 use cudarc::driver::sys::CUlaunchAttributeID::*;
 use cudarc::driver::sys::CUlaunchConfig;
 
-use super::{ERROR_TEXT, Out, list, succeed, text};
-use crate::aoti::container::{Session, in_session};
-use crate::aoti::tensor_maps::Placeholder;
+use super::common::{ERROR_TEXT, Out, succeed};
+use crate::aoti::c_values::{list, text};
+use crate::aoti::session::tensor_maps::Placeholder;
+use crate::aoti::session::{Session, in_session};
 use crate::driver::Driver;
 use crate::error::{Result, error, fail};
 use crate::kernel::{Guard, Packed};

@@ -2,9 +2,9 @@
 
 use std::ffi::c_char;
 
-use super::{list, succeed, text};
-use crate::aoti::container::cxx;
-use crate::aoti::container::in_session;
+use super::common::succeed;
+use crate::aoti::c_values::{list, text};
+use crate::aoti::session::{cxx, in_session};
 use crate::error::{error, fail};
 use crate::logging::log_line;
 

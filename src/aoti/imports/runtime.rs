@@ -3,9 +3,9 @@
 
 use std::ffi::c_char;
 
-use super::{ERROR_TEXT, Out, make_token, succeed};
-use crate::aoti::container::in_session;
-use crate::aoti::own_weights::BLOB;
+use super::common::{ERROR_TEXT, Out, make_token, succeed};
+use crate::aoti::session::in_session;
+use crate::aoti::session::own_weights::BLOB;
 use crate::error::fail;
 use crate::plan::Address;
 

@@ -3,10 +3,9 @@
 
 use std::mem::MaybeUninit;
 
-use super::constants::{CPU, CUDA};
-use super::{In, Out, OutTensor, dtype, layout, returning, tensor};
-use crate::aoti::container::in_session;
-use crate::aoti::container::weight_handles;
+use super::common::{In, Out, OutTensor, layout, returning};
+use crate::aoti::c_values::{CPU, CUDA, dtype, tensor};
+use crate::aoti::session::{in_session, weight_handles};
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::ops::{Place, Storage, Tensor, dense_like};

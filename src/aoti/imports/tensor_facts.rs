@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::constants::{CPU, CUDA, STRIDED};
-use super::{In, Out};
+use super::common::{In, Out};
+use crate::aoti::c_values::{CPU, CUDA, STRIDED};
 use crate::ops::{Place, Tensor};
 
 fn answer<T>(tensor: In, out: Out<T>, ask: impl FnOnce(&Tensor) -> Option<T>) -> i32 {

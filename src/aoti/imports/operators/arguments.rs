@@ -3,10 +3,41 @@
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
-use super::super::{dtype, list, tensor, text};
+use crate::aoti::c_values::{dtype, list, tensor, text};
 use crate::error::Result;
 use crate::format::DType;
 use crate::ops::Tensor;
+
+/// Defines a file's `IMPORTS` from functions of a queue and of [`Argument`]s. A list is a pair, since
+/// C passes its length after it. `#[also(name)]` gives a function a second name.
+macro_rules! operators {
+    ($(
+        $(#[doc = $doc:literal])* $(#[also($alias:ident)])?
+        fn $name:ident($queue:ident: &mut Queue $(, $($plain:ident)? $(($list:ident, $length:ident))?: $type:ty)* $(,)?) $body:block
+    )*) => {
+        pub(super) const IMPORTS: &[$crate::aoti::imports::operators::arguments::Import] = &[$({
+            use $crate::aoti::imports::operators::arguments::{Argument, Import};
+            #[allow(clippy::too_many_arguments)]
+            unsafe extern "C" fn import($($($plain)? $($list)?: <$type as Argument>::Raw, $($length: i64,)?)*) -> i32 {
+                // SAFETY: the library passes what PyTorch's header says.
+                $(let $($plain)? $($list)? = unsafe { <$type>::parse($($plain)? $($list)?, 0 $(+ $length)?) };)*
+                $crate::aoti::session::in_session(|session| {
+                    let $queue: &mut Queue = session;
+                    $(let $($plain)? $($list)? = $($plain)? $($list)??;)*
+                    $body
+                })
+            }
+            Import { names: &[stringify!($name) $(, stringify!($alias))?], address: import as *const (), c_types: &[$(<$type>::C_TYPE),*] }
+        }),*];
+    };
+}
+
+pub struct Import {
+    pub names: &'static [&'static str],
+    pub address: *const (),
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub c_types: &'static [&'static str],
+}
 
 pub trait Argument: Sized {
     type Raw;

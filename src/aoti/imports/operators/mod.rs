@@ -1,29 +1,6 @@
 //! The imports that stand for operators. Each only parses its arguments into a description from `ops`.
 
-/// Defines a file's `IMPORTS` from functions of a queue and of [`Argument`](arguments::Argument)s. A list is a pair, since
-/// C passes its length after it. `#[also(name)]` gives a function a second name.
-macro_rules! operators {
-    ($(
-        $(#[doc = $doc:literal])* $(#[also($alias:ident)])?
-        fn $name:ident($queue:ident: &mut Queue $(, $($plain:ident)? $(($list:ident, $length:ident))?: $type:ty)* $(,)?) $body:block
-    )*) => {
-        pub(super) const IMPORTS: &[super::Import] = &[$({
-            use super::arguments::Argument;
-            #[allow(clippy::too_many_arguments)]
-            unsafe extern "C" fn import($($($plain)? $($list)?: <$type as Argument>::Raw, $($length: i64,)?)*) -> i32 {
-                // SAFETY: the library passes what PyTorch's header says.
-                $(let $($plain)? $($list)? = unsafe { <$type>::parse($($plain)? $($list)?, 0 $(+ $length)?) };)*
-                $crate::aoti::container::in_session(|session| {
-                    let $queue: &mut Queue = session;
-                    $(let $($plain)? $($list)? = $($plain)? $($list)??;)*
-                    $body
-                })
-            }
-            super::Import { names: &[stringify!($name) $(, stringify!($alias))?], address: import as *const (), c_types: &[$(<$type>::C_TYPE),*] }
-        }),*];
-    };
-}
-
+#[macro_use]
 mod arguments;
 mod arithmetic;
 mod attention;
@@ -39,18 +16,13 @@ mod signatures;
 mod sort;
 mod views;
 
+use self::arguments::Import;
+use super::common::Named;
 use crate::device::Gpu;
 use crate::error::Result;
 use crate::format::library::Library as Elf;
 use crate::nvidia::{cublas, cudnn};
 use crate::ops::Float32Work;
-
-struct Import {
-    names: &'static [&'static str],
-    address: *const (),
-    #[cfg_attr(not(test), expect(dead_code))]
-    c_types: &'static [&'static str],
-}
 
 const FAMILIES: &[&[Import]] = &[
     arithmetic::IMPORTS,
@@ -66,7 +38,7 @@ const FAMILIES: &[&[Import]] = &[
     views::IMPORTS,
 ];
 
-pub(super) fn all() -> impl Iterator<Item = super::Named> {
+pub(super) fn all() -> impl Iterator<Item = Named> {
     FAMILIES.iter().copied().flatten().flat_map(|import| import.names.iter().map(|&name| (name, import.address)))
 }
 

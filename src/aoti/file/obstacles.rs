@@ -2,18 +2,13 @@
 
 use memchr::memmem;
 
-use super::discovery::LAST_CHECK;
-use super::file::Contents;
-use super::file::Package;
-use super::foreign::Foreign;
+use super::package::Package;
 use crate::error::{Error, Result, error, fail};
 use crate::format::library::Library as Elf;
-use crate::format::payload::Weights;
 
 const OFF_GRAPH_CACHE: &str = "__et_offgraph_kv_";
-/// The newest of the library's functions that every load calls.
-const ENTRY_POINTS: [&str; 3] =
-    ["ContainerCreateWithDevice", "ContainerRunSingleThreaded", "ContainerGetConstantDataSize"];
+/// What the last of a library's checks of an input says when it fails.
+pub const LAST_CHECK: &str = "unmatched device type";
 
 pub fn lacks_entry_point(name: &str) -> Error {
     error!(DEVBOUND_ERROR_UNSUPPORTED, "the library lacks AOTInductorModel{name}; export with PyTorch 2.11 or later")
@@ -39,23 +34,6 @@ pub fn require_input_checks(elf: &Elf) -> Result<()> {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "the library has no input checks; export with PyTorch 2.11 or later");
     }
     Ok(())
-}
-
-/// What is in the way of a method, whichever of its libraries is chosen.
-pub fn refuse_contents(contents: &Contents) -> Result<()> {
-    match contents {
-        Contents::Delegate { payload, .. } if let Weights::Named(weights) = &payload.weights => {
-            weights.iter().find_map(|weight| off_graph_cache(&weight.name)).map_or(Ok(()), Err)
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Gives those who run the operators that we lack.
-pub fn accept_library(elf: &Elf, package: Option<&Package>, may_use_libtorch: bool) -> Result<Foreign> {
-    let foreign = Foreign::find(elf, package.and_then(|package| package.proxy_calls), may_use_libtorch)?;
-    let lacking = ENTRY_POINTS.iter().find(|name| !elf.defines(&format!("AOTInductorModel{name}")));
-    lacking.map_or(Ok(foreign), |name| Err(lacks_entry_point(name)))
 }
 
 /// What a load would find out from the library's code, read from that code's source.

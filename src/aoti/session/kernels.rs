@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::guarded::GuardedKernel;
 use super::images::{Image, Stored};
-use super::obstacles::lacks_kernel;
 use super::tensor_maps::TensorMaps;
+use crate::aoti::file::obstacles::lacks_kernel;
 use crate::device::Gpu;
 use crate::error::{Result, error};
 use crate::kernel::{Kernel, Module};

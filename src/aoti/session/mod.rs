@@ -1,12 +1,20 @@
 //! One call into a model's library, as the imports that it calls back see it.
 
+pub mod cxx;
+pub mod guarded;
+pub mod images;
+pub mod kernels;
+pub mod own_weights;
+pub mod tensor_maps;
+pub mod weight_handles;
+
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use self::kernels::Kernels;
+use self::own_weights::OwnWeights;
 use crate::aoti::foreign::Foreign;
-use crate::aoti::kernels::Kernels;
-use crate::aoti::own_weights::OwnWeights;
 use crate::error::{Error, Result};
 use crate::ops::Queue;
 

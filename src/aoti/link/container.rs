@@ -1,10 +1,5 @@
 //! A model's loaded library, and the container interface that AOTInductor gives it.
 
-mod binding;
-pub mod cxx;
-mod session;
-pub mod weight_handles;
-
 use std::collections::HashSet;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::null;
@@ -12,15 +7,15 @@ use std::sync::Arc;
 
 use libloading::os::unix::Library;
 
-pub use self::binding::{Bound, bind};
-use self::cxx::ErrorStream;
-pub use self::session::{Session, in_session};
-use self::weight_handles::WeightHandles;
+use super::binding::Bound;
+use crate::aoti::file::obstacles::lacks_entry_point;
 use crate::aoti::foreign::Foreign;
-use crate::aoti::images::Stored;
-use crate::aoti::kernels::Kernels;
-use crate::aoti::obstacles::lacks_entry_point;
-use crate::aoti::own_weights::OwnWeights;
+use crate::aoti::session::Session;
+use crate::aoti::session::cxx::ErrorStream;
+use crate::aoti::session::images::Stored;
+use crate::aoti::session::kernels::Kernels;
+use crate::aoti::session::own_weights::OwnWeights;
+use crate::aoti::session::weight_handles::WeightHandles;
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::format::DType;
@@ -115,14 +110,13 @@ impl Container {
         let (create, run): (Create, _) = unsafe {
             (function(&loaded, "ContainerCreateWithDevice")?, function(&loaded, "ContainerRunSingleThreaded")?)
         };
-        let ((constants, weight_handles), errors) = (Default::default(), bound.errors);
         let mut library = Self {
             handle: 0,
             run,
             loaded,
-            errors,
-            constants,
-            weight_handles,
+            errors: bound.errors,
+            constants: Vec::new(),
+            weight_handles: WeightHandles::default(),
             kernels,
             foreign,
             settings,
@@ -207,7 +201,8 @@ impl Container {
         const PARAMETER: i32 = 1;
         const LITERAL: i32 = 3;
         let count = self.count("Constants")?;
-        let (names, originals) = (self.names(count, "ConstantName")?, self.names(count, "ConstantOriginalFQN")?);
+        let names = self.names(count, "ConstantName")?;
+        let originals = self.names(count, "ConstantOriginalFQN")?;
         // SAFETY: the types are those of interface.h.
         let (dtypes, sizes, folded, kinds) = unsafe {
             (
@@ -232,9 +227,8 @@ impl Container {
         type Update = unsafe extern "C" fn(Handle, *const ConstantEntry, usize, bool, bool) -> i32;
         let mut entries = Vec::new();
         for (name, tensor) in constants {
-            self.constants.push(Box::new(tensor));
-            entries
-                .extend(self.constants.last().map(|tensor| ConstantEntry { name: name.as_ptr(), tensor: &**tensor }));
+            let kept = self.constants.push_mut(Box::new(tensor));
+            entries.push(ConstantEntry { name: name.as_ptr(), tensor: &**kept });
         }
         let container = self.handle;
         // SAFETY: the type is that of interface.h.
@@ -274,7 +268,7 @@ impl Container {
         // The library clears the handles that it takes over, so whatever is left in either list is ours to drop.
         let mut inputs: Vec<Option<Box<Tensor>>> = inputs.map(|tensor| Some(Box::new(tensor))).collect();
         let mut outputs: Vec<*mut Tensor> = vec![std::ptr::null_mut(); self.output_count];
-        let (run, container) = (self.run, self.handle);
+        let &mut Self { run, handle: container, .. } = self;
         // SAFETY: the container is alive, and the lists have the stated lengths.
         let outcome = self.call(caller, || unsafe {
             run(container, inputs.as_mut_ptr(), inputs.len(), outputs.as_mut_ptr(), outputs.len(), ANY_STREAM, 0)

@@ -10,8 +10,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
-use crate::aoti::container::cxx::ErrorStream;
-use crate::aoti::{foreign, imports};
+use crate::aoti::imports::{self, foreign};
+use crate::aoti::session::cxx::ErrorStream;
 use crate::error::{Result, cause_of, error, fail};
 use crate::format::library::{Edit, Library as Elf};
 use crate::host;
@@ -96,9 +96,12 @@ fn copy(bytes: &[u8], parts: impl Iterator<Item = Range<usize>>, mut edits: Vec<
     let end_of = |edit: &Edit| edit.offset + edit.bytes.len();
     edits.sort_by_key(|edit| edit.offset);
     for near in edits.chunk_by(|one, next| next.offset < end_of(one) + NEAR) {
-        let (start, end) = (near[0].offset, near.iter().map(end_of).max().unwrap_or(0));
+        let start = near[0].offset;
+        let end = near.iter().map(end_of).max().unwrap_or(0);
         let mut patched = bytes[start..end].to_vec();
-        near.iter().for_each(|edit| patched[edit.offset - start..end_of(edit) - start].copy_from_slice(&edit.bytes));
+        for edit in near {
+            patched[edit.offset - start..end_of(edit) - start].copy_from_slice(&edit.bytes);
+        }
         file.write_all_at(&patched, start as u64)?;
     }
     // The loader takes a path that it has seen for the same library, and descriptor numbers recur. So the inode

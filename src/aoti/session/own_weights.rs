@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::file::Files;
+use crate::aoti::file::Files;
 use crate::error::{Result, fail};
 use crate::ops::{Place, Storage};
 use crate::plan::{Address, Base, Layout, WeightId};

@@ -1,10 +1,56 @@
-//! The imports that we lack, and what a user can do about each.
+//! The imports that we lack: who else supplies them, and what a user can do about the rest.
 
 use itertools::Itertools;
 
-use super::resolve;
-use crate::aoti::foreign::operator_of;
+use crate::aoti::file::Package;
+use crate::aoti::file::obstacles::{is_for_cpu, lacks_entry_point};
+use crate::aoti::foreign::libtorch::Forwarded;
+use crate::aoti::foreign::{Foreign, proxy};
+use crate::aoti::imports::foreign::{PROXY_IMPORT, find_shim};
+use crate::aoti::imports::resolve;
+use crate::error::{Result, fail};
 use crate::format::library::Library as Elf;
+use crate::ops::host;
+
+/// The newest of the library's functions that every load calls.
+const ENTRY_POINTS: [&str; 3] =
+    ["ContainerCreateWithDevice", "ContainerRunSingleThreaded", "ContainerGetConstantDataSize"];
+
+/// Refuses a library that is too old, or needs what nobody supplies. Otherwise says who runs the operators that we lack.
+pub fn accept_library(elf: &Elf, package: Option<&Package>, may_use_libtorch: bool) -> Result<Foreign> {
+    let proxy_calls = package.and_then(|package| package.proxy_calls).map_or(Ok(Vec::new()), proxy::parse)?;
+    let mut found = Foreign { proxy_calls, ..Foreign::default() };
+    let names = found.proxy_calls.iter().map(|call| call.operator.clone()).sorted().dedup().collect_vec();
+    let mut host_has = |name: &str| host::find(name).map(|it| found.hosted.insert(name.into(), it)).is_some();
+    let lacking = names.iter().filter(|name| !host_has(name)).join(", ");
+    if !lacking.is_empty() {
+        fail!(
+            DEVBOUND_ERROR_UNSUPPORTED,
+            "the model calls operators that have no function in PyTorch's C interface: {lacking}. Decompose them \
+                 before exporting, register operators of your own under those names, or define them in PyTorch and \
+                 load it from Python with libtorch=True"
+        );
+    }
+    let mut missing = Vec::new();
+    let mut forwarded = Vec::new();
+    for import in missing_imports(elf) {
+        match find_shim(import) {
+            None if import == PROXY_IMPORT && !names.is_empty() => {}
+            Some((shim, ..)) if host_has(shim.operator) => {}
+            Some((shim, family, _)) if may_use_libtorch => forwarded.push((import, (shim.function, family))),
+            _ => missing.push(import),
+        }
+    }
+    if !missing.is_empty() {
+        let advice = advice(missing).join(" ");
+        fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model imports functions that devbound lacks. {advice}");
+    }
+    for (import, key) in forwarded {
+        found.forwarded.insert(key, Forwarded::find(import, is_for_cpu(elf))?);
+    }
+    let lacking = ENTRY_POINTS.iter().find(|name| !elf.defines(&format!("AOTInductorModel{name}")));
+    lacking.map_or(Ok(found), |name| Err(lacks_entry_point(name)))
+}
 
 /// The functions of PyTorch or CUDA that the library needs and we lack, sorted.
 pub fn missing_imports<'a>(library: &Elf<'a>) -> Vec<&'a str> {
@@ -65,7 +111,7 @@ pub fn advice<'n>(missing: impl IntoIterator<Item = &'n str>) -> Vec<String> {
     let mut groups: Vec<(&str, Vec<&str>)> = Vec::new();
     let mut operators = Vec::new();
     for name in missing {
-        operators.extend(operator_of(name));
+        operators.extend(find_shim(name).map(|(shim, ..)| shim.operator));
         let way = way_around(name);
         match groups.iter_mut().find(|(known, _)| *known == way) {
             Some((_, names)) => names.push(name),

@@ -1,0 +1,57 @@
+//! The imports through which a model calls the operators that we lack.
+
+#[macro_use]
+mod shims;
+#[rustfmt::skip]
+mod table;
+
+use self::shims::FAMILIES;
+use self::table::SHIMS;
+use crate::aoti::c_values::list;
+use crate::aoti::foreign::shim::Shim;
+use crate::aoti::session::{cxx, in_session};
+use crate::error::error;
+use crate::ops::Tensor;
+
+pub const PROXY_IMPORT: &str = "aoti_torch_proxy_executor_call_function";
+
+/// The address of the import with that name, if it is one of these.
+pub fn resolve(import: &str) -> Option<usize> {
+    if import == PROXY_IMPORT {
+        Some(call_proxy as *const () as usize)
+    } else {
+        find_shim(import).map(|(.., address)| address)
+    }
+}
+
+/// With the import's family and its address.
+pub fn find_shim(import: &str) -> Option<(&'static Shim, usize, usize)> {
+    let (family, function) =
+        FAMILIES.iter().zip(0..).find_map(|(prefix, at)| Some((at, import.strip_prefix(prefix)?)))?;
+    let shim = SHIMS.iter().find(|shim| shim.function == function)?;
+    shim.imports.iter().find(|(its, _)| *its == family).map(|&(_, address)| (shim, family, address as usize))
+}
+
+/// Generated code ignores its status, so only a C++ exception stops the model.
+unsafe extern "C-unwind" fn call_proxy(
+    _executor: usize,
+    index: i32,
+    integer_count: i32,
+    integers: *const i64,
+    handle_count: i32,
+    handles: *const *mut Tensor,
+) -> i32 {
+    let status = in_session(|session| {
+        let unlisted = || error!(DEVBOUND_ERROR_INVALID_FILE, "the package's list of external operators lacks one");
+        let foreign = session.foreign;
+        let call = foreign.proxy_calls.get(index as usize).ok_or_else(unlisted)?;
+        // SAFETY: the library passes lists of those lengths.
+        let (integers, handles) = unsafe { (list(integers, integer_count.into()), list(handles, handle_count.into())) };
+        // SAFETY: the handles are ours.
+        unsafe { call.run(session, &foreign.hosted[&call.operator], integers, handles) }
+    });
+    if status != 0 {
+        cxx::throw(c"an operator has failed");
+    }
+    status
+}
