@@ -1,7 +1,8 @@
 """What each figure is held to.
 
 A peer's overhead is CPU time, so the size of a lead over it says more about the host than about devbound. A call is
-therefore held to the bare graph of its kernels, and only has to be no slower than its peer.
+therefore held to the bare graph of its kernels, and only has to be no slower than its peer. A warm allocation,
+a launch and a second load have no target, since no user feels them.
 """
 
 Targets = list[tuple[str, str, float]]
@@ -12,12 +13,8 @@ PACKAGES = ("default-mlp", "default-encoder")
 FASTER: Targets = [
     *[(f"{name}/{ours}", f"{name}/stock_graphs", 1) for name in PROGRAMS for ours in ("host", "adapter")],
     *[(f"{name}/device", f"{name}/pytorch", 1) for name in PACKAGES],
-    ("primitives/pool_on_our_stream", "primitives/drivers_pool", 6),
-    ("primitives/pool_on_our_stream", "primitives/caching_allocator", 1),
-    ("primitives/pool_on_host_stream", "primitives/drivers_pool", 1),
     ("encoder/prepared", "encoder/bare_graph", 1.05),
     ("encoder/threads_4", "encoder/threads_1", 3),
-    *[(f"{name}/load", f"{name}/stock_load", 1) for name in PROGRAMS],
     *[(f"first-{name}/load", f"first-{name}/stock_load", 1) for name in PROGRAMS],
 ]
 # Ours, the limit, and how many times that ours may be.
@@ -30,7 +27,6 @@ WITHIN: Targets = [
     ("encoder/device", "encoder/bare_graph", 1.02),
     ("default-mlp/device", "default-mlp/bare_graph", 1.08),
     ("default-encoder/device", "default-encoder/bare_graph", 1.02),
-    ("primitives/checked_launch", "primitives/raw_launch", 1.05),
     ("scaling/pool_200", "scaling/pool_behind_mutex_200", 2),
     ("scaling/record_plans_10000", "scaling/record_plans_1000", 15),
     ("scaling/clone_plans_10000", "scaling/clone_plans_1000", 15),

@@ -15,7 +15,6 @@ pub type Label = Arc<str>;
 /// A fault outlives every shutdown and reset, so its report does too.
 static REPORTS: [OnceLock<Error>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
 
-#[inline]
 pub fn first_report(ordinal: i32) -> Option<&'static Error> {
     REPORTS.get(ordinal as usize)?.get()
 }
@@ -48,7 +47,6 @@ impl Default for Journal {
 }
 
 impl Journal {
-    #[inline]
     fn note(&self, label: &Label, stream: u64) {
         let key = Arc::as_ptr(label).addr() as u64 ^ stream.rotate_left(48);
         if self.latest.load(Ordering::Relaxed) != key {
@@ -57,7 +55,6 @@ impl Journal {
     }
 
     #[cold]
-    #[inline(never)]
     fn add(&self, label: &Label, stream: u64, key: u64) {
         let mut entries = self.entries.lock();
         let ticket = self.next_ticket.load(Ordering::Relaxed);
@@ -77,13 +74,11 @@ impl Journal {
     }
 
     /// Taken before a wait, since what another thread queues during it is not covered.
-    #[inline]
     pub(super) fn ticket(&self) -> u64 {
         self.latest.store(0, Ordering::Relaxed);
         self.next_ticket.load(Ordering::Relaxed)
     }
 
-    #[inline]
     pub(super) fn settle(&self, stream: Stream, ticket: u64) {
         self.entries.lock().retain(|entry| Some(entry.stream) != stream.id || entry.ticket >= ticket);
     }
@@ -129,7 +124,6 @@ impl Device {
 
 impl Gpu<'_> {
     /// Notes work, once it is queued, for a later report. Captured work is launched by the host, unseen.
-    #[inline]
     pub fn note_queued(&self, label: &Label, stream: Stream) {
         if let Some(id) = stream.id {
             self.device.journal.note(label, id);

@@ -28,7 +28,6 @@ impl Fence {
     }
 
     /// Moves the fence to the end of `stream`, which must already be ordered after the old place.
-    #[inline]
     pub fn place(&mut self, gpu: &Gpu, stream: Stream) -> Result<()> {
         let Some(id) = stream.id else { fail!(DEVBOUND_ERROR_INTERNAL, "a fence was placed in a capture") };
         if stream.is_ours {
@@ -40,30 +39,25 @@ impl Fence {
         Ok(())
     }
 
-    #[inline(never)]
     fn record(&mut self, gpu: &Gpu, stream: RawStream) -> Result<()> {
         gpu.record(self.event(gpu)?, stream)
     }
 
     /// For work that is already queued: if the fence cannot be placed, this waits for the work instead.
-    #[inline]
     pub fn place_or_wait(&mut self, gpu: &Gpu, stream: Stream) -> Result<()> {
         self.place(gpu, stream).or_else(|_| gpu.synchronize(stream, None).map(|()| self.clear()))
     }
 
     /// Says that the work is known to be done.
-    #[inline]
     pub fn clear(&mut self) {
         self.state = State::Passed;
     }
 
-    #[inline]
     pub fn is_clear(&self) -> bool {
         matches!(self.state, State::Passed)
     }
 
     /// Whether work queued on `stream` now would run after the fence anyway.
-    #[inline]
     pub fn precedes(&self, stream: Stream) -> bool {
         match self.state {
             State::Passed => true,
@@ -88,7 +82,6 @@ impl Fence {
     }
 
     /// Makes later work on `stream` wait for the fence.
-    #[inline]
     pub fn order(&mut self, gpu: &Gpu, stream: Stream) -> Result<()> {
         if self.precedes(stream) {
             return Ok(());
@@ -126,7 +119,6 @@ impl Fence {
         Ok(true)
     }
 
-    #[inline]
     fn event(&mut self, gpu: &Gpu) -> Result<&Event> {
         let event = match self.event.take() {
             Some(event) => event,

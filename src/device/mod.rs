@@ -1,4 +1,4 @@
-//! Per-device state, and the guard that every piece of GPU work takes.
+//! Per-device state, and the `Gpu` that every piece of GPU work takes as proof of a live context.
 
 mod disk_cache;
 mod fault;
@@ -69,7 +69,6 @@ impl Device {
         }))
     }
 
-    #[inline]
     pub fn enter(self: &Arc<Self>) -> Result<Gpu<'_>> {
         Ok(Gpu { device: self, current: self.context.enter()? })
     }
@@ -86,7 +85,6 @@ impl Device {
 }
 
 impl Gpu<'_> {
-    #[inline]
     pub fn ordinal(&self) -> i32 {
         self.device.ordinal
     }

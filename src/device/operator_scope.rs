@@ -45,13 +45,11 @@ pub fn hold_back(ordinal: i32) -> RwLockWriteGuard<'static, ()> {
     GATES[ordinal as usize].write()
 }
 
-#[inline]
 pub fn is_inside() -> bool {
     IS_IN_OPERATOR.get()
 }
 
 /// For what would wait for the very call that the operator is part of.
-#[inline]
 pub fn refuse(what: &str) -> Result<()> {
     if is_inside() {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "an operator cannot {what}, since it runs inside a program's call");

@@ -102,7 +102,6 @@ impl Gpu<'_> {
         Ok(())
     }
 
-    #[inline]
     pub fn reap_if_due(&self) {
         if self.device.retired.due.load(Ordering::Relaxed) {
             self.reap();

@@ -18,13 +18,11 @@ pub struct Stream {
 }
 
 impl Stream {
-    #[inline]
     pub fn is_capturing(&self) -> bool {
         self.id.is_none()
     }
 
     /// `what` cannot be captured; `instead` says what to do.
-    #[inline]
     pub fn refuse_capture(&self, what: &str, instead: &str) -> Result<()> {
         if self.is_capturing() {
             fail!(DEVBOUND_ERROR_CAPTURE, "{what} cannot be part of the stream's capture; {instead}");
@@ -43,8 +41,6 @@ struct OwnStream {
     closed: bool,
 }
 
-/// Laid out so that finding one of the first few streams reads one cache line.
-#[repr(C, align(64))]
 pub struct OwnStreams {
     fast_len: AtomicUsize,
     /// Handles and ids of open streams, read without a lock and written under that of `all`.
@@ -71,7 +67,6 @@ impl OwnStreams {
         })
     }
 
-    #[inline]
     fn fast_slot(&self, handle: usize) -> Option<&(AtomicUsize, AtomicU64)> {
         let used = &self.fast[..self.fast_len.load(Ordering::Acquire)];
         used.iter().find(|(known, _)| known.load(Ordering::Acquire) == handle)
@@ -85,7 +80,6 @@ impl OwnStreams {
 
 impl Gpu<'_> {
     /// Refuses a stream of another GPU or context.
-    #[inline(always)]
     pub fn stream(&self, raw: RawStream) -> Result<Stream> {
         let own = if raw.is_default() { None } else { self.device.streams.fast_slot(raw.handle()) };
         let id = match own {
@@ -95,9 +89,6 @@ impl Gpu<'_> {
         Ok(Stream { raw, id, is_ours: own.is_some() })
     }
 
-    // Not rare, but its driver calls dwarf the jump that this spares a stream of ours.
-    #[cold]
-    #[inline(never)]
     fn id_of_hosts(&self, raw: RawStream) -> Result<Option<u64>> {
         self.check_owns(raw)?;
         (!self.is_capturing(raw)?).then(|| self.stream_id(raw)).transpose()

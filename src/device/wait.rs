@@ -8,7 +8,6 @@ use crate::error::{Result, fail};
 
 impl Gpu<'_> {
     /// Waits for the work queued on `stream` so far, for at most `limit`.
-    #[inline]
     pub fn synchronize(&self, stream: Stream, limit: Option<Duration>) -> Result<()> {
         stream.refuse_capture("a wait", "end the capture first")?;
         let ticket = self.device.journal.ticket();
@@ -25,7 +24,6 @@ impl Gpu<'_> {
     ///
     /// # Safety
     /// `flag` must be a word of pinned memory that nothing else uses. After a failure the stream may still write it.
-    #[inline]
     pub unsafe fn synchronize_by_flag(&self, stream: Stream, flag: usize) -> Result<()> {
         // SAFETY: the caller vouches for the word.
         let (word, ticket) = (unsafe { AtomicU32::from_ptr(flag as *mut u32) }, self.device.journal.ticket());
@@ -40,7 +38,6 @@ impl Gpu<'_> {
     }
 }
 
-#[inline]
 fn rises_soon(flag: &AtomicU32) -> bool {
     // Beyond this, a microsecond is not worth having.
     const PATIENCE: Duration = Duration::from_millis(1);

@@ -74,7 +74,6 @@ pub fn release(call: impl Fn() -> u32) -> u32 {
 }
 
 impl Driver {
-    #[inline]
     pub(super) fn check(&self, code: u32, function: &str) -> Result<()> {
         if code == SUCCESS { Ok(()) } else { Err(self.error(code, function)) }
     }

@@ -1,4 +1,4 @@
-//! A retained primary context, and the guard through which every call in it goes.
+//! A retained primary context, and the `Current` through which every call in it goes.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -38,7 +38,6 @@ impl Context {
     }
 
     /// Fails if the host has reset the context, which killed every handle made in it.
-    #[inline]
     pub fn enter(self: &Arc<Self>) -> Result<Current<'_>> {
         let mut id = 0;
         // SAFETY: a retained primary context's handle stays valid, even across a reset.
@@ -84,7 +83,7 @@ enum Binding {
 
 /// Proof that a context is alive. It changes the thread only when a call needs that, and undoes it when dropped.
 ///
-/// Guards nest, but an outer one must not be used while an inner one lives.
+/// These nest, but an outer one must not be used while an inner one lives.
 pub struct Current<'c> {
     pub(super) context: &'c Arc<Context>,
     binding: Cell<Binding>,
@@ -93,7 +92,6 @@ pub struct Current<'c> {
 }
 
 impl Current<'_> {
-    #[inline]
     pub fn driver(&self) -> &'static Driver {
         self.context.driver
     }
@@ -104,7 +102,6 @@ impl Current<'_> {
     }
 
     /// Makes the context current.
-    #[inline]
     pub(super) fn bound(&self) -> Result<&'static Driver> {
         let driver = self.driver();
         if self.binding.get() == Binding::None {
@@ -120,13 +117,11 @@ impl Current<'_> {
     }
 
     /// Makes the context current and the thread exempt: right for any call.
-    #[inline]
     pub(super) fn relaxed(&self) -> Result<&'static Driver> {
         self.bound().and_then(|_| self.exempt())
     }
 
     /// Exempts this thread from the capture rules, under which allocating or waiting breaks a host's capture.
-    #[inline]
     fn exempt(&self) -> Result<&'static Driver> {
         let driver = self.driver();
         if self.host_mode.get().is_none() {
@@ -152,7 +147,7 @@ impl Current<'_> {
         }
     }
 
-    /// Makes the context current beyond this guard, for the host's own calls.
+    /// Makes the context current beyond the life of this, for the host's own calls.
     pub fn push(self) -> Result<Pushed> {
         let (driver, context) = (self.driver(), self.context.raw);
         drop(self);
@@ -176,7 +171,6 @@ impl Current<'_> {
 }
 
 impl Drop for Current<'_> {
-    #[inline]
     fn drop(&mut self) {
         if self.host_mode.get().is_some() || self.binding.get() == Binding::Pushed {
             self.restore_thread();
@@ -219,7 +213,6 @@ impl Pushed {
 }
 
 impl Driver {
-    #[inline]
     fn current_context(&self) -> Result<Handle> {
         let mut raw = 0;
         // SAFETY: the pointer is to a local.

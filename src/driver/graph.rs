@@ -161,14 +161,12 @@ impl Current<'_> {
     }
 
     /// Affects later launches only.
-    #[inline]
     pub fn update_kernel(&self, executable: &mut Executable, node: Node, launch: &Launch) -> Result<()> {
         let (driver, parameters) = (self.bound()?, node_parameters(launch));
         // SAFETY: the executable is ours alone, and the driver copies the arguments.
         unsafe { call!(driver, cuGraphExecKernelNodeSetParams_v2(executable.executable.raw, node.0, &parameters)) }
     }
 
-    #[inline]
     pub fn launch_graph(&self, executable: &mut Executable, stream: RawStream) -> Result<()> {
         let driver = self.bound()?;
         // SAFETY: the executable is ours alone, and the stream is alive.

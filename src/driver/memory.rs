@@ -42,7 +42,6 @@ pub struct PointerFacts {
 
 impl Driver {
     /// No attribute is wider than a word, and the machine is little-endian, so each is read into a zeroed word.
-    #[inline]
     fn attributes<const N: usize>(&self, address: usize, wanted: [CUpointer_attribute; N]) -> Result<[usize; N]> {
         let mut values = [0usize; N];
         let slots = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
@@ -95,7 +94,6 @@ impl Current<'_> {
         unsafe { call!(driver, cuMemGetInfo_v2(&mut free, &mut total)) }.map(|()| free)
     }
 
-    #[inline]
     pub fn pointer_facts(&self, address: usize) -> Result<PointerFacts> {
         let [kind, managed, ordinal, start, bytes, context] = self.driver().attributes(
             address,
@@ -124,7 +122,6 @@ impl Current<'_> {
     }
 
     /// The cheapest question, and the only one that most host tensors need.
-    #[inline]
     pub fn is_pageable(&self, address: usize) -> Result<bool> {
         Ok(self.driver().attributes(address, [CU_POINTER_ATTRIBUTE_MEMORY_TYPE])? == [0])
     }

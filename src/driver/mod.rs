@@ -48,7 +48,6 @@ pub struct Driver {
 }
 
 /// Call this before taking any lock: in a forked child, its holder may no longer exist.
-#[inline]
 pub fn refuse_if_forked() -> Result<()> {
     if FORKED.load(Ordering::Relaxed) { Err(forked()) } else { Ok(()) }
 }

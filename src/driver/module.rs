@@ -47,13 +47,11 @@ pub struct Launch<'a> {
 
 impl<'a> Launch<'a> {
     /// It has no arguments yet.
-    #[inline]
     pub fn new(function: &'a Function, geometry: Geometry, attributes: &'a [Attribute]) -> Self {
         Self { function, geometry, attributes, pointers: SmallVec::new() }
     }
 
     /// Adds the next argument. Errors are predicates.
-    #[inline]
     pub fn add(&mut self, value: &'a [u8]) -> Result<()> {
         let (given, wanted) = (value.len(), self.function.parameters[self.pointers.len()].len());
         if given != wanted {
@@ -64,7 +62,6 @@ impl<'a> Launch<'a> {
     }
 
     /// Adds all of them, laid out as the function's parameters are.
-    #[inline]
     pub fn add_packed(&mut self, packed: &'a [u8]) {
         self.pointers.extend(self.function.parameters.iter().map(|range| packed[range.clone()].as_ptr()));
     }
@@ -75,7 +72,6 @@ impl<'a> Launch<'a> {
         self.pointers.iter().zip(&self.function.parameters).map(bytes)
     }
 
-    #[inline]
     pub(super) fn pointers(&self) -> *const *const u8 {
         assert_eq!(self.pointers.len(), self.function.parameters.len(), "a launch has all its arguments");
         self.pointers.as_ptr()
@@ -184,7 +180,6 @@ impl Current<'_> {
         unsafe { call!(driver, cuFuncSetAttribute(function.raw, attribute, bytes as c_int)) }
     }
 
-    #[inline(always)]
     pub fn launch(&self, launch: &Launch, stream: RawStream) -> Result<()> {
         let (driver, function, pointers) = (self.bound()?, launch.function.raw, launch.pointers());
         let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = launch.geometry;
@@ -198,7 +193,6 @@ impl Current<'_> {
         self.launch_with_attributes(launch, stream)
     }
 
-    #[inline(never)]
     fn launch_with_attributes(&self, launch: &Launch, stream: RawStream) -> Result<()> {
         let (driver, function, pointers) = (self.bound()?, launch.function.raw, launch.pointers());
         let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = launch.geometry;

@@ -29,7 +29,6 @@ impl RawStream {
     }
 
     /// NULL, the legacy stream or the per-thread stream, all of which mean the current context's.
-    #[inline]
     pub fn is_default(self) -> bool {
         self.0 <= Self::PER_THREAD.0
     }
@@ -62,7 +61,6 @@ impl Current<'_> {
     }
 
     /// For a question about a stream. One that was created knows its context, so only the default ones need ours current.
-    #[inline]
     fn for_stream(&self, stream: RawStream) -> Result<&'static Driver> {
         if stream.is_default() { self.bound() } else { Ok(self.driver()) }
     }
@@ -76,7 +74,6 @@ impl Current<'_> {
     }
 
     /// Refuses a stream of any other context.
-    #[inline]
     pub fn check_owns(&self, stream: RawStream) -> Result<()> {
         if stream.is_default() {
             return Ok(());
@@ -102,7 +99,6 @@ impl Current<'_> {
         }
     }
 
-    #[inline(always)]
     pub fn is_capturing(&self, stream: RawStream) -> Result<bool> {
         let (driver, mut status) = (self.for_stream(stream)?, 0);
         // SAFETY: the stream is alive.
@@ -117,14 +113,12 @@ impl Current<'_> {
     }
 
     /// Unlike handles, ids never recur. Asking during a capture breaks it.
-    #[inline]
     pub fn stream_id(&self, stream: RawStream) -> Result<u64> {
         let (driver, mut id) = (self.for_stream(stream)?, 0);
         // SAFETY: the stream is alive.
         unsafe { call!(driver, cuStreamGetId(stream.0, &mut id)) }.map(|()| id)
     }
 
-    #[inline]
     pub fn wait_for_stream(&self, stream: RawStream) -> Result<()> {
         let driver = self.relaxed()?;
         // SAFETY: the stream is alive.
@@ -132,7 +126,6 @@ impl Current<'_> {
     }
 
     /// False if the host has asked that a thread give up its core while it waits for this context.
-    #[inline]
     pub fn may_spin(&self) -> Result<bool> {
         let (driver, mut flags) = (self.bound()?, 0);
         // SAFETY: the pointer is to a local.
@@ -144,7 +137,6 @@ impl Current<'_> {
     ///
     /// # Safety
     /// The word must be valid until the write has run.
-    #[inline]
     pub unsafe fn write_word(&self, address: usize, value: u32, stream: RawStream) -> Result<()> {
         let driver = self.bound()?;
         // SAFETY: the caller vouches for the word, and the stream is alive.
@@ -164,7 +156,6 @@ impl Current<'_> {
         Ok(Event(self.own(raw, driver.table.cuEventDestroy_v2)))
     }
 
-    #[inline]
     pub fn record(&self, event: &Event, stream: RawStream) -> Result<()> {
         let driver = self.bound()?;
         // SAFETY: the event and the stream are alive.

@@ -15,7 +15,6 @@ pub type Handle = usize;
 macro_rules! table {
     ($($name:ident($($parameter:ty),*);)*) => {
         #[allow(non_snake_case)]
-        #[repr(C, align(64))]
         pub struct Table {
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> u32,)*
         }
@@ -34,16 +33,6 @@ macro_rules! table {
 }
 
 table! {
-    // What the fast paths call, in one cache line.
-    cuCtxGetId(Handle, *mut u64);
-    cuStreamIsCapturing(Handle, *mut u32);
-    cuStreamGetCtx(Handle, *mut Handle);
-    cuStreamGetId(Handle, *mut u64);
-    cuPointerGetAttributes(c_uint, *const u32, *const *mut c_void, usize);
-    cuLaunchKernel(Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *const *const u8, *const *const u8);
-    cuGraphLaunch(Handle, Handle);
-    cuEventRecord(Handle, Handle);
-
     cuInit(c_uint);
     cuGetErrorName(u32, *mut *const c_char);
     cuGetErrorString(u32, *mut *const c_char);
@@ -60,6 +49,7 @@ table! {
     cuDevicePrimaryCtxGetState(c_int, *mut c_uint, *mut c_int);
     cuCtxSynchronize();
     cuCtxGetCurrent(*mut Handle);
+    cuCtxGetId(Handle, *mut u64);
     cuCtxSetCurrent(Handle);
     cuCtxPushCurrent_v2(Handle);
     cuCtxPopCurrent_v2(*mut Handle);
@@ -73,6 +63,7 @@ table! {
     cuMemFree_v2(Handle);
     cuMemHostAlloc(*mut Handle, usize, c_uint);
     cuMemFreeHost(Handle);
+    cuPointerGetAttributes(c_uint, *const u32, *const *mut c_void, usize);
     cuMemcpyAsync(usize, usize, usize, Handle);
     cuMemcpyPeerAsync(usize, Handle, usize, Handle, usize, Handle);
     cuMemsetD8Async(usize, u8, usize, Handle);
@@ -81,6 +72,9 @@ table! {
     cuStreamDestroy_v2(Handle);
     cuStreamSynchronize(Handle);
     cuStreamQuery(Handle);
+    cuStreamIsCapturing(Handle, *mut u32);
+    cuStreamGetCtx(Handle, *mut Handle);
+    cuStreamGetId(Handle, *mut u64);
     cuStreamWaitEvent(Handle, Handle, c_uint);
     cuStreamWriteValue32_v2(Handle, usize, u32, c_uint);
     cuStreamGetCaptureInfo_v2(Handle, *mut u32, *mut u64, *mut Handle, *mut *const Handle, *mut usize);
@@ -89,6 +83,7 @@ table! {
     cuLaunchHostFunc(Handle, extern "C" fn(usize), usize);
     cuEventCreate(*mut Handle, c_uint);
     cuEventDestroy_v2(Handle);
+    cuEventRecord(Handle, Handle);
     cuEventQuery(Handle);
     cuEventSynchronize(Handle);
 
@@ -107,6 +102,7 @@ table! {
     cuFuncSetAttribute(Handle, u32, c_int);
     cuFuncSetCacheConfig(Handle, u32);
     cuTensorMapEncodeTiled(*mut TensorMap, u32, u32, usize, *const u64, *const u64, *const u32, *const u32, u32, u32, u32, u32);
+    cuLaunchKernel(Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *const *const u8, *const *const u8);
     cuLaunchKernelEx(*const CUlaunchConfig, Handle, *const *const u8, *const *const u8);
 
     cuGraphCreate(*mut Handle, c_uint);
@@ -119,6 +115,7 @@ table! {
     cuGraphKernelNodeSetAttribute(Handle, u32, *const [u64; 8]);
     cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
     cuGraphUpload(Handle, Handle);
+    cuGraphLaunch(Handle, Handle);
     cuGraphExecDestroy(Handle);
     cuGraphExecKernelNodeSetParams_v2(Handle, Handle, *const CUDA_KERNEL_NODE_PARAMS);
     cuUserObjectCreate(*mut Handle, *const c_void, unsafe extern "C" fn(*const c_void), c_uint, c_uint);

@@ -37,19 +37,10 @@ fn room(gpu: &Gpu, facts: &PointerFacts, address: usize, wanted: usize) -> Resul
 impl Memory {
     /// What `address` is, once `bytes` from it on are known to lie in one allocation. Errors are predicates, such
     /// as "is NULL", for the caller to put after the argument's name.
-    #[inline]
     pub fn locate(&self, gpu: &Gpu, address: usize, bytes: usize) -> Result<MemoryKind> {
         if address == 0 {
             fail!(DEVBOUND_ERROR_INVALID_POINTER, "is NULL");
         }
-        if self.device.recent.has(address, bytes) {
-            return Ok(MemoryKind::Device(gpu.ordinal()));
-        }
-        self.search(gpu, address, bytes)
-    }
-
-    #[inline(never)]
-    fn search(&self, gpu: &Gpu, address: usize, bytes: usize) -> Result<MemoryKind> {
         let (kind, room) = match self.device.lookup(address) {
             Lookup::Outside => self.locate_outside(gpu, address, bytes)?,
             Lookup::Live(room) => (MemoryKind::Device(gpu.ordinal()), Some(room)),
@@ -83,18 +74,11 @@ impl Memory {
     }
 
     /// Refuses memory that a kernel on this GPU could not touch. Errors are predicates, as for [`Memory::locate`].
-    #[inline]
     pub fn check_reachable(&self, gpu: &Gpu, address: usize, bytes: usize) -> Result<()> {
-        match self.locate(gpu, address, bytes)? {
-            MemoryKind::Device(owner) if owner == gpu.ordinal() => Ok(()),
-            kind => Self::check_reachable_elsewhere(gpu, address, kind),
-        }
-    }
-
-    #[inline(never)]
-    fn check_reachable_elsewhere(gpu: &Gpu, address: usize, kind: MemoryKind) -> Result<()> {
         let named = gpu.ordinal();
+        let kind = self.locate(gpu, address, bytes)?;
         match kind {
+            MemoryKind::Device(owner) if owner == named => Ok(()),
             MemoryKind::Pageable => fail!(
                 DEVBOUND_ERROR_INVALID_POINTER,
                 "is {}, which GPU {named} cannot reach; use devbound_alloc or devbound_host_alloc",

@@ -39,7 +39,6 @@ impl Memory {
     }
 
     /// Frees from `pool`, which is one of these two. NULL is ignored.
-    #[inline(always)]
     pub fn free(&self, gpu: &Gpu, pool: &Arc<Pool>, address: usize, stream: Option<Stream>) -> Result<()> {
         if address == 0 || pool.free(gpu, address, stream)? { Ok(()) } else { Err(self.not_ours(gpu, pool, address)?) }
     }
@@ -92,7 +91,6 @@ impl Memory {
     }
 
     /// In a capture, keeps the blocks around `addresses` from being handed out again while that graph can replay.
-    #[inline]
     pub fn hold_if_captured(
         &self,
         gpu: &Gpu,

@@ -20,7 +20,6 @@ pub struct StridedCopy {
 }
 
 impl StridedCopy {
-    #[inline]
     pub fn contiguous(bytes: usize) -> Self {
         Self { run_bytes: bytes, loops: SmallVec::new() }
     }
@@ -52,7 +51,6 @@ impl StridedCopy {
 
     /// # Safety
     /// Both addresses must be the first elements of distinct host tensors with the layouts given to `new`.
-    #[inline]
     pub unsafe fn on_host(&self, to: usize, from: usize) {
         for_each_run(&self.loops, to, from, &mut |to, from| {
             if self.run_bytes > 0 {

@@ -21,7 +21,6 @@ pub enum Claim {
 }
 
 impl Claim {
-    #[inline]
     pub fn is_host(self) -> bool {
         matches!(self, Self::Host | Self::Pinned)
     }
@@ -35,7 +34,6 @@ pub struct RealTensor<'a>(Placement<'a>);
 impl<'a> Deref for RealTensor<'a> {
     type Target = Placement<'a>;
 
-    #[inline]
     fn deref(&self) -> &Placement<'a> {
         &self.0
     }
@@ -77,7 +75,6 @@ impl<'a> RealTensor<'a> {
     /// # Safety
     /// Pageable memory must hold the elements while the result is used. Any other is checked before its first use, and
     /// must then stay allocated until the work on it has run.
-    #[inline]
     pub unsafe fn new(
         address: usize,
         dtype: DType,
@@ -123,7 +120,6 @@ impl<'a> RealTensor<'a> {
     }
 
     /// Whether a change to it can be stored.
-    #[inline]
     pub fn can_change(&self) -> bool {
         !self.is_read_only && !self.may_repeat()
     }
@@ -132,19 +128,16 @@ impl<'a> RealTensor<'a> {
         Layout::unchecked(self.dtype, &self.shape, self.strides.as_deref())
     }
 
-    #[inline]
     pub fn is_row_major(&self) -> bool {
         self.strides.is_none()
     }
 
     /// As [`Layout::may_repeat`].
-    #[inline]
     pub fn may_repeat(&self) -> bool {
         !self.is_row_major() && self.layout().may_repeat()
     }
 
     /// Whether the ranges do.
-    #[inline]
     pub fn overlaps(&self, other: &RealTensor) -> bool {
         self.range.start.max(other.range.start) < self.range.end.min(other.range.end)
     }
@@ -153,7 +146,6 @@ impl<'a> RealTensor<'a> {
 impl Memory {
     /// Refuses a tensor whose label is untrue, or that overruns its allocation. Returns its memory if a GPU
     /// can reach it. Errors are predicates.
-    #[inline]
     pub fn check_label(&self, gpu: &Gpu, tensor: &RealTensor, claim: Claim) -> Result<Option<MemoryKind>> {
         let (start, bytes) = (tensor.range.start, tensor.range.len());
         if bytes == 0 || (matches!(claim, Claim::Host) && gpu.is_pageable(start)?) {
@@ -172,7 +164,6 @@ impl Memory {
     }
 
     /// Also refuses a tensor on another GPU. Says whether it is in pinned memory.
-    #[inline]
     pub fn check_program_argument(&self, gpu: &Gpu, tensor: &RealTensor, claim: Claim) -> Result<bool> {
         match self.check_label(gpu, tensor, claim)? {
             Some(kind @ MemoryKind::Device(other)) if other != gpu.ordinal() => fail!(

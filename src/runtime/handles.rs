@@ -68,7 +68,6 @@ impl Kind for Model {
     const TAG: u64 = 0xD5;
 }
 
-#[inline]
 fn refuse_in_operator<T: Kind>() -> Result<()> {
     if [Program::TAG, Model::TAG].contains(&T::TAG) { operator_scope::refuse("use a program") } else { Ok(()) }
 }
@@ -153,12 +152,10 @@ impl Handles {
         handle
     }
 
-    #[inline(always)]
     pub fn get<T: Kind>(&self, handle: u64) -> Result<Arc<T>> {
         self.get_from(&self.objects.read(), handle)
     }
 
-    #[inline(always)]
     fn get_from<T: Kind>(&self, objects: &Objects, handle: u64) -> Result<Arc<T>> {
         refuse_in_operator::<T>()?;
         let object = objects.get(&handle).cloned();

@@ -38,7 +38,6 @@ struct Slot {
 static SLOTS: [Slot; MAX_DEVICES] =
     [const { Slot { runtime: RwLock::new(None), lifecycle: Mutex::new(lifecycle::Lifecycle::NEW) } }; MAX_DEVICES];
 
-#[inline]
 fn slot(ordinal: i32) -> Result<&'static Slot> {
     SLOTS.get(ordinal as usize).ok_or_else(|| not_initialized(ordinal))
 }
@@ -56,7 +55,6 @@ fn not_initialized(ordinal: i32) -> Error {
 }
 
 impl Runtime {
-    #[inline]
     pub fn memory(&self) -> &Memory {
         &self.resources.memory
     }
@@ -65,7 +63,6 @@ impl Runtime {
 /// The device that a caller's `init` gave, if it kept that. After a context reset the same ordinal has another.
 pub type Opened = Option<*const Device>;
 
-#[inline]
 pub fn check_opened(device: &Arc<Device>, opened: Opened) -> Result<()> {
     if opened.is_some_and(|opened| opened != Arc::as_ptr(device)) {
         fail!(
@@ -78,13 +75,12 @@ pub fn check_opened(device: &Arc<Device>, opened: Opened) -> Result<()> {
 }
 
 /// Runs `work` on an initialized, healthy device.
-#[inline(always)]
 pub fn with<T>(ordinal: i32, opened: Opened, work: impl FnOnce(&Runtime, &Gpu) -> Result<T>) -> Result<T> {
     if let Some(report) = first_report(ordinal) {
         return Err(report.clone());
     }
-    let guard = slot(ordinal)?.runtime.read();
-    let runtime = guard.as_ref().ok_or_else(|| not_initialized(ordinal))?;
+    let locked = slot(ordinal)?.runtime.read();
+    let runtime = locked.as_ref().ok_or_else(|| not_initialized(ordinal))?;
     let device = &runtime.resources.device;
     check_opened(device, opened)?;
     let gpu = device.enter().map_err(|error| device.explain(error))?;
@@ -95,10 +91,9 @@ pub fn with<T>(ordinal: i32, opened: Opened, work: impl FnOnce(&Runtime, &Gpu) -
 
 /// Runs `work`, which gives something back. After a fault or a reset it gets no [`Gpu`], and what it cannot do is
 /// left for `shutdown`.
-#[inline(always)]
 pub fn clean_up(ordinal: i32, opened: Opened, work: impl FnOnce(&Runtime, Option<&Gpu>) -> Result<()>) -> Result<()> {
-    let guard = slot(ordinal)?.runtime.read();
-    let runtime = guard.as_ref().ok_or_else(|| not_initialized(ordinal))?;
+    let locked = slot(ordinal)?.runtime.read();
+    let runtime = locked.as_ref().ok_or_else(|| not_initialized(ordinal))?;
     let device = &runtime.resources.device;
     check_opened(device, opened)?;
     let forgive = |error| Some(device.explain(error)).filter(|error| !error.is_terminal()).map_or(Ok(()), Err);
@@ -111,7 +106,7 @@ pub fn clean_up(ordinal: i32, opened: Opened, work: impl FnOnce(&Runtime, Option
 
 /// Runs `read`, which makes no call of the driver and so works whatever has become of the device.
 pub fn look<T>(ordinal: i32, opened: Opened, read: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
-    let guard = slot(ordinal)?.runtime.read();
-    let runtime = guard.as_ref().ok_or_else(|| not_initialized(ordinal))?;
+    let locked = slot(ordinal)?.runtime.read();
+    let runtime = locked.as_ref().ok_or_else(|| not_initialized(ordinal))?;
     check_opened(&runtime.resources.device, opened).and_then(|()| read(runtime))
 }

@@ -5,7 +5,6 @@ use super::{BlockId, GRANULE, NONE};
 const STEPS_LOG2: u32 = 4;
 const CLASSES: usize = 640;
 
-#[inline]
 pub fn class_of(bytes: usize) -> usize {
     let granules = bytes / GRANULE;
     let shift = (granules | 1).ilog2().saturating_sub(STEPS_LOG2);
@@ -23,12 +22,10 @@ impl Heads {
         Self { first: [NONE; CLASSES], occupied: [0; CLASSES / 64] }
     }
 
-    #[inline]
     pub fn get(&self, class: usize) -> BlockId {
         self.first[class]
     }
 
-    #[inline]
     pub fn set(&mut self, class: usize, block: BlockId) {
         self.first[class] = block;
         let (word, bit) = (&mut self.occupied[class / 64], 1 << (class % 64));
@@ -36,7 +33,6 @@ impl Heads {
     }
 
     /// The first block of the smallest occupied class from `class` up.
-    #[inline]
     pub fn at_least(&self, class: usize) -> Option<BlockId> {
         let mut mask = u64::MAX << (class % 64);
         for word in class / 64..self.occupied.len() {

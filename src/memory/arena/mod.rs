@@ -24,9 +24,7 @@ pub struct ListId(u32);
 /// The list that new segments join.
 pub const CLEAN: ListId = ListId(0);
 
-/// One cache line, since a large pool's blocks are mostly out of the cache.
 #[derive(Clone, Copy)]
-#[repr(align(64))]
 pub struct Block<U> {
     pub address: usize,
     pub bytes: usize,
@@ -42,7 +40,6 @@ pub struct Block<U> {
 }
 
 impl<U> Block<U> {
-    #[inline]
     pub fn is_free(&self) -> bool {
         self.list.is_some()
     }
@@ -74,14 +71,12 @@ pub struct Arena<U, B> {
 impl<U, B> Index<BlockId> for Arena<U, B> {
     type Output = Block<U>;
 
-    #[inline]
     fn index(&self, id: BlockId) -> &Block<U> {
         &self.blocks[id as usize]
     }
 }
 
 impl<U, B> IndexMut<BlockId> for Arena<U, B> {
-    #[inline]
     fn index_mut(&mut self, id: BlockId) -> &mut Block<U> {
         &mut self.blocks[id as usize]
     }
@@ -144,13 +139,11 @@ impl<U: Copy + Default, B> Arena<U, B> {
     }
 
     /// The block of this size class that joined `list` last, if it has exactly `bytes`.
-    #[inline]
     pub fn exact_fit(&self, list: ListId, bytes: usize) -> Option<BlockId> {
         Some(self.lists[list.0 as usize].heads.get(class_of(bytes))).filter(|&id| id != NONE && self[id].bytes == bytes)
     }
 
     /// A block on `list` that holds `bytes` with little to spare.
-    #[inline]
     pub fn fit(&self, list: ListId, bytes: usize) -> Option<BlockId> {
         // The request's own class may hold smaller blocks, so only a few are tried.
         const TRIES: usize = 8;
@@ -186,14 +179,12 @@ impl<U: Copy + Default, B> Arena<U, B> {
     }
 
     /// Takes `bytes` at a multiple of `alignment` out of a free block that has room. The rest stays on its list.
-    #[inline]
     pub fn take(&mut self, id: BlockId, bytes: usize, alignment: usize) -> BlockId {
         let padding = self[id].address.wrapping_neg() & (alignment - 1);
         let list = self.unlink(id);
         if self[id].bytes == bytes { id } else { self.cut_out(id, padding, bytes, list) }
     }
 
-    #[inline(never)]
     fn cut_out(&mut self, mut id: BlockId, padding: usize, bytes: usize, list: ListId) -> BlockId {
         if padding > 0 {
             let aligned = self.split(id, padding);
@@ -206,7 +197,6 @@ impl<U: Copy + Default, B> Arena<U, B> {
         id
     }
 
-    #[inline]
     pub fn give(&mut self, mut id: BlockId, list: ListId) {
         let Block { below, above, .. } = self[id];
         if self.is_on(above, list) {
@@ -219,18 +209,15 @@ impl<U: Copy + Default, B> Arena<U, B> {
         self.link(id, list);
     }
 
-    #[inline]
     fn is_on(&self, id: BlockId, list: ListId) -> bool {
         self.blocks.get(id as usize).is_some_and(|block| block.list == Some(list))
     }
 
     /// The block, free or taken, that holds `address`.
-    #[inline]
     pub fn find(&self, address: usize) -> Option<BlockId> {
         self.by_address.get(&address).copied().or_else(|| self.around(address))
     }
 
-    #[inline(never)]
     fn around(&self, address: usize) -> Option<BlockId> {
         let segment = &self.segments[self.segment_of(address)?];
         let start = segment.starts.at_or_before((address - segment.address) / GRANULE);
@@ -250,13 +237,11 @@ impl<U: Copy + Default, B> Arena<U, B> {
         self.lists[list.0 as usize].heads.descending().flat_map(|first| self.class_from(first))
     }
 
-    #[inline]
     fn class_from(&self, first: BlockId) -> impl Iterator<Item = BlockId> {
         let some = |id| (id != NONE).then_some(id);
         successors(some(first), move |&id| some(self[id].next))
     }
 
-    #[inline]
     fn segment_of(&self, address: usize) -> Option<usize> {
         let index = self.segments.partition_point(|segment| segment.address <= address).checked_sub(1)?;
         (address - self.segments[index].address < self.segments[index].bytes).then_some(index)
@@ -298,7 +283,6 @@ impl<U: Copy + Default, B> Arena<U, B> {
     }
 
     /// Makes one block of `id` and the one above it. `listed` is the one of them that is on a list.
-    #[inline(never)]
     fn join(&mut self, id: BlockId, listed: BlockId) {
         self.unlink(listed);
         let absorbed = self[id].above;
@@ -313,7 +297,6 @@ impl<U: Copy + Default, B> Arena<U, B> {
         self.destroy(absorbed);
     }
 
-    #[inline]
     fn link(&mut self, id: BlockId, list: ListId) {
         let (block, owner) = (&mut self.blocks[id as usize], &mut self.lists[list.0 as usize]);
         let class = class_of(block.bytes);
@@ -326,7 +309,6 @@ impl<U: Copy + Default, B> Arena<U, B> {
         }
     }
 
-    #[inline]
     fn unlink(&mut self, id: BlockId) -> ListId {
         let Block { bytes, previous, next, .. } = self[id];
         let list = self[id].list.take().expect("only a free block is unlinked");

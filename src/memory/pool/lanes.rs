@@ -22,7 +22,6 @@ struct Lane {
 }
 
 impl Lane {
-    #[inline]
     fn batches(&mut self) -> impl Iterator<Item = &mut Batch> {
         self.open.iter_mut().chain(&mut self.sealed)
     }
@@ -39,7 +38,6 @@ pub struct Lanes {
 
 impl Lanes {
     /// The list for a block that `stream` frees now.
-    #[inline]
     pub fn list_for_free(&mut self, gpu: &Gpu, blocks: &mut Blocks, stream: Stream, id: u64) -> Result<ListId> {
         let batch = match self.lanes.get_mut(&id).and_then(|lane| lane.open.as_mut()) {
             Some(batch) => batch,
@@ -48,7 +46,6 @@ impl Lanes {
         batch.fence.place(gpu, stream).map(|()| batch.list)
     }
 
-    #[inline(never)]
     fn open_batch(&mut self, gpu: &Gpu, blocks: &mut Blocks, id: u64) -> Result<&mut Batch> {
         // A host that makes a stream per request must not grow the table without end.
         const FEW: usize = 32;
@@ -60,14 +57,12 @@ impl Lanes {
     }
 
     /// The tightest block that work on stream `id` may use at once.
-    #[inline]
     pub fn fit(&self, blocks: &Blocks, id: Option<u64>, bytes: usize) -> Option<BlockId> {
         let lane = id.and_then(|id| self.lanes.get(&id));
         let latest = lane.and_then(|lane| blocks.exact_fit(lane.open.as_ref()?.list, bytes));
         latest.or_else(|| Self::tightest(lane, blocks, bytes))
     }
 
-    #[inline(never)]
     fn tightest(lane: Option<&Lane>, blocks: &Blocks, bytes: usize) -> Option<BlockId> {
         let own = lane.into_iter().flat_map(|lane| lane.open.iter().chain(&lane.sealed)).map(|batch| batch.list);
         own.chain([CLEAN]).filter_map(|list| blocks.fit(list, bytes)).min_by_key(|&block| blocks[block].bytes)

@@ -6,12 +6,10 @@
 
 mod growth;
 mod lanes;
-mod recent;
 mod state;
 
 use std::sync::{Arc, Weak};
 
-use self::recent::Recent;
 use self::state::{Blocks, Holder, Request, Served, State, StateLock, Statistics};
 use super::arena::{BlockId, CLEAN};
 use crate::device::{Gpu, Stream};
@@ -40,8 +38,6 @@ pub trait Reclaim: Send + Sync {
 pub struct Pool {
     backing: Backing,
     state: StateLock,
-    /// It gives a quick yes for some blocks, and after a no the pool must be asked.
-    pub(super) recent: Arc<Recent>,
     reclaimers: Mutex<Vec<Weak<dyn Reclaim>>>,
     /// Read while free memory is out of other threads' sight, being waited for or made. Written to find there is none.
     in_transit: RwLock<()>,
@@ -72,18 +68,10 @@ pub struct Pin {
 
 impl Pool {
     pub fn new(backing: Backing) -> Arc<Self> {
-        let recent = Arc::new(Recent::new());
-        Arc::new(Self {
-            backing,
-            state: StateLock::new(recent.clone()),
-            recent,
-            reclaimers: Mutex::default(),
-            in_transit: RwLock::default(),
-        })
+        Arc::new(Self { backing, state: StateLock::new(), reclaimers: Mutex::default(), in_transit: RwLock::default() })
     }
 
     /// A block for the caller: usable on `stream` or, without one, anywhere at once.
-    #[inline(always)]
     pub fn allocate(
         self: &Arc<Self>,
         gpu: &Gpu,
@@ -114,31 +102,29 @@ impl Pool {
         Ok(Block { pool: self.clone(), id: Some(id), address, bytes })
     }
 
-    #[inline(always)]
     fn serve(&self, gpu: &Gpu, request: Request) -> Result<Served> {
         if request.bytes > LARGEST_REQUEST {
             return Err(self.out_of_memory(gpu, request));
         }
-        let mut guard = match self.state.reuse_or_lock(request) {
+        let mut locked = match self.state.reuse_or_lock(request) {
             Ok(served) => return Ok(served),
-            Err(guard) => guard,
+            Err(locked) => locked,
         };
-        let state = &mut *guard;
+        let state = &mut *locked;
         if state.inexact_fits >= INEXACT_FITS_PER_COLLECTION {
             state.inexact_fits = 0;
             state.lanes.collect(gpu, &mut state.blocks)?;
         }
         let cached = state.try_allocate(request);
-        drop(guard);
+        drop(locked);
         cached.map_or_else(|| self.serve_miss(gpu, request), Ok)
     }
 
     /// Frees a caller's block after the work queued on `stream` or, without one, after all work queued anywhere.
     /// False if the address is not in this pool.
-    #[inline(always)]
     pub fn free(self: &Arc<Self>, gpu: &Gpu, address: usize, stream: Option<Stream>) -> Result<bool> {
-        let mut guard = self.state.lock();
-        let state = &mut *guard;
+        let mut locked = self.state.lock();
+        let state = &mut *locked;
         let Some(id) = state.block_to_free(address)? else { return Ok(false) };
         match stream {
             None => state.release(id, state.quarantine),
@@ -148,7 +134,7 @@ impl Pool {
             }
             Some(stream) => {
                 let pin = self.pin(state, id);
-                drop(guard);
+                drop(locked);
                 self.free_pinned(gpu, pin, address, stream)?;
             }
         }
@@ -186,9 +172,8 @@ impl Pool {
         match state.blocks.find(address) {
             None => Lookup::Outside,
             Some(id) if state.callers(id) => {
-                let (start, requested) = (state.blocks[id].address, state.blocks[id].user.requested);
-                self.recent.remember(start, requested);
-                Lookup::Live((start + requested).saturating_sub(address))
+                let block = &state.blocks[id];
+                Lookup::Live((block.address + block.user.requested).saturating_sub(address))
             }
             Some(_) => Lookup::Freed,
         }

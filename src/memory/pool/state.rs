@@ -1,9 +1,8 @@
-//! What the pool's lock guards: who holds each block, and the counts.
+//! What the pool's lock protects: who holds each block, and the counts.
 
-use std::sync::{Arc, MutexGuard};
+use std::sync::MutexGuard;
 
 use super::lanes::Lanes;
-use super::recent::Recent;
 use crate::device::Stream;
 use crate::driver::Allocation;
 use crate::error::{Result, fail};
@@ -46,11 +45,11 @@ pub struct Statistics {
 
 impl Statistics {
     /// Counts one more block in use, unless that would pass the limit.
-    #[inline]
     fn count(&mut self, request: Request) -> Option<()> {
         let in_use = self.in_use + request.rounded();
         self.limit.is_none_or(|limit| in_use <= limit).then(|| {
-            (self.in_use, self.peak_in_use) = (in_use, self.peak_in_use.max(in_use));
+            self.in_use = in_use;
+            self.peak_in_use = self.peak_in_use.max(in_use);
             self.blocks_in_use += 1;
         })
     }
@@ -66,13 +65,11 @@ pub struct Request {
 }
 
 impl Request {
-    #[inline]
     pub fn rounded(&self) -> usize {
         self.bytes.max(1).next_multiple_of(GRANULE)
     }
 
     /// A block of this size has room wherever it starts.
-    #[inline]
     pub fn padded(&self) -> usize {
         self.rounded() + self.alignment - GRANULE
     }
@@ -94,20 +91,24 @@ pub struct State {
     pub inexact_fits: usize,
     pub statistics: Statistics,
     set_aside: Option<SetAside>,
-    recent: Arc<Recent>,
 }
 
 pub struct StateLock(Mutex<State>);
 
 impl StateLock {
-    pub fn new(recent: Arc<Recent>) -> Self {
-        let (mut blocks, (lanes, statistics, set_aside, inexact_fits)) = (Blocks::new(), Default::default());
-        let quarantine = blocks.open_list();
-        Self(Mutex::new(State { quarantine, blocks, lanes, inexact_fits, statistics, set_aside, recent }))
+    pub fn new() -> Self {
+        let mut blocks = Blocks::new();
+        Self(Mutex::new(State {
+            quarantine: blocks.open_list(),
+            blocks,
+            lanes: Lanes::default(),
+            inexact_fits: 0,
+            statistics: Statistics::default(),
+            set_aside: None,
+        }))
     }
 
     /// The state, with every free block on its list.
-    #[inline]
     pub fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.0.lock();
         state.list_set_aside();
@@ -115,7 +116,6 @@ impl StateLock {
     }
 
     /// The block that was set aside if it suits `request`, and otherwise what [`StateLock::lock`] gives.
-    #[inline(always)]
     pub fn reuse_or_lock(&self, request: Request) -> std::result::Result<Served, MutexGuard<'_, State>> {
         let mut state = self.0.lock();
         state.reuse(request).ok_or_else(|| {
@@ -126,14 +126,12 @@ impl StateLock {
 }
 
 impl State {
-    #[inline]
     fn list_set_aside(&mut self) {
         if let Some(SetAside { id, list, .. }) = self.set_aside.take() {
             self.blocks.give(id, list);
         }
     }
 
-    #[inline(always)]
     fn reuse(&mut self, request: Request) -> Option<Served> {
         let SetAside { id, stream, .. } = self.set_aside?;
         let block = &self.blocks[id];
@@ -146,34 +144,29 @@ impl State {
         Some(self.assign(id, request))
     }
 
-    #[inline]
     pub fn try_allocate(&mut self, request: Request) -> Option<Served> {
         let id = self.lanes.fit(&self.blocks, request.stream.and_then(|stream| stream.id), request.padded())?;
         self.inexact_fits += usize::from(self.blocks[id].bytes != request.rounded());
         self.hand_out(id, request)
     }
 
-    #[inline]
     pub fn hand_out(&mut self, id: BlockId, request: Request) -> Option<Served> {
         self.statistics.count(request)?;
         let id = self.blocks.take(id, request.rounded(), request.alignment);
         Some(self.assign(id, request))
     }
 
-    #[inline]
     fn assign(&mut self, id: BlockId, request: Request) -> Served {
         let block = &mut self.blocks[id];
         block.user = User { holder: request.holder, requested: request.bytes, pins: 0 };
         (id, block.address)
     }
 
-    #[inline]
     fn end_use(&mut self, id: BlockId, list: ListId) {
         let block = &mut self.blocks[id];
         block.user.holder = Holder::Nobody { needs_quarantine: list == self.quarantine };
         self.statistics.in_use -= block.bytes;
         self.statistics.blocks_in_use -= 1;
-        self.recent.forget(block.address);
     }
 
     /// Ends the holder's use of a block, and frees it to `list` unless it is pinned.
@@ -185,19 +178,16 @@ impl State {
     }
 
     /// As [`State::release`], for an unpinned block and a list of `stream`'s. The lock must be let go next.
-    #[inline]
     pub fn set_aside(&mut self, id: BlockId, list: ListId, stream: u64) {
         self.end_use(id, list);
         self.set_aside = Some(SetAside { id, list, stream });
     }
 
-    #[inline]
     pub fn callers(&self, id: BlockId) -> bool {
         !self.blocks[id].is_free() && self.blocks[id].user.holder == Holder::Caller
     }
 
     /// The caller's block that starts at `address`, or `None` outside the pool.
-    #[inline(always)]
     pub fn block_to_free(&self, address: usize) -> Result<Option<BlockId>> {
         let Some(id) = self.blocks.find(address) else { return Ok(None) };
         let start = self.blocks[id].address;
