@@ -1076,7 +1076,7 @@ extern "C" {
 #endif // __cplusplus
 
 /*
- The library's version, such as "0.2.0". The string is static.
+ The library's version, such as "0.3.0". The string is static.
  */
 const char *devbound_version(void);
 

@@ -90,17 +90,10 @@ pub fn cause_of(error: &libloading::Error) -> String {
     std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
 }
 
-/// Keeps the making of a message out of the fast path that checks for it.
-#[cold]
-#[inline(never)]
-pub fn out_of_line(make: impl FnOnce() -> Error) -> Error {
-    make()
-}
-
 /// Builds an [`Error`] from a status name and a format string.
 macro_rules! error {
     ($status:ident, $($message:tt)+) => {
-        $crate::error::out_of_line(|| $crate::error::Error::new($crate::status::$status, format!($($message)+)))
+        $crate::error::Error::new($crate::status::$status, format!($($message)+))
     };
 }
 

@@ -116,7 +116,6 @@ impl Drop for Range {
 }
 
 /// Marks the time until the result is dropped as "devbound ACTION NAME".
-#[inline]
 #[must_use]
 pub fn range(action: &str, name: &str) -> Option<impl Drop + use<>> {
     if MAY_BE_PROFILED.load(Relaxed) { Range::open(action, name) } else { None }

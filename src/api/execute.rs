@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::wording::with_paths;
 use super::{Buffer, Event, Program, Stream, Tensor, TensorView};
 use crate::device;
 use crate::error::{Error, Result, fail};
@@ -98,7 +99,6 @@ impl Program {
 
     /// `given` is asked for the inputs and the outputs once their `counts` are known to be right. `adopt` is given each
     /// output that was allocated, with its index.
-    #[inline]
     pub(crate) fn execute<'t, D: Descriptor + 't>(
         &self,
         [input_count, output_count]: [usize; 2],
@@ -149,6 +149,7 @@ impl Program {
                 runtime
                     .ledger
                     .with_call(&runtime.resources, counters, delivery, |open| run(runtime, gpu, &program, open))
+                    .map_err(|error| with_paths(error, program.interface()))
             });
             gpu.reap_if_due();
             outcome
@@ -195,7 +196,6 @@ fn announce(
 }
 
 /// Adds the checked inputs and outputs to `tensors`, and the places of those to allocate to `wanted`.
-#[inline]
 fn gather<'t>(
     runtime: &Runtime,
     gpu: &device::Gpu,

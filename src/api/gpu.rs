@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use crate::device::{self, Device};
 use crate::driver::refuse_if_forked;
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, fail};
 use crate::runtime::{self, Opened, Runtime};
 
 /// An open GPU. All that is made from it works there, whichever context the thread has current.
@@ -38,7 +38,6 @@ impl Gpu {
     }
 
     /// Its number, after `CUDA_VISIBLE_DEVICES`.
-    #[inline]
     pub fn ordinal(&self) -> i32 {
         self.ordinal
     }
@@ -72,12 +71,10 @@ impl Gpu {
 
 impl Gpu {
     /// For a caller that counts `init` and `shut_down` itself, and ends what it makes.
-    #[inline]
     pub(crate) fn borrowed(ordinal: i32) -> Self {
         Self { ordinal, opening: None }
     }
 
-    #[inline]
     pub(super) fn is_owned(&self) -> bool {
         self.opening.is_some()
     }
@@ -98,7 +95,6 @@ impl Gpu {
         refuse_if_forked().and_then(|()| runtime::leave_scope(self.ordinal))
     }
 
-    #[inline]
     fn device(&self) -> Opened {
         self.opening.as_ref().map(|opening| opening.device.as_ptr())
     }
@@ -108,7 +104,6 @@ impl Gpu {
     }
 
     /// Refuses `what`, which was made from this, on any device but the one that was opened.
-    #[inline]
     pub(super) fn check_is(&self, device: &Arc<Device>, what: &str) -> Result<()> {
         let (own, named) = (self.ordinal, device.ordinal);
         if self.is_owned() && own != named {
@@ -117,21 +112,23 @@ impl Gpu {
         runtime::check_opened(device, self.device())
     }
 
+    fn in_callers_words(&self, error: Error) -> Error {
+        if self.is_owned() { super::wording::for_rust(error) } else { error }
+    }
+
     /// As [`runtime::with`]. Nothing may be dropped in `work` that calls this or `clean_up` again.
-    #[inline(always)]
     pub(crate) fn with<T>(&self, work: impl FnOnce(&Runtime, &device::Gpu) -> Result<T>) -> Result<T> {
         refuse_if_forked()?;
-        runtime::with(self.ordinal, self.device(), work)
+        runtime::with(self.ordinal, self.device(), work).map_err(|error| self.in_callers_words(error))
     }
 
     /// As [`runtime::look`].
     pub(crate) fn look<T>(&self, read: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
         refuse_if_forked()?;
-        runtime::look(self.ordinal, self.device(), read)
+        runtime::look(self.ordinal, self.device(), read).map_err(|error| self.in_callers_words(error))
     }
 
     /// As [`runtime::clean_up`].
-    #[inline(always)]
     pub(crate) fn clean_up(&self, work: impl FnOnce(&Runtime, Option<&device::Gpu>) -> Result<()>) -> Result<()> {
         refuse_if_forked()?;
         runtime::clean_up(self.ordinal, self.device(), work)

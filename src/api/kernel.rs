@@ -156,12 +156,10 @@ impl Kernel {
         stream.in_order_with(streams, || self.launch_given(geometry, arguments, stream))
     }
 
-    #[inline]
     pub(crate) fn with_handle(gpu: Gpu, handle: u64) -> Self {
         Self { gpu, handle, _module: None }
     }
 
-    #[inline]
     pub(crate) fn launch_given(&self, geometry: Geometry, arguments: &[impl Given], stream: &Stream) -> Result<()> {
         self.gpu.with(|runtime, gpu| {
             let kernel = runtime.handles.get::<kernel::Kernel>(self.handle)?;

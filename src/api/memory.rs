@@ -84,7 +84,6 @@ pub(crate) enum PoolKind {
 }
 
 impl PoolKind {
-    #[inline]
     fn of(self, memory: &Memory) -> &Arc<Pool> {
         match self {
             Self::Device => &memory.device,
@@ -93,15 +92,12 @@ impl PoolKind {
     }
 }
 
-#[inline(always)]
 fn checked(stream: Option<&Stream>, gpu: &device::Gpu) -> Result<Option<device::Stream>> {
     Ok(if let Some(stream) = stream { Some(stream.on(gpu)?) } else { None })
 }
 
-// A warm pair of these is a few hundred instructions, so they and what they call are forced inline (docs/performance.md).
 impl Gpu {
     /// A block for `stream` or, without one, for any at once. No bytes give 0.
-    #[inline(always)]
     pub(crate) fn allocate(
         &self,
         pool: PoolKind,
@@ -109,25 +105,18 @@ impl Gpu {
         alignment: usize,
         stream: Option<&Stream>,
     ) -> Result<usize> {
-        self.with(
-            #[inline(always)]
-            |runtime, gpu| {
-                let stream = checked(stream, gpu)?;
-                if bytes == 0 { Ok(0) } else { pool.of(runtime.memory()).allocate(gpu, bytes, alignment, stream) }
-            },
-        )
+        self.with(|runtime, gpu| {
+            let stream = checked(stream, gpu)?;
+            if bytes == 0 { Ok(0) } else { pool.of(runtime.memory()).allocate(gpu, bytes, alignment, stream) }
+        })
     }
 
     /// After the work queued on `stream` so far or, without one, on the GPU.
-    #[inline(always)]
     pub(crate) fn free(&self, pool: PoolKind, address: usize, stream: Option<&Stream>) -> Result<()> {
-        self.clean_up(
-            #[inline(always)]
-            |runtime, gpu| {
-                let (memory, Some(gpu)) = (runtime.memory(), gpu) else { return Ok(()) };
-                memory.free(gpu, pool.of(memory), address, checked(stream, gpu)?)
-            },
-        )
+        self.clean_up(|runtime, gpu| {
+            let (memory, Some(gpu)) = (runtime.memory(), gpu) else { return Ok(()) };
+            memory.free(gpu, pool.of(memory), address, checked(stream, gpu)?)
+        })
     }
 }
 

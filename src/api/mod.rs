@@ -22,6 +22,7 @@ mod stream;
 mod submit;
 mod tensor;
 mod weights;
+mod wording;
 
 pub use self::buffer::Buffer;
 pub use self::devices::{DeviceInfo, current_device, device_count, device_info, find_device};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::wording::with_paths;
 use super::{Gpu, Owner, State, Stream, Takes, Weights};
 use crate::aoti::Interface;
 use crate::device;
@@ -236,9 +237,11 @@ impl Program {
 }
 
 impl Program {
-    #[inline]
     pub(crate) fn with<T>(&self, work: impl FnOnce(&device::Gpu, &program::Program) -> Result<T>) -> Result<T> {
-        self.gpu.with(|runtime, gpu| work(gpu, &*runtime.handles.get(self.handle)?))
+        self.gpu.with(|runtime, gpu| {
+            let program = runtime.handles.get::<program::Program>(self.handle)?;
+            work(gpu, &program).map_err(|error| with_paths(error, program.interface()))
+        })
     }
 
     pub(crate) fn owner(&self) -> Owner<'_> {
@@ -256,13 +259,13 @@ impl Program {
         }
         self.owner().while_steady(|runtime, gpu| {
             let program = runtime.handles.get::<program::Program>(self.handle)?;
-            program.prepare(gpu, &inputs(program.signature())?, concurrency)
+            let prepared = inputs(program.signature()).and_then(|layouts| program.prepare(gpu, &layouts, concurrency));
+            prepared.map_err(|error| with_paths(error, program.interface()))
         })
     }
 }
 
 impl Drop for Program {
-    #[inline]
     fn drop(&mut self) {
         if self.gpu.is_owned() {
             _ = self.owner().destroy();

@@ -43,7 +43,6 @@ impl Stream {
     ///
     /// # Safety
     /// It must be NULL, the legacy stream, or a stream that outlives the result, its clones and their buffers.
-    #[inline]
     pub unsafe fn from_raw(gpu: &Gpu, stream: *mut c_void) -> Self {
         // SAFETY: that is the condition of a `RawStream`.
         Self { gpu: gpu.clone(), raw: unsafe { RawStream::new(stream as usize) }, _owner: None }
@@ -55,13 +54,11 @@ impl Stream {
     }
 
     /// The GPU that it is on.
-    #[inline]
     pub fn gpu(&self) -> &Gpu {
         &self.gpu
     }
 
     /// Waits for the work queued so far.
-    #[inline]
     pub fn synchronize(&self) -> Result<()> {
         self.with(|gpu, stream| gpu.synchronize(stream, None).inspect(|()| gpu.reap_if_due()))
     }
@@ -87,13 +84,11 @@ impl Stream {
 
 impl Stream {
     /// Refuses it if it is not of that GPU.
-    #[inline(always)]
     pub(crate) fn on(&self, gpu: &device::Gpu) -> Result<device::Stream> {
         self.gpu.check_is(gpu.device, "the stream")?;
         gpu.stream(self.raw)
     }
 
-    #[inline]
     pub(crate) fn with<T>(&self, work: impl FnOnce(&device::Gpu, device::Stream) -> Result<T>) -> Result<T> {
         self.gpu.with(|_, gpu| work(gpu, self.on(gpu)?))
     }

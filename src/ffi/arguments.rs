@@ -18,20 +18,17 @@ pub fn is_null(name: &str) -> Error {
 ///
 /// # Safety
 /// `pointer` must be null or writable.
-#[inline]
 pub unsafe fn result<'a, T>(pointer: *mut T, name: &str, initial: T) -> Result<&'a mut T> {
     Ok(pointer.cast::<MaybeUninit<T>>().as_mut().ok_or_else(|| is_null(name))?.write(initial))
 }
 
 #[cold]
-#[inline(never)]
 fn is_too_long(name: &str, count: usize) -> Error {
     error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{name} cannot have a length of {count}")
 }
 
 /// # Safety
 /// `pointer` must be null or point to `count` values.
-#[inline]
 pub unsafe fn slice<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
     match count {
         0 => Ok(&[]),
@@ -59,7 +56,6 @@ pub fn path(text: &CStr) -> &Path {
 
 /// # Safety
 /// `stream` must be a default stream or a live one.
-#[inline]
 pub unsafe fn stream(device: i32, stream: *mut c_void) -> Stream {
     Stream::from_raw(&Gpu::borrowed(device), stream)
 }
@@ -71,7 +67,6 @@ pub struct Promised<T>(T);
 impl<T> Promised<T> {
     /// # Safety
     /// As for [`slice`], and the pointers in each must be as the header describes them.
-    #[inline]
     pub unsafe fn slice<'a>(pointer: *const T, count: usize, name: &str) -> Result<&'a [Self]> {
         slice(pointer.cast(), count, name)
     }
@@ -80,7 +75,6 @@ impl<T> Promised<T> {
 impl<T> Deref for Promised<T> {
     type Target = T;
 
-    #[inline]
     fn deref(&self) -> &T {
         &self.0
     }
@@ -94,7 +88,6 @@ pub unsafe trait Growing: Sized {}
 
 /// # Safety
 /// `pointer` must point to a struct that starts with its size.
-#[inline]
 unsafe fn stated_size<T: Growing>(pointer: *const T, name: &str) -> Result<usize> {
     const LARGEST: usize = 4096;
     let size = pointer.cast::<usize>().as_ref().copied().ok_or_else(|| is_null(name))?;
@@ -108,7 +101,6 @@ unsafe fn stated_size<T: Growing>(pointer: *const T, name: &str) -> Result<usize
 ///
 /// # Safety
 /// `pointer` must be null or point to as many bytes as it states.
-#[inline]
 pub unsafe fn read_growing<T: Growing>(pointer: *const T, name: &str) -> Result<T> {
     if pointer.cast::<usize>().as_ref() == Some(&size_of::<T>()) {
         return Ok(pointer.read());

@@ -17,7 +17,6 @@ static MESSAGE: LazyLock<Option<libc::pthread_key_t>> = LazyLock::new(|| {
     (unsafe { libc::pthread_key_create(&mut key, Some(libc::free)) } == 0).then_some(key)
 });
 
-#[inline]
 pub fn entry(function: &'static str, body: impl FnOnce() -> Result<()>) -> devbound_status {
     let was_inside = IS_INSIDE.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| refuse_if_forked().and_then(|()| body())));

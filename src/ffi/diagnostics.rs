@@ -16,7 +16,7 @@ pub const DEVBOUND_LOG_DEBUG: i32 = 4;
 /// Called on any thread, possibly on several at once. `message` lasts for the call.
 pub type devbound_log_callback = Option<unsafe extern "C" fn(user: *mut c_void, level: i32, message: *const c_char)>;
 
-/// The library's version, such as "0.2.0". The string is static.
+/// The library's version, such as "0.3.0". The string is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()

@@ -51,7 +51,6 @@ pub struct devbound_launch_config {
 unsafe impl Growing for devbound_launch_config {}
 
 impl devbound_launch_config {
-    #[inline]
     fn geometry(&self) -> Geometry {
         Geometry { grid: self.grid, block: self.block, shared_bytes: self.shared_bytes.try_into().unwrap_or(u32::MAX) }
     }
@@ -106,14 +105,12 @@ pub unsafe extern "C" fn devbound_module_get_kernel(
     })
 }
 
-#[inline(never)]
 fn tensor_argument(gpu: &device::Gpu, memory: &Memory, given: &Promised<devbound_tensor>) -> Result<Argument<'static>> {
     given.read().and_then(|(tensor, claim)| Argument::of_tensor(gpu, memory, &tensor, claim))
 }
 
 // The driver's launch empties the nearest caches, so what runs between two is forced into one piece of code.
 impl Given for Promised<devbound_arg> {
-    #[inline(always)]
     fn read(&self, gpu: &device::Gpu, memory: &Memory) -> Result<Argument<'_>> {
         let devbound_arg { kind, value, size } = **self;
         match kind {

@@ -35,7 +35,6 @@ unsafe impl Growing for devbound_memory_stats {}
 
 /// # Safety
 /// `pointer` must be null or writable.
-#[inline(always)]
 unsafe fn allocate(
     device: i32,
     pool: PoolKind,

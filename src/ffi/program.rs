@@ -14,7 +14,6 @@ use crate::runtime::Runtime;
 use crate::signature::Signature;
 use crate::status::devbound_status;
 
-#[inline]
 pub(super) fn borrowed(device: i32, handle: devbound_program) -> Program {
     Program { gpu: Gpu::borrowed(device), handle }
 }
@@ -49,7 +48,6 @@ pub unsafe extern "C" fn devbound_execute(
     })
 }
 
-#[inline]
 unsafe fn call(
     device: i32,
     program: devbound_program,

@@ -79,7 +79,6 @@ impl From<DType> for devbound_dtype {
 
 impl Promised<devbound_tensor> {
     /// Errors are predicates.
-    #[inline]
     fn type_and_shape(&self) -> Result<(DType, &[i64])> {
         let (devbound_dtype { code, bits, lanes }, rank) = (self.dtype, self.ndim as usize);
         let Some(dtype) = DType::from_dlpack(code, bits).filter(|_| lanes == 1) else {
@@ -100,7 +99,6 @@ impl Promised<devbound_tensor> {
 }
 
 impl Descriptor for Promised<devbound_tensor> {
-    #[inline]
     fn asks_for_allocation(&self) -> bool {
         self.is_zeroed()
     }
@@ -109,7 +107,6 @@ impl Descriptor for Promised<devbound_tensor> {
         true
     }
 
-    #[inline]
     fn read(&self) -> Result<(RealTensor<'_>, Claim)> {
         let claim = match self.device.device_type & !DEVBOUND_DEVICE_READ_ONLY {
             DEVBOUND_DEVICE_CPU => Claim::Host,
@@ -136,7 +133,6 @@ impl Descriptor for Promised<devbound_tensor> {
 }
 
 impl devbound_tensor {
-    #[inline]
     fn is_zeroed(&self) -> bool {
         self.data.is_null() && self.shape.is_null()
     }

@@ -27,7 +27,6 @@ macro_rules! dtypes {
                 match self { $(Self::$variant => ($code, $bits)),* }
             }
 
-            #[inline]
             pub const fn from_dlpack(code: u8, bits: u8) -> Option<DType> {
                 match (code, bits) { $(($code, $bits) => Some(Self::$variant),)* _ => None }
             }

@@ -36,7 +36,6 @@ impl Argument<'_> {
 impl Kernel {
     /// `stream` is asked for last: the loads of the checks miss the cache, and can overlap only while no driver call
     /// comes between them.
-    #[inline]
     pub fn launch(
         self: &Arc<Self>,
         gpu: &Gpu,

@@ -41,7 +41,6 @@ pub struct Kernel {
     opting_in: Mutex<()>,
 }
 
-#[inline]
 fn is_within([x, y, z]: [u32; 3], most: [u32; 3]) -> bool {
     x.wrapping_sub(1) < most[0] && y.wrapping_sub(1) < most[1] && z.wrapping_sub(1) < most[2]
 }
@@ -63,7 +62,6 @@ impl Kernel {
     }
 
     /// Whether the geometry is within every limit, and needs no opt-in.
-    #[inline]
     fn is_admitted(&self, gpu: &Gpu, Geometry { grid, block, shared_bytes }: Geometry) -> bool {
         let limits = &gpu.device.properties;
         is_within(grid, limits.max_grid)
@@ -73,7 +71,6 @@ impl Kernel {
     }
 
     /// Refuses a geometry beyond the limits of the device or the kernel, and opts in to large shared memory.
-    #[inline]
     pub fn admit(&self, gpu: &Gpu, geometry: Geometry) -> Result<()> {
         if self.is_admitted(gpu, geometry) { Ok(()) } else { self.refuse_or_opt_in(gpu, geometry) }
     }
@@ -116,7 +113,6 @@ impl Kernel {
     }
 
     /// Queues a launch of this kernel that [`Kernel::admit`] has passed.
-    #[inline(always)]
     pub fn queue(&self, gpu: &Gpu, launch: &Launch, stream: Stream) -> Result<()> {
         if gpu.device.debug && !stream.is_capturing() {
             return gpu.isolate(stream, || gpu.launch(launch, stream.raw), || self.describe(launch));

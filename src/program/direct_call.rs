@@ -21,7 +21,6 @@ fn is_failed_run(error: &Error) -> bool {
 }
 
 impl Program {
-    #[inline(never)]
     pub(super) fn run_unplanned(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
         if call.stream.is_capturing() {
             return Err(refuse_capture(&self.why_not_replayed().unwrap_or_default().to_string_lossy()));
@@ -45,7 +44,6 @@ impl Program {
         self.run_directly(gpu, call, !outputs_are_right || may_lose_a_change)
     }
 
-    #[inline(never)]
     pub(super) fn run_directly(&self, gpu: &Gpu, call: &mut Call, may_be_refused: bool) -> Result<()> {
         let state = &self.weights.state;
         let stream = call.stream;

@@ -37,19 +37,16 @@ pub enum OutputSource<'c, 't> {
 
 impl<'c, 't> Call<'c, 't> {
     /// The places of the outputs that are allocated from the pool.
-    #[inline]
     pub fn pooled(&self) -> &'c [usize] {
         if let OutputSource::Pool = self.source { self.wanted } else { &[] }
     }
 
-    #[inline]
     pub(super) fn given_outputs(&self) -> impl Iterator<Item = (usize, &RealTensor<'t>)> {
         let outputs = self.tensors[self.input_count..].iter().enumerate();
         let missing = if let OutputSource::CallerHasGiven = self.source { &[] } else { self.wanted };
         outputs.filter(|(index, _)| !missing.contains(&(self.input_count + index)))
     }
 
-    #[inline]
     fn check_outputs_are_distinct(&self) -> Result<()> {
         for (index, output) in self.given_outputs() {
             if output.is_read_only {
@@ -72,7 +69,6 @@ pub(super) fn refuse_capture(reason: &str) -> Error {
 }
 
 impl Program {
-    #[inline]
     pub fn execute(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
         let _range = crate::nvtx::range("execute", &self.compiled.name);
         self.check_and_run(gpu, call).inspect_err(|_| self.free_outputs(gpu, call))
@@ -96,7 +92,6 @@ impl Program {
         }
     }
 
-    #[inline]
     fn check_and_run(&self, gpu: &Gpu, call: &mut Call) -> Result<()> {
         let stream = call.stream;
         let inputs = call.tensors[..call.input_count].iter();
@@ -141,7 +136,6 @@ impl Program {
     }
 
     /// A graph costs several direct runs to build, which only a shape that keeps coming back repays.
-    #[inline]
     fn calls_before_graph(&self) -> u64 {
         match self.cache.evictions.load(Relaxed) {
             0 if self.signature().is_fixed() => 0,
@@ -151,7 +145,6 @@ impl Program {
     }
 
     /// Checks the caller's outputs against the results, and allocates the others.
-    #[inline]
     pub(super) fn accept_outputs<'l>(
         &self,
         gpu: &Gpu,
@@ -177,7 +170,6 @@ impl Program {
         if call.wanted.is_empty() { Ok(()) } else { self.allocate_outputs(gpu, call, results) }
     }
 
-    #[inline(never)]
     fn allocate_outputs<'l>(
         &self,
         gpu: &Gpu,
@@ -220,7 +212,6 @@ impl Program {
     }
 
     /// The host's graph gets the kernels one by one, on scratch memory that lives as long as it does.
-    #[inline(never)]
     fn run_captured(&self, gpu: &Gpu, call: &mut Call, entry: &Entry) -> Result<()> {
         call.open.delivery = match self.compiled.settings.captured_failure {
             CapturedFailure::Fatal => Delivery::Fatal,

@@ -80,7 +80,6 @@ pub struct Output {
 
 impl Output {
     /// Whether a run has shown it to be Python's `None`. An empty tensor stands in for it.
-    #[inline]
     pub fn is_none(&self) -> bool {
         self.is_none.load(Relaxed)
     }
@@ -254,7 +253,6 @@ impl Signature {
     }
 
     /// Refuses a tensor whose strides say that the order which is assumed is wrong.
-    #[inline]
     pub fn check_given_orders(&self, tensors: &[RealTensor]) -> Result<()> {
         for (index, (input, tensor)) in self.inputs.iter().zip(tensors).enumerate() {
             if let Some(Doubt::UnlessGivenSo) = input.doubt
@@ -272,7 +270,6 @@ impl Signature {
         self.inputs.iter().all(|input| input.spec.is_fixed())
     }
 
-    #[inline]
     pub fn check_count(what: &str, given: usize, wanted: usize) -> Result<()> {
         if given != wanted {
             fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "the number of {what} is {given}, but the program has {wanted}");

@@ -15,7 +15,6 @@ impl<T> Mutex<T> {
         Self(sync::Mutex::new(value))
     }
 
-    #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -29,7 +28,6 @@ impl<T> RwLock<T> {
         Self(sync::RwLock::new(value))
     }
 
-    #[inline]
     pub fn read(&self) -> RwLockReadGuard<'_, T> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }

@@ -108,14 +108,7 @@ impl Machine {
 }
 
 fn run(case: &Case, show_output: bool) -> Result<Completion, Failed> {
-    let machine = match &*MACHINE {
-        Ok(machine) => machine,
-        // A staged run was meant to have a driver, so it must not pass by skipping everything.
-        Err(report) if std::env::var_os(stage::VARIABLE).is_some() => {
-            return Err(format!("no usable GPU: {report}").into());
-        }
-        Err(_) => return Ok(Completion::ignored_with("needs a driver; run `make test`")),
-    };
+    let machine = MACHINE.as_ref().map_err(|report| format!("no usable GPU: {report}"))?;
     let (mut command, mut limit) = (child::part(case.function), child::DEFAULT_LIMIT);
     command.env(SKIP_PASSES, "timing");
     if let Err(reason) = case.needs.iter().try_for_each(|&need| machine.provide(need, &mut command, &mut limit)) {
@@ -137,6 +130,10 @@ fn run(case: &Case, show_output: bool) -> Result<Completion, Failed> {
 pub fn main() -> ! {
     child::run_part_if_asked();
     let arguments = Arguments::from_args();
+    if !arguments.list && std::env::var_os(stage::VARIABLE).is_none() && MACHINE.is_err() {
+        eprintln!("These cases need a GPU or the simulator, and programs that cargo does not build. Run `make test`.");
+        std::process::exit(1);
+    }
     let show_output = arguments.nocapture || arguments.show_output;
     let trial = |case: &'static Case| {
         let name = case.path.split_once("::").map_or(case.path, |(_program, name)| name);

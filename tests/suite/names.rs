@@ -1,6 +1,6 @@
 //! The names that a file has for its inputs and outputs, and the exporter's metadata.
 
-use devbound::{LoadOptions, inspect};
+use devbound::{LoadOptions, Program, Tensor, TensorInfo, inspect};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -69,6 +69,24 @@ cases!(
         assert_eq!([0, 1, 2, 3].map(input), expected);
         let none = get_sized(|info| unsafe { devbound_program_get_output(model.gpu, model.handle, 2, info) });
         assert_eq!(describe(none), ["", "output2"]);
+    }
+
+    #[needs(Sm90)]
+    fn a_refusal_names_the_input_by_its_path() {
+        let (gpu, stream) = open_gpu();
+        let program = Program::load(&gpu, Fixture::load("pt2default-python-values").model).unwrap();
+        let mut shapes = program.input_shapes(&[None; 4]).unwrap();
+        shapes[2].push(3);
+        let shapes = Vec::from_iter(shapes.iter().map(Vec::as_slice));
+        let tensor = |(input, shape): (&TensorInfo, &&[i64])| Tensor::new(&stream, input.dtype, shape).unwrap();
+        let tensors = Vec::from_iter(program.inputs().unwrap().iter().zip(&shapes).map(tensor));
+        for refusal in [
+            program.run(&Vec::from_iter(tensors.iter().map(Tensor::view)), &stream).unwrap_err(),
+            program.output_shapes(&shapes).unwrap_err(),
+            program.prepare(&shapes, 1).unwrap_err(),
+        ] {
+            assert!(refusal.to_string().starts_with("input 2 (gain) is float32"), "{refusal}");
+        }
     }
 
     fn paths_follow_dictionaries_classes_and_sequences() {

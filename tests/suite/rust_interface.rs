@@ -188,6 +188,7 @@ cases!(
         let (program, calls) = load(&gpu, "et16-mlp");
         let far = Tensor::from_slice(&elsewhere, &calls[0].inputs[0].values::<f32>(), &[1, 8]).unwrap();
         fails(program.run(&[far.view()], &stream), ErrorKind::WrongDevice, "input 0 is in the memory of GPU 0");
+        fails(program.run(&[far.view()], &stream), ErrorKind::WrongDevice, "copy it with Buffer::copy_from");
         fails(
             program.run(&[view(&calls[0].inputs[0])], &elsewhere),
             ErrorKind::WrongDevice,

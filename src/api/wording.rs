@@ -1,0 +1,78 @@
+//! Puts a message in its reader's terms. Inside, the library knows tensors by index and functions by their C names.
+
+use itertools::Itertools;
+
+use super::ErrorKind;
+use crate::aoti::Interface;
+use crate::error::Error;
+
+/// Advice to a C caller, and the same for a Rust one.
+const ADVICE: [(&str, &str); 8] = [
+    ("call devbound_init and", "call Gpu::open and"),
+    ("use devbound_execute", "use Program::run"),
+    ("let devbound_execute", "let Program::run"),
+    ("with devbound_copy", "with Buffer::copy_from"),
+    ("use devbound_alloc or devbound_host_alloc", "use a Buffer"),
+    ("; use memory from devbound_host_alloc", "; copy before the capture begins"),
+    ("call devbound_init(", "call Gpu::open("),
+    (", NULL) first", ") first"),
+];
+
+/// Advises Rust's functions in place of C's.
+pub(super) fn for_rust(error: Error) -> Error {
+    let message = ADVICE.iter().fold(error.to_string(), |message, (in_c, in_rust)| message.replace(in_c, in_rust));
+    Error::new(error.status(), message)
+}
+
+/// Turns `input 1` into `input 1 (attention_mask)`, in the refusal of a caller's tensor.
+pub(super) fn with_paths(error: Error, interface: &Interface) -> Error {
+    use ErrorKind::*;
+    // Other messages may quote the model or an operator, whose words stay as they are.
+    if !matches!(error.kind(), TensorMismatch | InvalidArgument | InvalidPointer | WrongDevice) {
+        return error;
+    }
+    let message = error.to_string();
+    let words = std::iter::once("").chain(message.split(' '));
+    let mut named = words.tuple_windows().map(|(role, word)| {
+        let (number, rest) = word.split_at(word.bytes().take_while(u8::is_ascii_digit).count());
+        match path_of(interface, role, number) {
+            Some(path) => format!("{number} ({}){rest}", path.escape_debug()),
+            None => word.to_owned(),
+        }
+    });
+    Error::new(error.status(), named.join(" "))
+}
+
+/// `None` where the path says no more than the index does.
+fn path_of<'i>(interface: &'i Interface, role: &str, number: &str) -> Option<&'i str> {
+    let paths = match role {
+        "input" => &interface.input_paths,
+        "output" => &interface.output_paths,
+        _ => return None,
+    };
+    let path = paths.get(number.parse::<usize>().ok()?)?;
+    (*path != format!("{role}{number}")).then_some(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::error;
+
+    #[test]
+    fn a_path_follows_each_index_that_has_one() {
+        let input_paths = vec!["input0".into(), "mask".into()];
+        let interface = Interface { input_paths, output_paths: vec!["logits".into()], ..Default::default() };
+        let refusal = error!(DEVBOUND_ERROR_TENSOR_MISMATCH, "input 0, input 1's size, input 12 and output 0");
+        let named = "input 0, input 1 (mask)'s size, input 12 and output 0 (logits)";
+        assert_eq!(with_paths(refusal, &interface).to_string(), named);
+        assert_eq!(with_paths(error!(DEVBOUND_ERROR_INTERNAL, "input 1"), &interface).to_string(), "input 1");
+    }
+
+    #[test]
+    fn rust_is_advised_its_own_functions() {
+        let refusal =
+            error!(DEVBOUND_ERROR_WRONG_DEVICE, "call devbound_init(1, NULL) first; copy it with devbound_copy");
+        assert_eq!(for_rust(refusal).to_string(), "call Gpu::open(1) first; copy it with Buffer::copy_from");
+    }
+}
