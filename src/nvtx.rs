@@ -6,7 +6,7 @@ use std::ffi::{CString, c_char, c_int, c_uint, c_void};
 use std::mem::{ManuallyDrop, transmute};
 use std::ptr::null;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use libloading::Library;
 
@@ -33,8 +33,6 @@ static TABLES: LazyLock<[[Option<&AtomicUsize>; TABLE_LENGTH]; MODULE_SIZES.len(
 });
 
 static IS_ATTACHED: LazyLock<bool> = LazyLock::new(attach);
-/// Cleared by the first range that finds no profiler, so that later ones test nothing else.
-static MAY_BE_PROFILED: AtomicBool = AtomicBool::new(true);
 
 /// `NvtxExportTableCallbacks`
 #[repr(C)]
@@ -91,12 +89,7 @@ fn attach() -> bool {
 struct Range(Pop);
 
 impl Range {
-    #[cold]
     fn open(action: &str, name: &str) -> Option<Self> {
-        if !*IS_ATTACHED {
-            MAY_BE_PROFILED.store(false, Relaxed);
-            return None;
-        }
         // Read each time: CUPTI attaches with the slots left empty, so a profiler may fill them later.
         let [push, pop] = [RANGE_PUSH_A, RANGE_POP].map(|id| SLOTS[CORE_MODULE][id].load(Relaxed));
         // SAFETY: a slot is null, or holds a function of the type that its number stands for.
@@ -118,5 +111,5 @@ impl Drop for Range {
 /// Marks the time until the result is dropped as "devbound ACTION NAME".
 #[must_use]
 pub fn range(action: &str, name: &str) -> Option<impl Drop + use<>> {
-    if MAY_BE_PROFILED.load(Relaxed) { Range::open(action, name) } else { None }
+    if *IS_ATTACHED { Range::open(action, name) } else { None }
 }

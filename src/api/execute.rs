@@ -157,7 +157,6 @@ impl Program {
     }
 }
 
-#[cold]
 fn ask_caller(
     runtime: &Runtime,
     gpu: &device::Gpu,
@@ -180,7 +179,6 @@ fn ask_caller(
 }
 
 /// The callback is queued last, so that it is called only if all went well until then.
-#[cold]
 fn announce(
     runtime: &Runtime,
     gpu: &device::Gpu,

@@ -163,7 +163,7 @@ impl Kernel {
     pub(crate) fn launch_given(&self, geometry: Geometry, arguments: &[impl Given], stream: &Stream) -> Result<()> {
         self.gpu.with(|runtime, gpu| {
             let kernel = runtime.handles.get::<kernel::Kernel>(self.handle)?;
-            kernel.launch(gpu, runtime.memory(), geometry, arguments, || stream.on(gpu))
+            kernel.launch(gpu, runtime.memory(), geometry, arguments, stream.on(gpu)?)
         })
     }
 }

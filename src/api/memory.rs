@@ -93,7 +93,7 @@ impl PoolKind {
 }
 
 fn checked(stream: Option<&Stream>, gpu: &device::Gpu) -> Result<Option<device::Stream>> {
-    Ok(if let Some(stream) = stream { Some(stream.on(gpu)?) } else { None })
+    stream.map(|stream| stream.on(gpu)).transpose()
 }
 
 impl Gpu {

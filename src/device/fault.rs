@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use itertools::Itertools;
+
 use super::{Device, Gpu, MAX_DEVICES, Stream};
 use crate::error::{Error, Result, error};
 use crate::logging::log_line;
@@ -28,54 +30,26 @@ struct Entry {
 }
 
 /// The distinct things queued on each stream since its last good wait.
+#[derive(Default)]
 pub struct Journal {
+    /// The oldest first.
     entries: Mutex<Vec<Entry>>,
-    /// Written only under the lock.
     next_ticket: AtomicU64,
-    /// What was noted last, if no wait has begun since. Noting it again would change nothing.
-    latest: AtomicU64,
-}
-
-impl Default for Journal {
-    fn default() -> Self {
-        Self {
-            entries: Mutex::new(Vec::with_capacity(REMEMBERED)),
-            next_ticket: AtomicU64::new(0),
-            latest: AtomicU64::new(0),
-        }
-    }
 }
 
 impl Journal {
     fn note(&self, label: &Label, stream: u64) {
-        let key = Arc::as_ptr(label).addr() as u64 ^ stream.rotate_left(48);
-        if self.latest.load(Ordering::Relaxed) != key {
-            self.add(label, stream, key);
-        }
-    }
-
-    #[cold]
-    fn add(&self, label: &Label, stream: u64, key: u64) {
         let mut entries = self.entries.lock();
-        let ticket = self.next_ticket.load(Ordering::Relaxed);
-        self.latest.store(key, Ordering::Relaxed);
-        self.next_ticket.store(ticket + 1, Ordering::Relaxed);
-        if let Some(entry) = entries.iter_mut().find(|entry| Arc::ptr_eq(&entry.label, label) && entry.stream == stream)
-        {
-            entry.ticket = ticket;
-            return;
+        entries.retain(|entry| !(Arc::ptr_eq(&entry.label, label) && entry.stream == stream));
+        if entries.len() == REMEMBERED {
+            entries.remove(0);
         }
-        let entry = Entry { label: label.clone(), stream, ticket };
-        if entries.len() < REMEMBERED {
-            entries.push(entry);
-        } else if let Some(oldest) = entries.iter_mut().min_by_key(|entry| entry.ticket) {
-            *oldest = entry;
-        }
+        let ticket = self.next_ticket.fetch_add(1, Ordering::Relaxed);
+        entries.push(Entry { label: label.clone(), stream, ticket });
     }
 
     /// Taken before a wait, since what another thread queues during it is not covered.
     pub(super) fn ticket(&self) -> u64 {
-        self.latest.store(0, Ordering::Relaxed);
         self.next_ticket.load(Ordering::Relaxed)
     }
 
@@ -84,22 +58,15 @@ impl Journal {
     }
 
     fn describe(&self) -> String {
-        let mut entries = self.entries.lock();
-        entries.sort_by_key(|entry| entry.ticket);
+        let entries = self.entries.lock();
         let cut = if entries.len() == REMEMBERED { "earlier work; " } else { "" };
-        let mut labels: Vec<&str> = Vec::new();
-        for entry in entries.iter() {
-            if !labels.contains(&&*entry.label) {
-                labels.push(&entry.label);
-            }
-        }
-        if labels.is_empty() { "nothing".into() } else { format!("{cut}{}", labels.join("; ")) }
+        let labels = entries.iter().map(|entry| &entry.label).unique().join("; ");
+        if labels.is_empty() { "nothing".into() } else { format!("{cut}{labels}") }
     }
 }
 
 impl Device {
     /// Turns the first sign of a fatal fault into the report, and any later one into that same report.
-    #[cold]
     pub fn explain(&self, error: Error) -> Error {
         if error.status() != DEVBOUND_ERROR_FAULT {
             return error;
@@ -131,7 +98,6 @@ impl Gpu<'_> {
     }
 
     /// For `DEVBOUND_DEBUG`: waits before and after `queue`, so that a fault in between is that work's own.
-    #[cold]
     pub fn isolate(
         &self,
         stream: Stream,

@@ -1,11 +1,11 @@
 //! Streams that are known to belong to a device, and the ones that we create.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use rustc_hash::FxHashMap;
 
 use super::Gpu;
 use crate::driver::{Current, OwnedStream, RawStream};
 use crate::error::{Result, fail};
-use crate::sync::Mutex;
+use crate::sync::RwLock;
 
 /// A stream of the named device, as it was when the call began.
 #[derive(Clone, Copy)]
@@ -31,9 +31,6 @@ impl Stream {
     }
 }
 
-/// Further streams of ours are treated as the host's, which is slower and as safe.
-const FAST_STREAMS: usize = 64;
-
 struct OwnStream {
     stream: OwnedStream,
     id: u64,
@@ -42,10 +39,7 @@ struct OwnStream {
 }
 
 pub struct OwnStreams {
-    fast_len: AtomicUsize,
-    /// Handles and ids of open streams, read without a lock and written under that of `all`.
-    fast: [(AtomicUsize, AtomicU64); FAST_STREAMS],
-    all: Mutex<Vec<OwnStream>>,
+    by_handle: RwLock<FxHashMap<usize, OwnStream>>,
     /// For uploads and other set-up that no caller's stream should wait for.
     service: OwnStream,
 }
@@ -59,39 +53,32 @@ impl OwnStream {
 
 impl OwnStreams {
     pub fn new(current: &Current) -> Result<Self> {
-        Ok(Self {
-            service: OwnStream::new(current)?,
-            all: Mutex::default(),
-            fast: std::array::from_fn(|_| Default::default()),
-            fast_len: AtomicUsize::new(0),
-        })
+        Ok(Self { service: OwnStream::new(current)?, by_handle: RwLock::default() })
     }
 
-    fn fast_slot(&self, handle: usize) -> Option<&(AtomicUsize, AtomicU64)> {
-        let used = &self.fast[..self.fast_len.load(Ordering::Acquire)];
-        used.iter().find(|(known, _)| known.load(Ordering::Acquire) == handle)
+    fn id_if_open(&self, raw: RawStream) -> Option<u64> {
+        self.by_handle.read().get(&raw.handle()).filter(|own| !own.closed).map(|own| own.id)
     }
 
     /// Runs `work` on our stream `id`. A stream that is gone was idle when it went, and gives `None`.
     pub(super) fn with<T>(&self, id: u64, work: impl FnOnce(RawStream) -> T) -> Option<T> {
-        self.all.lock().iter().find(|own| own.id == id).map(|own| work(own.stream.raw()))
+        self.by_handle.read().values().find(|own| own.id == id).map(|own| work(own.stream.raw()))
     }
 }
 
 impl Gpu<'_> {
     /// Refuses a stream of another GPU or context.
     pub fn stream(&self, raw: RawStream) -> Result<Stream> {
-        let own = if raw.is_default() { None } else { self.device.streams.fast_slot(raw.handle()) };
-        let id = match own {
-            Some((_, id)) => (!self.is_capturing(raw)?).then(|| id.load(Ordering::Relaxed)),
-            None => self.id_of_hosts(raw)?,
+        let own_id = self.device.streams.id_if_open(raw);
+        if own_id.is_none() {
+            self.check_owns(raw)?;
+        }
+        let id = match own_id {
+            _ if self.is_capturing(raw)? => None,
+            Some(id) => Some(id),
+            None => Some(self.stream_id(raw)?),
         };
-        Ok(Stream { raw, id, is_ours: own.is_some() })
-    }
-
-    fn id_of_hosts(&self, raw: RawStream) -> Result<Option<u64>> {
-        self.check_owns(raw)?;
-        (!self.is_capturing(raw)?).then(|| self.stream_id(raw)).transpose()
+        Ok(Stream { raw, id, is_ours: own_id.is_some() })
     }
 
     pub fn service_stream(&self) -> Stream {
@@ -100,25 +87,16 @@ impl Gpu<'_> {
     }
 
     pub fn open_stream(&self) -> Result<RawStream> {
-        let (own, streams) = (OwnStream::new(self)?, &self.device.streams);
-        let (raw, mut all) = (own.stream.raw(), streams.all.lock());
-        let len = streams.fast_len.load(Ordering::Relaxed);
-        if let Some((handle, id)) = streams.fast_slot(0).or(streams.fast.get(len)) {
-            id.store(own.id, Ordering::Relaxed);
-            handle.store(raw.handle(), Ordering::Release);
-            if streams.fast_slot(raw.handle()).is_none() {
-                streams.fast_len.store(len + 1, Ordering::Release);
-            }
-        }
-        all.push(own);
+        let own = OwnStream::new(self)?;
+        let raw = own.stream.raw();
+        self.device.streams.by_handle.write().insert(raw.handle(), own);
         Ok(raw)
     }
 
     /// Does not wait: queued work still runs. Takes a number, since the handle may not be a stream at all.
     pub fn close_stream(&self, handle: usize) -> Result<()> {
-        let streams = &self.device.streams;
-        let mut all = streams.all.lock();
-        let Some(own) = all.iter_mut().find(|own| own.stream.raw().handle() == handle && !own.closed) else {
+        let mut streams = self.device.streams.by_handle.write();
+        let Some(own) = streams.get_mut(&handle).filter(|own| !own.closed) else {
             fail!(
                 DEVBOUND_ERROR_INVALID_HANDLE,
                 "stream {handle:#x} was not made by devbound_stream_create on GPU {}, or is already destroyed",
@@ -129,22 +107,19 @@ impl Gpu<'_> {
             fail!(DEVBOUND_ERROR_CAPTURE, "the stream is being captured; end the capture first");
         }
         own.closed = true;
-        if let Some((known, _)) = streams.fast_slot(handle) {
-            known.store(0, Ordering::Release);
-        }
-        drop(all);
+        drop(streams);
         self.destroy_idle_closed_streams();
         Ok(())
     }
 
     pub(super) fn destroy_idle_closed_streams(&self) {
         let is_idle = |own: &OwnStream| self.is_idle(own.stream.raw()).unwrap_or_else(|error| error.is_terminal());
-        self.device.streams.all.lock().retain(|own| !(own.closed && is_idle(own)));
+        self.device.streams.by_handle.write().retain(|_, own| !(own.closed && is_idle(own)));
     }
 
     /// Waits for every stream of ours that is not being captured.
     pub fn finish_own_streams(&self) -> Result<()> {
-        for own in self.device.streams.all.lock().iter() {
+        for own in self.device.streams.by_handle.read().values() {
             if !self.is_capturing(own.stream.raw())? {
                 self.wait_for_stream(own.stream.raw())?;
             }

@@ -83,7 +83,6 @@ impl Driver {
         if code == NOT_READY { Ok(false) } else { self.check(code, function).map(|()| true) }
     }
 
-    #[cold]
     pub(super) fn error(&self, code: u32, function: &str) -> Error {
         Error::new(status_of(code), format!("{function} failed: {}", self.describe(code)))
     }

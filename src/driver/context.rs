@@ -53,7 +53,6 @@ impl Context {
         })
     }
 
-    #[cold]
     fn explain_loss(&self, code: u32) -> Error {
         match code {
             code::SUCCESS | code::CONTEXT_IS_DESTROYED => error!(
@@ -172,14 +171,6 @@ impl Current<'_> {
 
 impl Drop for Current<'_> {
     fn drop(&mut self) {
-        if self.host_mode.get().is_some() || self.binding.get() == Binding::Pushed {
-            self.restore_thread();
-        }
-    }
-}
-
-impl Current<'_> {
-    fn restore_thread(&self) {
         let driver = self.driver();
         if let Some(mode) = self.host_mode.get() {
             // SAFETY: the pointer is to a temporary.

@@ -52,7 +52,6 @@ pub fn refuse_if_forked() -> Result<()> {
     if FORKED.load(Ordering::Relaxed) { Err(forked()) } else { Ok(()) }
 }
 
-#[cold]
 fn forked() -> Error {
     error!(
         DEVBOUND_ERROR_FORKED,

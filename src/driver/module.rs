@@ -190,12 +190,6 @@ impl Current<'_> {
                 call!(driver, cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers, null()))
             };
         }
-        self.launch_with_attributes(launch, stream)
-    }
-
-    fn launch_with_attributes(&self, launch: &Launch, stream: RawStream) -> Result<()> {
-        let (driver, function, pointers) = (self.bound()?, launch.function.raw, launch.pointers());
-        let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = launch.geometry;
         let config = CUlaunchConfig {
             gridDimX: gx,
             gridDimY: gy,

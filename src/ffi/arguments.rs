@@ -9,7 +9,6 @@ use std::path::Path;
 use crate::api::{Gpu, Stream};
 use crate::error::{Error, Result, error, fail};
 
-#[cold]
 pub fn is_null(name: &str) -> Error {
     error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{name} is NULL")
 }
@@ -22,18 +21,15 @@ pub unsafe fn result<'a, T>(pointer: *mut T, name: &str, initial: T) -> Result<&
     Ok(pointer.cast::<MaybeUninit<T>>().as_mut().ok_or_else(|| is_null(name))?.write(initial))
 }
 
-#[cold]
-fn is_too_long(name: &str, count: usize) -> Error {
-    error!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{name} cannot have a length of {count}")
-}
-
 /// # Safety
 /// `pointer` must be null or point to `count` values.
 pub unsafe fn slice<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
     match count {
         0 => Ok(&[]),
         _ if pointer.is_null() => Err(is_null(name)),
-        _ if count > isize::MAX as usize / size_of::<T>() => Err(is_too_long(name, count)),
+        _ if count > isize::MAX as usize / size_of::<T>() => {
+            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{name} cannot have a length of {count}")
+        }
         _ => Ok(std::slice::from_raw_parts(pointer, count)),
     }
 }
@@ -102,9 +98,6 @@ unsafe fn stated_size<T: Growing>(pointer: *const T, name: &str) -> Result<usize
 /// # Safety
 /// `pointer` must be null or point to as many bytes as it states.
 pub unsafe fn read_growing<T: Growing>(pointer: *const T, name: &str) -> Result<T> {
-    if pointer.cast::<usize>().as_ref() == Some(&size_of::<T>()) {
-        return Ok(pointer.read());
-    }
     let mut value = MaybeUninit::<T>::zeroed();
     if !pointer.is_null() {
         let bytes = std::slice::from_raw_parts(pointer.cast::<u8>(), stated_size(pointer, name)?);

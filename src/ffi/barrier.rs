@@ -27,7 +27,6 @@ pub fn entry(function: &'static str, body: impl FnOnce() -> Result<()>) -> devbo
     }
 }
 
-#[cold]
 fn report(function: &str, error: &Error) -> devbound_status {
     // A fault's report is the same from every function, and was logged when it was made.
     let is_fault = error.status() == DEVBOUND_ERROR_FAULT;

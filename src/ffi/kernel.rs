@@ -105,11 +105,6 @@ pub unsafe extern "C" fn devbound_module_get_kernel(
     })
 }
 
-fn tensor_argument(gpu: &device::Gpu, memory: &Memory, given: &Promised<devbound_tensor>) -> Result<Argument<'static>> {
-    given.read().and_then(|(tensor, claim)| Argument::of_tensor(gpu, memory, &tensor, claim))
-}
-
-// The driver's launch empties the nearest caches, so what runs between two is forced into one piece of code.
 impl Given for Promised<devbound_arg> {
     fn read(&self, gpu: &device::Gpu, memory: &Memory) -> Result<Argument<'_>> {
         let devbound_arg { kind, value, size } = **self;
@@ -122,8 +117,11 @@ impl Given for Promised<devbound_arg> {
             }
             // SAFETY: with this kind, `value` points to `size` bytes.
             DEVBOUND_ARG_VALUE => unsafe { slice(value.cast(), size, "value") }.map(Argument::Value),
-            // SAFETY: with this kind, `value` points to a descriptor.
-            DEVBOUND_ARG_TENSOR => tensor_argument(gpu, memory, unsafe { &*value.cast() }),
+            DEVBOUND_ARG_TENSOR => {
+                // SAFETY: with this kind, `value` points to a descriptor.
+                let (tensor, claim) = unsafe { &*value.cast::<Promised<devbound_tensor>>() }.read()?;
+                Argument::of_tensor(gpu, memory, &tensor, claim)
+            }
             other => fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has kind {other}, which is no DEVBOUND_ARG_* value"),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::Kernel;
 use crate::device::{Gpu, Stream};
 use crate::driver::Launch;
@@ -34,61 +36,43 @@ impl Argument<'_> {
 }
 
 impl Kernel {
-    /// `stream` is asked for last: the loads of the checks miss the cache, and can overlap only while no driver call
-    /// comes between them.
     pub fn launch(
         self: &Arc<Self>,
         gpu: &Gpu,
         memory: &Memory,
         geometry: Geometry,
         arguments: &[impl Given],
-        stream: impl FnOnce() -> Result<Stream>,
+        stream: Stream,
     ) -> Result<()> {
         let (name, wanted, given) = (&self.name, self.function.parameters.len(), arguments.len());
         if given != wanted {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "kernel {name} takes {wanted} arguments, but {given} were given");
         }
         self.admit(gpu, geometry)?;
-        // A `SmallVec` would add a fifteenth to the instructions of a launch.
-        let (mut few, mut many) = ([[0; size_of::<usize>()]; 32], Vec::new());
-        if given > few.len() {
-            many.resize(given, few[0]);
-        }
-        let addresses = if many.is_empty() { &mut few[..] } else { &mut many };
+        let mut addresses: SmallVec<[_; 32]> = smallvec![[0; size_of::<usize>()]; given];
+        let mut used: SmallVec<[usize; 32]> = SmallVec::new();
         let mut launch = Launch::new(&self.function, geometry, &[]);
-        for (index, (argument, slot)) in arguments.iter().zip(addresses).enumerate() {
+        for (index, (argument, slot)) in arguments.iter().zip(&mut addresses).enumerate() {
             let added = argument.read(gpu, memory).and_then(|argument| match argument {
                 Argument::Value(bytes) => launch.add(bytes),
                 Argument::Pointer { address, start, bytes } => {
                     *slot = address.to_ne_bytes();
                     launch.add(slot)?;
-                    if (address, bytes) == (0, 0) { Ok(()) } else { memory.check_reachable(gpu, start, bytes) }
+                    if (address, bytes) == (0, 0) {
+                        return Ok(());
+                    }
+                    used.push(start);
+                    memory.check_reachable(gpu, start, bytes)
                 }
             });
             added.map_err(|error| error.of(format_args!("argument {index} of kernel {name}")))?;
         }
-        let stream = stream()?;
         if stream.is_capturing() {
-            self.keep_for_graph(gpu, memory, arguments, stream)?;
+            memory.hold_if_captured(gpu, stream, used)?;
+            gpu.keep_for(stream, self.clone())?;
         }
         let queued = self.queue(gpu, &launch, stream);
         gpu.note_queued(&self.label, stream);
         queued
-    }
-
-    #[cold]
-    fn keep_for_graph(
-        self: &Arc<Self>,
-        gpu: &Gpu,
-        memory: &Memory,
-        arguments: &[impl Given],
-        stream: Stream,
-    ) -> Result<()> {
-        let start = |argument| match argument {
-            Ok(Argument::Pointer { start, .. }) if start != 0 => Some(start),
-            _ => None,
-        };
-        memory.hold_if_captured(gpu, stream, arguments.iter().filter_map(|it| start(it.read(gpu, memory))))?;
-        gpu.keep_for(stream, self.clone())
     }
 }

@@ -6,7 +6,6 @@ pub mod code;
 mod module;
 mod rewritten;
 
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use smallvec::SmallVec;
@@ -36,9 +35,7 @@ pub struct Kernel {
     pub early_form: OnceLock<Option<Arc<Kernel>>>,
     /// The kernel whose early form this is.
     original: Option<Weak<Kernel>>,
-    allowed_shared_bytes: AtomicU32,
-    /// Keeps two threads from lowering each other's opt-in.
-    opting_in: Mutex<()>,
+    allowed_shared_bytes: Mutex<u32>,
 }
 
 fn is_within([x, y, z]: [u32; 3], most: [u32; 3]) -> bool {
@@ -47,9 +44,9 @@ fn is_within([x, y, z]: [u32; 3], most: [u32; 3]) -> bool {
 
 impl Kernel {
     fn new(name: Arc<str>, function: Function) -> Self {
-        let (label, allowed_shared_bytes) = (format!("kernel {name}").into(), function.default_shared_bytes.into());
-        let (early_form, original, opting_in) = Default::default();
-        Self { name, label, function, early_form, original, allowed_shared_bytes, opting_in }
+        let label = format!("kernel {name}").into();
+        let allowed_shared_bytes = Mutex::new(function.default_shared_bytes);
+        Self { name, label, function, early_form: OnceLock::new(), original: None, allowed_shared_bytes }
     }
 
     pub fn waits(&self) -> bool {
@@ -61,23 +58,10 @@ impl Kernel {
         self.original.as_ref().and_then(Weak::upgrade).unwrap_or_else(|| self.clone())
     }
 
-    /// Whether the geometry is within every limit, and needs no opt-in.
-    fn is_admitted(&self, gpu: &Gpu, Geometry { grid, block, shared_bytes }: Geometry) -> bool {
-        let limits = &gpu.device.properties;
-        is_within(grid, limits.max_grid)
-            && is_within(block, limits.max_block)
-            && block.iter().product::<u32>() <= self.function.max_threads
-            && shared_bytes <= self.allowed_shared_bytes.load(Ordering::Acquire)
-    }
-
     /// Refuses a geometry beyond the limits of the device or the kernel, and opts in to large shared memory.
     pub fn admit(&self, gpu: &Gpu, geometry: Geometry) -> Result<()> {
-        if self.is_admitted(gpu, geometry) { Ok(()) } else { self.refuse_or_opt_in(gpu, geometry) }
-    }
-
-    #[cold]
-    fn refuse_or_opt_in(&self, gpu: &Gpu, geometry: Geometry) -> Result<()> {
-        let (limits, name, Geometry { grid, block, shared_bytes }) = (&gpu.device.properties, &self.name, geometry);
+        let Geometry { grid, block, shared_bytes } = geometry;
+        let (limits, name) = (&gpu.device.properties, &self.name);
         let parts = [("grid", grid, limits.max_grid), ("block", block, limits.max_block)];
         if let Some((what, sizes, most)) = parts.into_iter().find(|&(_, sizes, most)| !is_within(sizes, most)) {
             fail!(
@@ -93,7 +77,6 @@ impl Kernel {
         self.opt_in(gpu, shared_bytes)
     }
 
-    #[cold]
     fn opt_in(&self, gpu: &Gpu, bytes: u32) -> Result<()> {
         let most = gpu.device.properties.max_shared_bytes.saturating_sub(self.function.static_shared_bytes);
         if bytes > most {
@@ -104,10 +87,10 @@ impl Kernel {
                 gpu.ordinal()
             );
         }
-        let _one_at_a_time = self.opting_in.lock();
-        if bytes > self.allowed_shared_bytes.load(Ordering::Acquire) {
+        let mut allowed = self.allowed_shared_bytes.lock();
+        if bytes > *allowed {
             gpu.allow_shared_bytes(&self.function, bytes)?;
-            self.allowed_shared_bytes.store(bytes, Ordering::Release);
+            *allowed = bytes;
         }
         Ok(())
     }

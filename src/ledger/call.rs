@@ -130,7 +130,6 @@ impl OpenCall<'_> {
     }
 
     /// For a failure that the CPU knows of. Returns what the caller is told.
-    #[cold]
     fn fail(&self, gpu: &Gpu, run: &Run, error: Error) -> Error {
         overwrite_on_cpu(run.outputs);
         // If the driver refuses this too, the first error is still the one that explains the call.

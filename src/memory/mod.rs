@@ -43,7 +43,6 @@ impl Memory {
         if address == 0 || pool.free(gpu, address, stream)? { Ok(()) } else { Err(self.not_ours(gpu, pool, address)?) }
     }
 
-    #[cold]
     fn not_ours(&self, gpu: &Gpu, pool: &Arc<Pool>, address: usize) -> Result<Error> {
         let (facts, named) = (gpu.pointer_facts(address)?, gpu.ordinal());
         let owner = Self::of(facts.ordinal).filter(|owner| owner.pin(address).is_some());

@@ -75,7 +75,6 @@ impl Program {
     }
 
     /// For a call that was queued, but whose caller is told that it has failed.
-    #[cold]
     pub fn disown(&self, gpu: &Gpu, call: &Call, error: &Error) {
         self.free_outputs(gpu, call);
         if self.weights.state.is_written() {
@@ -84,7 +83,6 @@ impl Program {
     }
 
     /// Those that were allocated for a call that has failed.
-    #[cold]
     fn free_outputs(&self, gpu: &Gpu, call: &Call) {
         let memory = &self.compiled.resources.memory;
         for &index in call.pooled() {

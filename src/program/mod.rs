@@ -190,7 +190,6 @@ impl Program {
     }
 
     /// The plan for these inputs, recorded now if it is new. `None` if the program cannot be recorded.
-    #[cold]
     fn entry(&self, gpu: &Gpu, inputs: &[Layout]) -> Result<Option<Arc<Entry>>> {
         self.signature().check_inputs(inputs)?;
         if self.compiled.obstacle.get().is_some() {

@@ -30,7 +30,6 @@ pub struct StepTime {
 }
 
 impl Program {
-    #[cold]
     pub(super) fn run_profiled(&self, gpu: &Gpu, call: &mut Call, linked: &Linked) -> Result<()> {
         let times =
             linked.profile(gpu, &self.weights, &self.compiled.resources, call.tensors, call.stream, &mut call.open)?;

@@ -213,7 +213,6 @@ impl Handles {
         object.and_then(|object| object.downcast().ok()).ok_or_else(|| self.explain(handle, T::TAG))
     }
 
-    #[cold]
     fn explain(&self, handle: u64, tag: u64) -> Error {
         let (wanted, named) = (noun(tag).unwrap_or_default(), self.ordinal);
         match (ordinal_of(handle), noun(handle >> 56)) {

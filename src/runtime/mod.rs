@@ -42,7 +42,6 @@ fn slot(ordinal: i32) -> Result<&'static Slot> {
     SLOTS.get(ordinal as usize).ok_or_else(|| not_initialized(ordinal))
 }
 
-#[cold]
 fn not_initialized(ordinal: i32) -> Error {
     match Driver::if_started().map(|driver| driver.check_ordinal(ordinal)) {
         Some(Err(no_such_device)) => no_such_device,

@@ -1,18 +1,14 @@
 //! Address ranges cut into blocks, with splitting and coalescing. It knows nothing of streams or the driver.
 //!
-//! A free block is on one of several lists, and merges only with neighbours on the same list. No operation on a
-//! block depends on how many others there are.
+//! A free block is on one of several lists, and merges only with neighbours on the same list.
 
 mod classes;
-mod starts;
 
+use std::collections::BTreeMap;
 use std::iter::successors;
 use std::ops::{Index, IndexMut};
 
-use rustc_hash::FxHashMap;
-
 use self::classes::{Heads, class_of};
-use self::starts::Starts;
 use crate::plan::GRANULE;
 
 pub type BlockId = u32;
@@ -53,7 +49,6 @@ struct List {
 struct Segment<B> {
     address: usize,
     bytes: usize,
-    starts: Starts,
     backing: B,
 }
 
@@ -61,10 +56,9 @@ struct Segment<B> {
 pub struct Arena<U, B> {
     blocks: Vec<Block<U>>,
     spare_blocks: Vec<BlockId>,
-    by_address: FxHashMap<usize, BlockId>,
+    by_address: BTreeMap<usize, BlockId>,
     lists: Vec<List>,
     spare_lists: Vec<ListId>,
-    /// In address order.
     segments: Vec<Segment<B>>,
 }
 
@@ -87,7 +81,7 @@ impl<U: Copy + Default, B> Arena<U, B> {
         Self {
             blocks: Vec::new(),
             spare_blocks: Vec::new(),
-            by_address: FxHashMap::default(),
+            by_address: BTreeMap::new(),
             lists: vec![List { heads: Heads::new(), bytes: 0 }],
             spare_lists: Vec::new(),
             segments: Vec::new(),
@@ -115,8 +109,7 @@ impl<U: Copy + Default, B> Arena<U, B> {
 
     /// Returns the segment's one block, which is clean.
     pub fn add_segment(&mut self, address: usize, bytes: usize, backing: B) -> BlockId {
-        let position = self.segments.partition_point(|segment| segment.address < address);
-        self.segments.insert(position, Segment { address, bytes, starts: Starts::new(bytes / GRANULE), backing });
+        self.segments.push(Segment { address, bytes, backing });
         let id = self.create(address, bytes, NONE, NONE);
         self.link(id, CLEAN);
         id
@@ -179,13 +172,9 @@ impl<U: Copy + Default, B> Arena<U, B> {
     }
 
     /// Takes `bytes` at a multiple of `alignment` out of a free block that has room. The rest stays on its list.
-    pub fn take(&mut self, id: BlockId, bytes: usize, alignment: usize) -> BlockId {
+    pub fn take(&mut self, mut id: BlockId, bytes: usize, alignment: usize) -> BlockId {
         let padding = self[id].address.wrapping_neg() & (alignment - 1);
         let list = self.unlink(id);
-        if self[id].bytes == bytes { id } else { self.cut_out(id, padding, bytes, list) }
-    }
-
-    fn cut_out(&mut self, mut id: BlockId, padding: usize, bytes: usize, list: ListId) -> BlockId {
         if padding > 0 {
             let aligned = self.split(id, padding);
             self.link(std::mem::replace(&mut id, aligned), list);
@@ -215,13 +204,8 @@ impl<U: Copy + Default, B> Arena<U, B> {
 
     /// The block, free or taken, that holds `address`.
     pub fn find(&self, address: usize) -> Option<BlockId> {
-        self.by_address.get(&address).copied().or_else(|| self.around(address))
-    }
-
-    fn around(&self, address: usize) -> Option<BlockId> {
-        let segment = &self.segments[self.segment_of(address)?];
-        let start = segment.starts.at_or_before((address - segment.address) / GRANULE);
-        Some(self.by_address[&(segment.address + start * GRANULE)])
+        let (&start, &id) = self.by_address.range(..=address).next_back()?;
+        (address - start < self[id].bytes).then_some(id)
     }
 
     pub fn taken(&self) -> impl Iterator<Item = BlockId> {
@@ -240,17 +224,6 @@ impl<U: Copy + Default, B> Arena<U, B> {
     fn class_from(&self, first: BlockId) -> impl Iterator<Item = BlockId> {
         let some = |id| (id != NONE).then_some(id);
         successors(some(first), move |&id| some(self[id].next))
-    }
-
-    fn segment_of(&self, address: usize) -> Option<usize> {
-        let index = self.segments.partition_point(|segment| segment.address <= address).checked_sub(1)?;
-        (address - self.segments[index].address < self.segments[index].bytes).then_some(index)
-    }
-
-    fn starts_at(&mut self, address: usize) -> (&mut Starts, usize) {
-        let index = self.segment_of(address).expect("every block lies in a segment");
-        let segment = &mut self.segments[index];
-        (&mut segment.starts, (address - segment.address) / GRANULE)
     }
 
     fn create(&mut self, address: usize, bytes: usize, below: BlockId, above: BlockId) -> BlockId {
@@ -273,12 +246,11 @@ impl<U: Copy + Default, B> Arena<U, B> {
     fn split(&mut self, id: BlockId, bytes: usize) -> BlockId {
         let whole = self[id];
         let rest = self.create(whole.address + bytes, whole.bytes - bytes, id, whole.above);
-        (self[id].bytes, self[id].above) = (bytes, rest);
+        self[id].bytes = bytes;
+        self[id].above = rest;
         if whole.above != NONE {
             self[whole.above].below = rest;
         }
-        let (starts, granule) = self.starts_at(whole.address + bytes);
-        starts.insert(granule);
         rest
     }
 
@@ -286,14 +258,12 @@ impl<U: Copy + Default, B> Arena<U, B> {
     fn join(&mut self, id: BlockId, listed: BlockId) {
         self.unlink(listed);
         let absorbed = self[id].above;
-        let Block { address, bytes, above, .. } = self[absorbed];
+        let Block { bytes, above, .. } = self[absorbed];
         self[id].bytes += bytes;
         self[id].above = above;
         if above != NONE {
             self[above].below = id;
         }
-        let (starts, granule) = self.starts_at(address);
-        starts.remove(granule);
         self.destroy(absorbed);
     }
 

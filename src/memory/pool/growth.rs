@@ -32,7 +32,6 @@ impl State {
 }
 
 impl Pool {
-    #[cold]
     pub(super) fn serve_miss(&self, gpu: &Gpu, request: Request) -> Result<Served> {
         if let Some(served) = self.serve_without_trimming(gpu, request)? {
             return Ok(served);
@@ -179,7 +178,6 @@ impl Pool {
         drop(state);
     }
 
-    #[cold]
     pub(super) fn out_of_memory(&self, gpu: &Gpu, request: Request) -> Error {
         let statistics = self.statistics();
         let (requested, in_use, cached) = (request.bytes, statistics.in_use, statistics.reserved - statistics.in_use);

@@ -90,7 +90,6 @@ impl Pool {
         Ok(address)
     }
 
-    #[cold]
     fn keep_for_graph(self: &Arc<Self>, gpu: &Gpu, id: BlockId, stream: Stream) -> Result<()> {
         let pin = self.pin(&mut self.state.lock(), id);
         gpu.keep_for(stream, pin).inspect_err(|_| self.state.lock().release(id, CLEAN))
@@ -142,7 +141,6 @@ impl Pool {
     }
 
     /// For a block that other streams or a graph use too: `stream` becomes one more that holds a pin.
-    #[cold]
     fn free_pinned(&self, gpu: &Gpu, pin: Pin, address: usize, stream: Stream) -> Result<()> {
         let id = pin.id;
         gpu.keep_for(stream, pin)?;
