@@ -8,24 +8,25 @@ use crate::error::Result;
 use crate::ledger::{Guard, Soundness};
 use crate::ops::{Code, Resources};
 use crate::plan::{Access, Address, Base, Operand, Step, WeightId};
-use crate::replay::{Patches, Revision, Runnable, Weights};
+use crate::replay::{Revision, Runnable, Seeds, Weights};
 
 /// Queues a step of folding. One that checks indices is waited for, so that nothing runs on what it leaves unwritten.
 pub(super) fn run_step(
     gpu: &Gpu,
     resources: &Resources,
-    runnable: Runnable,
+    (step, code): &(Step, Code),
     resolve: impl Fn(Address) -> usize,
     stream: Stream,
 ) -> Result<()> {
-    let Some(launch) = runnable.step.guarded().filter(|_| runnable.step.checks_indices()) else {
-        return runnable.queue(gpu, resolve, Patches::default(), stream);
+    let mut runnable = Runnable { step, code, resolve, seeds: Seeds::default(), guard: Default::default() };
+    let Some(launch) = step.guarded().filter(|_| step.checks_indices()) else {
+        return runnable.queue(gpu, stream);
     };
     // A failure here is no call's, and spoils no state.
     let no_state = Soundness::default();
     let guard = Guard::new(gpu, resources, &no_state, "the folding of constants".into(), stream)?;
-    let patches = Patches { guard: guard.argument(launch, false), ..Patches::default() };
-    runnable.queue(gpu, resolve, patches, stream).and(gpu.wait_for_stream(stream.raw))?;
+    runnable.guard = guard.argument(launch, false);
+    runnable.queue(gpu, stream).and(gpu.wait_for_stream(stream.raw))?;
     guard.verdict(0)
 }
 
@@ -44,7 +45,7 @@ impl Folding {
         self.made.push((index, bytes));
     }
 
-    pub(super) fn note_step(&mut self, step: Step, code: Code) {
+    pub(super) fn note_step(&mut self, (step, code): (Step, Code)) {
         self.used.extend(step.operands.iter().filter_map(Operand::weight));
         self.steps.push((step, code));
     }
@@ -80,9 +81,9 @@ impl Folding {
                 source.insert(revised.state.address(gpu, &revised.all[index], Access::Read)?);
             }
         }
-        for (step, code) in &self.steps {
+        for step in &self.steps {
             let resolve = |address: Address| addresses[&address.base] + address.offset;
-            run_step(gpu, revision.resources, Runnable { step, code }, resolve, revision.stream)?;
+            run_step(gpu, revision.resources, step, resolve, revision.stream)?;
         }
         Ok(())
     }

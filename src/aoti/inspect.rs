@@ -5,9 +5,7 @@ use std::path::Path;
 
 use super::constants::{check_of, check_of_blob, check_size};
 use super::file::obstacles::{foresee, is_for_cpu, require_input_checks};
-use super::file::{
-    Contents, FileDigests, Files, NESTING_KEYS, NamedData, Origin, Package, check_all, package, parse_program,
-};
+use super::file::{Contents, FileDigests, Files, NESTING_KEYS, NamedData, Origin, Package, check_all, list_methods};
 use super::imports::{self, libraries_for, may_do};
 use super::interface::Interface;
 use super::link::{accept_library, advice, missing_imports};
@@ -16,7 +14,7 @@ pub use crate::error::Error;
 use crate::error::Result;
 use crate::format::library::Library;
 use crate::format::payload::{Weight, Weights};
-use crate::format::pt2::is_pt2;
+use crate::format::pte::Pte;
 use crate::format::{Architecture, TensorSpec, image, wrapper_source};
 use crate::kernel::code::guarding::may_assert;
 use crate::ops::Float32Work;
@@ -74,7 +72,7 @@ pub fn describe_in_full(path: &Path, weights: Option<&Path>) -> Result<(Report, 
     Files::with(|files| {
         let bytes = files.open(path)?;
         let describe_all = || {
-            let (format, names) = list_methods(files, bytes)?;
+            let (format, names) = list_methods(files, bytes, Pte::method_names)?;
             let methods = names.into_iter().map(|name| describe_method(&Origin::File { path, weights }, name));
             let (methods, more) = methods.collect::<Result<_>>()?;
             Ok((Report { format, methods }, more))
@@ -99,15 +97,6 @@ fn interface(contents: &Contents) -> Interface {
             let (inputs, outputs) = method.map(|it| (names(&it.inputs), it.outputs.len())).unwrap_or_default();
             Interface::new(notes.metadata.clone(), &inputs, outputs, method)
         }
-    }
-}
-
-fn list_methods(files: &Files, bytes: &[u8]) -> Result<(&'static str, Vec<String>)> {
-    let owned = |names: Vec<&str>| names.into_iter().map(String::from).collect();
-    if is_pt2(files.hold_head(bytes)?) {
-        Ok(("AOTInductor package", owned(package::parse(files, bytes)?.model_names())))
-    } else {
-        Ok(("ExecuTorch program", owned(parse_program(files, bytes)?.method_names())))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::ops::{Code, Executor, Place, Resources, Storage};
 use crate::plan::{Access, Address, Base, Step, WeightId};
-use crate::replay::{Runnable, State, Weight, Weights};
+use crate::replay::{State, Weight, Weights};
 
 /// Told the bytes done and the total.
 pub type Progress<'a> = &'a dyn Fn(usize, usize);
@@ -152,9 +152,9 @@ impl Executor for Upload<'_, '_> {
     fn submit(&mut self, step: Step, code: Code) -> Result<()> {
         let resolved = step.operands.iter().map(|operand| Ok((operand.address, self.resolve(operand.address)?)));
         let resolved = resolved.collect::<Result<HashMap<_, _>>>()?;
-        let runnable = Runnable { step: &step, code: &code };
-        run_step(self.gpu, self.resources, runnable, |address| resolved[&address], self.gpu.service_stream())?;
-        self.folding.note_step(step, code);
+        let step = (step, code);
+        run_step(self.gpu, self.resources, &step, |address| resolved[&address], self.gpu.service_stream())?;
+        self.folding.note_step(step);
         Ok(())
     }
 

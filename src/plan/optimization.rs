@@ -1,7 +1,6 @@
 //! The changes to a plan that a user can turn off.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use super::Plan;
 
@@ -30,7 +29,7 @@ impl Optimization {
         Self::EarlyLaunch,
     ];
 
-    pub const fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Values => "values",
             Self::OwnProducts => "own_products",
@@ -43,18 +42,12 @@ impl Optimization {
     }
 }
 
-impl fmt::Display for Optimization {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(self.name())
-    }
-}
-
 impl Plan {
     /// Says that an optimization has changed `count` things, which may be none.
     pub fn record_change(&mut self, by: Optimization, count: usize, what: &str) {
         if count > 0 {
             self.changed_by.insert(by);
-            self.notes.push(format!("pass {by}: {what}: {count}"));
+            self.notes.push(format!("pass {}: {what}: {count}", by.name()));
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::ledger::Guard;
 use crate::memory::{Block, RealTensor, StridedCopy};
 use crate::ops::{self, Code, Executor, Place, Resources, Storage};
 use crate::plan::{Access, Address, Base, BufferId, KernelCall, Layout, Step, WeightId};
-use crate::replay::{Patches, Runnable, Weights, copy_on_device, is_aligned_on_device};
+use crate::replay::{Runnable, Weights, copy_on_device, is_aligned_on_device};
 use crate::signature::Input;
 
 struct Buffer {
@@ -328,14 +328,16 @@ impl Executor for Direct<'_, '_> {
         let seeds = step.draw().map(|_| self.weights.state.take_seeds(1)).unwrap_or_default();
         let launch = step.guarded().filter(|_| self.program.compiled.settings.is_guarded());
         let guard = launch.map(|launch| self.guard_for(launch, step.checks_indices())).transpose()?;
-        let patches = Patches { seeds, guard: guard.unwrap_or_default() };
         // A kernel that could not be guarded has only now come to light, and must not run after a stop.
         if !self.program.compiled.settings.is_guarded() {
             self.wait_for_checks()?;
         }
-        let step = Runnable { step: &step, code: &code };
-        let queued = step.queue(self.gpu, |address| self.resolve(address), patches, self.stream);
-        step.note_queued(self.gpu, self.stream);
+        let resolve = |address| self.resolve(address);
+        let runnable = Runnable { step: &step, code: &code, resolve, seeds, guard: guard.unwrap_or_default() };
+        let queued = runnable.queue(self.gpu, self.stream);
+        if let Code::Kernel(kernel) = &code {
+            self.gpu.note_queued(&kernel.label, self.stream);
+        }
         queued
     }
 

@@ -107,7 +107,7 @@ impl Program {
         // State and weights of zeros get their memory now, so that even the first calls take turns.
         weights.addresses(gpu, &compiled.written_weights)?;
         let weights = Arc::new(weights);
-        let cache = Cache::new(limits, weights.clone(), compiled.resources.clone())?;
+        let cache = Cache::new(limits, weights.clone())?;
         Ok(Self {
             cache,
             weights,

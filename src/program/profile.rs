@@ -31,8 +31,7 @@ pub struct StepTime {
 
 impl Program {
     pub(super) fn run_profiled(&self, gpu: &Gpu, call: &mut Call, linked: &Linked) -> Result<()> {
-        let times =
-            linked.profile(gpu, &self.weights, &self.compiled.resources, call.tensors, call.stream, &mut call.open)?;
+        let times = linked.profile(gpu, &self.weights, call.tensors, call.stream, &mut call.open)?;
         let steps = linked.plan.steps.iter().enumerate().skip(linked.plan.constant_steps).zip(times);
         let steps = steps.map(|((index, step), time)| StepTime { index, name: step.work.to_string(), time }).collect();
         if let Some(profile) = &mut call.profile {

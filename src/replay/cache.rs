@@ -17,7 +17,6 @@ use crate::error::Result;
 use crate::format::DType;
 use crate::host;
 use crate::memory::Reclaim;
-use crate::ops::Resources;
 use crate::sync::Mutex;
 
 #[derive(Clone, Copy)]
@@ -34,7 +33,6 @@ pub struct Cache {
     pub evictions: AtomicU64,
     evictable: Arc<Evictable>,
     weights: Arc<Weights>,
-    resources: Arc<Resources>,
 }
 
 struct Slot {
@@ -83,10 +81,10 @@ impl Entries {
 }
 
 impl Cache {
-    pub fn new(limits: Limits, weights: Arc<Weights>, resources: Arc<Resources>) -> Result<Arc<Self>> {
-        let memory = resources.memory.clone();
+    pub fn new(limits: Limits, weights: Arc<Weights>) -> Result<Arc<Self>> {
+        let memory = weights.resources().memory.clone();
         let (entries, evictions, evictable) = Default::default();
-        let cache = Arc::new(Self { entries, limits, evictions, evictable, weights, resources });
+        let cache = Arc::new(Self { entries, limits, evictions, evictable, weights });
         memory.device.add_reclaimer(Arc::downgrade(&cache) as _).map(|()| cache)
     }
 
@@ -134,8 +132,7 @@ impl Cache {
         while is_full() && entries.evict_oldest() {
             self.evictions.fetch_add(1, Relaxed);
         }
-        let entry =
-            Arc::new(Entry::new(linked, self.limits.instances, &self.evictable, &self.weights, &self.resources));
+        let entry = Arc::new(Entry::new(linked, self.limits.instances, &self.evictable, &self.weights));
         entries.clock += 1;
         let now = entries.clock;
         let slot = Slot { entry: entry.clone(), hash, added: now, last_used: now };

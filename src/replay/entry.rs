@@ -8,7 +8,6 @@ use super::{Instance, Linked, Weights};
 use crate::device::{Gpu, Stream, Urgency};
 use crate::error::Result;
 use crate::format::DType;
-use crate::ops::Resources;
 use crate::plan::Plan;
 use crate::sync::Mutex;
 
@@ -30,7 +29,6 @@ pub struct Entry {
     preparing: Mutex<()>,
     most_instances: usize,
     weights: Arc<Weights>,
-    resources: Arc<Resources>,
 }
 
 #[derive(Default)]
@@ -76,7 +74,6 @@ impl Entry {
         most_instances: usize,
         sums: &Arc<Evictable>,
         weights: &Arc<Weights>,
-        resources: &Arc<Resources>,
     ) -> Self {
         sums.plans.fetch_add(1, Relaxed);
         Self {
@@ -88,7 +85,6 @@ impl Entry {
             preparing: Mutex::default(),
             most_instances,
             weights: weights.clone(),
-            resources: resources.clone(),
         }
     }
 
@@ -125,7 +121,7 @@ impl Entry {
 
     /// An instance outside the set, for a host's graph to keep.
     pub fn new_instance(&self, gpu: &Gpu) -> Result<Instance> {
-        Instance::new(gpu, self.newest(), &self.weights, &self.resources)
+        Instance::new(gpu, self.newest(), &self.weights)
     }
 
     /// An instance that work queued on `stream` may use, and whose staging the CPU may write if `stages` is set.

@@ -7,7 +7,7 @@ use index_vec::IndexVec;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::{Destination, Recorder, Runnable};
+use super::{Destination, Recorder};
 use crate::device::{Gpu, Label};
 use crate::error::{Result, error};
 use crate::logging::log_line;
@@ -92,9 +92,8 @@ impl Linked {
         })
     }
 
-    pub(super) fn step(&self, index: StepId) -> Runnable<'_> {
-        let step = &self.plan.steps[index];
-        Runnable { step, code: &self.code[step.code.expect("linking gave each step its code")] }
+    pub(super) fn code_of(&self, step: StepId) -> &Code {
+        &self.code[self.plan.steps[step].code.expect("linking gave each step its code")]
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = &Layout> + Clone {

@@ -22,7 +22,7 @@ pub use self::recorder::Recorder;
 pub use self::revision::Revision;
 pub use self::route::{cannot_keep_change, copy_on_device, is_aligned_on_device, refuse_lost_change};
 pub use self::state::{State, Values};
-pub use self::step::{Patches, Runnable, Seeds};
+pub use self::step::{Runnable, Seeds};
 pub use self::target::Destination;
 pub use self::tuning::Front;
 pub use self::weights::{Weight, Weights};

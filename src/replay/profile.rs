@@ -24,15 +24,14 @@ impl Linked {
         &self,
         gpu: &Gpu,
         weights: &Arc<Weights>,
-        resources: &Arc<Resources>,
         tensors: &[RealTensor],
         stream: Stream,
         call: &mut OpenCall,
     ) -> Result<Vec<Duration>> {
         stream.refuse_capture("a profile", "end the capture first")?;
         let count = EMPTY_GAPS + 1 + self.plan.steps.len() - self.plan.constant_steps;
-        let clocked = Arc::new(self.with_clock(gpu, resources, count)?);
-        let mut instance = Box::new(Instance::new(gpu, &clocked, weights, resources)?);
+        let clocked = Arc::new(self.with_clock(gpu, weights.resources(), count)?);
+        let mut instance = Box::new(Instance::new(gpu, &clocked, weights)?);
         let mut readings = vec![0u64; count];
         let outcome = instance
             .prepare(gpu, true)

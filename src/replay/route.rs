@@ -1,7 +1,6 @@
 //! How a caller's tensor reaches the kernels.
 
 use super::Linked;
-use super::linked::Usage;
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::memory::{RealTensor, StridedCopy};
@@ -57,19 +56,69 @@ fn lies_like(tensor: &RealTensor, layout: &Layout) -> bool {
     if layout.is_row_major() { tensor.is_row_major() } else { tensor.layout().is_like(layout) }
 }
 
-/// The copy from a host tensor to its staging memory, which has `layout`, or back.
-pub(super) fn host_copy(tensor: &RealTensor, layout: &Layout, is_inward: bool) -> StridedCopy {
-    match is_inward {
-        _ if tensor.is_row_major() && layout.is_row_major() => StridedCopy::contiguous(tensor.range.len()),
-        true => StridedCopy::new(layout, &tensor.layout()),
-        false => StridedCopy::new(&tensor.layout(), layout),
-    }
+/// A caller's tensor with the memory of ours that stands in for it. Its methods need the tensor to have the layout's
+/// shape, and our addresses to hold that layout.
+pub(super) struct Staged<'s> {
+    pub tensor: &'s RealTensor<'s>,
+    pub layout: &'s Layout,
+    pub route: Route,
+    /// What the kernels are given.
+    pub on_gpu: usize,
+    /// The copy of a CPU tensor.
+    pub pinned: usize,
+    pub is_input: bool,
+    /// Whether it is an output, or an input whose changes go back to the caller.
+    pub is_returned: bool,
 }
 
-impl Usage {
-    /// Whether an input's staged copy goes back to the caller afterwards.
-    pub(super) fn is_returned(&self, tensor: &RealTensor) -> bool {
-        self.access != Access::Read && tensor.can_change()
+impl Staged<'_> {
+    /// The copy from a CPU tensor to its pinned copy, or back.
+    fn cpu_copy(&self, is_inward: bool) -> StridedCopy {
+        let &Self { tensor, layout, .. } = self;
+        match is_inward {
+            _ if tensor.is_row_major() && layout.is_row_major() => StridedCopy::contiguous(tensor.range.len()),
+            true => StridedCopy::new(layout, &tensor.layout()),
+            false => StridedCopy::new(&tensor.layout(), layout),
+        }
+    }
+
+    pub unsafe fn copy_in(&self, gpu: &Gpu, resources: &Resources, stream: Stream) -> Result<()> {
+        let &Self { tensor, layout, on_gpu, pinned, .. } = self;
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if tensor.on_host {
+                self.cpu_copy(true).on_host(pinned, tensor.address);
+            }
+            match self.route {
+                Route::Transferred => gpu.copy(on_gpu, pinned, layout.span_bytes(), stream.raw),
+                Route::Rearranged => {
+                    copy_on_device(gpu, resources, (on_gpu, layout), (tensor.address, &tensor.layout()), stream)
+                }
+                Route::InPlace | Route::Mapped => Ok(()),
+            }
+        }
+    }
+
+    /// A CPU tensor gets only as far as its pinned copy.
+    pub unsafe fn copy_out(&self, gpu: &Gpu, resources: &Resources, stream: Stream) -> Result<()> {
+        let &Self { tensor, layout, on_gpu, pinned, .. } = self;
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match self.route {
+                Route::Transferred => gpu.copy(pinned, on_gpu, layout.span_bytes(), stream.raw),
+                Route::Rearranged => {
+                    copy_on_device(gpu, resources, (tensor.address, &tensor.layout()), (on_gpu, layout), stream)
+                }
+                Route::InPlace | Route::Mapped => Ok(()),
+            }
+        }
+    }
+
+    /// Copies a CPU tensor's finished result from its pinned copy.
+    pub unsafe fn deliver(&self) {
+        let run = if self.is_input { StridedCopy::changes_on_host } else { StridedCopy::on_host };
+        // SAFETY: passed on from the caller.
+        unsafe { run(&self.cpu_copy(false), self.tensor.address, self.pinned) }
     }
 }
 

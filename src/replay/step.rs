@@ -5,9 +5,9 @@ use smallvec::smallvec;
 use crate::device::{Gpu, Stream};
 use crate::driver::{Executable, Graph, Launch, Node, Nodes, RawStream};
 use crate::error::Result;
-use crate::kernel::{Guard, Kernel, Packed};
+use crate::kernel::{Guard, Packed};
 use crate::ops::Code;
-use crate::plan::{Address, KernelArgument, KernelCall, Step, Work};
+use crate::plan::{Address, KernelArgument, Step, Work};
 
 /// The seeds of a run's draws, given by the first.
 #[derive(Clone, Copy, Default)]
@@ -22,52 +22,42 @@ impl Seeds {
     }
 }
 
-/// What a launch is given beside its addresses. With the default, a failed check is a fault.
-#[derive(Clone, Copy, Default)]
-pub struct Patches {
-    pub seeds: Seeds,
-    pub guard: Guard,
-}
-
-#[derive(Clone, Copy)]
-pub struct Runnable<'s> {
+/// A step with all that it needs to be queued.
+pub struct Runnable<'s, Resolve> {
     pub step: &'s Step,
     /// Chosen for that step.
     pub code: &'s Code,
+    /// Gives the real address.
+    pub resolve: Resolve,
+    pub seeds: Seeds,
+    /// With the default, a failed check is a fault.
+    pub guard: Guard,
 }
 
-impl<'s> Runnable<'s> {
-    fn launch(self) -> Option<(&'s KernelCall, &'s Kernel)> {
-        match (&self.step.work, self.code) {
-            (Work::Kernel(call), Code::Kernel(kernel)) => Some((call, kernel)),
-            _ => None,
-        }
+impl<Resolve: Fn(Address) -> usize> Runnable<'_, Resolve> {
+    fn address_of(&self, operand: usize) -> usize {
+        (self.resolve)(self.step.operands[operand].address)
     }
 
-    pub fn note_queued(self, gpu: &Gpu, stream: Stream) {
-        if let Code::Kernel(kernel) = self.code {
-            gpu.note_queued(&kernel.label, stream);
-        }
+    fn addresses(&self) -> Vec<usize> {
+        (0..self.step.operands.len()).map(|operand| self.address_of(operand)).collect()
     }
 
-    fn with_launch<T>(
-        self,
-        gpu: &Gpu,
-        resolve: impl Fn(Address) -> usize,
-        patches: Patches,
-        then: impl FnOnce(&Launch) -> Result<T>,
-    ) -> Result<T> {
-        let (call, kernel) = self.launch().expect("only a kernel is launched");
-        let address_of = |operand: usize| resolve(self.step.operands[operand].address);
+    fn with_launch<T>(&self, gpu: &Gpu, then: impl FnOnce(&Launch) -> Result<T>) -> Result<T> {
+        let (Work::Kernel(call), Code::Kernel(kernel)) = (&self.step.work, self.code) else {
+            unreachable!("only a kernel is launched")
+        };
         let mut packed = Packed::new();
         for argument in &call.arguments {
             match argument {
                 KernelArgument::Scalars(bytes) => packed.extend_from_slice(bytes),
-                KernelArgument::Pointer { operand } => packed.extend_from_slice(&address_of(*operand).to_ne_bytes()),
-                KernelArgument::Seed { draw } => packed.extend_from_slice(&patches.seeds.of(*draw).to_ne_bytes()),
-                KernelArgument::Guard => packed.extend_from_slice(bytemuck::bytes_of(&patches.guard)),
+                KernelArgument::Pointer { operand } => {
+                    packed.extend_from_slice(&self.address_of(*operand).to_ne_bytes())
+                }
+                KernelArgument::Seed { draw } => packed.extend_from_slice(&self.seeds.of(*draw).to_ne_bytes()),
+                KernelArgument::Guard => packed.extend_from_slice(bytemuck::bytes_of(&self.guard)),
                 KernelArgument::TensorMap { operand, tiling, mask } => {
-                    let mut map = gpu.encode_tensor_map(address_of(*operand), tiling)?;
+                    let mut map = gpu.encode_tensor_map(self.address_of(*operand), tiling)?;
                     for (byte, kept) in map.0[size_of::<u64>()..].iter_mut().zip(mask) {
                         *byte &= kept;
                     }
@@ -81,64 +71,45 @@ impl<'s> Runnable<'s> {
     }
 
     /// For a step that is not a launch.
-    fn call(self, gpu: &Gpu, resolve: impl Fn(Address) -> usize, stream: RawStream) -> Result<()> {
+    fn call(&self, gpu: &Gpu, stream: RawStream) -> Result<()> {
         match (&self.step.work, self.code) {
             (Work::Library(call), code) => {
-                let address_of = |role| self.step.operand(role).map_or(0, |operand| resolve(operand.address));
+                let address_of = |role| self.step.operand(role).map_or(0, |operand| (self.resolve)(operand.address));
                 // SAFETY: the operator made the call, its code and its operands from the same tensors.
                 unsafe { code.queue_library(gpu, call, address_of, stream) }
             }
-            (Work::Host(call), Code::Host(operator)) => operator.queue(gpu, call, &self.addresses(resolve), stream),
+            (Work::Host(call), Code::Host(operator)) => operator.queue(gpu, call, &self.addresses(), stream),
             _ => unreachable!("a step with code is a launch, a library's or the host's"),
         }
     }
 
-    fn addresses(self, resolve: impl Fn(Address) -> usize) -> Vec<usize> {
-        self.step.operands.iter().map(|operand| resolve(operand.address)).collect()
-    }
-
-    pub fn queue(self, gpu: &Gpu, resolve: impl Fn(Address) -> usize, patches: Patches, stream: Stream) -> Result<()> {
-        if let Some((_, kernel)) = self.launch() {
-            return self.with_launch(gpu, resolve, patches, |launch| kernel.queue(gpu, launch, stream));
+    pub fn queue(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
+        if let Code::Kernel(kernel) = self.code {
+            return self.with_launch(gpu, |launch| kernel.queue(gpu, launch, stream));
         }
-        let queue = || self.call(gpu, &resolve, stream.raw);
+        let queue = || self.call(gpu, stream.raw);
         if gpu.device.debug && !stream.is_capturing() {
-            let describe = || format!("{}, with operands {:x?}", self.step.work, self.addresses(&resolve));
-            return gpu.isolate(stream, queue, describe);
+            return gpu.isolate(stream, queue, || format!("{}, with operands {:x?}", self.step.work, self.addresses()));
         }
         queue()
     }
 
     /// Returns the nodes with which the step ends. A kernel has one.
-    pub(super) fn add_to(
-        self,
-        gpu: &Gpu,
-        resolve: impl Fn(Address) -> usize,
-        patches: Patches,
-        graph: &mut Graph,
-        after: &[Node],
-    ) -> Result<Nodes> {
-        let Some((_, kernel)) = self.launch() else {
-            return gpu.add_captured(graph, after, |stream| self.call(gpu, resolve, stream));
+    pub(super) fn add_to(&self, gpu: &Gpu, graph: &mut Graph, after: &[Node]) -> Result<Nodes> {
+        let Code::Kernel(kernel) = self.code else {
+            return gpu.add_captured(graph, after, |stream| self.call(gpu, stream));
         };
         let early = match *after {
             [only] if kernel.waits() && gpu.is_kernel(only)? => Some(only),
             _ => None,
         };
         let after = if early.is_some() { &[] } else { after };
-        let node = self.with_launch(gpu, resolve, patches, |launch| gpu.add_kernel(graph, after, launch))?;
+        let node = self.with_launch(gpu, |launch| gpu.add_kernel(graph, after, launch))?;
         early.map_or(Ok(()), |before| gpu.add_early_edge(graph, before, node)).map(|()| smallvec![node])
     }
 
     /// For a kernel, and the node that it was given.
-    pub(super) fn patch(
-        self,
-        gpu: &Gpu,
-        resolve: impl Fn(Address) -> usize,
-        patches: Patches,
-        graph: &mut Executable,
-        node: Node,
-    ) -> Result<()> {
-        self.with_launch(gpu, resolve, patches, |launch| gpu.update_kernel(graph, node, launch))
+    pub(super) fn patch(&self, gpu: &Gpu, graph: &mut Executable, node: Node) -> Result<()> {
+        self.with_launch(gpu, |launch| gpu.update_kernel(graph, node, launch))
     }
 }

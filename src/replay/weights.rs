@@ -11,6 +11,7 @@ use crate::device::{Gpu, Stream};
 use crate::error::Result;
 use crate::host;
 use crate::memory::Block;
+use crate::ops::Resources;
 use crate::plan::{Access, GRANULE, Plan, WeightId, WeightPlace};
 use crate::sync::Mutex;
 
@@ -108,6 +109,10 @@ pub struct Weights {
 }
 
 impl Weights {
+    pub fn resources(&self) -> &Resources {
+        &self.state.resources
+    }
+
     /// Whether they were uploaded as a plan that was made for other weights assumes.
     pub fn suit(&self, plan: &Plan) -> bool {
         plan.fits(|weight| self.all[weight].uploaded())
@@ -131,7 +136,7 @@ impl Weights {
             {
                 continue;
             }
-            let block = match self.state.resources.memory.device.block(gpu, stride * list.len(), None) {
+            let block = match self.resources().memory.device.block(gpu, stride * list.len(), None) {
                 Err(error) if error.is_out_of_memory() => continue,
                 block => Arc::new(block?),
             };

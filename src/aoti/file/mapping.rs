@@ -160,7 +160,7 @@ impl Files {
     }
 
     pub fn reader<'f>(&'f self, part: &'f [u8]) -> Reader<'f> {
-        Reader { files: self, cursor: io::Cursor::new(part), ahead: [0; PAGE], ahead_of: 0..0 }
+        Reader { files: self, cursor: io::Cursor::new(part) }
     }
 
     /// What has been read so far is of one version of each file only if this passes.
@@ -184,10 +184,6 @@ impl Files {
 pub struct Reader<'f> {
     files: &'f Files,
     cursor: io::Cursor<&'f [u8]>,
-    /// An archive's directory is read a few bytes at a time, with seeks that would empty a `BufReader`.
-    ahead: [u8; PAGE],
-    /// Which part of the file that is.
-    ahead_of: Range<usize>,
 }
 
 impl Read for Reader<'_> {
@@ -195,14 +191,7 @@ impl Read for Reader<'_> {
         let rest = self.cursor.get_ref().get(self.cursor.position() as usize..).unwrap_or_default();
         let Some((mapped, offset)) = self.files.find(rest) else { return self.cursor.read(into) };
         let wanted = into.len().min(rest.len());
-        let count = if wanted >= PAGE {
-            mapped.file.read_at(&mut into[..wanted], offset as u64)?
-        } else {
-            if !self.ahead_of.contains(&offset) {
-                self.ahead_of = offset..offset + mapped.file.read_at(&mut self.ahead, offset as u64)?;
-            }
-            (&self.ahead[offset - self.ahead_of.start..self.ahead_of.len()]).read(&mut into[..wanted])?
-        };
+        let count = mapped.file.read_at(&mut into[..wanted], offset as u64)?;
         self.cursor.seek_relative(count as i64).map(|()| count)
     }
 }

@@ -5,7 +5,7 @@ mod mapping;
 mod notes;
 pub mod obstacles;
 mod origin;
-pub mod package;
+mod package;
 mod program_data;
 
 use std::os::unix::fs::MetadataExt;
@@ -92,7 +92,21 @@ impl Contents<'_> {
     }
 }
 
-pub fn parse_program<'a>(files: &Files, bytes: &'a [u8]) -> Result<Pte<'a>> {
+/// The file's format in words, and the models of a `.pt2` or the methods that `of_program` finds in a `.pte`.
+pub fn list_methods<'a>(
+    files: &Files,
+    bytes: &'a [u8],
+    of_program: fn(&Pte<'a>) -> Vec<&'a str>,
+) -> Result<(&'static str, Vec<String>)> {
+    let owned = |names: Vec<&str>| names.into_iter().map(String::from).collect();
+    if is_pt2(files.hold_head(bytes)?) {
+        Ok(("AOTInductor package", owned(package::parse(files, bytes)?.model_names())))
+    } else {
+        Ok(("ExecuTorch program", owned(of_program(&parse_program(files, bytes)?))))
+    }
+}
+
+fn parse_program<'a>(files: &Files, bytes: &'a [u8]) -> Result<Pte<'a>> {
     if !is_pte(bytes) {
         fail!(
             DEVBOUND_ERROR_INVALID_FILE,
@@ -181,12 +195,7 @@ impl Origin<'_> {
                 Self::Bytes { model, .. } => model,
                 Self::Delegate { .. } => return Ok(Vec::new()),
             };
-            let owned = |names: Vec<&str>| names.into_iter().map(String::from).collect();
-            if is_pt2(files.hold_head(bytes)?) {
-                Ok(owned(package::parse(files, bytes)?.model_names()))
-            } else {
-                Ok(owned(parse_program(files, bytes)?.computing_methods()))
-            }
+            Ok(list_methods(files, bytes, Pte::computing_methods)?.1)
         })
     }
 }

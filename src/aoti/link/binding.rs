@@ -78,9 +78,7 @@ fn check_file_size_limit(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-fn copy(bytes: &[u8], parts: impl Iterator<Item = Range<usize>>, mut edits: Vec<Edit>) -> io::Result<(File, String)> {
-    /// Less than a page, so that the bytes between two edits are held as theirs are.
-    const NEAR: usize = 4096;
+fn copy(bytes: &[u8], parts: impl Iterator<Item = Range<usize>>, edits: Vec<Edit>) -> io::Result<(File, String)> {
     // SAFETY: the name is NUL-terminated.
     let descriptor = unsafe { libc::memfd_create(c"devbound-model".as_ptr(), libc::MFD_CLOEXEC) };
     if descriptor < 0 {
@@ -92,17 +90,8 @@ fn copy(bytes: &[u8], parts: impl Iterator<Item = Range<usize>>, mut edits: Vec<
     for part in parts {
         file.write_all_at(&bytes[part.clone()], part.start as u64)?;
     }
-    // The edits are many and close together, so neighbours are written at one stroke, with the bytes between them.
-    let end_of = |edit: &Edit| edit.offset + edit.bytes.len();
-    edits.sort_by_key(|edit| edit.offset);
-    for near in edits.chunk_by(|one, next| next.offset < end_of(one) + NEAR) {
-        let start = near[0].offset;
-        let end = near.iter().map(end_of).max().unwrap_or(0);
-        let mut patched = bytes[start..end].to_vec();
-        for edit in near {
-            patched[edit.offset - start..end_of(edit) - start].copy_from_slice(&edit.bytes);
-        }
-        file.write_all_at(&patched, start as u64)?;
+    for edit in edits {
+        file.write_all_at(&edit.bytes, edit.offset as u64)?;
     }
     // The loader takes a path that it has seen for the same library, and descriptor numbers recur. So the inode
     // number is spelled into the path, in separators that lead nowhere.

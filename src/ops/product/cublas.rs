@@ -58,16 +58,7 @@ pub fn multiply(queue: &mut Queue, out: &Tensor, factors: [Tensor; 2], alpha: f6
         DType::Float32 => queue.settings.allows_tf32(Float32Work::Products),
         _ => queue.settings.precision != Precision::Strict,
     };
-    let problem = Problem {
-        batch,
-        left: left_matrix,
-        right: right_matrix,
-        out: result,
-        bias: None,
-        bias_stride: 0,
-        scaling: None,
-        is_coarse,
-    };
+    let problem = Problem { batch, ..Problem::new(result, left_matrix, right_matrix, is_coarse) };
     let read = |bias| [Some(&left), Some(&right), bias, None, None];
     if let Some((addend, beta)) = addend {
         let fused = Problem { bias: Some(addend.layout.dtype), ..problem };

@@ -68,16 +68,8 @@ pub fn multiply(
         let (left, right) = (arrange(&factors[0].lines)?, arrange(&factors[1].lines)?.permute([1, 0]));
         let (Some(left_matrix), Some(right_matrix)) = (matrix(&left)?, matrix(&right)?) else { continue };
         let bias_type = bias.as_ref().map(|bias| bias.layout.dtype);
-        let problem = Problem {
-            batch: 1,
-            left: left_matrix,
-            right: right_matrix,
-            out: result,
-            bias: bias_type,
-            bias_stride: 0,
-            scaling,
-            is_coarse,
-        };
+        let problem =
+            Problem { bias: bias_type, scaling, ..Problem::new(result, left_matrix, right_matrix, is_coarse) };
         let read = [Some(&left), Some(&right), bias.as_ref(), scales[0].as_ref(), scales[1].as_ref()];
         if submit(queue, problem, out, read, [1.0, 0.0])? {
             return Ok(true);

@@ -116,6 +116,13 @@ pub struct ProductProblem {
     pub is_coarse: bool,
 }
 
+impl ProductProblem {
+    /// Of one matrix by another, with no bias or scales.
+    pub fn new(out: Matrix, left: Matrix, right: Matrix, is_coarse: bool) -> Self {
+        Self { batch: 1, left, right, out, bias: None, bias_stride: 0, scaling: None, is_coarse }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ConvolutionProblem {
     pub dtype: DType,

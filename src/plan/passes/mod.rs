@@ -37,41 +37,27 @@ pub trait Target {
     fn bytes_for_constants(&self) -> usize;
 }
 
-struct Pass {
-    name: &'static str,
-    /// What turns it off. `None` if every plan needs it.
-    option: Option<Optimization>,
-    run: fn(Plan, &dyn Target) -> Plan,
-}
+type Pass = fn(Plan, &dyn Target) -> Plan;
 
-const fn optional(option: Optimization, run: fn(Plan, &dyn Target) -> Plan) -> Pass {
-    Pass { name: option.name(), option: Some(option), run }
-}
-
-const fn needed(name: &'static str, run: fn(Plan, &dyn Target) -> Plan) -> Pass {
-    Pass { name, option: None, run }
-}
-
-/// Those that add or change steps come before `connect`, and `pack` is the last.
-const PASSES: [Pass; 10] = [
-    optional(Optimization::Values, |plan, _| separate_values(plan)),
-    optional(Optimization::OwnProducts, |plan, _| own_products(plan)),
-    optional(Optimization::Merge, |plan, _| merge_own_products(plan)),
-    needed("shield", |plan, _| shield(plan)),
-    optional(Optimization::Merge, batch_products),
-    optional(Optimization::Constants, run_constants_once),
-    needed("connect", |plan, _| connect(plan)),
-    needed("in_a_row", |plan, _| in_a_row(plan)),
-    optional(Optimization::Branches, |plan, _| side_by_side(plan)),
-    needed("pack", |plan, _| pack(plan)),
+/// Each with its name, and with what turns it off unless every plan needs it. Those that add or change steps come before
+/// `connect`, and `pack` is the last.
+const PASSES: [(&str, Option<Optimization>, Pass); 10] = [
+    ("separate_values", Some(Optimization::Values), |plan, _| separate_values(plan)),
+    ("own_products", Some(Optimization::OwnProducts), |plan, _| own_products(plan)),
+    ("merge_own_products", Some(Optimization::Merge), |plan, _| merge_own_products(plan)),
+    ("shield", None, |plan, _| shield(plan)),
+    ("batch_products", Some(Optimization::Merge), batch_products),
+    ("run_constants_once", Some(Optimization::Constants), run_constants_once),
+    ("connect", None, |plan, _| connect(plan)),
+    ("in_a_row", None, |plan, _| in_a_row(plan)),
+    ("side_by_side", Some(Optimization::Branches), |plan, _| side_by_side(plan)),
+    ("pack", None, |plan, _| pack(plan)),
 ];
 
 /// With `checks`, a pass that leaves a wrong plan is named.
 pub fn run_all(mut plan: Plan, target: &dyn Target, skipped: &Optimizations, checks: bool) -> Result<Plan> {
     let mut is_connected = false;
-    for Pass { name, run, .. } in
-        PASSES.iter().filter(|pass| pass.option.is_none_or(|option| !skipped.contains(&option)))
-    {
+    for (name, _, run) in PASSES.iter().filter(|(_, option, _)| option.is_none_or(|it| !skipped.contains(&it))) {
         plan = run(plan, target);
         is_connected |= *name == "connect";
         if checks {

@@ -81,16 +81,7 @@ fn transform(operands: impl IntoIterator<Item = Operand>) -> Step {
 fn product(out: usize, left: usize, weight: usize) -> Step {
     let layout = Layout::row_major(DType::Float32, &[1, 8, 8]);
     let matrix = Matrix::new(&layout, 0).unwrap();
-    let problem = ProductProblem {
-        batch: 1,
-        left: matrix,
-        right: matrix,
-        out: matrix,
-        bias: None,
-        bias_stride: 0,
-        scaling: None,
-        is_coarse: true,
-    };
+    let problem = ProductProblem::new(matrix, matrix, matrix, true);
     let tensor = |base, access| Operand::of_tensor(Address { base, offset: 0 }, &layout, access, Role::Argument);
     let operands = [
         tensor(buffer(out), Access::Write),

@@ -37,8 +37,7 @@ impl Instance {
             while let Some(edge) = edges.next_if(|edge| edge.to == step) {
                 after.extend_from_slice(&nodes[edge.from]);
             }
-            let patches = self.patches.of(step);
-            nodes.push(self.linked.step(step).add_to(gpu, self.addresses.resolver(), patches, &mut graph, &after)?);
+            nodes.push(self.bindings.apply_to(&self.linked, step).add_to(gpu, &mut graph, &after)?);
         }
         // Nothing waits for this node. In the chain, or between two graphs, it would add a microsecond or more.
         if let Some(checked) = &self.checked {
@@ -53,8 +52,7 @@ impl Instance {
         while let Some(&step) = outdated.last() {
             // Only an empty argument reaches a library's step.
             if self.linked.plan.steps[step].can_be_patched() {
-                let patches = self.patches.of(step);
-                self.linked.step(step).patch(gpu, self.addresses.resolver(), patches, executable, nodes[step][0])?;
+                self.bindings.apply_to(&self.linked, step).patch(gpu, executable, nodes[step][0])?;
             }
             outdated.pop();
         }

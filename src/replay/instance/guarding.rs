@@ -16,18 +16,18 @@ impl Instance {
         let (once, each_call) = linked.plan.steps.split_at(self.first_step);
         let argument =
             |guard: &Guard, step: &Step| step.guarded().map(|it| guard.argument(it, true)).unwrap_or_default();
-        self.patches.guards = index_vec![Default::default(); once.len()];
+        self.bindings.guards = index_vec![Default::default(); once.len()];
         if once.iter().any(|step| step.guarded().is_some()) {
             // They read no state, so a spoiled one must not stop them.
             let no_state = Soundness::default();
-            let guard = Guard::new(gpu, &self.resources, &no_state, program.clone(), stream)?;
-            self.patches.guards = once.iter().map(|step| argument(&guard, step)).collect();
+            let guard = Guard::new(gpu, self.weights.resources(), &no_state, program.clone(), stream)?;
+            self.bindings.guards = once.iter().map(|step| argument(&guard, step)).collect();
             self.make_constants(gpu, stream).and(gpu.wait_for_stream(stream.raw))?;
             guard.verdict(0).map_err(|error| error.about("with these weights, no call can succeed"))?;
         }
-        let guard = Guard::new(gpu, &self.resources, &self.weights.state.soundness, program.clone(), stream)?;
+        let guard = Guard::new(gpu, self.weights.resources(), &self.weights.state.soundness, program.clone(), stream)?;
         gpu.wait_for_stream(stream.raw)?;
-        self.patches.guards.extend(each_call.iter().map(|step| argument(&guard, step)));
+        self.bindings.guards.extend(each_call.iter().map(|step| argument(&guard, step)));
         self.checked = each_call.iter().any(Step::checks_indices).then(|| gpu.create_event()).transpose()?;
         self.guard = Some(guard);
         Ok(())

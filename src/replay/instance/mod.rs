@@ -8,24 +8,22 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use index_vec::IndexVec;
-use itertools::{Itertools, izip};
+use itertools::Itertools;
 
 use self::graph::Replay;
-use super::route::{Route, host_copy};
-use super::{Linked, Patches, Seeds, Weights, copy_on_device};
+use super::route::{Route, Staged};
+use super::{Linked, Runnable, Seeds, Weights};
 use crate::device::{Fence, Gpu, Stream, Urgency};
 use crate::driver::Event;
 use crate::error::{Result, fail};
 use crate::kernel;
 use crate::ledger::{Delivery, Guard, OpenCall, Run};
 use crate::memory::{Block, RealTensor};
-use crate::ops::Resources;
-use crate::plan::{Address, Base, BufferId, StepId, WeightId};
+use crate::plan::{Access, Address, Base, BufferId, StepId, WeightId};
 
 pub struct Instance {
     graph: Option<Replay>,
-    addresses: Addresses,
-    patches: AllPatches,
+    bindings: Bindings,
     guard: Option<Guard>,
     /// If a step checks indices: it is recorded once the last of those has ended.
     checked: Option<Event>,
@@ -45,38 +43,30 @@ pub struct Instance {
     pub(super) staging_is_busy: bool,
     linked: Arc<Linked>,
     weights: Arc<Weights>,
-    resources: Arc<Resources>,
 }
 
-#[derive(Default)]
-struct AllPatches {
+/// What the steps' arguments stand for in one instance.
+struct Bindings {
+    buffers: IndexVec<BufferId, usize>,
+    weights: IndexVec<WeightId, usize>,
     seeds: Seeds,
     /// Empty if there is no guard.
     guards: IndexVec<StepId, kernel::Guard>,
 }
 
-impl AllPatches {
-    fn of(&self, step: StepId) -> Patches {
-        Patches { seeds: self.seeds, guard: self.guards.get(step).copied().unwrap_or_default() }
-    }
-}
-
-struct Addresses {
-    buffers: IndexVec<BufferId, usize>,
-    weights: IndexVec<WeightId, usize>,
-}
-
-impl Addresses {
-    fn resolver(&self) -> impl Fn(Address) -> usize {
-        |address| match address.base {
-            Base::Buffer(index) => self.buffers[index] + address.offset,
-            Base::Weight(index) => self.weights[index] + address.offset,
-        }
+impl Bindings {
+    fn apply_to<'s>(&'s self, linked: &'s Linked, step: StepId) -> Runnable<'s, impl Fn(Address) -> usize> {
+        let resolve = |address: Address| match address.base {
+            Base::Buffer(buffer) => self.buffers[buffer] + address.offset,
+            Base::Weight(weight) => self.weights[weight] + address.offset,
+        };
+        let guard = self.guards.get(step).copied().unwrap_or_default();
+        Runnable { step: &linked.plan.steps[step], code: linked.code_of(step), resolve, seeds: self.seeds, guard }
     }
 }
 
 impl Instance {
-    pub fn new(gpu: &Gpu, linked: &Arc<Linked>, weights: &Arc<Weights>, resources: &Arc<Resources>) -> Result<Self> {
+    pub fn new(gpu: &Gpu, linked: &Arc<Linked>, weights: &Arc<Weights>) -> Result<Self> {
         let plan = &linked.plan;
         let (weight_addresses, epoch) = weights.addresses(gpu, &linked.written_weights)?;
         if !plan.fits(|weight| Some(weight_addresses[weight])) {
@@ -88,15 +78,14 @@ impl Instance {
         let has_become_state = |weight: WeightId| weights.all[weight].uploaded() != Some(weight_addresses[weight]);
         let first_step =
             StepId::new(if plan.constant_weights().any(has_become_state) { 0 } else { plan.constant_steps });
-        let scratch = resources.memory.device.block(gpu, plan.scratch_bytes, None)?;
+        let scratch = weights.resources().memory.device.block(gpu, plan.scratch_bytes, None)?;
         let buffers = plan.offsets.iter().map(|offset| scratch.address + offset).collect();
         let mut instance = Self {
             graph: None,
             guard: None,
             checked: None,
             writes_state: linked.written_weights.iter().any(|(&at, &access)| weights.all[at].becomes_state(access)),
-            addresses: Addresses { buffers, weights: weight_addresses },
-            patches: AllPatches::default(),
+            bindings: Bindings { buffers, weights: weight_addresses, seeds: Seeds::default(), guards: IndexVec::new() },
             first_step,
             has_constants: first_step == 0,
             routes: vec![Route::InPlace; plan.arguments.len()],
@@ -107,7 +96,6 @@ impl Instance {
             staging_is_busy: false,
             linked: linked.clone(),
             weights: weights.clone(),
-            resources: resources.clone(),
         };
         if let Some(program) = &linked.guarded_as {
             instance.set_up_guard(gpu, program)?;
@@ -118,7 +106,7 @@ impl Instance {
     /// Drops it once its queued work is done.
     pub(super) fn retire(mut self: Box<Self>, urgency: Urgency) {
         let fence = std::mem::take(&mut self.fence);
-        self.resources.device.clone().retire(self, fence, urgency);
+        self.weights.resources().device.clone().retire(self, fence, urgency);
     }
 
     /// Does all the allocating that a later call might.
@@ -136,21 +124,21 @@ impl Instance {
     }
 
     pub(super) fn address_of(&self, buffer: BufferId) -> usize {
-        self.addresses.buffers[buffer]
+        self.bindings.buffers[buffer]
     }
 
     fn staging(&mut self, gpu: &Gpu) -> Result<usize> {
         if let Some(staging) = &self.staging {
             return Ok(staging.address);
         }
-        let staging = self.resources.memory.pinned.block(gpu, self.linked.staging_bytes, None)?;
+        let staging = self.weights.resources().memory.pinned.block(gpu, self.linked.staging_bytes, None)?;
         Ok(self.staging.insert(staging).address)
     }
 
     fn queue_steps(&self, gpu: &Gpu, steps: Range<StepId>, stream: Stream) -> Result<()> {
-        (steps.start.index()..steps.end.index()).map(StepId::new).try_for_each(|step| {
-            self.linked.step(step).queue(gpu, self.addresses.resolver(), self.patches.of(step), stream)
-        })
+        (steps.start.index()..steps.end.index())
+            .map(StepId::new)
+            .try_for_each(|step| self.bindings.apply_to(&self.linked, step).queue(gpu, stream))
     }
 
     fn queue_without_graph(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
@@ -224,7 +212,10 @@ impl Instance {
             }
             self.fence.clear();
             self.staging_is_busy = false;
-            self.deliver(tensors, staging);
+            for result in self.staged(tensors, staging).filter(|staged| staged.tensor.on_host && staged.is_returned) {
+                // SAFETY: the shapes were checked above, and the work is done.
+                unsafe { result.deliver() };
+            }
         } else {
             // Also after a failure, since some of the work may be queued.
             self.staging_is_busy |= staging != 0;
@@ -265,14 +256,14 @@ impl Instance {
                 Route::Mapped => staging + usage.staging_offset,
                 Route::Rearranged | Route::Transferred => self.scratch.address + linked.plan.offsets[argument.buffer],
             };
-            if std::mem::replace(&mut self.addresses.buffers[argument.buffer], address) != address
+            if std::mem::replace(&mut self.bindings.buffers[argument.buffer], address) != address
                 && let Some(graph) = &mut self.graph
             {
                 graph.outdate(&usage.steps);
             }
         }
         if linked.draws_random_numbers() {
-            self.patches.seeds = self.weights.state.take_seeds(linked.seeded.len());
+            self.bindings.seeds = self.weights.state.take_seeds(linked.seeded.len());
             if let Some(graph) = &mut self.graph {
                 graph.outdate(&linked.seeded);
             }
@@ -281,9 +272,21 @@ impl Instance {
     }
 
     fn returns_to_host(&self, tensors: &[RealTensor]) -> bool {
+        self.staged(tensors, 0).any(|staged| staged.tensor.on_host && staged.is_returned)
+    }
+
+    /// Where each of a call's tensors is on our side.
+    fn staged<'s>(&'s self, tensors: &'s [RealTensor], staging: usize) -> impl Iterator<Item = Staged<'s>> {
         let Linked { plan, usages, .. } = &*self.linked;
-        let is_returned = |index: usize| index >= plan.input_count || usages[index].is_returned(&tensors[index]);
-        (0..tensors.len()).any(|index| tensors[index].on_host && is_returned(index))
+        tensors.iter().enumerate().map(move |(index, tensor)| Staged {
+            tensor,
+            layout: &plan.arguments[index].layout,
+            route: self.routes[index],
+            on_gpu: self.bindings.buffers[plan.arguments[index].buffer],
+            pinned: staging + usages[index].staging_offset,
+            is_input: index < plan.input_count,
+            is_returned: index >= plan.input_count || (usages[index].access != Access::Read && tensor.can_change()),
+        })
     }
 
     /// Queues the copies in, the steps and the copies out.
@@ -292,69 +295,18 @@ impl Instance {
             guard.begin(gpu, stream)?;
         }
         self.make_constants(gpu, stream)?;
-        let Linked { plan, usages, .. } = &*self.linked;
-        let each = || izip!(&plan.arguments, usages, tensors, &self.routes);
-        let resources = &*self.resources;
-        for (argument, usage, tensor, route) in each().take(plan.input_count) {
-            let ours = (self.addresses.buffers[argument.buffer], &argument.layout);
-            let staged = staging + usage.staging_offset;
-            // SAFETY: the tensor has the argument's shape, and our side holds the argument's layout.
-            unsafe {
-                if tensor.on_host {
-                    host_copy(tensor, &argument.layout, true).on_host(staged, tensor.address);
-                }
-                match route {
-                    Route::Transferred => gpu.copy(ours.0, staged, argument.layout.span_bytes(), stream.raw)?,
-                    Route::Rearranged => {
-                        copy_on_device(gpu, resources, ours, (tensor.address, &tensor.layout()), stream)?
-                    }
-                    Route::InPlace | Route::Mapped => {}
-                }
-            }
+        for input in self.staged(tensors, staging).filter(|staged| staged.is_input) {
+            // SAFETY: `run` checked the shapes, and `bind` chose the addresses.
+            unsafe { input.copy_in(gpu, self.weights.resources(), stream) }?;
         }
-
         match &mut self.graph {
             Some(graph) => gpu.launch_graph(&mut graph.executable, stream.raw)?,
             None => self.queue_without_graph(gpu, stream)?,
         }
-
-        for (index, (argument, usage, tensor, route)) in each().enumerate() {
-            if index < plan.input_count && !usage.is_returned(tensor) {
-                continue;
-            }
-            let ours = (self.addresses.buffers[argument.buffer], &argument.layout);
-            let staged = staging + usage.staging_offset;
-            // SAFETY: these are the copies above, the other way.
-            unsafe {
-                match route {
-                    Route::Transferred => gpu.copy(staged, ours.0, argument.layout.span_bytes(), stream.raw)?,
-                    Route::Rearranged => {
-                        copy_on_device(gpu, resources, (tensor.address, &tensor.layout()), ours, stream)?
-                    }
-                    Route::InPlace | Route::Mapped => {}
-                }
-            }
+        for result in self.staged(tensors, staging).filter(|staged| staged.is_returned) {
+            // SAFETY: as above.
+            unsafe { result.copy_out(gpu, self.weights.resources(), stream) }?;
         }
         Ok(())
-    }
-
-    /// Copies finished results from the staging memory to the caller's host tensors.
-    fn deliver(&self, tensors: &[RealTensor], staging: usize) {
-        let Linked { plan, usages, .. } = &*self.linked;
-        for (index, (argument, usage, tensor)) in izip!(&plan.arguments, usages, tensors).enumerate() {
-            let is_output = index >= plan.input_count;
-            if tensor.on_host && (is_output || usage.is_returned(tensor)) {
-                let copy = host_copy(tensor, &argument.layout, false);
-                let staged = staging + usage.staging_offset;
-                // SAFETY: the tensor has the argument's shape, and our side holds the argument's layout.
-                unsafe {
-                    if is_output {
-                        copy.on_host(tensor.address, staged)
-                    } else {
-                        copy.changes_on_host(tensor.address, staged)
-                    }
-                }
-            }
-        }
     }
 }

@@ -6,18 +6,12 @@ use std::time::{Duration, Instant};
 use super::Instance;
 use crate::device::Gpu;
 use crate::error::Result;
-use crate::ops::Resources;
 use crate::replay::{Linked, Weights};
 
 impl Instance {
     /// One whose buffers, the arguments too, start as zeros. All its work is waited for.
-    pub(in crate::replay) fn for_rehearsal(
-        gpu: &Gpu,
-        linked: &Arc<Linked>,
-        weights: &Arc<Weights>,
-        resources: &Arc<Resources>,
-    ) -> Result<Self> {
-        let mut instance = Self::new(gpu, linked, weights, resources)?;
+    pub(in crate::replay) fn for_rehearsal(gpu: &Gpu, linked: &Arc<Linked>, weights: &Arc<Weights>) -> Result<Self> {
+        let mut instance = Self::new(gpu, linked, weights)?;
         let stream = gpu.service_stream();
         // SAFETY: the block has that size, and the work is waited for.
         unsafe { gpu.fill(instance.scratch.address, 0, linked.plan.scratch_bytes, stream.raw) }?;

@@ -95,7 +95,7 @@ impl Tuner<'_, '_> {
             }
             let outcome = self.without(dropped | 1 << bit).and_then(|rival| {
                 let [with, without] = rehearsal.compare([&best, &rival])?;
-                log_line!(Debug, "a call takes {with:?} with pass {pass}, and {without:?} without it");
+                log_line!(Debug, "a call takes {with:?} with pass {}, and {without:?} without it", pass.name());
                 Ok(Some((without.mul_f64(LEAST_GAIN) < with).then_some(rival)))
             });
             let Some(winner) = forgive(outcome, self.destination.program)? else { return Ok(best) };

@@ -31,7 +31,7 @@ impl<'r, 'd> Rehearsal<'r, 'd> {
         let &Destination { gpu, resources, .. } = self.destination;
         let mut safe = linked.clone();
         for index in linked.plan.steps.indices() {
-            let is_safe = match linked.step(index).code {
+            let is_safe = match linked.code_of(index) {
                 Code::Kernel(kernel) => *self.is_safe.entry(kernel.name.clone()).or_insert_with(|| {
                     let image = self.destination.image_of(self.front, kernel);
                     let text = image.and_then(|image| text_of(&image, Some(gpu.device.properties.architecture)));
@@ -51,8 +51,8 @@ impl<'r, 'd> Rehearsal<'r, 'd> {
     pub fn compare(&mut self, plans: [&Linked; 2]) -> Result<[Duration; 2]> {
         const ROUNDS: std::ops::RangeInclusive<usize> = 2..=25;
         const PATIENCE: Duration = Duration::from_millis(60);
-        let &Destination { gpu, resources, .. } = self.destination;
-        let mut start = |linked| Instance::for_rehearsal(gpu, &self.without_risk(linked)?, &self.weights, resources);
+        let gpu = self.destination.gpu;
+        let mut start = |linked| Instance::for_rehearsal(gpu, &self.without_risk(linked)?, &self.weights);
         let mut runners = [(start(plans[0])?, Vec::new()), (start(plans[1])?, Vec::new())];
         let deadline = Instant::now() + PATIENCE;
         for _ in (0..*ROUNDS.end()).take_while(|round| round < ROUNDS.start() || Instant::now() < deadline) {
