@@ -5,7 +5,7 @@ use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use super::constants::{HostBuffer, NamedWeight, SharedWeights};
+use super::constants::{CpuBuffer, NamedWeight, SharedWeights};
 use super::file::{NESTING_KEYS, Parts};
 use super::folding::Folding;
 use super::interface::Interface;
@@ -36,14 +36,14 @@ pub struct Compiled {
     pub signature: Signature,
     pub interface: Interface,
     pub named_weights: Vec<NamedWeight>,
-    pub host_buffers: Vec<HostBuffer>,
+    pub cpu_buffers: Vec<CpuBuffer>,
     pub folding: Folding,
     /// The weights that its steps use, if a dry run has shown them.
     pub used_weights: Option<HashSet<WeightId>>,
     pub settings: Arc<Settings>,
     /// Why the program cannot be replayed, once that is known.
     pub obstacle: OnceLock<CString>,
-    pub has_host_constants: bool,
+    pub has_cpu_constants: bool,
     pub has_siblings: bool,
     pub runs_on_cpu: bool,
     /// The weights that a dry run at load was seen to write.
@@ -66,10 +66,10 @@ pub struct Opened<'n> {
     pub container: Container,
     pub shared_weights: Arc<Mutex<SharedWeights>>,
     pub named_weights: Vec<NamedWeight>,
-    pub host_buffers: Vec<HostBuffer>,
+    pub cpu_buffers: Vec<CpuBuffer>,
     pub folding: Folding,
     pub weight_count: usize,
-    pub has_host_constants: bool,
+    pub has_cpu_constants: bool,
     pub runs_on_cpu: bool,
 }
 
@@ -169,12 +169,12 @@ impl Compiled {
             interface: interface(parts, &container, &signature),
             signature,
             named_weights: opened.named_weights,
-            host_buffers: opened.host_buffers,
+            cpu_buffers: opened.cpu_buffers,
             folding: opened.folding,
             used_weights: None,
             settings: container.settings.clone(),
             obstacle: OnceLock::new(),
-            has_host_constants: opened.has_host_constants,
+            has_cpu_constants: opened.has_cpu_constants,
             has_siblings: parts.has_siblings,
             written_weights: BTreeMap::new(),
             weights_to_join: Vec::new(),
@@ -204,7 +204,7 @@ impl Compiled {
     }
 
     fn needs_cpu(&self) -> bool {
-        self.runs_on_cpu || self.has_host_constants || self.signature.inputs.iter().any(|input| input.on_host)
+        self.runs_on_cpu || self.has_cpu_constants || self.signature.inputs.iter().any(|input| input.on_host)
     }
 
     fn give_up_replay(&self, reason: &str) {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use super::file::obstacles::{lacks_weights, off_graph_cache};
 use super::file::{Check, Data, WeightSource, check_beside};
 use super::link::{Constant, Container};
-use super::session::own_weights::copy_on_host;
+use super::session::own_weights::copy_on_cpu;
 use super::upload::Upload;
 use crate::error::{Result, error, fail};
 use crate::format::digest::Digest;
@@ -21,7 +21,7 @@ use crate::sync::Mutex;
 #[derive(Default)]
 pub struct SharedWeights {
     on_device: HashMap<String, Weak<Weight>>,
-    on_host: HashMap<String, Weak<Storage>>,
+    on_cpu: HashMap<String, Weak<Storage>>,
 }
 
 /// A tensor on the GPU that the PyTorch module had under that name.
@@ -37,7 +37,7 @@ pub struct NamedWeight {
 }
 
 /// A buffer that the module kept on the CPU. Nothing shows whether calls write it.
-pub struct HostBuffer {
+pub struct CpuBuffer {
     pub name: String,
     /// That of its storage in the file, if it has one.
     pub key: Option<String>,
@@ -55,7 +55,7 @@ pub struct Supplier<'l, 'd> {
     pub upload: Upload<'l, 'd>,
     pub checks_weights: bool,
     pub named: Vec<NamedWeight>,
-    pub host_buffers: Vec<HostBuffer>,
+    pub cpu_buffers: Vec<CpuBuffer>,
 }
 
 fn stored(constants: &[Constant]) -> impl Iterator<Item = &Constant> {
@@ -109,7 +109,7 @@ impl Supplier<'_, '_> {
         for (constant, (index, layout, offset)) in stored(&self.constants).zip(adopted) {
             let Some(index) = index else {
                 if !constant.is_parameter && !layout.is_empty() {
-                    self.host_buffers.push(HostBuffer { name: constant.original_name.clone(), key: None });
+                    self.cpu_buffers.push(CpuBuffer { name: constant.original_name.clone(), key: None });
                 }
                 continue;
             };
@@ -153,12 +153,12 @@ impl Supplier<'_, '_> {
                 );
             }
             let (storage, index) = storages[&*weight.storage_key].clone();
-            self.upload.own_weights.has_host_constants.update(|has| has || index.is_none());
+            self.upload.own_weights.has_cpu_constants.update(|has| has || index.is_none());
             if let Some(index) = index.filter(|&index| seen.insert(index) && constant.is_parameter) {
                 self.upload.weights[index].mark_as_parameter();
             }
             if index.is_none() && !constant.is_parameter {
-                self.host_buffers.push(HostBuffer { name: name.clone(), key: Some(weight.storage_key.clone()) });
+                self.cpu_buffers.push(CpuBuffer { name: name.clone(), key: Some(weight.storage_key.clone()) });
             }
             let shift = weight.offset as isize * weight.dtype.size() as isize;
             self.named.extend(index.map(|index| NamedWeight {
@@ -174,7 +174,7 @@ impl Supplier<'_, '_> {
     }
 }
 
-/// A storage, and its index among the uploaded weights unless it is on the host.
+/// A storage, and its index among the uploaded weights unless it is on the CPU.
 type Stored = (Arc<Storage>, Option<WeightId>);
 /// By key.
 type Storages<'a> = HashMap<&'a str, Stored>;
@@ -242,7 +242,7 @@ fn upload_batch<'w>(
     let checks = Vec::from_iter(batch.iter().filter(|_| checks_weights).filter_map(|(it, bytes)| check_of(it, bytes)));
     let files = upload.own_weights.files;
     let mut store = |weight: &payload::Weight, bytes: &[u8]| match weight.on_host {
-        true => Ok((copy_on_host(files, bytes)?, None)),
+        true => Ok((copy_on_cpu(files, bytes)?, None)),
         false => upload.upload(bytes).and_then(|index| Ok((upload.storage(index)?, Some(index)))),
     };
     check_beside(files, &checks, || batch.iter().map(|(weight, bytes)| Ok((*weight, store(weight, bytes)?))).collect())
@@ -251,7 +251,7 @@ fn upload_batch<'w>(
 impl SharedWeights {
     fn find(&self, upload: &mut Upload, weight: &payload::Weight) -> Result<Option<Stored>> {
         if weight.on_host {
-            let Some(shared) = self.on_host.get(&weight.storage_key).and_then(Weak::upgrade) else { return Ok(None) };
+            let Some(shared) = self.on_cpu.get(&weight.storage_key).and_then(Weak::upgrade) else { return Ok(None) };
             return check_size(weight, shared.bytes).map(|()| Some((shared, None)));
         }
         let Some(shared) = self.on_device.get(&weight.storage_key).and_then(Weak::upgrade) else { return Ok(None) };
@@ -265,7 +265,7 @@ impl SharedWeights {
         let key = weight.storage_key.clone();
         match *index {
             Some(index) => _ = self.on_device.insert(key, Arc::downgrade(&upload.weights[index])),
-            None => _ = self.on_host.insert(key, Arc::downgrade(storage)),
+            None => _ = self.on_cpu.insert(key, Arc::downgrade(storage)),
         }
     }
 }

@@ -87,7 +87,8 @@ fn interface(contents: &Contents) -> Interface {
     }
     match *contents {
         Contents::Package(Package { model, source, notes, .. }) => {
-            let (source, mut metadata) = (source.unwrap_or_default(), notes.metadata.clone());
+            let source = source.unwrap_or_default();
+            let mut metadata = notes.metadata.clone();
             let stated = |key: &str| Some((key.into(), wrapper_source::text_member(source, key)?.into()));
             metadata.extend(NESTING_KEYS.into_iter().filter_map(stated));
             let inputs = names(model.inputs.as_deref().unwrap_or_default());

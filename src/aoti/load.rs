@@ -124,7 +124,7 @@ fn check_cpu(elf: &Elf) -> Result<()> {
     if host::lacks_avx512() && elf.surely_needs_avx512() {
         fail!(
             DEVBOUND_ERROR_UNSUPPORTED,
-            "the model's host code has AVX-512 instructions, which this machine's CPU lacks; export it on a CPU like \
+            "the model's wrapper has AVX-512 instructions, which this machine's CPU lacks; export it on a CPU like \
              this one, or set torch._inductor.config.cpp.cxx to a compiler that turns -march=native into \
              -march=x86-64-v2"
         );
@@ -199,7 +199,7 @@ fn from_library(
             upload,
             checks_weights: options.checks_weights,
             named: Vec::new(),
-            host_buffers: Vec::new(),
+            cpu_buffers: Vec::new(),
         };
         supplier.load_weights(&parts.weights, &storages, &shared_weights).map(|()| supplier)
     })?;
@@ -207,7 +207,7 @@ fn from_library(
     parts.files.check_unchanged()?;
     supplier.container.fold(&mut supplier.upload.caller())?;
 
-    let has_host_constants = own_weights.has_host_constants.get();
+    let has_cpu_constants = own_weights.has_cpu_constants.get();
     let (weights, folding) = supplier.upload.finish()?;
     phases.end("finishing, checking and folding the weights");
     let signature = discovery::outline(gpu, resources, &mut supplier.container, elf, parts.method)?;
@@ -216,10 +216,10 @@ fn from_library(
         container: supplier.container,
         shared_weights,
         named_weights: supplier.named,
-        host_buffers: supplier.host_buffers,
+        cpu_buffers: supplier.cpu_buffers,
         folding,
         weight_count: weights.all.len(),
-        has_host_constants,
+        has_cpu_constants,
         runs_on_cpu: is_for_cpu(elf),
     };
     let mut compiled = Compiled::new(resources, opened, parts, signature);

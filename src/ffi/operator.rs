@@ -246,7 +246,7 @@ pub unsafe extern "C" fn devbound_operator_make_result(
         let like = &Promised::slice(like, 1, "like")?[0];
         let layout = like.layout().map_err(|error| error.of("like"))?;
         let strides = (!like.strides.is_null()).then(|| std::slice::from_raw_parts(like.strides, layout.shape.len()));
-        let place = if like.device.device_type == DEVBOUND_DEVICE_CPU { Place::Host } else { Place::Device };
+        let place = if like.device.device_type == DEVBOUND_DEVICE_CPU { Place::Cpu } else { Place::Device };
         if call.is_null() || !operator_scope::is_inside() {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "call is not that of an operator which this thread is running");
         }

@@ -71,7 +71,8 @@ impl<Table> OnDemand<Table> {
         gpu.bind_for_library()?;
         let table = self.table(gpu.driver().version)?;
         let slot = self.handles.lock().entry(gpu.context_id()).or_default().clone();
-        let (mut slot, mut handle) = (slot.lock(), 0);
+        let mut slot = slot.lock();
+        let mut handle = 0;
         match *slot {
             Some(existing) => handle = existing,
             None => create(table, &mut handle)?,
@@ -80,7 +81,7 @@ impl<Table> OnDemand<Table> {
     }
 }
 
-/// A descriptor, which is only host memory.
+/// A descriptor, which is only CPU memory.
 pub struct Descriptor {
     pub raw: Handle,
     destroy: unsafe extern "C" fn(Handle) -> u32,

@@ -52,7 +52,8 @@ impl Queue<'_, '_> {
 
     /// For the operators whose output the model supplies. It may have any strides.
     pub fn run_into(&mut self, operator: &impl Operator, output: &Tensor) -> Result<()> {
-        let ([layout], given) = (operator.outputs()?, &output.layout);
+        let [layout] = operator.outputs()?;
+        let given = &output.layout;
         if !layout.describes(given.dtype, &given.shape) {
             fail!(DEVBOUND_ERROR_MODEL, "the model wants a result of {layout} in a tensor of {given}");
         }

@@ -52,7 +52,8 @@ pub fn is_index(dtype: DType) -> bool {
 impl Walk {
     /// The operands have one shape. It follows the target's memory, and joins dimensions that continue each other.
     pub fn new(target: &Tensor, others: [Option<&Tensor>; 2]) -> Self {
-        let (operands, shape) = ([Some(target), others[0], others[1]], &target.layout.shape);
+        let operands = [Some(target), others[0], others[1]];
+        let shape = &target.layout.shape;
         let mut order: Vec<usize> = (0..shape.len()).rev().filter(|&dim| shape[dim] > 1).collect();
         if !target.layout.may_repeat() {
             order.sort_by_key(|&dim| target.layout.strides[dim]);
@@ -64,7 +65,8 @@ impl Walk {
             ..Self::default()
         };
         for dim in order {
-            let (count, steps) = (shape[dim] as u64, operands.map(|it| it.map_or(0, |operand| operand.step(dim))));
+            let count = shape[dim] as u64;
+            let steps = operands.map(|it| it.map_or(0, |operand| operand.step(dim)));
             match walk.dims[..walk.rank as usize].last_mut() {
                 Some(last) if last.steps.map(|step| step.wrapping_mul(last.count as i64)) == steps => {
                     last.count *= count
@@ -98,7 +100,7 @@ impl Term<'_> {
         let words = match self {
             Self::Real(value) => [value.to_bits(), 0],
             Self::Integer(value) => [value as u64, 0],
-            Self::Tensor(tensor) => match tensor.host_value() {
+            Self::Tensor(tensor) => match tensor.cpu_value() {
                 Some(words) => tensor.expand(shape).map(|_| words)?,
                 None => return Ok((Some(queue.on_device(tensor)?.expand(shape)?), Literal::default())),
             },

@@ -35,7 +35,7 @@ pub trait Executor {
         Ok(())
     }
 
-    /// Waits for the work so far, and copies device memory to the host.
+    /// Waits for the work so far, and copies device memory to the CPU.
     fn read(&mut self, to: &mut [u8], from: Address) -> Result<()>;
 
     fn write(&mut self, to: Address, from: &[u8]) -> Result<()>;
@@ -67,9 +67,9 @@ impl Queue<'_, '_> {
         let Ok(0) = usize::try_from(layout.span().start) else {
             fail!(DEVBOUND_ERROR_MODEL, "the model asks for a tensor with negative strides");
         };
-        let storage = if place == Place::Host {
+        let storage = if place == Place::Cpu {
             self.executor.forbid_replay(STEPS_ON_CPU)?;
-            Storage::on_host(layout.span_bytes())?
+            Storage::on_cpu(layout.span_bytes())?
         } else {
             self.executor.allocate(layout.span_bytes())?
         };
@@ -90,15 +90,15 @@ impl Queue<'_, '_> {
         self.empty(row_major(dtype, shape)?, Place::Device)
     }
 
-    /// The tensor, or a copy if it is on the host.
+    /// The tensor, or a copy if it is on the CPU.
     pub fn on_device(&mut self, tensor: &Tensor) -> Result<Tensor> {
-        if tensor.on_host() { self.row_major_copy(tensor, Place::Device) } else { Ok(tensor.clone()) }
+        if tensor.on_cpu() { self.row_major_copy(tensor, Place::Device) } else { Ok(tensor.clone()) }
     }
 
     /// The tensor if it is aligned device memory with that layout, and otherwise a copy that is.
     pub fn arranged(&mut self, tensor: &Tensor, layout: Layout) -> Result<Tensor> {
         let lies_so = tensor.layout.dtype == layout.dtype && tensor.layout.is_like(&layout);
-        if lies_so && !tensor.on_host() && tensor.pointer().is_multiple_of(ALIGNMENT) {
+        if lies_so && !tensor.on_cpu() && tensor.pointer().is_multiple_of(ALIGNMENT) {
             return Ok(Tensor { layout, ..tensor.clone() });
         }
         self.duplicate(tensor, layout, Place::Device)
@@ -142,7 +142,7 @@ impl Queue<'_, '_> {
 
     /// Copies in any direction, converting and broadcasting `from`.
     pub fn copy(&mut self, to: &Tensor, from: &Tensor) -> Result<()> {
-        let is_literal = from.storage.is_number && from.host_value().is_some() && !to.on_host();
+        let is_literal = from.storage.is_number && from.cpu_value().is_some() && !to.on_cpu();
         if to.layout.dtype != from.layout.dtype || is_literal {
             return self.convert(to, from);
         }
@@ -151,7 +151,7 @@ impl Queue<'_, '_> {
             return Ok(());
         }
         let copy = StridedCopy::new(&to.layout, &from.layout);
-        match (to.on_host(), from.on_host()) {
+        match (to.on_cpu(), from.on_cpu()) {
             (false, false) => {
                 self.submit(self.resources.builtins.strided_copy(self.gpu, to.pointer(), from.pointer(), &copy)?)
             }
@@ -172,12 +172,12 @@ impl Queue<'_, '_> {
     }
 
     /// # Safety
-    /// A pointer that is not a stand-in must be to `bytes` of host memory.
+    /// A pointer that is not a stand-in must be to `bytes` of CPU memory.
     pub unsafe fn copy_bytes(&mut self, to: usize, from: usize, bytes: usize) -> Result<()> {
         match (Address::of(to), Address::of(from)) {
             _ if bytes == 0 => Ok(()),
             (None, Some(from)) => {
-                // SAFETY: the caller vouches for the host side.
+                // SAFETY: the caller vouches for the CPU side.
                 self.executor.read(unsafe { std::slice::from_raw_parts_mut(to as *mut u8, bytes) }, from)
             }
             (Some(to), None) => {
@@ -185,7 +185,7 @@ impl Queue<'_, '_> {
                 self.executor.write(to, unsafe { std::slice::from_raw_parts(from as *const u8, bytes) })
             }
             (on_device, _) => {
-                let place = if on_device.is_some() { Place::Device } else { Place::Host };
+                let place = if on_device.is_some() { Place::Device } else { Place::Cpu };
                 let layout = Layout::row_major(DType::Uint8, &[bytes as i64]);
                 let [to, from] =
                     [to, from].map(|address| Tensor::whole(Storage::at(address, bytes, place), layout.clone()));
@@ -195,9 +195,9 @@ impl Queue<'_, '_> {
     }
 
     pub fn zero(&mut self, tensor: &Tensor) -> Result<()> {
-        if tensor.on_host() {
+        if tensor.on_cpu() {
             let scalar = Layout::row_major(tensor.layout.dtype, &[]);
-            return self.empty(scalar, Place::Host).and_then(|zero| self.copy(tensor, &zero));
+            return self.empty(scalar, Place::Cpu).and_then(|zero| self.copy(tensor, &zero));
         }
         if tensor.layout.is_empty() {
             return Ok(());

@@ -9,20 +9,20 @@ use crate::error::{Result, error, fail};
 use crate::kernel::{Reads, Writes};
 use crate::plan::{Dims, Layout, MAX_RANK};
 
-/// Host memory that is aligned as PyTorch's is, and that the model's code may write at any time.
-pub struct HostBytes(Box<[UnsafeCell<Line>]>);
+/// CPU memory that is aligned as PyTorch's is, and that the model's code may write at any time.
+pub struct CpuBytes(Box<[UnsafeCell<Line>]>);
 
 #[repr(align(64))]
 struct Line(#[allow(dead_code)] [u8; 64]);
 
 // SAFETY: it is only reached through raw addresses, by the one call that holds its library's lock.
-unsafe impl Sync for HostBytes {}
+unsafe impl Sync for CpuBytes {}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
     /// The address is a stand-in.
     Device,
-    Host,
+    Cpu,
     /// No memory: a probe, or a handle that is yet to be assigned.
     Nowhere,
 }
@@ -37,7 +37,7 @@ pub struct Storage {
     pub size_reads: AtomicU32,
     /// What it is told the first time, which is in its input check.
     pub shape_for_check: OnceLock<Dims>,
-    _owned: Option<HostBytes>,
+    _owned: Option<CpuBytes>,
 }
 
 impl Storage {
@@ -46,23 +46,24 @@ impl Storage {
         Arc::new(Self::new(address, bytes, place, None))
     }
 
-    fn new(address: usize, bytes: usize, place: Place, _owned: Option<HostBytes>) -> Self {
+    fn new(address: usize, bytes: usize, place: Place, _owned: Option<CpuBytes>) -> Self {
         let (size_reads, shape_for_check) = Default::default();
         Self { address, bytes, place, is_number: false, size_reads, shape_for_check, _owned }
     }
 
-    /// Zeroed host memory.
-    pub fn on_host(bytes: usize) -> Result<Arc<Self>> {
+    /// Zeroed CPU memory.
+    pub fn on_cpu(bytes: usize) -> Result<Arc<Self>> {
         Self::zeroed(bytes).map(Arc::new)
     }
 
     fn zeroed(bytes: usize) -> Result<Self> {
-        let (mut lines, count) = (Vec::new(), bytes.div_ceil(size_of::<Line>()));
+        let mut lines = Vec::new();
+        let count = bytes.div_ceil(size_of::<Line>());
         let reserved = lines.try_reserve_exact(count);
         reserved.map_err(|_| error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of host memory: {bytes} bytes requested"))?;
         lines.resize_with(count, || UnsafeCell::new(Line([0; 64])));
-        let owned = HostBytes(lines.into());
-        Ok(Self::new(owned.0.as_ptr() as usize, bytes, Place::Host, Some(owned)))
+        let owned = CpuBytes(lines.into());
+        Ok(Self::new(owned.0.as_ptr() as usize, bytes, Place::Cpu, Some(owned)))
     }
 
     /// Zeroed room for one.
@@ -142,9 +143,9 @@ impl Tensor {
         Writes(self.pointer())
     }
 
-    /// The bits of its element, if it is on the host and has only one.
-    pub fn host_value(&self) -> Option<[u64; 2]> {
-        (self.on_host() && self.layout.span_bytes() == self.layout.dtype.size()).then(|| {
+    /// The bits of its element, if it is on the CPU and has only one.
+    pub fn cpu_value(&self) -> Option<[u64; 2]> {
+        (self.on_cpu() && self.layout.span_bytes() == self.layout.dtype.size()).then(|| {
             let mut words = [0u64; 2];
             // SAFETY: the element lies in the storage, and no type is larger than the words.
             unsafe { (self.pointer() as *const u8).copy_to(words.as_mut_ptr().cast(), self.layout.dtype.size()) };
@@ -156,7 +157,7 @@ impl Tensor {
         self.storage.address + self.offset
     }
 
-    pub fn on_host(&self) -> bool {
-        self.storage.place == Place::Host
+    pub fn on_cpu(&self) -> bool {
+        self.storage.place == Place::Cpu
     }
 }

@@ -213,7 +213,7 @@ impl<'e, 'd> Direct<'e, 'd> {
     fn real(&self, tensor: &ops::Tensor) -> RealTensor<'static> {
         let address = Address::of(tensor.pointer()).map_or(tensor.pointer(), |address| self.resolve(address));
         // SAFETY: a tensor lies in its storage, which is freed in stream order.
-        unsafe { RealTensor::with_layout(address, &tensor.layout, tensor.on_host()) }
+        unsafe { RealTensor::with_layout(address, &tensor.layout, tensor.on_cpu()) }
     }
 
     /// Copies between tensors of one type and shape, wherever they are.
@@ -257,7 +257,7 @@ impl<'e, 'd> Direct<'e, 'd> {
             && is_aligned_on_device(given)
             && given.layout().is_like(&layout);
         let storage = match input.on_host {
-            true => Storage::on_host(layout.span_bytes())?,
+            true => Storage::on_cpu(layout.span_bytes())?,
             false => self.add(layout.span_bytes(), in_place.then_some(given.address))?,
         };
         let tensor = ops::Tensor::whole(storage, layout);

@@ -139,7 +139,7 @@ impl Program {
     }
 
     pub fn refuse_cpu_state(&self, what: &str) -> Result<()> {
-        if self.compiled.has_host_constants {
+        if self.compiled.has_cpu_constants {
             fail!(
                 DEVBOUND_ERROR_UNSUPPORTED,
                 "a program with weights on the CPU cannot be {what}; load it again, or export all weights on the GPU"

@@ -65,7 +65,7 @@ impl Executor for Recorder {
     }
 
     fn read(&mut self, _to: &mut [u8], _from: Address) -> Result<()> {
-        self.forbid_replay("its host code reads a value from the GPU, for a branch or a size")
+        self.forbid_replay("its wrapper reads a value from the GPU, for a branch or a size")
     }
 
     fn write(&mut self, _to: Address, _from: &[u8]) -> Result<()> {

@@ -69,7 +69,7 @@ impl<'r, 'd> Revision<'r, 'd> {
         Ok(self.temporaries.push_mut(block).address)
     }
 
-    /// Copies a tensor from the host. `upload` queues the copy of all the bytes that it spans to the address given.
+    /// Copies a tensor from the CPU. `upload` queues the copy of all the bytes that it spans to the address given.
     ///
     /// # Safety
     /// The layouts must have one type and shape, and `to` must lie in a successor.

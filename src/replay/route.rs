@@ -20,7 +20,7 @@ pub enum Route {
     InPlace,
     /// Through scratch memory, which has the strides and alignment that the kernels need.
     Rearranged,
-    /// The kernels use a pinned copy of a host tensor.
+    /// The kernels use a pinned copy of a CPU tensor.
     Mapped,
     /// Through a pinned copy and then scratch memory.
     Transferred,

@@ -51,6 +51,6 @@ cases!(
     fn a_program_that_cannot_be_recorded_says_why_it_has_no_plan() {
         let error = plan_of("pt2-branch").unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
-        assert!(error.to_string().contains("no plan, because its host code reads a value"), "{error}");
+        assert!(error.to_string().contains("no plan, because its wrapper reads a value"), "{error}");
     }
 );

@@ -23,7 +23,7 @@ enum Complaint {
     TooSmall(usize, i64),
     TooLarge(usize, i64),
     Stride(usize, i64),
-    Device { wants_host: bool },
+    Device { wants_cpu: bool },
 }
 
 fn parse(message: &str, input: usize) -> Option<Complaint> {
@@ -40,7 +40,7 @@ fn parse(message: &str, input: usize) -> Option<Complaint> {
         _ if text.starts_with("dim value is too small") => at(Complaint::TooSmall),
         _ if text.starts_with("dim value is too large") => at(Complaint::TooLarge),
         _ if text.starts_with("unmatched stride value") => at(Complaint::Stride),
-        _ => text.starts_with(LAST_CHECK).then(|| Complaint::Device { wants_host: text.contains("(cpu)") }),
+        _ => text.starts_with(LAST_CHECK).then(|| Complaint::Device { wants_cpu: text.contains("(cpu)") }),
     }
 }
 
@@ -69,35 +69,47 @@ fn probe(
     name: &str,
     complain: &mut impl FnMut(&[Tensor], usize) -> Result<Complaint>,
 ) -> Result<Input> {
-    let (mut min, mut max, mut strides) = ([0; MAX_RANK], [i64::MAX; MAX_RANK], [None; MAX_RANK]);
-    let (mut rank, mut found_upper_bounds, mut on_host) = (0, false, None);
+    let mut min = [0; MAX_RANK];
+    let mut max = [i64::MAX; MAX_RANK];
+    let mut strides = [None; MAX_RANK];
+    let mut rank = 0;
+    let mut found_upper_bounds = false;
+    let mut on_cpu = None;
     // A type, and two bounds and a stride per dimension, and the device twice.
     for _ in 0..3 * MAX_RANK + 3 {
         let complaint = complain(tensors, index)?;
         let layout = &mut tensors[index].layout;
-        if let Complaint::Size(dim, size) | Complaint::TooSmall(dim, size) = complaint {
-            (min[dim], layout.shape[dim], rank) = (size, size, rank.max(dim + 1));
-        }
-        if let Complaint::Size(dim, size) | Complaint::TooLarge(dim, size) = complaint {
-            (max[dim], layout.shape[dim], rank) = (size, size, rank.max(dim + 1));
-        }
         match complaint {
             Complaint::Type(dtype) => layout.dtype = dtype,
-            Complaint::Stride(dim, stride) => {
-                (strides[dim], layout.strides[dim], rank) = (Some(stride), stride, rank.max(dim + 1))
+            Complaint::Size(dim, size) | Complaint::TooSmall(dim, size) | Complaint::TooLarge(dim, size) => {
+                if !matches!(complaint, Complaint::TooLarge(..)) {
+                    min[dim] = size;
+                }
+                if !matches!(complaint, Complaint::TooSmall(..)) {
+                    max[dim] = size;
+                }
+                layout.shape[dim] = size;
+                rank = rank.max(dim + 1);
             }
-            Complaint::Device { wants_host } if found_upper_bounds => {
-                on_host = Some(wants_host);
+            Complaint::Stride(dim, stride) => {
+                strides[dim] = Some(stride);
+                layout.strides[dim] = stride;
+                rank = rank.max(dim + 1);
+            }
+            Complaint::Device { wants_cpu } if found_upper_bounds => {
+                on_cpu = Some(wants_cpu);
                 break;
             }
-            Complaint::Device { .. } => (found_upper_bounds, layout.shape) = (true, min[..].into()),
-            _ => {}
+            Complaint::Device { .. } => {
+                found_upper_bounds = true;
+                layout.shape = min[..].into();
+            }
         }
     }
-    let Some(on_host) = on_host else {
+    let Some(on_cpu) = on_cpu else {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "the checks of input {index} contradict each other")
     };
-    tensors[index].storage = Storage::at(0, 0, if on_host { Place::Host } else { Place::Device });
+    tensors[index].storage = Storage::at(0, 0, if on_cpu { Place::Cpu } else { Place::Device });
 
     if (0..rank).any(|dim| strides[dim] == Some(0) && max[dim] > 1) {
         fail!(
@@ -108,7 +120,8 @@ fn probe(
     // A stride is compiled in unless a dynamic dimension lies inside it. The order of the others is settled later.
     let mut order: Vec<usize> = (0..rank).collect();
     order.sort_by_key(|&dim| (Reverse(strides[dim].unwrap_or(i64::MAX)), max[dim] == 1));
-    let (name, dtype) = (CString::new(name).unwrap_or_default(), tensors[index].layout.dtype);
+    let name = CString::new(name).unwrap_or_default();
+    let dtype = tensors[index].layout.dtype;
     let spec = Spec { name, dtype, min: Dims::from_slice(&min[..rank]), max: Dims::from_slice(&max[..rank]) };
-    Ok(Input::new(spec, order, strides[..rank].into(), on_host))
+    Ok(Input::new(spec, order, strides[..rank].into(), on_cpu))
 }

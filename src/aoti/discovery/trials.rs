@@ -175,7 +175,8 @@ impl Compiled {
             );
             return Ok(());
         };
-        let (mut free, mut unread) = (Vec::new(), Vec::new());
+        let mut free = Vec::new();
+        let mut unread = Vec::new();
         for &axis in &dynamic {
             let is_alone = dynamic.iter().all(|other| other.0 != axis.0 || *other == axis);
             if trial.reads_sizes_of(axis.0) && (is_alone || self.has_effect(gpu, &trial, axis)?) {

@@ -53,7 +53,8 @@ pub fn explain(files: &Files, checks: &[Check], error: Error) -> Error {
 /// Runs `work` while other threads make the `checks`, and then makes those that are left. Damage explains any failure.
 pub fn check_beside<T>(files: &Files, checks: &[Check], work: impl FnOnce() -> Result<T>) -> Result<T> {
     let pieces = checks.iter().flat_map(|check| check.pieces().map(move |piece| (check, piece, OnceLock::new())));
-    let (pieces, next) = (Vec::from_iter(pieces), AtomicUsize::new(0));
+    let pieces = Vec::from_iter(pieces);
+    let next = AtomicUsize::new(0);
     let take_turns = || {
         while let Some((check, piece, hashed)) = pieces.get(next.fetch_add(1, Relaxed)) {
             _ = hashed.set(check.hash(files, piece));

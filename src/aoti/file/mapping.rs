@@ -80,7 +80,8 @@ impl Mapped {
     }
 
     fn hold(&self, offset: usize, bytes: usize) -> Result<()> {
-        let (mut start, end) = (offset / PAGE * PAGE, (offset + bytes).next_multiple_of(PAGE).min(self.map.len()));
+        let mut start = offset / PAGE * PAGE;
+        let end = (offset + bytes).next_multiple_of(PAGE).min(self.map.len());
         let mut held = self.held.lock();
         while start < end {
             match held.range(..=start).next_back() {
@@ -96,10 +97,12 @@ impl Mapped {
     }
 
     fn replace(&self, pages: Range<usize>) -> Result<()> {
-        let (start, copy) = (pages.start, MmapOptions::new().len(pages.len()).populate().map_anon());
+        let start = pages.start;
+        let copy = MmapOptions::new().len(pages.len()).populate().map_anon();
         let mut copy = copy.map_err(|cause| cannot_read(&self.path, &cause))?;
         self.read(start, &mut copy)?;
-        let (place, flags) = (self.map[start..].as_ptr(), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
+        let place = self.map[start..].as_ptr();
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
         // SAFETY: whole pages of our own mapping are replaced, at one stroke, by pages with the same bytes.
         if unsafe { libc::mremap(copy.as_mut_ptr().cast(), copy.len(), copy.len(), flags, place) } == libc::MAP_FAILED {
             return Err(cannot_read(&self.path, &io::Error::last_os_error()));

@@ -53,12 +53,15 @@ pub fn with_package<T>(
 ) -> Result<T> {
     let archive = parse(files, bytes)?;
     let names = archive.model_names();
-    let (name, has_siblings) = (choose(wanted, &names, "model")?, names.len() > 1);
-    let (members, notes) = (archive.members_for(name)?, Notes::of_package(&archive, name));
+    let name = choose(wanted, &names, "model")?;
+    let has_siblings = names.len() > 1;
+    let members = archive.members_for(name)?;
+    let notes = Notes::of_package(&archive, name);
     if members.iter().all(|member| member.is_plain) {
         return then(&read(files, &archive, notes, has_siblings)?);
     }
-    let (mut unpacked, room) = (Vec::new(), archive::unpacked_bytes(&members)?);
+    let mut unpacked = Vec::new();
+    let room = archive::unpacked_bytes(&members)?;
     unpacked.try_reserve_exact(room).map_err(|_| host::out_of_memory(format_args!("{room} bytes, to unpack it")))?;
     archive::unpack(&members, files.reader(bytes), &mut unpacked)?;
     then(&read(files, &parse(files, &unpacked)?, notes, has_siblings)?)
@@ -76,7 +79,8 @@ fn read<'a>(files: &Files, archive: &Pt2<'a>, mut notes: Notes, has_siblings: bo
     selection.small().try_for_each(Member::verify)?;
     let held =
         hold_library(files, selection.library.stored).map_err(|error| explain(files, library_check.as_slice(), error));
-    let (elf, model) = (held?, selection.model()?);
+    let elf = held?;
+    let model = selection.model()?;
 
     let mut weight_checks = Vec::from_iter(selection.weights_blob.and_then(check_of));
     // A package can have its weights both ways, and a library that holds them uses its own.
@@ -106,7 +110,8 @@ fn read_pickled<'a>(
     checks: &mut Vec<Check<'a>>,
 ) -> Result<Option<Pickled<'a>>> {
     let Some(config) = selection.weights_config else { return Ok(None) };
-    let (mut found, mut weights) = (HashMap::new(), Vec::new());
+    let mut found = HashMap::new();
+    let mut weights = Vec::new();
     for view in pickle::views(config.stored)? {
         if !found.contains_key(&view.file) {
             let member = archive.weight_file(&view.file)?;

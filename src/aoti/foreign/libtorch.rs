@@ -32,12 +32,12 @@ pub struct Forwarded {
     get_device_type: Getter<i32>,
     get_data_ptr: Getter<usize>,
     /// What makes a stream current and what undoes that, unless the model is for the CPU.
-    stream_guard: Option<(unsafe extern "C" fn(usize, i32, *mut Handle) -> i32, Release)>,
+    stream_scope: Option<(unsafe extern "C" fn(usize, i32, *mut Handle) -> i32, Release)>,
     /// Older versions only print it.
     last_failure: Option<unsafe extern "C" fn() -> *const c_char>,
 }
 
-/// A tensor or a stream guard of libtorch's.
+/// A tensor or a scope of libtorch's in which a stream is current.
 struct Held(Handle, Release);
 
 impl Drop for Held {
@@ -99,7 +99,7 @@ impl Forwarded {
                 get_dtype: *library.get("aoti_torch_get_dtype")?,
                 get_device_type: *library.get("aoti_torch_get_device_type")?,
                 get_data_ptr: *library.get("aoti_torch_get_data_ptr")?,
-                stream_guard: match is_for_cpu {
+                stream_scope: match is_for_cpu {
                     true => None,
                     false => Some((
                         *library.get("aoti_torch_create_cuda_stream_guard")?,
@@ -122,9 +122,11 @@ impl Forwarded {
     /// # Safety
     /// As for [`Forwarded::run`].
     unsafe fn call(&self, call: &mut OperatorCall, shim: &Shim, given: &[Word]) -> Result<()> {
-        let (ordinal, stream) = (call.gpu.ordinal(), call.stream.expect("a call that runs has a stream"));
-        let _guard = self.make_current(stream, ordinal)?;
-        let (mut lent, mut words) = (Lent::default(), given.to_vec());
+        let ordinal = call.gpu.ordinal();
+        let stream = call.stream.expect("a call that runs has a stream");
+        let _scope = self.make_current(stream, ordinal)?;
+        let mut lent = Lent::default();
+        let mut words = given.to_vec();
         let mut results = Vec::from_iter(words.iter().map(|_| Held(0, self.delete_tensor)));
         // Numbers, strings and their lists are passed on as they came.
         for ((word, parameter), result) in words.iter_mut().zip(shim.parameters).zip(&mut results) {
@@ -134,8 +136,8 @@ impl Forwarded {
                     let is_optional = matches!(parameter.kind, Kind::MaybeTensor | Kind::MaybeTensors);
                     self.lend(value, is_optional, ordinal, &mut lent)?
                 }
-                // The model takes its GPU for number 0, and gives the host -1.
-                (Kind::DeviceIndex, _) if *word as i32 >= 0 && self.stream_guard.is_some() => ordinal as Word,
+                // The model takes its GPU for number 0, and gives the CPU -1.
+                (Kind::DeviceIndex, _) if *word as i32 >= 0 && self.stream_scope.is_some() => ordinal as Word,
                 (Kind::Result, _) => &raw mut result.0 as Word,
                 (Kind::KnownResult, _) => lent.list(vec![0]),
                 _ => *word,
@@ -147,19 +149,24 @@ impl Forwarded {
     }
 
     fn make_current(&self, stream: RawStream, ordinal: i32) -> Result<Option<Held>> {
-        let Some((create, delete)) = self.stream_guard else { return Ok(None) };
+        let Some((create, delete)) = self.stream_scope else { return Ok(None) };
         // libtorch would take an odd handle for one of its own streams.
-        let (handle, mut guard) = (if stream == RawStream::LEGACY { 0 } else { stream.handle() }, Held(0, delete));
-        // SAFETY: the stream is of that GPU, and outlives the guard.
-        self.check(unsafe { create(handle, ordinal, &mut guard.0) }).map(|()| Some(guard))
+        let handle = if stream == RawStream::LEGACY { 0 } else { stream.handle() };
+        let mut scope = Held(0, delete);
+        // SAFETY: the stream is of that GPU, and outlives the scope.
+        self.check(unsafe { create(handle, ordinal, &mut scope.0) }).map(|()| Some(scope))
     }
 
     fn lend(&self, value: &Value<OperatorTensor>, is_optional: bool, ordinal: i32, lent: &mut Lent) -> Result<Word> {
         Ok(match value {
             Value::Tensor(tensor) => {
-                let (shape, strides, mut held) = (tensor.shape(), tensor.strides(), Held(0, self.delete_tensor));
+                let shape = tensor.shape();
+                let strides = tensor.strides();
+                let mut held = Held(0, self.delete_tensor);
                 let (kind, index) = if tensor.is_on_host() { (CPU, -1) } else { (CUDA, ordinal) };
-                let (data, rank, code) = (tensor.as_raw() as usize, shape.len() as i64, tensor.dtype().torch());
+                let data = tensor.as_raw() as usize;
+                let rank = shape.len() as i64;
+                let code = tensor.dtype().torch();
                 // SAFETY: the memory is as described, and outlives the handle.
                 self.check(unsafe {
                     (self.from_blob)(data, rank, shape.as_ptr(), strides.as_ptr(), 0, code, kind, index, &mut held.0)
@@ -183,16 +190,18 @@ impl Forwarded {
         if result.0 == 0 || !self.ask(self.is_defined, result)? {
             return call.make_result(index, DType::Uint8, &[0], None).map(drop);
         }
-        let (rank, from) = (self.ask(self.get_dim, result)?, self.ask(self.get_data_ptr, result)?);
+        let rank = self.ask(self.get_dim, result)?;
+        let from = self.ask(self.get_data_ptr, result)?;
         let [shape, strides] = [self.ask(self.get_sizes, result)?, self.ask(self.get_strides, result)?];
-        let place = if self.ask(self.get_device_type, result)? == CPU { Place::Host } else { Place::Device };
-        let (dtype, gpu) = (dtype(self.ask(self.get_dtype, result)?)?, call.gpu);
+        let place = if self.ask(self.get_device_type, result)? == CPU { Place::Cpu } else { Place::Device };
+        let dtype = dtype(self.ask(self.get_dtype, result)?)?;
+        let gpu = call.gpu;
         // SAFETY: a tensor has that many sizes and strides, and the two span as many bytes since they have the same.
         unsafe {
             let to = call.make_in(place, index, dtype, list(shape, rank), Some(list(strides, rank)))?.bytes();
             match place {
                 _ if to.is_empty() => {}
-                Place::Host => (from as *const u8).copy_to(to.start as *mut u8, to.len()),
+                Place::Cpu => (from as *const u8).copy_to(to.start as *mut u8, to.len()),
                 _ => gpu.copy(to.start, from, to.len(), stream)?,
             }
         }

@@ -85,7 +85,8 @@ unsafe extern "C" fn cuTensorMapEncodeTiled(
         let rank = i64::from(rank);
         // SAFETY: the library passes what the driver would need.
         let (sizes, strides, box_sizes, element_strides) = unsafe {
-            let (boxes, steps) = (list(box_sizes, rank), list(element_strides, rank));
+            let boxes = list(box_sizes, rank);
+            let steps = list(element_strides, rank);
             (list(sizes, rank).into(), list(strides, rank - 1).into(), boxes.into(), steps.into())
         };
         let tiling = Tiling {
@@ -225,7 +226,7 @@ imports! {
     cuModuleLoadData,
     cuTensorMapEncodeTiled,
     "cuCtxGetDevice" => super::runtime::cudaGetDevice,
-    // Every read by the host waits for the work before it.
+    // Every read by the CPU waits for the work before it.
     "cuCtxSynchronize" => succeed,
     // Modules go with the last plan that uses them.
     "cuModuleUnload" => succeed,

@@ -1,4 +1,4 @@
-//! The CUDA runtime calls of a model, and PyTorch's guards around them.
+//! The CUDA runtime calls of a model, and PyTorch's scopes for the current device and stream.
 #![allow(non_snake_case)]
 
 use std::ffi::c_char;

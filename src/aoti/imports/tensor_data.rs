@@ -13,7 +13,7 @@ use crate::plan::Layout;
 
 fn place(device_type: i32) -> Result<Place> {
     match device_type {
-        CPU => Ok(Place::Host),
+        CPU => Ok(Place::Cpu),
         CUDA => Ok(Place::Device),
         _ => fail!(
             DEVBOUND_ERROR_UNSUPPORTED,
@@ -197,7 +197,7 @@ imports! {
     aoti_torch_zero_,
     "aoti_torch_assign_tensors_out" => aoti_torch_new_tensor_handle,
     "aoti_torch_create_tensor_from_blob_v2" => aoti_torch_create_tensor_from_blob,
-    // A model's copies to and from the host are complete when they return, so pinning would change nothing.
+    // A model's copies to and from the CPU are complete when they return, so pinning would change nothing.
     "aoti_torch_empty_strided_pinned" => aoti_torch_empty_strided,
     "aoti_torch_item_bool" => item::<1>,
     "aoti_torch_item_int8" => item::<1>,

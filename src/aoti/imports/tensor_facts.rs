@@ -45,10 +45,10 @@ facts! {
     aoti_torch_is_contiguous(tensor) -> bool = tensor.layout.is_row_major();
     aoti_torch_is_defined(tensor) -> bool = tensor.storage.place != Place::Nowhere;
     // A model sees one GPU, number 0, whichever it is on.
-    aoti_torch_get_device_index(tensor) -> i32 = if tensor.on_host() { -1 } else { 0 };
+    aoti_torch_get_device_index(tensor) -> i32 = if tensor.on_cpu() { -1 } else { 0 };
     aoti_torch_get_device_type(tensor) -> i32 = match tensor.storage.place {
         Place::Device => CUDA,
-        Place::Host => CPU,
+        Place::Cpu => CPU,
         Place::Nowhere => -1,
     };
 }

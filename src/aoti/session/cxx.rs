@@ -92,7 +92,9 @@ impl ErrorStream {
     /// What was written since the last call.
     pub fn take(&mut self) -> String {
         let mut string = CxxString { text: std::ptr::null(), length: 0, inline: [0; 16] };
-        let (runtime, object, string) = (self.runtime, self.object.cast(), &raw mut string);
+        let runtime = self.runtime;
+        let object = self.object.cast();
+        let string = &raw mut string;
         // SAFETY: the stream is alive, and the string is made, read and destroyed without moving.
         unsafe {
             (runtime.stream_text)(string, object);

@@ -18,20 +18,20 @@ pub struct OwnWeights<'w> {
     pub files: &'w Files,
     /// The library looks in it for weights that are too large to link in.
     pub library_file: &'w [u8],
-    /// The only host memory that the library may take weights from.
+    /// The only CPU memory that the library may take weights from.
     source: RefCell<Range<usize>>,
     /// The index and the storage of the weight at each offset of the blob.
     parts: RefCell<HashMap<usize, (WeightId, Arc<Storage>)>>,
-    /// For each constant that the library made, in order: its weight, unless it is on the host or empty, and how and
+    /// For each constant that the library made, in order: its weight, unless it is on the CPU or empty, and how and
     /// from which byte on it lies in that.
     pub adopted: RefCell<Vec<(Option<WeightId>, Layout, usize)>>,
-    pub has_host_constants: Cell<bool>,
+    pub has_cpu_constants: Cell<bool>,
 }
 
 impl<'w> OwnWeights<'w> {
     pub fn new(files: &'w Files, library_file: &'w [u8]) -> Self {
-        let (source, parts, adopted, has_host_constants) = Default::default();
-        let own = Self { files, library_file, source, parts, adopted, has_host_constants };
+        let (source, parts, adopted, has_cpu_constants) = Default::default();
+        let own = Self { files, library_file, source, parts, adopted, has_cpu_constants };
         own.set_source(library_file);
         own
     }
@@ -64,20 +64,20 @@ impl<'w> OwnWeights<'w> {
             );
         }
         self.adopted.borrow_mut().push((index, layout.clone(), offset));
-        self.has_host_constants.update(|has| has || storage.place == Place::Host);
+        self.has_cpu_constants.update(|has| has || storage.place == Place::Cpu);
         // A library for the CPU leaves its weights in the file, which is gone after the load.
-        if storage.place == Place::Host && self.source.borrow().contains(&storage.address) {
+        if storage.place == Place::Cpu && self.source.borrow().contains(&storage.address) {
             self.check_in_source(storage.address, storage.bytes)?;
             // SAFETY: the range was just seen to be in the source.
             let bytes = unsafe { std::slice::from_raw_parts(storage.address as *const u8, storage.bytes) };
-            return copy_on_host(self.files, bytes);
+            return copy_on_cpu(self.files, bytes);
         }
         Ok(part.unwrap_or(storage))
     }
 }
 
-pub fn copy_on_host(files: &Files, bytes: &[u8]) -> Result<Arc<Storage>> {
-    let storage = Storage::on_host(bytes.len())?;
+pub fn copy_on_cpu(files: &Files, bytes: &[u8]) -> Result<Arc<Storage>> {
+    let storage = Storage::on_cpu(bytes.len())?;
     let mut to = storage.address as *mut u8;
     files.stream(bytes, |chunk| {
         // SAFETY: the storage is new, and as long as all the chunks.

@@ -53,7 +53,7 @@ fn plain_layout(tensor: &Tensor) -> Option<Layout> {
     let beyond = (tensor.layout.span_bytes().next_multiple_of(ALIGNMENT) / dtype.size()) as i64;
     let strides: Dims = (0..4).map(|dim| if shape[dim] == 1 { beyond } else { strides[dim] }).collect();
     let is_aligned = |bytes: i64| bytes > 0 && bytes % ALIGNMENT as i64 == 0;
-    let suits = shape[3] > 1 && strides[3] == 1 && tensor.pointer().is_multiple_of(ALIGNMENT) && !tensor.on_host();
+    let suits = shape[3] > 1 && strides[3] == 1 && tensor.pointer().is_multiple_of(ALIGNMENT) && !tensor.on_cpu();
     (suits && strides[..3].iter().all(|stride| is_aligned(stride * dtype.size() as i64))).then(|| Layout {
         dtype: *dtype,
         shape: shape.clone(),
@@ -64,7 +64,9 @@ fn plain_layout(tensor: &Tensor) -> Option<Layout> {
 /// `None` if cuDNN cannot do it, or might not give this flavor's result for a query that sees no key.
 fn problem(attention: &Attention, bias: Option<&Tensor>, out: &Tensor, log_sums: Option<&Tensor>) -> Option<Problem> {
     let Attention { query, key, value, flavor, .. } = attention;
-    let (queries, keys, reach) = (query.layout.shape[2], key.layout.shape[2], attention.reach());
+    let queries = query.layout.shape[2];
+    let keys = key.layout.shape[2];
+    let reach = attention.reach();
     let is_causal = *reach.end() < keys - 1;
     let has_plain_mask = *reach.start() <= 1 - queries && (!is_causal || *reach.end() == 0);
     let has_plain_heads =
@@ -95,7 +97,9 @@ fn problem(attention: &Attention, bias: Option<&Tensor>, out: &Tensor, log_sums:
     let mut transposed_key = plain_layout(key)?;
     transposed_key.shape.swap(2, 3);
     transposed_key.strides.swap(2, 3);
-    let (out, query, value) = (plain_layout(out)?, plain_layout(query)?, plain_layout(value)?);
+    let out = plain_layout(out)?;
+    let query = plain_layout(query)?;
+    let value = plain_layout(value)?;
     Some(Problem {
         out,
         log_sums,

@@ -55,7 +55,7 @@ impl Queue<'_, '_> {
         dtype: DType,
         change: impl FnOnce(&mut Self, &Tensor) -> Result<()>,
     ) -> Result<()> {
-        if !target.on_host() && target.layout.dtype == dtype {
+        if !target.on_cpu() && target.layout.dtype == dtype {
             return change(self, target);
         }
         let copy = self.duplicate(target, Layout::row_major(dtype, &target.layout.shape), Place::Device)?;
@@ -109,8 +109,10 @@ impl Queue<'_, '_> {
             if !is_index(index.layout.dtype) {
                 fail!(DEVBOUND_ERROR_MODEL, "the model uses {} as indices", index.layout);
             }
-            let (index, size) = (self.on_device(index)?.expand(shape)?, tensor.layout.shape[*dim]);
-            let (lowest, items) = (if wraps { -size } else { 0 }, offsets.layout.elements());
+            let index = self.on_device(index)?.expand(shape)?;
+            let size = tensor.layout.shape[*dim];
+            let lowest = if wraps { -size } else { 0 };
+            let items = offsets.layout.elements();
             if size == 0 && items > 0 {
                 fail!(
                     DEVBOUND_ERROR_BAD_INDEX,

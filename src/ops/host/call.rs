@@ -46,7 +46,7 @@ impl OperatorTensor {
         &self.layout.strides
     }
 
-    /// Whether it is in the host's memory, and not the GPU's.
+    /// Whether it is in the CPU's memory, and not the GPU's.
     pub fn is_on_host(&self) -> bool {
         self.is_on_host
     }
@@ -156,7 +156,7 @@ impl<'c> OperatorCall<'c> {
         self.make_in(Place::Device, index, dtype, shape, strides)
     }
 
-    /// The same in the host's memory.
+    /// The same in the CPU's memory.
     pub fn make_host_result(
         &mut self,
         index: usize,
@@ -164,7 +164,7 @@ impl<'c> OperatorCall<'c> {
         shape: &[i64],
         strides: Option<&[i64]>,
     ) -> Result<&OperatorTensor> {
-        self.make_in(Place::Host, index, dtype, shape, strides)
+        self.make_in(Place::Cpu, index, dtype, shape, strides)
     }
 
     pub(crate) fn make_in(

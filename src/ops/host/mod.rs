@@ -92,15 +92,15 @@ impl Queue<'_, '_> {
         if let Some(describe) = &operator.describe {
             self.invoke(&mut request, None, describe)?;
         }
-        let uses_host = request.all_tensors().any(|(tensor, _)| tensor.on_host());
-        if operator.is_replayable && !uses_host {
+        let uses_cpu = request.all_tensors().any(|(tensor, _)| tensor.on_cpu());
+        if operator.is_replayable && !uses_cpu {
             // Nothing in a graph can keep it from running on what a stopped kernel has left.
             if !operator.takes_any_values {
                 self.settings.lose_guards(&format!("its operator {} may use values as indices", request.name));
             }
             return self.submit_host_call(operator, request);
         }
-        self.executor.forbid_replay(&match uses_host {
+        self.executor.forbid_replay(&match uses_cpu {
             true => STEPS_ON_CPU.into(),
             false => format!("its operator {} is not registered as one that may be replayed", request.name),
         })?;
@@ -131,7 +131,7 @@ impl Queue<'_, '_> {
                 Some(address) => queue.executor.expose(address, access)?,
                 None => tensor.pointer(),
             };
-            Ok(OperatorTensor::new(address, tensor.layout.clone(), tensor.on_host()))
+            Ok(OperatorTensor::new(address, tensor.layout.clone(), tensor.on_cpu()))
         };
         let exposed = request.all_tensors().map(|(tensor, access)| expose(self, tensor, access));
         let exposed = exposed.collect::<Result<Vec<_>>>()?;

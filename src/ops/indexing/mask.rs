@@ -23,23 +23,24 @@ parameters! { "mask.cu":
 }
 
 /// A mask, and on the GPU how many elements are true in each stretch of it.
-pub struct Census {
+pub struct MaskCount {
     mask: Tensor,
     counts: Tensor,
     stretches: Stretches,
 }
 
-impl Census {
+impl MaskCount {
     pub fn take(queue: &mut Queue, source: &Tensor) -> Result<Self> {
         let mask = queue.arranged(source, Layout::row_major(DType::Bool, &source.layout.shape))?;
         let length = mask.layout.elements();
         let stretch = length.div_ceil(MOST_STRETCHES).next_multiple_of(THREADS).max(THREADS);
         let stretches = Stretches { mask: mask.reads(), length: length as u64, stretch: stretch as u64 };
-        let census = Self { counts: queue.scratch(DType::Int64, &[length.div_ceil(stretch) as i64])?, mask, stretches };
+        let counted =
+            Self { counts: queue.scratch(DType::Int64, &[length.div_ceil(stretch) as i64])?, mask, stretches };
         if length > 0 {
-            queue.launch(COUNT, census.geometry(), &Count { of: stretches, counts: census.counts.writes() })?;
+            queue.launch(COUNT, counted.geometry(), &Count { of: stretches, counts: counted.counts.writes() })?;
         }
-        Ok(census)
+        Ok(counted)
     }
 
     fn geometry(&self) -> Geometry {
@@ -52,7 +53,7 @@ impl Census {
         let mut counts = vec![0i64; self.counts.layout.elements()];
         // SAFETY: the vector is as long as the tensor.
         unsafe { queue.copy_bytes(counts.as_mut_ptr() as usize, self.counts.pointer(), size_of_val(&counts[..])) }?;
-        Ok(Nonzero { rows: counts.iter().sum(), filler: None, census: self })
+        Ok(Nonzero { rows: counts.iter().sum(), filler: None, counted: self })
     }
 
     /// Always that many rows. Those that are left over hold `filler`.
@@ -60,25 +61,25 @@ impl Census {
         if rows < 0 {
             fail!(DEVBOUND_ERROR_MODEL, "the model asks for the first {rows} true elements of {}", self.mask.layout);
         }
-        Ok(Nonzero { rows, filler: Some(filler), census: self })
+        Ok(Nonzero { rows, filler: Some(filler), counted: self })
     }
 }
 
 /// The coordinates of the true elements, in row-major order.
 pub struct Nonzero {
-    census: Census,
+    counted: MaskCount,
     rows: i64,
     filler: Option<i64>,
 }
 
 impl Operator for Nonzero {
     fn outputs(&self) -> Result<[Layout; 1]> {
-        let layout = row_major(DType::Int64, &[self.rows, self.census.mask.layout.shape.len() as i64])?;
+        let layout = row_major(DType::Int64, &[self.rows, self.counted.mask.layout.shape.len() as i64])?;
         Ok([Layout::dense(layout.dtype, &layout.shape, [1, 0].into_iter())])
     }
 
     fn compute(&self, queue: &mut Queue, [coordinates]: &[Tensor; 1]) -> Result<()> {
-        let Census { mask, counts, stretches } = &self.census;
+        let MaskCount { mask, counts, stretches } = &self.counted;
         if let Some(filler) = self.filler {
             queue.fill(coordinates, Term::Integer(filler))?;
         }
@@ -95,6 +96,6 @@ impl Operator for Nonzero {
             rank: mask.layout.shape.len() as u64,
             shape: std::array::from_fn(|dim| mask.layout.shape.get(dim).map_or(1, |&size| size as u64)),
         };
-        queue.launch(LIST, self.census.geometry(), &job)
+        queue.launch(LIST, self.counted.geometry(), &job)
     }
 }

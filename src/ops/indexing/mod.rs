@@ -3,7 +3,7 @@
 mod mask;
 mod scatter;
 
-pub use self::mask::Census;
+pub use self::mask::MaskCount;
 pub use self::scatter::{Reduction, Scatter};
 use super::elements::{Guiding, Operation, Term, accumulator};
 use super::shapes::{about_tensor, broadcast, common_shape, dense_like};
@@ -18,7 +18,8 @@ fn is_mask(index: &Tensor) -> bool {
 
 /// Each index that is given, with the first dimension of `layout` that it applies to.
 fn placed<'t>(layout: &Layout, indices: &[Option<&'t Tensor>]) -> Result<Vec<(usize, &'t Tensor)>> {
-    let (mut dim, mut all) = (0, Vec::new());
+    let mut dim = 0;
+    let mut all = Vec::new();
     for index in indices {
         let masked = index.filter(|index| is_mask(index)).map(|mask| &*mask.layout.shape);
         let covered = layout.shape.get(dim..dim + masked.map_or(1, <[i64]>::len));
@@ -44,7 +45,7 @@ impl Index {
         let mut indices = Vec::new();
         for (dim, index) in placed(&whole.layout, given)? {
             if is_mask(index) {
-                let nonzero = Census::take(queue, index)?.all(queue)?;
+                let nonzero = MaskCount::take(queue, index)?.all(queue)?;
                 let [coordinates] = queue.run(&nonzero)?;
                 for own in 0..index.layout.shape.len() {
                     let column = coordinates.permute([0]).layout;
@@ -82,8 +83,10 @@ impl Index {
     /// The selection's shape, held at the start of each indexed dimension, and how many dimensions follow those of the
     /// indices.
     fn selection(&self) -> Result<(Layout, usize)> {
-        let (layout, common) = (&self.whole.layout, self.common_shape());
-        let (first, last) = (self.indices[0].0, self.indices[self.indices.len() - 1].0);
+        let layout = &self.whole.layout;
+        let common = self.common_shape();
+        let first = self.indices[0].0;
+        let last = self.indices[self.indices.len() - 1].0;
         // The indices' dimensions take the place of adjacent indexed ones, and otherwise come first.
         let place = if last - first + 1 == self.indices.len() { first } else { 0 };
         let kept = (0..layout.shape.len()).filter(|dim| self.indices.iter().all(|(indexed, _)| indexed != dim));
@@ -128,7 +131,7 @@ fn without_leading_ones(values: &Tensor, rank: usize) -> Tensor {
 /// Then nothing depends on how many places it picks, and the run can be replayed.
 fn under_mask(target: &Layout, indices: &[Option<&Tensor>], values: &Tensor) -> Result<Option<(Tensor, Tensor)>> {
     let [(dim, mask)] = placed(target, indices)?[..] else { return Ok(None) };
-    if !is_mask(mask) || mask.on_host() {
+    if !is_mask(mask) || mask.on_cpu() {
         return Ok(None);
     }
     let rank = mask.layout.shape.len();

@@ -21,8 +21,8 @@ fn factor(queue: &mut Queue, tensor: Tensor) -> Result<(Tensor, Matrix)> {
 
 /// Whether cuBLAS can add it as it writes the result, which saves a kernel.
 fn is_bias(addend: &Tensor, out: &Layout) -> Result<bool> {
-    let (strides, is_aligned) =
-        (broadcast(&addend.layout, &out.shape)?.strides, addend.pointer().is_multiple_of(ALIGNMENT));
+    let strides = broadcast(&addend.layout, &out.shape)?.strides;
+    let is_aligned = addend.pointer().is_multiple_of(ALIGNMENT);
     let is_row = out.shape[0] == 1 && (out.shape[1] == 1 || strides[1] == 0) && out.shape[2] > 1 && strides[2] == 1;
     Ok(is_row && is_aligned && out.dtype != DType::Float64)
 }
@@ -53,7 +53,8 @@ pub fn multiply(queue: &mut Queue, out: &Tensor, factors: [Tensor; 2], alpha: f6
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "a product of {} has too large a batch for cuBLASLt", out.layout)
     };
     let [left, right] = factors;
-    let ((left, left_matrix), (right, right_matrix)) = (factor(queue, left)?, factor(queue, right)?);
+    let (left, left_matrix) = factor(queue, left)?;
+    let (right, right_matrix) = factor(queue, right)?;
     let is_coarse = match left.layout.dtype {
         DType::Float32 => queue.settings.allows_tf32(Float32Work::Products),
         _ => queue.settings.precision != Precision::Strict,

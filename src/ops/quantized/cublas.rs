@@ -52,7 +52,8 @@ pub fn multiply(
         let spare = queue.scratch(out.layout.dtype, &out.layout.shape)?;
         return Ok(multiply(queue, factors, bias, is_coarse, &spare)? && queue.copy(out, &spare).map(|()| true)?);
     };
-    let (mut scales, mut scaling) = ([None, None], None);
+    let mut scales = [None, None];
+    let mut scaling = None;
     if let [Some((left, left_scaling)), Some((right, right_scaling))] = factors.each_ref().map(|it| it.scale.as_ref()) {
         scales =
             [Some(arranged_scale(queue, left, *left_scaling)?), Some(arranged_scale(queue, right, *right_scaling)?)];
@@ -65,7 +66,8 @@ pub fn multiply(
     }
     for copies in [false, true] {
         let mut arrange = |lines: &Tensor| if copies { queue.contiguous(lines) } else { Ok(lines.clone()) };
-        let (left, right) = (arrange(&factors[0].lines)?, arrange(&factors[1].lines)?.permute([1, 0]));
+        let left = arrange(&factors[0].lines)?;
+        let right = arrange(&factors[1].lines)?.permute([1, 0]);
         let (Some(left_matrix), Some(right_matrix)) = (matrix(&left)?, matrix(&right)?) else { continue };
         let bias_type = bias.as_ref().map(|bias| bias.layout.dtype);
         let problem =

@@ -56,8 +56,9 @@ impl Operator for Random<'_> {
             Distribution::Uniform => (1, DType::Float64, 0, 1 << digits(self.dtype)?),
             Distribution::Normal => (2, DType::Float64, 0, 0),
         };
-        let (items, seed) = (target.layout.elements(), Seed::default());
-        let is_direct = self.dtype == wide && target.layout.is_row_major() && !target.on_host();
+        let items = target.layout.elements();
+        let seed = Seed::default();
+        let is_direct = self.dtype == wide && target.layout.is_row_major() && !target.on_cpu();
         let drawn = if is_direct { target.clone() } else { queue.scratch(wide, self.shape)? };
         let job = Draw { to: drawn.writes(), items: items as u64, distribution, seed, first, choices };
         queue.launch_over(RANDOM, items, &job)?;

@@ -23,9 +23,9 @@ pub enum Value<T> {
     Text(String),
     /// An element type.
     DType(DType),
-    /// The GPU of the call, or else the host.
+    /// The GPU of the call, or else the CPU.
     Device {
-        /// Whether it is the host.
+        /// Whether it is the CPU.
         is_host: bool,
     },
     /// A list of values that are not lists.

@@ -33,7 +33,7 @@ pub struct Instance {
     first_step: StepId,
     has_constants: bool,
     scratch: Block,
-    /// A flag to wait on, and then pinned copies of host tensors.
+    /// A flag to wait on, and then pinned copies of CPU tensors.
     staging: Option<Block>,
     /// The state's epoch when the weights' addresses were taken.
     pub(super) epoch: u64,
@@ -189,7 +189,7 @@ impl Instance {
 
         let state = self.weights.state.is_written().then(|| self.weights.state.clone());
         let mut turn = state.as_ref().map(|state| state.take_turn(gpu, stream)).transpose()?;
-        let waits_for_all = staging != 0 && self.returns_to_host(tensors);
+        let waits_for_all = staging != 0 && self.returns_to_cpu(tensors);
         if waits_for_all {
             call.delivery = Delivery::Returned;
         }
@@ -271,7 +271,7 @@ impl Instance {
         self.patch_graph(gpu)
     }
 
-    fn returns_to_host(&self, tensors: &[RealTensor]) -> bool {
+    fn returns_to_cpu(&self, tensors: &[RealTensor]) -> bool {
         self.staged(tensors, 0).any(|staged| staged.tensor.on_host && staged.is_returned)
     }
 

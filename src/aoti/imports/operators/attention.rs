@@ -46,7 +46,9 @@ fn run_by_length(queue: &mut Queue, mut attention: Attention) -> Result<[Tensor;
 
 fn give_lengths(outs: [Option<&mut i64>; 2], operands: [&Tensor; 2], dim: usize) {
     for (out, operand) in outs.into_iter().zip(operands) {
-        out.into_iter().for_each(|out| *out = operand.layout.shape[dim]);
+        if let Some(out) = out {
+            *out = operand.layout.shape[dim];
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use super::arguments::{CBool, Handles, Out, give};
 use crate::error::fail;
 use crate::ops::elements::Term;
-use crate::ops::indexing::{Census, Index, IndexPut, Reduction, Scatter};
+use crate::ops::indexing::{Index, IndexPut, MaskCount, Reduction, Scatter};
 use crate::ops::{Queue, Tensor};
 
 type Indices<'t> = Vec<Option<&'t Tensor>>;
@@ -44,12 +44,12 @@ operators!(
     }
 
     fn aoti_torch_cuda_nonzero(queue: &mut Queue, source: &Tensor, out: Out) {
-        let nonzero = Census::take(queue, source)?.all(queue)?;
+        let nonzero = MaskCount::take(queue, source)?.all(queue)?;
         give([out], queue.run(&nonzero)?)
     }
 
     fn aoti_torch_cuda_nonzero_static(queue: &mut Queue, source: &Tensor, rows: i64, filler: i64, out: Out) {
-        let nonzero = Census::take(queue, source)?.first(rows, filler)?;
+        let nonzero = MaskCount::take(queue, source)?.first(rows, filler)?;
         give([out], queue.run(&nonzero)?)
     }
 
@@ -95,7 +95,8 @@ operators!(
             b"amax" | b"max" => Reduction::Maximum,
             _ => fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model scatters with the reduction {reduction:?}"),
         };
-        let (source, reduction) = (Term::Tensor(source), Some((reduction, includes_start)));
+        let source = Term::Tensor(source);
+        let reduction = Some((reduction, includes_start));
         queue.run_into(&Scatter { start, dim, index, source, reduction }, out)
     }
 );
