@@ -96,7 +96,7 @@ test-gpu:
 
 # Unpack it on a machine with a GPU, and start its `run`.
 gpu-tests:
-	$(MAKE) stage PROFILE=release
+	$(MAKE) stage stage-package PROFILE=release
 	tar -C $(TARGET) --transform s/^stage-release/devbound-tests/ -cJf $(TARGET)/devbound-tests.tar.xz stage-release
 
 demo:

@@ -1,12 +1,11 @@
-# The examples, and the checks beside other software that docs/hosts.md describes.
+# The checks beside other software that docs/hosts.md describes.
 
 .PHONY: test-hosts stage-package bench-python
 
 HOSTS_VENV = $(TARGET)/hosts-venv
 HOSTS_STAGED = $(patsubst tests/%,$(STAGE)/%,$(wildcard tests/hosts/*.py)) \
-	$(patsubst examples/python/%,$(STAGE)/examples/%,$(wildcard examples/python/*.py)) \
 	$(STAGE)/hosts/foreign.py $(STAGE)/hosts/cases.py \
-	$(STAGE)/bin/soak $(STAGE)/lib/libnvtx_printer.so $(STAGE)/lib/libdevbound_torch_allocator.so \
+	$(STAGE)/bin/soak $(STAGE)/lib/libnvtx_printer.so \
 	$(STAGE)/lib/libsimulated_runtime.so $(STAGE)/lib/libcall_cost.so
 
 STAGED += $(HOSTS_STAGED)
@@ -19,18 +18,12 @@ $(STAGE)/hosts/%.py: tests/hosts/%.py
 $(STAGE)/hosts/%.py: tests/models/%.py
 	install -D -m644 $< $@
 
-$(STAGE)/examples/%.py: examples/python/%.py
-	install -D -m644 $< $@
-
 $(STAGE)/bin/soak: tests/hosts/soak.cpp include/devbound.h | $(LIBRARY)
 	@mkdir -p $(@D)
 	$(COMPILE_CXX) $< -o $@ $(LINK_DEVBOUND) -pthread
 
 $(STAGE)/lib/libnvtx_printer.so: tests/hosts/nvtx_printer.c | $(LIBRARY)
 	$(COMPILE_C) -shared -fPIC $< -o $@
-
-$(STAGE)/lib/libdevbound_torch_allocator.so: examples/torch_allocator.cpp include/devbound.h | $(LIBRARY)
-	$(COMPILE_CXX) -shared -fPIC $< -o $@ $(LINK_DEVBOUND)
 
 # PyTorch also opens the driver by this name, and then finds the simulator's functions through it.
 $(STAGE)/lib/libsimulated_runtime.so: tests/hosts/simulated_runtime.c | $(LIBRARY)
@@ -44,7 +37,7 @@ $(HOSTS_VENV)/installed: tests/hosts/requirements.txt
 	$(@D)/bin/pip install --quiet --no-deps --no-compile --no-cache-dir --requirement $<
 	touch $@
 
-# The Python package, with its examples beside it, where they find it before the ctypes module of the same name.
+# The Python package, with its examples beside it.
 stage-package: $(LIBRARY)
 	rm -rf $(STAGE)/package
 	DEVBOUND_BUILD_PROFILE=$(PROFILE) $(PYTHON) -m pip install --quiet --no-deps --target $(STAGE)/package .
@@ -56,6 +49,5 @@ test-hosts: stage-package $(MODELS) $(EXAMPLES) $(HOSTS_STAGED) $(STAGE)/lib/mod
 
 # It needs a GPU and PyTorch. FILES names other models than the three small ones.
 bench-python: release-stage
-	$(if $(PREBUILT),,$(MAKE) stage-package PROFILE=release)
 	PYTHONPATH=$(RELEASE_STAGE)/package$${PYTHONPATH:+:$$PYTHONPATH} \
 		$(PYTHON) $(RELEASE_STAGE)/hosts/call_cost.py $(FILES)

@@ -21,8 +21,7 @@ test-python-git: $(MODELS)
 	CARGO_TARGET_DIR=$(abspath $(TARGET))/python-git CARGO_PROFILE_DEV_DEBUG=false CARGO_INCREMENTAL=0 \
 		DEVBOUND_BUILD_PROFILE=dev $(CHECK_INSTALL) "git+file://$(CURDIR)@$$(git rev-parse HEAD)"
 
-# Apart from the rest, where `devbound` is the module in examples/python.
+# Apart from the rest, since Triton's tests have files of the same names.
 lint: lint-python
 lint-python:
-	mypy --cache-dir $(TARGET)/mypy-python $(addprefix adapters/python/,devbound build_hook.py examples tests)
-	MYPYPATH=adapters/python mypy --cache-dir $(TARGET)/mypy-python $(wildcard tests/hosts/package_*.py) tests/hosts/call_cost.py
+	mypy --cache-dir $(TARGET)/mypy-python adapters/python/tests

@@ -13,7 +13,7 @@ TRITON_VENV = $(TRITON_BUILD)/venv
 TRITON_INCLUDE = $(TRITON_BUILD)/headers/deps/core/include
 JSON_INCLUDE = $(TRITON_BUILD)/json/include
 # Python, for the scripts that start the server on a stage's backend.
-WITH_TRITON = DEVBOUND_TEST_STAGE=$(abspath $(1)) TRITON_SERVER=$(abspath $(TRITON_SERVER)) PYTHONPATH=examples/python \
+WITH_TRITON = DEVBOUND_TEST_STAGE=$(abspath $(1)) TRITON_SERVER=$(abspath $(TRITON_SERVER)) PYTHONPATH=$(abspath $(1))/package \
 	LD_LIBRARY_PATH=$(abspath $(1))/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} $(TRITON_VENV)/bin/python -B
 
 FULL_TESTS += test-triton
@@ -54,7 +54,7 @@ $(STAGE)/bin/triton_runner: $(TRITON)/tests/runner.cpp adapters/testing.hpp $(ad
 	@mkdir -p $(@D)
 	$(COMPILE_CXX) -O0 -g1 -Iadapters $(filter-out %.hpp,$^) -o $@ $(LINK_DEVBOUND) -ldl
 
-test-triton: $(STAGE)/triton $(STAGE)/bin/triton_runner $(MODELS) $(TRITON_BUILD)/server/fetched $(TRITON_VENV)/installed
+test-triton: stage-package $(STAGE)/triton $(STAGE)/bin/triton_runner $(MODELS) $(TRITON_BUILD)/server/fetched $(TRITON_VENV)/installed
 	$(ON_SIMULATOR) $(STAGE)/bin/triton_runner $(STAGE)/models
 	$(ON_SIMULATOR) $(call WITH_TRITON,$(STAGE)) -m unittest discover --verbose --start-directory $(TRITON)/tests
 	$(ON_SIMULATOR) $(call WITH_TRITON,$(STAGE)) $(TRITON)/tests/bench.py $(STAGE)/models/et16-dynamic/model.pte \
@@ -62,5 +62,5 @@ test-triton: $(STAGE)/triton $(STAGE)/bin/triton_runner $(MODELS) $(TRITON_BUILD
 
 # MODEL is a file whose inputs have a dynamic first size. BENCH takes further options; --help lists them.
 bench-triton: $(TRITON_BUILD)/server/fetched $(TRITON_VENV)/installed
-	$(MAKE) PROFILE=release $(TARGET)/stage-release/triton
+	$(MAKE) PROFILE=release stage-package $(TARGET)/stage-release/triton
 	$(call WITH_TRITON,$(TARGET)/stage-release) $(TRITON)/tests/bench.py $(MODEL) $(BENCH)

@@ -6,11 +6,11 @@
 PREBUILT :=
 RELEASE_STAGE = $(abspath $(or $(PREBUILT),$(TARGET)/stage-release))
 PIP_LIBRARIES = $(shell $(PYTHON) -c 'import glob, nvidia; print(*(it for at in nvidia.__path__ for it in glob.glob(at + "/*/lib")), sep=":")')
-WITH_PYTORCH = PYTHONPATH=examples/python:tests/models$${PYTHONPATH:+:$$PYTHONPATH} \
+WITH_PYTORCH = PYTHONPATH=$(RELEASE_STAGE)/package:tests/models$${PYTHONPATH:+:$$PYTHONPATH} \
 	LD_LIBRARY_PATH=$(RELEASE_STAGE)/lib:$(PIP_LIBRARIES)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} $(PYTHON)
 
 release-stage:
-	$(if $(PREBUILT),,$(MAKE) stage PROFILE=release)
+	$(if $(PREBUILT),,$(MAKE) stage stage-package PROFILE=release)
 
 zoo: release-stage
 	$(WITH_PYTORCH) tests/zoo/zoo.py --stage $(RELEASE_STAGE) --out $(TARGET)/zoo $(ZOO)

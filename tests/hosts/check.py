@@ -35,7 +35,6 @@ class Check:
     packages: Sequence[str] = ()
     needs_real_gpu: bool = True
     runs_for: int = 0
-    needs_package: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)
 
     def obstacle(self) -> str | None:
@@ -43,7 +42,7 @@ class Check:
             return "it needs a real GPU"
         if not shutil.which(str(self.command[0])):
             return f"there is no {self.command[0]}"
-        if self.needs_package and not (STAGE / "package").exists():
+        if self.command[0] == sys.executable and not (STAGE / "package").exists():
             return "it needs `make stage-package`"
         missing = [package for package in self.packages if not importlib.util.find_spec(package)]
         return f"this Python lacks {', '.join(missing)}" if missing else None
@@ -53,12 +52,10 @@ def script(name: str, *arguments: str) -> list[object]:
     return [sys.executable, HERE / f"{name}.py", *arguments]
 
 
-def on_package(name: str, command: Sequence[object], library: str) -> Check:
-    environment = {"PYTHONPATH": os.pathsep.join(filter(None, [str(STAGE / "package"), os.environ.get("PYTHONPATH")]))}
-    if IS_SIMULATED:
-        environment["LD_PRELOAD"] = str(STAGE / "lib/libsimulated_runtime.so")
+def on_library(name: str, command: Sequence[object], library: str) -> Check:
+    environment = {"LD_PRELOAD": str(STAGE / "lib/libsimulated_runtime.so")} if IS_SIMULATED else {}
     # Only PyTorch's copy of the CUDA runtime can be replaced.
-    return Check(name, command, [library], library != "torch", needs_package=True, environment=environment)
+    return Check(name, command, [library], library != "torch", environment=environment)
 
 
 def all_checks(soak_seconds: int) -> list[Check]:
@@ -70,14 +67,13 @@ def all_checks(soak_seconds: int) -> list[Check]:
             Check(f"frameworks-{allocator}", script("frameworks", allocator), ["torch", "cupy", "jax"])
             for allocator in ("native", "expandable", "async")
         ),
-        Check("torch-allocator", [sys.executable, STAGE / "examples/torch_allocator.py"], ["torch"]),
-        on_package("package-torch-tensors", script("package_torch"), "torch"),
-        on_package("package-torch-pool", script("package_torch_pool"), "torch"),
-        on_package("package-torch-operators", script("package_torch_operators"), "torch"),
-        on_package("package-torch-operators-pool", script("package_torch_operators", "shared-pool"), "torch"),
-        on_package("package-torch-benchmark", script("call_cost", "--turns=1", "--no-target"), "torch"),
-        on_package("package-cupy", script("package_cupy"), "cupy"),
-        on_package("package-jax", script("package_jax"), "jax"),
+        on_library("package-torch-tensors", script("package_torch"), "torch"),
+        on_library("package-torch-pool", script("package_torch_pool"), "torch"),
+        on_library("package-torch-operators", script("package_torch_operators"), "torch"),
+        on_library("package-torch-operators-pool", script("package_torch_operators", "shared-pool"), "torch"),
+        on_library("package-torch-benchmark", script("call_cost", "--turns=1", "--no-target"), "torch"),
+        on_library("package-cupy", script("package_cupy"), "cupy"),
+        on_library("package-jax", script("package_jax"), "jax"),
         Check("profiler", script("profiler"), ["torch"]),
         Check("cholespy-first", script("with_cholespy", "cholespy"), ["cholespy"], needs_real_gpu=False),
         Check("cholespy-second", script("with_cholespy", "devbound"), ["cholespy"], needs_real_gpu=False),
@@ -87,8 +83,8 @@ def all_checks(soak_seconds: int) -> list[Check]:
         ),
         Check("nvtx-cupti", script("nvtx_ranges", "cupti"), ["nvidia"]),
         Check("nvtx-printer", script("nvtx_ranges", "printer"), needs_real_gpu=False),
-        Check("joblib", script("workers", "joblib"), ["joblib"], needs_real_gpu=False, needs_package=True),
-        Check("torchrun", script("workers", "torchrun"), ["torch"], needs_real_gpu=False, needs_package=True),
+        Check("joblib", script("workers", "joblib"), ["joblib"], needs_real_gpu=False),
+        Check("torchrun", script("workers", "torchrun"), ["torch"], needs_real_gpu=False),
         Check("soak", [STAGE / "bin/soak", soak_seconds, *soaked], needs_real_gpu=False, runs_for=soak_seconds),
     ]
 
@@ -147,7 +143,7 @@ def main() -> None:
     if unknown := [name for name in names if not any(check.name.startswith(name) for check in checks)]:
         parser.error(f"no check is called {unknown[0]}; there are {', '.join(check.name for check in checks)}")
 
-    add_to_search_path("PYTHONPATH", STAGE / "examples")
+    add_to_search_path("PYTHONPATH", STAGE / "package")
     add_to_search_path("LD_LIBRARY_PATH", STAGE / "lib")
     # The checks share the cores, so none should start a thread for each.
     os.environ.update(PYTHONUNBUFFERED="1", OMP_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1")

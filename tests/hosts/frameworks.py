@@ -11,9 +11,9 @@ from typing import Any
 
 import devbound
 import numpy as np
-from devbound import Array
+from devbound import _native
 from harness import assert_close, run_steps
-from support import GPU, Model
+from support import GPU, Array, Fixture, call_c
 
 ALLOCATORS = {"native": "backend:native", "expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
 ARG_VALUE, ARG_POINTER = 1, 2
@@ -82,53 +82,59 @@ def start_frameworks() -> list[Framework]:
     ]
 
 
-def upload(owner: Framework, array: Array) -> tuple[Any, devbound.Tensor]:
+def upload(owner: Framework, array: Array) -> Any:
     held = owner.upload(array)
     # PyTorch and CuPy copy on the default stream, which their other streams do not wait for.
-    devbound.call("synchronize", GPU, None)
-    return held, devbound.tensor(owner.address(held), array.shape, array.dtype, GPU)
+    call_c("synchronize", GPU, None)
+    return held
 
 
 def launch(kernel: c_uint64, owner: Framework, streams: Framework) -> None:
     values, factor, stream = np.arange(ELEMENTS, dtype=np.int32), c_uint32(3), c_void_p(streams.stream())
-    held, described = upload(owner, values)
+    held = upload(owner, values)
     config = LaunchConfig(sizeof(LaunchConfig), (ELEMENTS // THREADS, 1, 1), (THREADS, 1, 1))
     arguments = (Argument * 2)(
-        Argument(ARG_POINTER, described.data, values.nbytes), Argument(ARG_VALUE, addressof(factor), 4)
+        Argument(ARG_POINTER, owner.address(held), values.nbytes), Argument(ARG_VALUE, addressof(factor), 4)
     )
-    devbound.call("launch", GPU, kernel, byref(config), arguments, c_size_t(2), stream)
-    devbound.call("synchronize", GPU, stream)
+    call_c("launch", GPU, kernel, byref(config), arguments, c_size_t(2), stream)
+    call_c("synchronize", GPU, stream)
     assert np.array_equal(owner.download(held), values * factor.value)
 
 
-def execute(model: Model, program: devbound.Program, owner: Framework, streams: Framework) -> None:
+def described(held: Any) -> _native.Tensors:
+    tensors = _native.Tensors(1)
+    tensors.set_capsule(0, "the array", held.__dlpack__())
+    return tensors
+
+
+def execute(fixture: Fixture, model: devbound.Model, owner: Framework, streams: Framework) -> None:
     # JAX gives another of its streams each time that it is asked.
     stream = streams.stream()
-    for given, expected in model.cases():
+    for given, expected in fixture.cases():
         inputs, outputs = upload(owner, given), upload(owner, np.full_like(expected, np.nan))
-        program.execute([inputs[1]], [outputs[1]], stream)
-        devbound.call("synchronize", GPU, c_void_p(stream))
-        assert_close(owner.download(outputs[0]), expected)
+        # The package would choose the stream itself.
+        model.forward._program.execute(described(inputs), described(outputs), stream)
+        call_c("synchronize", GPU, c_void_p(stream))
+        assert_close(owner.download(outputs), expected)
 
 
 def steps(allocator: str) -> Iterator[tuple[str, Callable[[], None]]]:
-    frameworks, model = start_frameworks(), Model("et16-convnet")
-    program, module, kernel = model.load(), c_uint64(), c_uint64()
-    devbound.call("module_load_bytes", GPU, PTX, c_size_t(len(PTX)), byref(module))
-    devbound.call("module_get_kernel", GPU, module, b"scale", byref(kernel))
+    frameworks, fixture = start_frameworks(), Fixture("et16-convnet")
+    model, module, kernel = fixture.load(), c_uint64(), c_uint64()
+    call_c("module_load_bytes", GPU, PTX, c_size_t(len(PTX)), byref(module))
+    call_c("module_get_kernel", GPU, module, b"scale", byref(kernel))
     for owner in frameworks:
         for streams in frameworks:
             pair = f"{owner.name}'s memory on {streams.name}'s stream"
             yield f"launch, {pair}", partial(launch, kernel, owner, streams)
-            yield f"execute, {pair}", partial(execute, model, program, owner, streams)
-    yield from importlib.import_module("pytorch_steps").steps(allocator, model)
+            yield f"execute, {pair}", partial(execute, fixture, model, owner, streams)
+    yield from importlib.import_module("pytorch_steps").steps(allocator, fixture)
 
 
 def main(allocator: str) -> None:
     # The frameworks read these as they are imported.
     os.environ.update(PYTORCH_CUDA_ALLOC_CONF=ALLOCATORS[allocator], XLA_PYTHON_CLIENT_PREALLOCATE="false")
-    with devbound.initialized(GPU):
-        run_steps(steps(allocator))
+    run_steps(steps(allocator))
 
 
 if __name__ == "__main__":

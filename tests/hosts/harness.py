@@ -1,4 +1,4 @@
-"""What all the checks share, whether they use the package or the ctypes module of the same name."""
+"""What all the checks share."""
 
 import faulthandler
 import json

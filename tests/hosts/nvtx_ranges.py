@@ -10,14 +10,14 @@ from pathlib import Path
 
 import devbound
 from harness import STAGE
-from support import GPU, Model
+from support import GPU, Fixture
 
-MODEL = Model("et16-mlp")
+MODEL = Fixture("et16-mlp")
 KIND_MARKER, FLAG_START, FLUSH_FORCED = 12, 2, 1
 
 
-def expected_events(calls: int) -> list[str]:
-    return [f"push devbound load {MODEL.path}", "pop"] + [f"push devbound execute {MODEL.path}", "pop"] * calls
+def expected_events(name: str, calls: int) -> list[str]:
+    return [f"push devbound load {name}", "pop"] + [f"push devbound execute {name}", "pop"] * calls
 
 
 def events_printed_with(injected: Path) -> list[str]:
@@ -28,7 +28,7 @@ def events_printed_with(injected: Path) -> list[str]:
 
 def check_with_printer() -> None:
     events = events_printed_with(STAGE / "lib/libnvtx_printer.so")
-    assert events == expected_events(calls=6), events
+    assert events == expected_events(str(MODEL.path), calls=6), events
     # A library that is missing, or is no profiler, costs the ranges and nothing else.
     assert events_printed_with(STAGE / "lib/missing.so") == events_printed_with(Path("libm.so.6")) == []
 
@@ -86,10 +86,10 @@ class Cupti:
 
 def check_with_cupti() -> None:
     cupti = Cupti()
-    with devbound.initialized(GPU):
-        MODEL.check(MODEL.load())
+    with devbound.load(MODEL.path, GPU, method="forward", precision="strict") as model:
+        MODEL.check(model)
         events = cupti.finish()
-    assert events == expected_events(calls=len(MODEL.inputs)), events
+    assert events == expected_events(f"{MODEL.path}, method forward", calls=len(MODEL.inputs)), events
 
 
 if __name__ == "__main__":

@@ -12,20 +12,20 @@ from threading import Event
 
 import devbound
 import torch
-from support import GPU, Model
+from support import GPU, Fixture
 
 PROCESSES, TRACES, ROUNDS_PER_TRACE = 2, 3, 5
 
 
 class Traffic:
     def __init__(self, name: str, pool: ThreadPoolExecutor, stop: Event) -> None:
-        self.model, self.rounds = Model(name), 0
-        self.outcome = pool.submit(self.run, self.model.load(), stop)
+        self.fixture, self.rounds = Fixture(name), 0
+        self.outcome = pool.submit(self.run, self.fixture.load(), stop)
 
-    def run(self, program: devbound.Program, stop: Event) -> None:
+    def run(self, model: devbound.Model, stop: Event) -> None:
         # The pause keeps a trace small, however long the profiler takes to start and stop.
         while not stop.wait(0.002):
-            self.model.check(program)
+            self.fixture.check(model)
             self.rounds += 1
 
     def wait_for_more_rounds(self) -> None:
@@ -52,7 +52,7 @@ def profile_traffic(together: Barrier) -> None:
     # As in a real job, PyTorch has work of its own on the GPU. None of it is compiled by Triton.
     torch.ones(1, device=f"cuda:{GPU}").item()
     stop, counts = Event(), []
-    with devbound.initialized(GPU), ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool:
         try:
             traffic = [Traffic(name, pool, stop) for name in ("et16-convnet", "et16-encoder")]
             for _ in range(TRACES):

@@ -11,19 +11,14 @@ import devbound
 import numpy as np
 import torch
 from harness import assert_close
-from support import GPU, Model
+from support import GPU, Fixture, call_c
 
 # About 50 ms, in which a call that ignored the stream would run on a stale input.
 DELAY_CYCLES = 100_000_000
 
 
-def execute(program: devbound.Program, given: torch.Tensor, result: torch.Tensor) -> None:
-    inputs, outputs = ([devbound.tensor(one.data_ptr(), one.shape, np.float32, GPU)] for one in (given, result))
-    program.execute(inputs, outputs, torch.cuda.current_stream().cuda_stream)
-
-
-def blanks(model: Model) -> tuple[torch.Tensor, torch.Tensor]:
-    given, result = (torch.full(array.shape, torch.nan, device="cuda") for array in model.cases()[0])
+def blanks(fixture: Fixture) -> tuple[torch.Tensor, torch.Tensor]:
+    given, result = (torch.full(array.shape, torch.nan, device="cuda") for array in fixture.cases()[0])
     return given, result
 
 
@@ -33,61 +28,61 @@ def the_chosen_allocator_is_in_use(allocator: str) -> None:
         assert {segment["is_expandable"] for segment in torch.cuda.memory_snapshot()} == {allocator == "expandable"}
 
 
-def a_call_keeps_its_place_between_two_kernels(model: Model) -> None:
-    program = model.load()
+def a_call_keeps_its_place_between_two_kernels(fixture: Fixture) -> None:
+    model = fixture.load()
     with torch.cuda.stream(torch.cuda.Stream()):
-        given, result = blanks(model)
-        for values, expected in model.cases() * 2:
+        given, result = blanks(fixture)
+        for values, expected in fixture.cases() * 2:
             ready = torch.from_numpy(values).cuda()
             torch.cuda._sleep(DELAY_CYCLES)
             given.copy_(ready)
-            execute(program, given, result)
+            model(given, out=result)
             assert_close(result.clone().cpu().numpy(), expected)
 
 
 def memory_that_was_given_back_is_refused() -> None:
     held = torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
     extent = c_void_p(held.data_ptr()), c_size_t(held.nbytes)
-    devbound.call("check_pointer", GPU, *extent)
+    call_c("check_pointer", GPU, *extent)
     del held
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
-    np.testing.assert_raises(devbound.Error, devbound.call, "check_pointer", GPU, *extent)
+    np.testing.assert_raises(RuntimeError, call_c, "check_pointer", GPU, *extent)
 
 
-def a_captured_call_replays(model: Model, allocates_in_capture: bool) -> None:
-    program, graph = model.load(), torch.cuda.CUDAGraph()
-    given, result = blanks(model)
+def a_captured_call_replays(fixture: Fixture, allocates_in_capture: bool) -> None:
+    model, graph = fixture.load(), torch.cuda.CUDAGraph()
+    given, result = blanks(fixture)
     with torch.cuda.graph(graph):
         if allocates_in_capture:
             copied, made = given.clone(), torch.empty_like(result)
-            execute(program, copied, made)
+            model(copied, out=made)
             result.copy_(made)
             del copied, made
         else:
-            execute(program, given, result)
+            model(given, out=result)
 
     def replay() -> None:
-        for values, expected in model.cases() * 2:
+        for values, expected in fixture.cases() * 2:
             given.copy_(torch.from_numpy(values))
             graph.replay()
             assert_close(result.cpu().numpy(), expected)
 
     replay()
     # The graph keeps the weights, scratch and kernels.
-    program.destroy()
-    devbound.call("trim", GPU)
+    model.close()
+    devbound.trim(GPU)
     replay()
 
 
-def memory_that_the_graph_allocates_is_refused(model: Model) -> None:
+def memory_that_the_graph_allocates_is_refused(fixture: Fixture) -> None:
     """The driver knows nothing of it until the graph runs."""
-    program, graph, refusal = model.load(), torch.cuda.CUDAGraph(), ""
-    given, result = blanks(model)
+    model, graph, refusal = fixture.load(), torch.cuda.CUDAGraph(), ""
+    given, result = blanks(fixture)
     with torch.cuda.graph(graph):
         made = given.clone()
         try:
-            execute(program, made, result)
+            model(made, out=result)
         except devbound.Error as error:
             refusal = str(error)
         del made
@@ -96,13 +91,16 @@ def memory_that_the_graph_allocates_is_refused(model: Model) -> None:
     assert "input 0" in refusal and bool((result == 7).all()), refusal
 
 
-def steps(allocator: str, model: Model) -> list[tuple[str, Callable[[], None]]]:
+def steps(allocator: str, fixture: Fixture) -> list[tuple[str, Callable[[], None]]]:
     return [
         ("the chosen allocator is in use", partial(the_chosen_allocator_is_in_use, allocator)),
-        ("a call keeps its place between two kernels", partial(a_call_keeps_its_place_between_two_kernels, model)),
+        ("a call keeps its place between two kernels", partial(a_call_keeps_its_place_between_two_kernels, fixture)),
         ("memory that was given back is refused", memory_that_was_given_back_is_refused),
-        ("a captured call replays", partial(a_captured_call_replays, model, False)),
-        ("memory that the graph allocates is refused", partial(memory_that_the_graph_allocates_is_refused, model))
+        ("a captured call replays", partial(a_captured_call_replays, fixture, False)),
+        ("memory that the graph allocates is refused", partial(memory_that_the_graph_allocates_is_refused, fixture))
         if allocator == "async"
-        else ("a captured call replays on tensors made in the capture", partial(a_captured_call_replays, model, True)),
+        else (
+            "a captured call replays on tensors made in the capture",
+            partial(a_captured_call_replays, fixture, True),
+        ),
     ]

@@ -1,34 +1,56 @@
-"""For the checks that use the ctypes module. check.py puts the stage's examples and libraries on their search paths."""
+"""For the checks that also call the C interface or the driver."""
 
+import ctypes
+import os
 from ctypes import byref, c_void_p
+from functools import cache
+from typing import Any
+
+from harness import assert_close, model_file, read_cases
+from numpy.typing import NDArray
 
 import devbound
-from devbound import Array
-from harness import assert_close, model_file, read_cases
+
+Array = NDArray[Any]
 
 GPU = 0
+# The copy that the package has loaded.
+in_c = ctypes.CDLL("libdevbound.so.0")
+in_c.devbound_last_error.restype = ctypes.c_char_p
 
 
-class Model:
+class Fixture:
     """A test model with one input and one output, and its cases."""
 
     def __init__(self, name: str) -> None:
-        self.path, cases = model_file(name), read_cases(name)
-        self.inputs, self.outputs = ([one for case in cases for one in case[role]] for role in ("inputs", "outputs"))
+        self.path = model_file(name)
+        self.inputs = [case["inputs"][0] for case in read_cases(name)]
+        self.outputs = [case["outputs"][0] for case in read_cases(name)]
 
     def cases(self) -> list[tuple[Array, Array]]:
         return list(zip(self.inputs, self.outputs, strict=True))
 
-    def load(self) -> devbound.Program:
-        return devbound.Program(GPU, self.path)
+    def load(self) -> devbound.Model:
+        return devbound.load(self.path, GPU, precision="strict")
 
-    def check(self, program: devbound.Program) -> None:
+    def check(self, model: devbound.Model) -> None:
         for given, expected in self.cases():
-            assert_close(program(given), expected)
+            assert_close(model(given), expected)
+
+
+def call_c(name: str, *arguments: object) -> None:
+    """Calls devbound_NAME. A Python int is passed as a C int, so wrap handles, pointers and sizes in their types."""
+    if getattr(in_c, f"devbound_{name}")(*arguments) != 0:
+        raise RuntimeError(in_c.devbound_last_error().decode())
+
+
+@cache
+def driver() -> ctypes.CDLL:
+    return ctypes.CDLL(os.environ.get("DEVBOUND_DRIVER") or "libcuda.so.1")
 
 
 def cu(name: str, *arguments: object) -> None:
-    status = getattr(devbound.driver(), name)(*arguments)
+    status = getattr(driver(), name)(*arguments)
     assert status == 0, f"{name} gave the status {status}"
 
 

@@ -5,21 +5,24 @@ so that no third library has a hand in the thread's context.
 """
 
 import ctypes
+import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 
 import cholespy
-import devbound
 import numpy as np
-from devbound import Array
 from harness import assert_close
-from support import GPU, Model, cu, current_context
+from support import GPU, Array, Fixture, cu, current_context
 
 ROWS = 64
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_char_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
 CAPSULE_NAME = b"dltensor"
+# DLPack's DLManagedTensor, and its codes.
+MANAGED_TENSOR = struct.Struct("PiiiBBHPPQPP")
+CUDA = 2
+KINDS = {"i": 0, "f": 2}
 
 
 @contextmanager
@@ -40,17 +43,16 @@ def context_unchanged() -> Iterator[None]:
     assert current_context() == before, "devbound changed the thread's context"
 
 
-class ManagedTensor(ctypes.Structure):
-    _fields_ = (("tensor", devbound.Tensor), ("manager", c_void_p), ("deleter", c_void_p))
-
-
 class DeviceArray:
     def __init__(self, values: Array) -> None:
         self.values, self.address = values, c_void_p()
         with in_primary_context():
             cu("cuMemAlloc_v2", byref(self.address), c_size_t(values.nbytes))
             cu("cuMemcpyHtoD_v2", self.address, c_void_p(values.ctypes.data), c_size_t(values.nbytes))
-        self.managed = ManagedTensor(devbound.tensor(self.address.value or 0, values.shape, values.dtype, GPU))
+        self.shape = np.array(values.shape, np.int64)
+        dtype = KINDS[values.dtype.kind], 8 * values.itemsize, 1
+        fields = self.address.value, CUDA, GPU, values.ndim, *dtype, self.shape.ctypes.data, 0, 0, 0, 0
+        self.managed = ctypes.create_string_buffer(MANAGED_TENSOR.pack(*fields))
 
     def __dlpack__(self, **_options: object) -> object:
         return new_capsule(ctypes.addressof(self.managed), CAPSULE_NAME, None)
@@ -82,25 +84,23 @@ class Solver:
 
 def main(first: str) -> None:
     cu("cuInit", 0)
-    model, solver = Model("et16-mlp"), None
+    fixture, solver = Fixture("et16-mlp"), None
     if first == "cholespy":
         solver = Solver()
         with solver.solving():
             pass
         print("cholespy is right on its own")
-    # The second time round, cholespy has been through a shutdown of devbound's.
+    # The second time round, cholespy has been through the shutdown that closing the only model brings.
     for _ in range(2):
         with context_unchanged():
-            devbound.call("init", GPU, None)
-            program = model.load()
-            model.check(program)
+            model = fixture.load()
+            fixture.check(model)
         solver = solver or Solver()
         for _ in range(3):
             with solver.solving(), context_unchanged():
-                model.check(program)
+                fixture.check(model)
         with solver.solving(), context_unchanged():
-            program.destroy()
-            devbound.call("shutdown", GPU)
+            model.close()
     print(f"both are right; cholespy leaves {'a' if current_context() else 'no'} context current")
 
 

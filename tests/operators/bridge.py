@@ -124,19 +124,19 @@ class Bridge:
     outcome: object
 
     def __init__(self, library: Path) -> None:
-        """The environment's settings for a load apply."""
+        """The environment's settings for a load apply, but for the precision."""
         # Making a tensor on the CPU tells the load that runs cannot be recorded.
         Bridge.current = lambda imports: imports.empty([1], torch.uint8, CPU)
         os.environ["BRIDGE_CALLBACK"] = str(ctypes.cast(callback, c_void_p).value)
         with tempfile.NamedTemporaryFile(suffix=".pt2") as package:
             with zipfile.ZipFile(package.name, "w") as archive:
                 archive.write(library, "model/data/aotinductor/model/bridge.so")
-            self.program = devbound.Program(0, package.name)
+            self.model = devbound.load(package.name, 0, precision="strict")
 
     def run(self, work: Callable[[Imports], Any]) -> Any:
         Bridge.current = work
         try:
-            self.program.execute([], [])
+            self.model()
         except devbound.Error:
             if isinstance(Bridge.outcome, Exception) and not isinstance(Bridge.outcome, Refused):
                 raise Bridge.outcome from None

@@ -129,7 +129,6 @@ def main() -> None:
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
-    devbound.call("init", 0, None)
     bridges = {}
     for preference in ("own", "library"):
         os.environ["DEVBOUND_PREFER"] = preference

@@ -57,34 +57,34 @@ def pytorch_answers(case: Case, file: Path) -> list[Tensors]:
     return [run(flatten(call)) for call in case.calls]
 
 
-def survive_bad_indices(program: runners.Program, call: Tensors, outputs: int) -> None:
+def survive_bad_indices(model: devbound.Model, call: Tensors) -> None:
     """Not every input of integers is an index, so a call may also succeed."""
     for place in (place for place, tensor in enumerate(call) if tensor.dtype == torch.int64):
         spoilt = [torch.full_like(it, 1 << 40) if index == place else it for index, it in enumerate(call)]
         torch.cuda.synchronize()
         try:
-            program.run(spoilt, outputs)
+            model(*spoilt)
         except devbound.Error as error:
             if "failed in kernel" not in str(error):
                 raise
             print(f"input {place} survived: {error}")
-        devbound.call("program_reset", runners.GPU, program.handle, None)
+        model.reset()
 
 
 def our_answers(
-    case: Case, file: Path, stage: Path, precision: str, outputs: int
+    case: Case, file: Path, stage: Path, precision: runners.Precision
 ) -> Iterator[tuple[str, int, Tensors]]:
     """Each with its way and the number of its call. The command loads for each call, so it gets each shape once."""
     calls = [flatten(call) for call in case.calls]
-    program = runners.Program(file, precision)
+    model = runners.load(file, precision)
     if case.can_be_captured and precision != "strict":
-        program.prepare(runners.descriptors(calls[0]))
+        model.prepare(*calls[0])
     if precision != "strict":
-        survive_bad_indices(program, calls[0], outputs)
-    yield from (("C", number, program.run(call, outputs)) for number, call in enumerate(calls))
-    if reason := program.why_unguarded():
+        survive_bad_indices(model, calls[0])
+    yield from (("Python", number, runners.run_model(model, call)) for number, call in enumerate(calls))
+    if reason := model.statistics().why_unguarded:
         raise ValueError(f"a bad index would be a fault, because {reason}")
-    program.destroy()
+    model.close()
     shapes = [[tensor.shape for tensor in call] for call in calls]
     for number in sorted({shapes.index(shape) for shape in shapes}):
         yield "command", number, runners.run_command(stage, file, precision, calls[number])
@@ -95,12 +95,13 @@ def our_answers(
 def distances(case: Case, file: Path, stage: Path) -> Iterator[Distance]:
     exact = reference(case)
     # A .pte has no call that the precision applies to.
-    for precision in ("strict",) if file.suffix == ".pte" else ("strict", "pytorch"):
+    precisions: list[runners.Precision] = ["strict"] if file.suffix == ".pte" else ["strict", "pytorch"]
+    for precision in precisions:
         runners.set_pytorch_precision(precision)
         theirs = pytorch_answers(case, file)
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        for way, number, ours in our_answers(case, file, stage, precision, len(exact[0])):
+        for way, number, ours in our_answers(case, file, stage, precision):
             for index, (our, their, expected) in enumerate(zip(ours, theirs[number], exact[number], strict=True)):
                 where = f"{way} at {precision}, call {number}, output {index}"
                 yield Distance(where, distance(our, expected), distance(their, expected))

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 from unittest import mock
@@ -15,9 +16,10 @@ import devbound
 import runners
 import torch
 from architectures import Case, flatten
+from devbound import _native, _nesting
 from torch.profiler import ProfilerActivity, profile
 
-PRECISION = "pytorch"
+PRECISION: runners.Precision = "pytorch"
 ROUNDS, CALLS_IN_A_ROUND, UNTIMED_CALLS = 5, 40, 3
 PROFILED_CALLS, STARTS, GUARD_COPIES = 10, 11, 5
 GUARD_MICROSECONDS = 2500
@@ -45,19 +47,22 @@ class Contest:
         with self.noting_memory("pytorch_mib"):
             run, self.outputs = self.start_pytorch()
             self.enter_pytorch(run, case.can_be_captured)
-        # Making these through ctypes takes a tenth of a small model's start, and is no work of devbound's.
-        self.described = runners.descriptors(self.inputs), runners.descriptors(self.outputs)
+        with runners.load(file, PRECISION) as model:
+            self.out = _nesting.nest(model.forward._caller._outline, self.outputs)
+            self.source = model._source
+        self.gpu = _native.Gpu(runners.GPU)
+        devbound.trim(runners.GPU)
         for kept in filter(Path.is_file, list(caches.rglob("*"))):
             kept.unlink()
         self.costs["cold_ms"] = self.devbound_start_ms()
         starts = [(milliseconds(self.start_pytorch)[0], self.devbound_start_ms()) for _ in range(STARTS)]
         self.costs["pytorch_ms"], self.costs["devbound_ms"] = map(statistics.median, zip(*starts, strict=True))
-        devbound.call("trim", runners.GPU)
+        devbound.trim(runners.GPU)
         with self.noting_memory("devbound_mib"):
-            self.calls["devbound"] = self.start_devbound()[1]
+            self.calls["devbound"] = self.start_devbound()
         for skipped in ["all", *PASSES] if with_passes_off else []:
             with mock.patch.dict(os.environ, DEVBOUND_SKIP_PASSES=",".join(PASSES) if skipped == "all" else skipped):
-                self.calls[f"without {skipped}"] = self.start_devbound()[1]
+                self.calls[f"without {skipped}"] = self.start_devbound()
         for call in self.calls.values():
             self.microseconds(call, UNTIMED_CALLS)
 
@@ -80,8 +85,20 @@ class Contest:
         return run, outputs
 
     def devbound_start_ms(self) -> float:
-        taken, (program, _) = milliseconds(self.start_devbound)
-        program.destroy()
+        """Like PyTorch's, it leaves out the Python around the library."""
+        described = _native.if_all_pytorch_on(runners.GPU, self.inputs, False)
+        assert described is not None, "the inputs are not on the GPU"
+
+        def start() -> _native.Model:
+            model = _native.load(self.gpu, self.source.path, self.source.options)
+            [program] = model.programs().values()
+            if self.case.can_be_captured:
+                program.prepare(described, 1)
+            self.microseconds(partial(program.execute_on_pytorch, self.inputs, self.outputs), 1)
+            return model
+
+        taken, model = milliseconds(start)
+        model.close()
         return taken
 
     def guard_costs(self) -> dict[str, float]:
@@ -89,10 +106,10 @@ class Contest:
         loads, calls = defaultdict(list), {}
         for copy, guards in itertools.product(range(GUARD_COPIES), ("on", "off")):
             with mock.patch.dict(os.environ, DEVBOUND_INDEX_GUARDS=guards, DEVBOUND_SKIP_PASSES="timing"):
-                taken, loaded = milliseconds(lambda: runners.Program(self.file, PRECISION))
+                taken, loaded = milliseconds(lambda: runners.load(self.file, PRECISION))
                 loads[guards].append(taken)
-                loaded.destroy()
-                calls[f"{guards} {copy}"] = self.start_devbound()[1]
+                loaded.close()
+                calls[f"{guards} {copy}"] = self.start_devbound()
         # A short call's time is the least sure, and the cheapest to make surer.
         rounds = max(ROUNDS, round(GUARD_MICROSECONDS / self.microseconds(calls["on 0"], UNTIMED_CALLS)[-1]))
         ratios = []
@@ -101,16 +118,14 @@ class Contest:
         added_to_load = statistics.median(loads["on"]) - statistics.median(loads["off"])
         return {"guards_ratio": statistics.median(ratios), "guards_ms": added_to_load}
 
-    def start_devbound(self) -> tuple[runners.Program, Call]:
+    def start_devbound(self) -> Call:
         """Loads, prepares and calls once."""
-        program, (inputs, outputs) = runners.Program(self.file, PRECISION), self.described
+        model = runners.load(self.file, PRECISION)
         if self.case.can_be_captured:
-            program.prepare(inputs)
-        call = program.bound_call(
-            inputs, outputs if self.case.can_be_captured else len(outputs), self.stream.cuda_stream
-        )
+            model.prepare(*self.inputs)
+        call = partial(model, *self.inputs, out=self.out)
         self.microseconds(call, 1)
-        return program, call
+        return call
 
     def enter_pytorch(self, run: Callable[[runners.Tensors], runners.Tensors], can_be_captured: bool) -> None:
         self.calls["pytorch"] = lambda: run(self.inputs)

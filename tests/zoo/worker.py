@@ -29,6 +29,7 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
     import devbound
     import exporting
     import torch
+    from devbound import _native
     from timing import Contest
 
     torch.set_grad_enabled(False)
@@ -37,12 +38,13 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
         file = exporting.obtain(case, options.out / name)
         if options.pack:
             exporting.pack(case, file.parent)
-    devbound.call("init", 0, None)
+    # It keeps the GPU initialized between loads, as a program that serves models would.
+    gpu = _native.Gpu(0)
     distances = [
         (it.share_of_allowed, it.where, it.ours, it.pytorch) for it in accuracy.distances(case, file, options.stage)
     ]
     print(*distances, sep="\n", flush=True)
-    devbound.call("trim", 0)
+    devbound.trim(gpu.device)
     parent.send(max(distances))
     parent.recv()
     os.environ["DEVBOUND_CACHE"] = str(work / "caches/devbound")

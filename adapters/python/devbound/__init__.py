@@ -1,80 +1,19 @@
 """Runs compiled PyTorch models (.pte, .pt2) on the GPU that you name. Importing it does not start CUDA."""
 
-from ._call import PendingCall
-from ._device import MemoryStats, device_count, memory_stats, trim
-from ._dlpack import DeviceArray
-from ._library import SIMULATOR, forward_logs
-from ._method import Method, Statistics, TensorInfo
-from ._model import Model, Weight, load
-from ._pools import share_pool_with_cupy, share_pool_with_torch
-from .errors import (
-    BadIndexError,
-    CaptureError,
-    ContextResetError,
-    DriverError,
-    Error,
-    FaultError,
-    ForkedError,
-    InternalError,
-    InvalidArgumentError,
-    InvalidFileError,
-    InvalidHandleError,
-    InvalidPointerError,
-    ModelError,
-    NoDriverError,
-    NoSuchDeviceError,
-    NotFoundError,
-    NotInitializedError,
-    OutOfMemoryError,
-    OutOfResourcesError,
-    StateSpoiledError,
-    TensorMismatchError,
-    TimedOutError,
-    UnsupportedError,
-    WrongArchitectureError,
-    WrongDeviceError,
-)
-
-__all__ = [
-    "BadIndexError",
-    "CaptureError",
-    "ContextResetError",
-    "DeviceArray",
-    "DriverError",
-    "Error",
-    "FaultError",
-    "ForkedError",
-    "InternalError",
-    "InvalidArgumentError",
-    "InvalidFileError",
-    "InvalidHandleError",
-    "InvalidPointerError",
-    "MemoryStats",
-    "Method",
-    "Model",
-    "ModelError",
-    "NoDriverError",
-    "NoSuchDeviceError",
-    "NotFoundError",
-    "NotInitializedError",
-    "OutOfMemoryError",
-    "OutOfResourcesError",
-    "PendingCall",
-    "SIMULATOR",
-    "StateSpoiledError",
-    "Statistics",
-    "TensorInfo",
-    "TensorMismatchError",
-    "TimedOutError",
-    "UnsupportedError",
-    "Weight",
-    "WrongArchitectureError",
-    "WrongDeviceError",
-    "device_count",
-    "forward_logs",
-    "load",
-    "memory_stats",
-    "share_pool_with_cupy",
-    "share_pool_with_torch",
-    "trim",
-]
+from ._call import PendingCall as PendingCall
+from ._device import MemoryStats as MemoryStats
+from ._device import device_count as device_count
+from ._device import memory_stats as memory_stats
+from ._device import trim as trim
+from ._dlpack import DeviceArray as DeviceArray
+from ._library import SIMULATOR as SIMULATOR
+from ._library import forward_logs as forward_logs
+from ._method import Method as Method
+from ._method import Statistics as Statistics
+from ._method import TensorInfo as TensorInfo
+from ._model import Model as Model
+from ._model import Weight as Weight
+from ._model import load as load
+from ._pools import share_pool_with_cupy as share_pool_with_cupy
+from ._pools import share_pool_with_torch as share_pool_with_torch
+from .errors import *  # noqa: F403

@@ -64,25 +64,21 @@ class Caller:
     def call(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         given = [None] * len(self._output_paths)
         out = keywords.pop("out", None) if self._takes_out else None
-        if out is not None:
-            _nesting.unnest(self._outline, out, given)
-        try:
-            return self._run(positional, keywords, given, out is not None)
-        except _native.Failure as failure:
-            # Only a run may have shown that `out` does not fit.
-            if not self._forget_shapes(failure) or out is not None:
-                raise
-        return self._run(positional, keywords, given, False)
+        if out is None:
+            return self._with_retry(self._run, positional, keywords, given)
+        _nesting.unnest(self._outline, out, given)
+        is_flat = not keywords and len(positional) == len(self._indices)
+        if is_flat and self._program.execute_on_pytorch(positional, given):
+            return _nesting.nest(self._outline, given)
+        arrays = _nesting.match(self._indices, positional, keywords)
+        if self._program.execute_on_pytorch(arrays, given):
+            return _nesting.nest(self._outline, given)
+        # There is no retry, since only a run may show that `out` does not fit.
+        return self._run(tuple(arrays), {}, given)
 
     def submit(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> PendingCall:
         arrays = _nesting.match(self._indices, positional, keywords)
-        given = [None] * len(self._output_paths)
-        try:
-            return PendingCall(self._start(arrays, given, waits=False))
-        except _native.Failure as failure:
-            if not self._forget_shapes(failure):
-                raise
-        return PendingCall(self._start(arrays, given, waits=False))
+        return PendingCall(self._with_retry(self._start, arrays, [None] * len(self._output_paths), False))
 
     def prepare(self, positional: tuple[Any, ...], keywords: dict[str, Any], concurrency: int) -> None:
         arrays = _nesting.match(self._indices, positional, keywords)
@@ -97,13 +93,17 @@ class Caller:
             last = self._last_shapes = key, self._program.output_shapes(inputs, len(self._output_paths))
         return last[1]
 
-    def _forget_shapes(self, failure: _native.Failure) -> bool:
-        """Says whether to try again, since another thread may have replaced the model with one that has other shapes.
-        A refused call has changed nothing."""
+    def _with_retry(self, attempt: Callable[..., Any], *arguments: Any) -> Any:
+        """Another thread may have replaced the model with one of other output shapes. A refusal changes nothing."""
+        try:
+            return attempt(*arguments)
+        except _native.Failure as failure:
+            if failure.args[0] != TensorMismatchError.status:
+                raise
         self._last_shapes = None
-        return failure.args[0] == TensorMismatchError.status
+        return attempt(*arguments)
 
-    def _run(self, positional: tuple[Any, ...], keywords: dict[str, Any], given: list[Any], has_out: bool) -> Any:
+    def _run(self, positional: tuple[Any, ...], keywords: dict[str, Any], given: list[Any]) -> Any:
         """On PyTorch's GPU tensors, only the index checks are awaited. Its allocator keeps their memory for the work
         that stays queued on its stream."""
         device = self._device
@@ -113,13 +113,9 @@ class Caller:
         if inputs is None:
             arrays = _nesting.match(self._indices, positional, keywords)
             inputs = _native.if_all_pytorch_on(device, arrays, False)
-        if inputs is not None:
-            results = given
-            outputs = _native.if_all_pytorch_on(device, given, False) if has_out else None
-            if outputs is None and (shapes := self._output_shapes(inputs)) is not None:
-                results = _fill(given, shapes, self._empty_pytorch)
-                outputs = _native.if_all_pytorch_on(device, results, True)
-            if outputs is not None:
+        if inputs is not None and (shapes := self._output_shapes(inputs)) is not None:
+            results = _fill(given, shapes, self._empty_pytorch)
+            if (outputs := _native.if_all_pytorch_on(device, results, True)) is not None:
                 self._program.execute(inputs, outputs, _native.pytorch_stream(device))
                 return _nesting.nest(self._outline, results)
         return self._start(arrays, given, waits=True)(_native.FOREVER)

@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -45,17 +44,14 @@ def ready_shared_pool(gpu: _native.Gpu) -> None:
 class _CupyBlock:
     """Freed in the order of the stream that it was allocated on, as in CuPy's own pool."""
 
-    def __init__(self, gpu_of: Callable[[int], _native.Gpu], device: int, size: int, stream: Any) -> None:
-        try:
-            self.block = _native.Block(gpu_of(device), size, stream.ptr, stream.ptr != _PER_THREAD_STREAM)
-        except _native.Failure as failure:
-            raise error_of("CuPy's allocator", failure) from None
+    def __init__(self, block: _native.Block, stream: Any) -> None:
+        self.block = block
         # CuPy destroys a stream with its last reference.
         self.stream = stream
 
     def __del__(self) -> None:
         # Before the stream.
-        vars(self).pop("block", None)
+        del self.block
 
 
 def share_pool_with_cupy() -> None:
@@ -63,16 +59,22 @@ def share_pool_with_cupy() -> None:
     cuda = importlib.import_module("cupy").cuda
     gpu_of = cache(_native.Gpu)
 
+    def new_block(device: int, size: int, stream: int) -> _native.Block:
+        try:
+            return _native.Block(gpu_of(device), size, stream, stream != _PER_THREAD_STREAM)
+        except _native.Failure as failure:
+            raise error_of("CuPy's allocator", failure) from None
+
     # CuPy's C hook would be quicker, but is given no stream and cannot raise an error.
     def allocate(size: int) -> Any:
         device = cuda.runtime.getDevice()
         stream = cuda.get_current_stream()
         try:
-            owner = _CupyBlock(gpu_of, device, size, stream)
+            block = new_block(device, size, stream.ptr)
         except OutOfMemoryError:
             # Arrays in cycles may hold enough.
             gc.collect()
-            owner = _CupyBlock(gpu_of, device, size, stream)
-        return cuda.MemoryPointer(cuda.UnownedMemory(owner.block.address, size, owner, device), 0)
+            block = new_block(device, size, stream.ptr)
+        return cuda.MemoryPointer(cuda.UnownedMemory(block.address, size, _CupyBlock(block, stream), device), 0)
 
     cuda.set_allocator(allocate)

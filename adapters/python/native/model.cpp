@@ -2,9 +2,6 @@
 
 #include "tensors.hpp"
 
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-
 namespace {
 
 using SharedModel = std::shared_ptr<Model>;
@@ -166,6 +163,16 @@ void execute(const Program &program, Tensors &inputs, Tensors &outputs, uintptr_
     call_on(program, api->execute, inputs.data(), inputs.size(), outputs.data(), outputs.size(), as_stream(stream));
 }
 
+// For `out=`, whose callers count microseconds. It does nothing unless all are PyTorch's tensors on the model's GPU.
+bool execute_on_pytorch(const Program &program, nb::sequence input_arrays, nb::sequence output_arrays) {
+    const int32_t device = program.model->gpu()->device;
+    auto inputs = if_all_pytorch_on(device, input_arrays, false);
+    auto outputs = if_all_pytorch_on(device, output_arrays, false);
+    if (!inputs || !outputs) return false;
+    execute(program, *inputs, *outputs, pytorch_stream(device));
+    return true;
+}
+
 void prepare(const Program &program, Tensors &inputs, size_t concurrency) {
     call_on(program, api->program_prepare, inputs.data(), inputs.size(), concurrency);
 }
@@ -210,6 +217,7 @@ void bind_model(nb::module_ &module) {
         .def("metadata", metadata)
         .def("output_shapes", output_shapes)
         .def("execute", execute)
+        .def("execute_on_pytorch", execute_on_pytorch)
         .def("prepare", prepare)
         .def("seed", [](Program &it, uint64_t seed) { call_on(it, api->program_seed, seed); })
         .def("check", [](Program &it) { call_on(it, api->program_check, nullptr); });

@@ -1,7 +1,6 @@
 #include "tensors.hpp"
 
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/optional.h>
 
 #include <algorithm>
 
@@ -50,29 +49,6 @@ bool ask(nb::handle tensor, nb::handle method_name) {
     PyObject *answer = may_take_gil([&] { return PyObject_CallMethodObjArgs(tensor.ptr(), method_name.ptr(), nullptr); });
     if (!answer) throw nb::python_error();
     return nb::steal(answer).is(Py_True);
-}
-
-uintptr_t pytorch_stream(int32_t device) {
-    void *stream;
-    if (exchange->current_stream(DEVBOUND_DEVICE_CUDA, device, &stream)) throw nb::python_error();
-    return reinterpret_cast<uintptr_t>(stream);
-}
-
-// The usual call, at one stroke. For anything else, Python sets the arrays one by one and says what is wrong with them.
-std::optional<Tensors> if_all_pytorch_on(int32_t device, nb::sequence arrays, bool allows_none) try {
-    Tensors tensors(nb::len(arrays));
-    for (size_t index = 0; index < tensors.size(); ++index) {
-        const nb::object array = arrays[index];
-        if (allows_none && array.is_none()) continue;
-        if (!is_pytorch(array)) return {};
-        const devbound_tensor tensor = describe_pytorch(array, "");
-        if (tensor.device.device_type != DEVBOUND_DEVICE_CUDA || tensor.device.device_id != device) return {};
-        tensors.set(index, "", tensor, array);
-    }
-    if (tensors.size() == 0) return {};
-    return tensors;
-} catch (const Failure &) {
-    return {};
 }
 
 void check_rank(int rank, const char *path) {
@@ -151,6 +127,28 @@ devbound_tensor describe_pytorch(nb::handle tensor, const char *path) {
         throw refusal("is conjugated lazily, which DLPack cannot say; pass its resolve_conj()");
     }
     return described;
+}
+
+uintptr_t pytorch_stream(int32_t device) {
+    void *stream;
+    if (exchange->current_stream(DEVBOUND_DEVICE_CUDA, device, &stream)) throw nb::python_error();
+    return reinterpret_cast<uintptr_t>(stream);
+}
+
+std::optional<Tensors> if_all_pytorch_on(int32_t device, nb::sequence arrays, bool allows_none) try {
+    Tensors tensors(nb::len(arrays));
+    for (size_t index = 0; index < tensors.size(); ++index) {
+        const nb::object array = arrays[index];
+        if (allows_none && array.is_none()) continue;
+        if (!is_pytorch(array)) return {};
+        const devbound_tensor tensor = describe_pytorch(array, "");
+        if (tensor.device.device_type != DEVBOUND_DEVICE_CUDA || tensor.device.device_id != device) return {};
+        tensors.set(index, "", tensor, array);
+    }
+    if (tensors.size() == 0) return {};
+    return tensors;
+} catch (const Failure &) {
+    return {};
 }
 
 // Freeing a tensor of PyTorch's releases the GIL.

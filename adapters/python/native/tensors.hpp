@@ -3,6 +3,7 @@
 
 #include "library.hpp"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
@@ -53,3 +54,9 @@ private:
     std::vector<devbound_tensor> described_;
     std::vector<Kept> kept_;
 };
+
+// The usual call's arrays, at one stroke. Python sets any others one by one, and says what is wrong with them.
+std::optional<Tensors> if_all_pytorch_on(int32_t device, nb::sequence arrays, bool allows_none);
+
+// Its current stream on that GPU.
+uintptr_t pytorch_stream(int32_t device);

@@ -7,48 +7,38 @@ import argparse
 import http.client
 import json
 import multiprocessing
-import os
 import tempfile
 import time
 from collections.abc import Callable
-from ctypes import byref, c_size_t, c_uint64
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import devbound
 import numpy as np
-from devbound import Array
+from numpy.typing import NDArray
 
 from server import serve
 
+Array = NDArray[Any]
+
 GPU = 0
-ALLOW_SIZES_BELOW_2 = 2
 TOLERANCES = {"float16": 3e-2, "float32": 2e-3}
 MODEL_PATH = "/v2/models/model"
 HEADER_LENGTH = "Inference-Header-Content-Length"
 
 
-class Program(devbound.Program):
-    """Loaded as the backend loads it."""
+def prepared_call(model: devbound.Model, inputs: list[Array]) -> tuple[Callable[[], object], list[Array]]:
+    """A call on arrays in the CPU's memory, and the arrays that it fills."""
+    model.prepare(*inputs)
+    results = model(*inputs)
+    return partial(model, *inputs, out=results), leaves(results)
 
-    def __init__(self, path: Path) -> None:
-        self.gpu, self.handle = GPU, c_uint64()
-        size_and_flags = (c_uint64 * 32)(32 * 8, ALLOW_SIZES_BELOW_2)
-        devbound.call("load", GPU, os.fsencode(path), size_and_flags, byref(self.handle))
 
-    def bind(self, inputs: list[Array], output_count: int) -> tuple[Callable[[], object], list[Array]]:
-        """A prepared call from host to host, and the arrays that it fills."""
-        given = [devbound.tensor(it.ctypes.data, it.shape, it.dtype) for it in inputs]
-        listed = (devbound.Tensor * len(given))(*given)
-        devbound.call("program_prepare", GPU, self.handle, listed, c_size_t(len(given)), c_size_t(1))
-        outputs = []
-        for made in self.execute(given, [devbound.Tensor()] * output_count):
-            dtype = f"{devbound.DTYPE_KINDS[made.dtype_code]}{made.dtype_bits // 8}"
-            outputs.append(np.empty(made.shape[: made.ndim], dtype))
-            devbound.call("tensor_release", GPU, byref(made), None)
-        places = [devbound.tensor(it.ctypes.data, it.shape, it.dtype) for it in outputs]
-        self.execute(given, places)
-        return lambda: self.execute(given, places), outputs
+def leaves(results: Any) -> list[Array]:
+    if isinstance(results, np.ndarray):
+        return [results]
+    return [leaf for child in (results.values() if isinstance(results, dict) else results) for leaf in leaves(child)]
 
 
 def get(address: str, path: str) -> Any:
@@ -112,7 +102,9 @@ def main() -> None:
     parser.add_argument("--server-sees-gpu", action="store_true", help="use KIND_GPU instances")
     options = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as scratch, devbound.initialized(GPU):
+    # As the backend loads it.
+    direct = devbound.load(options.model, GPU, precision="strict", allow_sizes_below_2=True)
+    with direct, tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
         folder.mkdir()
         (folder / f"model{options.model.suffix}").symlink_to(options.model.resolve())
@@ -120,11 +112,12 @@ def main() -> None:
             (folder / weights.name).symlink_to(weights)
         placement = [] if options.server_sees_gpu else [f"--device={GPU}"]
         with serve(folder.parent, [f"--batch=model={options.batch}", *placement], []) as server:
-            model, program, random = get(server.http, MODEL_PATH), Program(options.model), np.random.default_rng(0)
+            model = get(server.http, MODEL_PATH)
+            random = np.random.default_rng(0)
 
             def bind(rows: int) -> tuple[list[Array], Callable[[], object], list[Array]]:
                 inputs = [draw(port, rows, options.size, random) for port in model["inputs"]]
-                return inputs, *program.bind(inputs, len(model["outputs"]))
+                return inputs, *prepared_call(direct, inputs)
 
             for rows in (1, options.batch):
                 inputs, call, outputs = bind(rows)
