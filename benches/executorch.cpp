@@ -15,7 +15,7 @@ namespace {
 
 std::string folder;
 
-// The first call of the model's cases, from host tensor to host tensor. Only the input's last size may be dynamic.
+// The first call of the model's cases, from CPU tensor to CPU tensor. Only the input's last size may be dynamic.
 class Call {
 public:
     void load() {

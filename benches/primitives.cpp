@@ -164,7 +164,7 @@ Contender churn(size_t count, size_t active) {
     return {[=] { return microseconds_each(10 * BATCH, [&] { replace((*random)() % active); }); }};
 }
 
-// A kernel reads every byte of a host tensor once: where it is, or after a copy engine has moved it.
+// A kernel reads every byte of a CPU tensor once: where it is, or after a copy engine has moved it.
 Contender transfer(size_t bytes, bool is_mapped) {
     void *stream = host_stream(), *pinned, *moved, *sum;
     ok(devbound_host_alloc(GPU, bytes, &pinned));

@@ -40,7 +40,7 @@ int main(int count, char **arguments) try {
 
     std::vector<Output> results;
     while (std::cin.read(reinterpret_cast<char *>(batch.data()), batch_bytes)) {
-        // A host input is read during the call, so `batch` can be filled again at once.
+        // A CPU input is read during the call, so `batch` can be filled again at once.
         const Output hidden = first.run(Tensor::host(batch.data(), shape));
         computed.record(first.stream).value();
 

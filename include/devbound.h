@@ -40,7 +40,7 @@
 #define DEVBOUND_DEVICE_CUDA 2
 
 /*
- Pinned host memory. A program treats it as any host tensor.
+ Pinned CPU memory. A program treats it as any CPU tensor.
  */
 #define DEVBOUND_DEVICE_CUDA_HOST 3
 
@@ -75,7 +75,7 @@
 #define DEVBOUND_DTYPE_FLOAT8_E5M2 12
 
 /*
- Run the model's own host code on every call, instead of replaying a recorded CUDA graph.
+ Run the model's own wrapper on every call, instead of replaying a recorded CUDA graph.
  */
 #define DEVBOUND_LOAD_NO_REPLAY 1
 
@@ -1195,8 +1195,8 @@ devbound_status devbound_load_delegate(int32_t device,
                                        devbound_program *program);
 
 /*
- Runs the program. Tensors may be in host or device memory, with any strides. Host inputs are read during the call,
- and host outputs are complete when it returns; device tensors are ordered on `stream`. An input that the model
+ Runs the program. Tensors may be in CPU or device memory, with any strides. CPU inputs are read during the call,
+ and CPU outputs are complete when it returns; device tensors are ordered on `stream`. An input that the model
  changes in place is changed for the caller.
 
  An output with NULL `data` and NULL `shape` is allocated on the device, row-major, for `devbound_tensor_release`.
@@ -1221,7 +1221,7 @@ devbound_status devbound_execute(int32_t device,
 
 /*
  As `devbound_execute`, but it does not wait for outputs on the host, which must be pinned. Every pinned tensor is read
- and written on `stream`, so leave it alone until the call has ended. Other host inputs are read during this function.
+ and written on `stream`, so leave it alone until the call has ended. Other CPU inputs are read during this function.
 
  If this returns `DEVBOUND_OK`, the call's verdict comes through `event` and `callback`, and through nothing else.
  `event`, unless it is 0, is recorded after the call. `callback`, unless it is NULL, is called once, before the GPU's last
@@ -1451,7 +1451,7 @@ devbound_status devbound_model_replace(int32_t device, devbound_model model, dev
 devbound_status devbound_state_save(int32_t device, devbound_owner owner, const char *path, void *stream);
 
 /*
- As `devbound_state_save`, into host memory. `bytes` gets the size, even if `capacity` is refused as too small. With
+ As `devbound_state_save`, into CPU memory. `bytes` gets the size, even if `capacity` is refused as too small. With
  a NULL `to` and a `capacity` of 0 it does only that. The size grows when a call first writes another buffer.
  */
 devbound_status devbound_state_save_bytes(int32_t device,
@@ -1470,7 +1470,7 @@ devbound_status devbound_state_save_bytes(int32_t device,
 devbound_status devbound_state_restore(int32_t device, devbound_owner owner, const char *path, void *stream);
 
 /*
- As `devbound_state_restore`, from host memory that is not needed afterwards.
+ As `devbound_state_restore`, from CPU memory that is not needed afterwards.
  */
 devbound_status devbound_state_restore_bytes(int32_t device,
                                              devbound_owner owner,
@@ -1488,7 +1488,7 @@ devbound_status devbound_weights_list(int32_t device,
 
 /*
  Changes all the named weights or none, while other threads go on calling. Each tensor has its weight's type and
- shape, in host or device memory with any strides. It waits for `stream`, on which it reads them.
+ shape, in CPU or device memory with any strides. It waits for `stream`, on which it reads them.
 
  Each call sees all old or all new weights, and one that begins after this has returned sees the new. The state
  stays. Clones and forks from before it, and graphs that the host has captured, keep the old weights.
@@ -1510,7 +1510,7 @@ devbound_status devbound_weights_update(int32_t device,
 devbound_status devbound_weights_update_file(int32_t device, devbound_owner owner, const char *path);
 
 /*
- The same from one safetensors file or .ptd in host memory, which is not needed afterwards.
+ The same from one safetensors file or .ptd in CPU memory, which is not needed afterwards.
  */
 devbound_status devbound_weights_update_bytes(int32_t device, devbound_owner owner, const void *from, size_t bytes);
 
@@ -1549,7 +1549,7 @@ devbound_status devbound_alloc_unordered(int32_t device, size_t bytes, size_t al
 devbound_status devbound_free_unordered(int32_t device, void *pointer);
 
 /*
- Pinned host memory, aligned to 256 bytes, which every GPU can reach. It ends with the shutdown of `device`.
+ Pinned CPU memory, aligned to 256 bytes, which every GPU can reach. It ends with the shutdown of `device`.
  */
 devbound_status devbound_host_alloc(int32_t device, size_t bytes, void **pointer);
 

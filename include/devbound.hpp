@@ -304,7 +304,7 @@ private:
     friend class Device;
 };
 
-// Pinned host memory, which every GPU can reach. It is freed after all work on its GPU.
+// Pinned CPU memory, which every GPU can reach. It is freed after all work on its GPU.
 class HostBuffer : public detail::Owner<void *> {
 public:
     using Owner::Owner;

@@ -108,7 +108,7 @@ pub(crate) use {error, fail};
 
 impl From<std::collections::TryReserveError> for Error {
     fn from(cause: std::collections::TryReserveError) -> Self {
-        Self::new(DEVBOUND_ERROR_OUT_OF_MEMORY, format!("out of host memory: {cause}"))
+        Self::new(DEVBOUND_ERROR_OUT_OF_MEMORY, format!("out of CPU memory: {cause}"))
     }
 }
 

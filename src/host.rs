@@ -1,4 +1,4 @@
-//! The host's side of things: its memory, descriptors and room for files, which can run out, its CPU and its libraries.
+//! What the process has: its memory, descriptors and room for files, which can run out, its CPU and its libraries.
 
 use std::ffi::CString;
 use std::fmt::Display;
@@ -11,7 +11,7 @@ use crate::error::{Error, Result, cause_of, error};
 use crate::new_file::{NewFile, Readers};
 
 pub fn out_of_memory(wanted: impl Display) -> Error {
-    error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of host memory for {wanted}")
+    error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of CPU memory for {wanted}")
 }
 
 /// Refuses work that makes many small allocations of about that sum, if there is no room for them.
@@ -73,7 +73,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
 pub fn blame(error: Error, cause: &io::Error) -> Error {
     match cause.raw_os_error() {
         Some(libc::EMFILE | libc::ENFILE | libc::EFBIG) => error!(DEVBOUND_ERROR_OUT_OF_RESOURCES, "{error}"),
-        Some(libc::ENOMEM | libc::ENOSPC) => error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of host memory: {error}"),
+        Some(libc::ENOMEM | libc::ENOSPC) => error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of CPU memory: {error}"),
         _ => error,
     }
 }
@@ -86,7 +86,7 @@ pub fn blame_loading(error: Error) -> Error {
         Err(cause) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
             error!(DEVBOUND_ERROR_OUT_OF_RESOURCES, "the process is out of file descriptors: {error}")
         }
-        _ if is_unmapped.contains(&true) => error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of host memory: {error}"),
+        _ if is_unmapped.contains(&true) => error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of CPU memory: {error}"),
         _ => error,
     }
 }

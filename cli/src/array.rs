@@ -1,4 +1,4 @@
-//! A tensor in host memory.
+//! A tensor in CPU memory.
 
 use anyhow::{Context, Result};
 use devbound::{Buffer, DType, TensorView};

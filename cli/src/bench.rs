@@ -21,7 +21,7 @@ pub struct Arguments {
     load: LoadArguments,
     #[command(flatten)]
     inputs: InputArguments,
-    /// How many calls to time, for host tensors and again for device tensors
+    /// How many calls to time, for CPU tensors and again for device tensors
     #[arg(long, default_value = "1000", value_name = "COUNT")]
     calls: NonZeroU32,
     /// How many calls to make before timing
@@ -64,9 +64,9 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
         "precision": precision,
         "runs_on_cpu": notice.is_some(),
     });
-    let on_host = time_on_host(arguments, &model, &mut inputs, &mut outputs)?;
+    let from_cpu = time_from_cpu(arguments, &model, &mut inputs, &mut outputs)?;
     let (on_device, profile) = time_on_device(arguments, &model, &inputs, &outputs)?;
-    for (name, times) in [("host", on_host), ("device", on_device)] {
+    for (name, times) in [("host", from_cpu), ("device", on_device)] {
         let [min, median, p99, max] = [0, 50, 99, 100].map(|percent| percentile(&times, percent));
         lines.push(format!("{:<24}{min:>11.1}{median:>11.1}{p99:>11.1}{max:>11.1}", format!("{name} tensors")));
         json["microseconds"][name] = json!({ "min": min, "median": median, "p99": p99, "max": max });
@@ -98,7 +98,7 @@ fn prepare(model: &Model, inputs: &[Array]) -> Result<()> {
     Ok(())
 }
 
-fn time_on_host(
+fn time_from_cpu(
     arguments: &Arguments,
     model: &Model,
     inputs: &mut [Array],

@@ -35,7 +35,7 @@ pub struct LoadArguments {
     /// With a saved state: each method has its own
     #[arg(long)]
     separate_state: bool,
-    /// Run the model's own host code on every call, instead of replaying a CUDA graph
+    /// Run the model's own wrapper on every call, instead of replaying a CUDA graph
     #[arg(long)]
     no_replay: bool,
     /// Replay the model's own kernels and library calls, one after another

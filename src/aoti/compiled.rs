@@ -204,7 +204,7 @@ impl Compiled {
     }
 
     fn needs_cpu(&self) -> bool {
-        self.runs_on_cpu || self.has_cpu_constants || self.signature.inputs.iter().any(|input| input.on_host)
+        self.runs_on_cpu || self.has_cpu_constants || self.signature.inputs.iter().any(|input| input.on_cpu)
     }
 
     fn give_up_replay(&self, reason: &str) {

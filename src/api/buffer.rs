@@ -54,19 +54,19 @@ impl Buffer {
 
     /// Queues a copy of `values`, which must fill it. They are not needed afterwards.
     pub fn write<T: Element>(&self, values: &[T]) -> Result<()> {
-        self.copy_with_host(self.address, values.as_ptr() as usize, values.as_ptr() as usize, size_of_val(values))
+        self.copy_with_cpu(self.address, values.as_ptr() as usize, values.as_ptr() as usize, size_of_val(values))
     }
 
     /// Waits for its stream, and copies all of it to `values`.
     pub fn read<T: Element>(&self, values: &mut [T]) -> Result<()> {
         let to = values.as_mut_ptr() as usize;
-        self.copy_with_host(to, self.address, to, size_of_val(values))
+        self.copy_with_cpu(to, self.address, to, size_of_val(values))
     }
 
     /// Queues a copy of a buffer of the same size, which may be on another GPU.
     pub fn copy_from(&self, source: &Self) -> Result<()> {
         self.check_size(source.bytes)?;
-        // SAFETY: neither range is in host memory.
+        // SAFETY: neither range is in CPU memory.
         let copy = || unsafe { self.stream.copy(self.address, source.address, self.bytes) };
         self.stream.in_order_with([&source.stream].into_iter(), copy)
     }
@@ -88,7 +88,7 @@ impl Buffer {
     }
 
     /// `slice` is the end that is on the host.
-    fn copy_with_host(&self, to: usize, from: usize, slice: usize, bytes: usize) -> Result<()> {
+    fn copy_with_cpu(&self, to: usize, from: usize, slice: usize, bytes: usize) -> Result<()> {
         self.check_size(bytes)?;
         self.stream.gpu().with(|runtime, gpu| {
             let stream = self.stream.on(gpu)?;

@@ -212,7 +212,7 @@ fn gather<'t>(
             let name = |error: Error| error.of(format_args!("{role} {index}"));
             let (tensor, claim) = given.read().map_err(name)?;
             let is_pinned = runtime.memory().check_program_argument(gpu, &tensor, claim).map_err(name)?;
-            if !(is_submitted && tensor.on_host) {
+            if !(is_submitted && tensor.on_cpu) {
                 tensors.push(tensor);
             } else if is_pinned && given.outlives_call() || tensor.range.is_empty() {
                 // SAFETY: the caller of a submitted call keeps its pinned memory until that has ended.

@@ -106,7 +106,7 @@ impl<'a> LoadOptions<'a> {
         Self { state_sharing: sharing.into(), ..self }
     }
 
-    /// `false` runs the model's own host code on every call, instead of replaying a CUDA graph.
+    /// `false` runs the model's own wrapper on every call, instead of replaying a CUDA graph.
     pub fn replay(self, replay: bool) -> Self {
         Self { replay, ..self }
     }

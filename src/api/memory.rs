@@ -126,7 +126,7 @@ impl Stream {
     }
 
     /// # Safety
-    /// A range in host memory must stay valid until the copy has run, which for pageable memory is during the call.
+    /// A range in CPU memory must stay valid until the copy has run, which for pageable memory is during the call.
     pub(crate) unsafe fn copy(&self, to: usize, from: usize, bytes: usize) -> Result<()> {
         // SAFETY: pageable memory is all that the copy cannot check.
         self.gpu().with(|runtime, gpu| unsafe { runtime.memory().copy(gpu, to, from, bytes, self.on(gpu)?) })

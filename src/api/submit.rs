@@ -7,7 +7,7 @@ use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::plan::{GRANULE, Layout};
 
-/// A row-major output in pinned host memory.
+/// A row-major output in pinned CPU memory.
 #[derive(Debug)]
 pub struct HostTensor {
     stream: Stream,

@@ -96,7 +96,7 @@ pub struct TensorView<'a> {
     shape: &'a [i64],
     strides: Option<&'a [i64]>,
     memory: Viewed<'a>,
-    /// A call writes host memory through a shared view, so two threads must not have one.
+    /// A call writes CPU memory through a shared view, so two threads must not have one.
     one_thread: PhantomData<*mut u8>,
 }
 
@@ -184,7 +184,7 @@ impl Descriptor for TensorView<'_> {
 
     fn read(&self) -> Result<(RealTensor<'_>, Claim)> {
         let (claim, room) = match self.memory {
-            Viewed::Slice { bytes, .. } => (Claim::Host, Some(bytes)),
+            Viewed::Slice { bytes, .. } => (Claim::Cpu, Some(bytes)),
             Viewed::Buffer(buffer) => (Claim::Device(buffer.stream.gpu().ordinal()), Some(buffer.bytes)),
             Viewed::Foreign { ordinal } => (Claim::Device(ordinal), None),
             Viewed::Pinned => (Claim::Pinned, None),
@@ -195,12 +195,12 @@ impl Descriptor for TensorView<'_> {
         }
         let layout = Layout::new(self.dtype, self.shape, self.strides)?;
         // A slice that is longer than its dense tensor has most likely been given the wrong shape.
-        let (span, is_exact) = (layout.span(), self.strides.is_none() && matches!(claim, Claim::Host));
+        let (span, is_exact) = (layout.span(), self.strides.is_none() && matches!(claim, Claim::Cpu));
         if let Some(room) = room.filter(|&room| span.start < 0 || span.len() > room || is_exact && span.len() < room) {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "is {layout} in the bytes {span:?}, but its memory has {room}");
         }
         // SAFETY: it lies in the memory that the view borrows, or that the maker of a foreign one vouched for.
-        let tensor = unsafe { RealTensor::new(self.address, self.dtype, self.shape, self.strides, claim.is_host()) }?;
+        let tensor = unsafe { RealTensor::new(self.address, self.dtype, self.shape, self.strides, claim.is_cpu()) }?;
         Ok((
             if matches!(self.memory, Viewed::Slice { is_read_only: true, .. }) { tensor.read_only() } else { tensor },
             claim,

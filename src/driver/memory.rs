@@ -23,7 +23,7 @@ impl Allocation {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MemoryKind {
-    /// Ordinary host memory, or no memory at all.
+    /// Ordinary CPU memory, or no memory at all.
     Pageable,
     Pinned,
     Managed,
@@ -32,7 +32,7 @@ pub enum MemoryKind {
 
 pub struct PointerFacts {
     pub kind: MemoryKind,
-    /// The GPU that was current when the memory was allocated, even if it is host memory.
+    /// The GPU that was current when the memory was allocated, even if it is CPU memory.
     pub ordinal: i32,
     /// The allocation, or for a virtual-memory mapping the whole reservation.
     pub range: Range<usize>,
@@ -60,7 +60,7 @@ impl Current<'_> {
         Ok(Allocation(self.own(address, driver.table.cuMemFree_v2)))
     }
 
-    /// Every GPU can reach the result at its host address.
+    /// Every GPU can reach the result at its CPU address.
     pub fn allocate_pinned(&self, bytes: usize) -> Result<Allocation> {
         let (driver, mut address) = (self.relaxed()?, 0);
         let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
@@ -121,7 +121,7 @@ impl Current<'_> {
         })
     }
 
-    /// The cheapest question, and the only one that most host tensors need.
+    /// The cheapest question, and the only one that most CPU tensors need.
     pub fn is_pageable(&self, address: usize) -> Result<bool> {
         Ok(self.driver().attributes(address, [CU_POINTER_ATTRIBUTE_MEMORY_TYPE])? == [0])
     }

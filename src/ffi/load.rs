@@ -16,7 +16,7 @@ use crate::status::{DEVBOUND_OK, devbound_status};
 /// 0 is never valid; a stale or foreign value is detected.
 pub type devbound_program = u64;
 
-/// Run the model's own host code on every call, instead of replaying a recorded CUDA graph.
+/// Run the model's own wrapper on every call, instead of replaying a recorded CUDA graph.
 pub const DEVBOUND_LOAD_NO_REPLAY: u64 = 1;
 /// Let a dynamic dimension whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
 /// exported with a minimum of 0, 1 or 2, so only the caller knows. `declarations` can do it for one dimension.

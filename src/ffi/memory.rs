@@ -114,7 +114,7 @@ pub extern "C" fn devbound_free_unordered(device: i32, pointer: *mut c_void) -> 
     entry("devbound_free_unordered", || Gpu::borrowed(device).free(Device, pointer as usize, None))
 }
 
-/// Pinned host memory, aligned to 256 bytes, which every GPU can reach. It ends with the shutdown of `device`.
+/// Pinned CPU memory, aligned to 256 bytes, which every GPU can reach. It ends with the shutdown of `device`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_host_alloc(device: i32, bytes: usize, pointer: *mut *mut c_void) -> devbound_status {
     entry("devbound_host_alloc", || allocate(device, Pinned, bytes, GRANULE, None, pointer))

@@ -119,8 +119,8 @@ struct Frame<'f, 'c> {
 #[derive(Default)]
 struct Pointees(Vec<Box<dyn Any>>);
 
-fn device(is_host: bool, ordinal: i32) -> devbound_device {
-    match is_host {
+fn device(is_cpu: bool, ordinal: i32) -> devbound_device {
+    match is_cpu {
         true => devbound_device { device_type: DEVBOUND_DEVICE_CPU, device_id: 0 },
         false => devbound_device { device_type: DEVBOUND_DEVICE_CUDA, device_id: ordinal },
     }

@@ -18,8 +18,8 @@ pub(super) fn borrowed(device: i32, handle: devbound_program) -> Program {
     Program { gpu: Gpu::borrowed(device), handle }
 }
 
-/// Runs the program. Tensors may be in host or device memory, with any strides. Host inputs are read during the call,
-/// and host outputs are complete when it returns; device tensors are ordered on `stream`. An input that the model
+/// Runs the program. Tensors may be in CPU or device memory, with any strides. CPU inputs are read during the call,
+/// and CPU outputs are complete when it returns; device tensors are ordered on `stream`. An input that the model
 /// changes in place is changed for the caller.
 ///
 /// An output with NULL `data` and NULL `shape` is allocated on the device, row-major, for `devbound_tensor_release`.
@@ -71,7 +71,7 @@ pub type devbound_done_callback =
     Option<unsafe extern "C" fn(user: *mut c_void, status: devbound_status, message: *const c_char)>;
 
 /// As `devbound_execute`, but it does not wait for outputs on the host, which must be pinned. Every pinned tensor is read
-/// and written on `stream`, so leave it alone until the call has ended. Other host inputs are read during this function.
+/// and written on `stream`, so leave it alone until the call has ended. Other CPU inputs are read during this function.
 ///
 /// If this returns `DEVBOUND_OK`, the call's verdict comes through `event` and `callback`, and through nothing else.
 /// `event`, unless it is 0, is recorded after the call. `callback`, unless it is NULL, is called once, before the GPU's last

@@ -31,7 +31,7 @@ pub unsafe extern "C" fn devbound_state_save(
     })
 }
 
-/// As `devbound_state_save`, into host memory. `bytes` gets the size, even if `capacity` is refused as too small. With
+/// As `devbound_state_save`, into CPU memory. `bytes` gets the size, even if `capacity` is refused as too small. With
 /// a NULL `to` and a `capacity` of 0 it does only that. The size grows when a call first writes another buffer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_state_save_bytes(
@@ -76,7 +76,7 @@ pub unsafe extern "C" fn devbound_state_restore(
     })
 }
 
-/// As `devbound_state_restore`, from host memory that is not needed afterwards.
+/// As `devbound_state_restore`, from CPU memory that is not needed afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_state_restore_bytes(
     device: i32,

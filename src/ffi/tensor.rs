@@ -17,7 +17,7 @@ const _: () = assert!(DEVBOUND_MAX_RANK == MAX_RANK);
 
 pub const DEVBOUND_DEVICE_CPU: i32 = 1;
 pub const DEVBOUND_DEVICE_CUDA: i32 = 2;
-/// Pinned host memory. A program treats it as any host tensor.
+/// Pinned CPU memory. A program treats it as any CPU tensor.
 pub const DEVBOUND_DEVICE_CUDA_HOST: i32 = 3;
 /// Managed memory. A program treats it as a device tensor.
 pub const DEVBOUND_DEVICE_CUDA_MANAGED: i32 = 13;
@@ -109,7 +109,7 @@ impl Descriptor for Promised<devbound_tensor> {
 
     fn read(&self) -> Result<(RealTensor<'_>, Claim)> {
         let claim = match self.device.device_type & !DEVBOUND_DEVICE_READ_ONLY {
-            DEVBOUND_DEVICE_CPU => Claim::Host,
+            DEVBOUND_DEVICE_CPU => Claim::Cpu,
             DEVBOUND_DEVICE_CUDA => Claim::Device(self.device.device_id),
             DEVBOUND_DEVICE_CUDA_HOST => Claim::Pinned,
             DEVBOUND_DEVICE_CUDA_MANAGED => Claim::Managed,
@@ -122,7 +122,7 @@ impl Descriptor for Promised<devbound_tensor> {
         // SAFETY: a descriptor has a stride for each size or none, and its data is where it says.
         let tensor = unsafe {
             let strides = (!self.strides.is_null()).then(|| std::slice::from_raw_parts(self.strides, shape.len()));
-            RealTensor::new(address, dtype, shape, strides, claim.is_host())?
+            RealTensor::new(address, dtype, shape, strides, claim.is_cpu())?
         };
         if self.data.is_null() && !tensor.range.is_empty() {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "has NULL data");

@@ -63,7 +63,7 @@ pub unsafe extern "C" fn devbound_weights_list(
 }
 
 /// Changes all the named weights or none, while other threads go on calling. Each tensor has its weight's type and
-/// shape, in host or device memory with any strides. It waits for `stream`, on which it reads them.
+/// shape, in CPU or device memory with any strides. It waits for `stream`, on which it reads them.
 ///
 /// Each call sees all old or all new weights, and one that begins after this has returned sees the new. The state
 /// stays. Clones and forks from before it, and graphs that the host has captured, keep the old weights.
@@ -101,7 +101,7 @@ pub unsafe extern "C" fn devbound_weights_update_file(
     })
 }
 
-/// The same from one safetensors file or .ptd in host memory, which is not needed afterwards.
+/// The same from one safetensors file or .ptd in CPU memory, which is not needed afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_weights_update_bytes(
     device: i32,

@@ -69,7 +69,7 @@ pub enum Error {
     #[error("{0}")]
     Unsupported(String),
     /// The process has too little memory left to read them.
-    #[error("out of host memory for {0}")]
+    #[error("out of CPU memory for {0}")]
     OutOfMemory(String),
 }
 

@@ -12,7 +12,7 @@ struct Failure {
     u64 is_own;  // Or else the cause is an earlier call, which spoiled the state.
 };
 
-// In the host's memory, and followed by a ring of failures.
+// In CPU memory, and followed by a ring of failures.
 struct Log {
     u64 runs, failures;
 };

@@ -37,16 +37,16 @@ fn runs_of(tensor: &RealTensor) -> StridedCopy {
 
 /// Sets every bit of those outputs that the CPU writes.
 pub fn overwrite_on_cpu(outputs: &[RealTensor]) {
-    for output in outputs.iter().filter(|output| output.on_host) {
+    for output in outputs.iter().filter(|output| output.on_cpu) {
         // SAFETY: the call may write its outputs.
-        unsafe { runs_of(output).fill_on_host(output.address, u8::MAX) };
+        unsafe { runs_of(output).fill_on_cpu(output.address, u8::MAX) };
     }
 }
 
 impl Conclusion {
     pub fn queue(mut self, gpu: &Gpu, resources: &Resources, outputs: &[RealTensor], stream: Stream) -> Result<()> {
         let launch = |job: &Self| resources.builtins.ready(gpu, CONCLUDE, ONE_BLOCK, job)?.queue(gpu, stream);
-        for output in outputs.iter().filter(|output| !output.on_host && !output.range.is_empty()) {
+        for output in outputs.iter().filter(|output| !output.on_cpu && !output.range.is_empty()) {
             let StridedCopy { run_bytes, loops } = runs_of(output);
             let is_full = self.output_count as usize == self.outputs.len();
             if is_full || self.loop_count as usize + loops.len() > self.loops.len() {

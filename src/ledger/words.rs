@@ -16,7 +16,7 @@ pub struct SharedWords(Block);
 impl SharedWords {
     pub fn zeroed(gpu: &Gpu, resources: &Resources, count: usize) -> Result<Self> {
         let block = resources.memory.pinned.block(gpu, count * WORD, None)?;
-        // SAFETY: the block is pinned host memory of that size, which nothing else uses.
+        // SAFETY: the block is pinned CPU memory of that size, which nothing else uses.
         unsafe { (block.address as *mut u64).write_bytes(0, count) };
         Ok(Self(block))
     }

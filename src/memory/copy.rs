@@ -45,7 +45,7 @@ impl Memory {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the destination and the source overlap");
         }
         if kinds.contains(&Pageable) {
-            stream.refuse_capture("a copy of pageable host memory", "use memory from devbound_host_alloc")?;
+            stream.refuse_capture("a copy of pageable CPU memory", "use memory from devbound_host_alloc")?;
         }
         if let [Device(target), Device(source)] = kinds
             && target != source
@@ -59,10 +59,10 @@ impl Memory {
         }
         self.hold_if_captured(gpu, stream, [to, from])?;
 
-        let on_host = |kind: &MemoryKind| matches!(kind, Pageable | Pinned);
-        if kinds.contains(&Pageable) && kinds.iter().all(on_host) {
+        let on_cpu = |kind: &MemoryKind| matches!(kind, Pageable | Pinned);
+        if kinds.contains(&Pageable) && kinds.iter().all(on_cpu) {
             gpu.synchronize(stream, None)?;
-            // SAFETY: both ranges are host memory that was checked or vouched for, and they do not overlap.
+            // SAFETY: both ranges are CPU memory that was checked or vouched for, and they do not overlap.
             unsafe { std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
             return Ok(());
         }

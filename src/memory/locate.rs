@@ -11,8 +11,8 @@ use crate::error::{Result, fail};
 
 pub fn describe(kind: MemoryKind) -> String {
     match kind {
-        MemoryKind::Pageable => "plain host memory or already freed".into(),
-        MemoryKind::Pinned => "pinned host memory".into(),
+        MemoryKind::Pageable => "plain CPU memory or already freed".into(),
+        MemoryKind::Pinned => "pinned CPU memory".into(),
         MemoryKind::Managed => "managed memory".into(),
         MemoryKind::Device(ordinal) => format!("in the memory of GPU {ordinal}"),
     }

@@ -50,8 +50,8 @@ impl StridedCopy {
     }
 
     /// # Safety
-    /// Both addresses must be the first elements of distinct host tensors with the layouts given to `new`.
-    pub unsafe fn on_host(&self, to: usize, from: usize) {
+    /// Both addresses must be the first elements of distinct CPU tensors with the layouts given to `new`.
+    pub unsafe fn on_cpu(&self, to: usize, from: usize) {
         for_each_run(&self.loops, to, from, &mut |to, from| {
             if self.run_bytes > 0 {
                 // SAFETY: a run lies inside both tensors.
@@ -61,8 +61,8 @@ impl StridedCopy {
     }
 
     /// # Safety
-    /// `to` must be the first element of a host tensor with the first layout given to `new`.
-    pub unsafe fn fill_on_host(&self, to: usize, value: u8) {
+    /// `to` must be the first element of a CPU tensor with the first layout given to `new`.
+    pub unsafe fn fill_on_cpu(&self, to: usize, value: u8) {
         if self.run_bytes > 0 {
             // SAFETY: a run lies inside the tensor.
             for_each_run(&self.loops, to, 0, &mut |to, _| unsafe {
@@ -74,8 +74,8 @@ impl StridedCopy {
     /// Writes only the runs that differ, since an input that did not change may be in read-only memory.
     ///
     /// # Safety
-    /// As for [`StridedCopy::on_host`].
-    pub unsafe fn changes_on_host(&self, to: usize, from: usize) {
+    /// As for [`StridedCopy::on_cpu`].
+    pub unsafe fn changes_on_cpu(&self, to: usize, from: usize) {
         let bytes = self.run_bytes;
         for_each_run(&self.loops, to, from, &mut |to, from| {
             // SAFETY: a run lies inside both tensors.

@@ -14,15 +14,15 @@ use crate::plan::{Layout, measure};
 /// Where a caller says that a tensor is.
 #[derive(Clone, Copy)]
 pub enum Claim {
-    Host,
+    Cpu,
     Pinned,
     Device(i32),
     Managed,
 }
 
 impl Claim {
-    pub fn is_host(self) -> bool {
-        matches!(self, Self::Host | Self::Pinned)
+    pub fn is_cpu(self) -> bool {
+        matches!(self, Self::Cpu | Self::Pinned)
     }
 }
 
@@ -51,8 +51,8 @@ pub struct Placement<'a> {
     /// From its lowest byte to its highest.
     pub range: Range<usize>,
     /// The CPU reads and writes it during the call; otherwise it is ordered on the stream.
-    pub on_host: bool,
-    /// In pinned host memory, and ordered on the stream.
+    pub on_cpu: bool,
+    /// In pinned CPU memory, and ordered on the stream.
     pub is_remote: bool,
     pub is_read_only: bool,
 }
@@ -65,7 +65,7 @@ impl<'a> RealTensor<'a> {
         shape: Cow::Borrowed(&[0]),
         strides: None,
         range: 0..0,
-        on_host: false,
+        on_cpu: false,
         is_remote: false,
         is_read_only: false,
     });
@@ -80,7 +80,7 @@ impl<'a> RealTensor<'a> {
         dtype: DType,
         shape: &'a [i64],
         strides: Option<&'a [i64]>,
-        on_host: bool,
+        on_cpu: bool,
     ) -> Result<Self> {
         let (span, is_row_major) = measure(dtype, shape, strides)?;
         let (Some(start), Some(end)) = (address.checked_add_signed(span.start), address.checked_add_signed(span.end))
@@ -94,7 +94,7 @@ impl<'a> RealTensor<'a> {
             shape,
             strides,
             range: start..end,
-            on_host,
+            on_cpu,
             is_remote: false,
             is_read_only: false,
         }))
@@ -102,11 +102,11 @@ impl<'a> RealTensor<'a> {
 
     /// # Safety
     /// The memory must hold the elements until the work on them has run.
-    pub unsafe fn with_layout(address: usize, layout: &Layout, on_host: bool) -> Self {
+    pub unsafe fn with_layout(address: usize, layout: &Layout, on_cpu: bool) -> Self {
         let (span, strides) = (layout.span(), (!layout.is_row_major()).then(|| layout.strides.to_vec().into()));
         let range = address.wrapping_add_signed(span.start)..address.wrapping_add_signed(span.end);
         let (dtype, shape) = (layout.dtype, layout.shape.to_vec().into());
-        Self(Placement { address, dtype, shape, strides, range, on_host, is_remote: false, is_read_only: false })
+        Self(Placement { address, dtype, shape, strides, range, on_cpu, is_remote: false, is_read_only: false })
     }
 
     pub fn read_only(self) -> Self {
@@ -116,7 +116,7 @@ impl<'a> RealTensor<'a> {
     /// # Safety
     /// It must be in pinned memory that stays allocated until the work on it has run.
     pub unsafe fn left_to_the_stream(self) -> Self {
-        Self(Placement { on_host: false, is_remote: true, ..self.0 })
+        Self(Placement { on_cpu: false, is_remote: true, ..self.0 })
     }
 
     /// Whether a change to it can be stored.
@@ -148,14 +148,14 @@ impl Memory {
     /// can reach it. Errors are predicates.
     pub fn check_label(&self, gpu: &Gpu, tensor: &RealTensor, claim: Claim) -> Result<Option<MemoryKind>> {
         let (start, bytes) = (tensor.range.start, tensor.range.len());
-        if bytes == 0 || (matches!(claim, Claim::Host) && gpu.is_pageable(start)?) {
+        if bytes == 0 || (matches!(claim, Claim::Cpu) && gpu.is_pageable(start)?) {
             return Ok(None);
         }
         let kind = self.locate(gpu, start, bytes)?;
         let label = match (claim, kind) {
-            (_, MemoryKind::Managed) | (Claim::Host | Claim::Pinned, MemoryKind::Pinned) => return Ok(Some(kind)),
+            (_, MemoryKind::Managed) | (Claim::Cpu | Claim::Pinned, MemoryKind::Pinned) => return Ok(Some(kind)),
             (Claim::Device(claimed), MemoryKind::Device(actual)) if claimed == actual => return Ok(Some(kind)),
-            (Claim::Host, _) => "host memory".into(),
+            (Claim::Cpu, _) => "CPU memory".into(),
             (Claim::Pinned, _) => describe(MemoryKind::Pinned),
             (Claim::Managed, _) => describe(MemoryKind::Managed),
             (Claim::Device(claimed), _) => format!("memory of GPU {claimed}"),

@@ -158,7 +158,7 @@ impl Queue<'_, '_> {
             (true, true) => {
                 self.executor.forbid_replay(STEPS_ON_CPU)?;
                 // SAFETY: each view lies in its storage.
-                unsafe { copy.on_host(to.pointer(), from.pointer()) };
+                unsafe { copy.on_cpu(to.pointer(), from.pointer()) };
                 Ok(())
             }
             // SAFETY: both tensors are one run of that many bytes.

@@ -60,7 +60,7 @@ impl Storage {
         let mut lines = Vec::new();
         let count = bytes.div_ceil(size_of::<Line>());
         let reserved = lines.try_reserve_exact(count);
-        reserved.map_err(|_| error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of host memory: {bytes} bytes requested"))?;
+        reserved.map_err(|_| error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of CPU memory: {bytes} bytes requested"))?;
         lines.resize_with(count, || UnsafeCell::new(Line([0; 64])));
         let owned = CpuBytes(lines.into());
         Ok(Self::new(owned.0.as_ptr() as usize, bytes, Place::Cpu, Some(owned)))

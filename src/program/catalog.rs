@@ -72,7 +72,7 @@ impl<'p> Item<'p> {
             gpu.download(&mut spanned, address + self.view.offset, gpu.service_stream().raw)?;
             // SAFETY: each buffer has the bytes that its layout spans, and no weight has a negative stride.
             unsafe {
-                StridedCopy::new(&row_major, layout).on_host(elements.as_mut_ptr() as usize, spanned.as_ptr() as usize)
+                StridedCopy::new(&row_major, layout).on_cpu(elements.as_mut_ptr() as usize, spanned.as_ptr() as usize)
             };
         }
         Ok(elements)

@@ -60,7 +60,7 @@ pub struct Staged {
 }
 
 fn bytes_of(tensor: &ops::Tensor) -> &[u8] {
-    // SAFETY: only called on host tensors of ours, while no model runs on them.
+    // SAFETY: only called on CPU tensors of ours, while no model runs on them.
     unsafe { std::slice::from_raw_parts(tensor.pointer() as *const u8, tensor.layout.span_bytes()) }
 }
 
@@ -222,9 +222,9 @@ impl<'e, 'd> Direct<'e, 'd> {
         assert!(to_layout.describes(from.dtype, &from.shape), "a copy is between like tensors");
         // SAFETY: the two have one shape. Temporaries on the device are freed in stream order.
         unsafe {
-            match (to.on_host, from.on_host) {
+            match (to.on_cpu, from.on_cpu) {
                 _ if to_layout.is_empty() => {}
-                (true, true) => StridedCopy::new(&to_layout, &from_layout).changes_on_host(to.address, from.address),
+                (true, true) => StridedCopy::new(&to_layout, &from_layout).changes_on_cpu(to.address, from.address),
                 (false, false) => {
                     copy_on_device(gpu, self.resources, (to.address, &to_layout), (from.address, &from_layout), stream)?
                 }
@@ -253,10 +253,10 @@ impl<'e, 'd> Direct<'e, 'd> {
 
     pub fn stage(&mut self, input: &Input, given: &RealTensor, needs_copy: bool) -> Result<Staged> {
         let layout = input.layout(&given.shape)?;
-        let in_place = !(input.on_host || given.is_remote || needs_copy)
+        let in_place = !(input.on_cpu || given.is_remote || needs_copy)
             && is_aligned_on_device(given)
             && given.layout().is_like(&layout);
-        let storage = match input.on_host {
+        let storage = match input.on_cpu {
             true => Storage::on_cpu(layout.span_bytes())?,
             false => self.add(layout.span_bytes(), in_place.then_some(given.address))?,
         };
@@ -265,7 +265,7 @@ impl<'e, 'd> Direct<'e, 'd> {
             self.transfer(&self.real(&tensor), given)?;
         }
         let mut before = Vec::new();
-        if input.on_host {
+        if input.on_cpu {
             before.try_reserve_exact(bytes_of(&tensor).len())?;
             before.extend_from_slice(bytes_of(&tensor));
         }

@@ -1,4 +1,4 @@
-//! A call that runs the model's own host code, and launches each step as that asks for it.
+//! A call that runs the model's own wrapper, and launches each step as that asks for it.
 
 use super::direct::Direct;
 use super::execute::refuse_capture;
@@ -48,8 +48,8 @@ impl Program {
         let state = &self.weights.state;
         let stream = call.stream;
         let turn = state.take_turn(gpu, stream)?;
-        let has_host_outputs = call.tensors[call.input_count..].iter().any(|output| output.on_host);
-        if has_host_outputs {
+        let has_cpu_outputs = call.tensors[call.input_count..].iter().any(|output| output.on_cpu);
+        if has_cpu_outputs {
             call.open.delivery = Delivery::Returned;
         }
         if state.is_written() {
@@ -68,7 +68,7 @@ impl Program {
         let outcome = if is_refused {
             outcome
         } else {
-            let waits = has_host_outputs || effects.checks_indices && call.open.is_awaited();
+            let waits = has_cpu_outputs || effects.checks_indices && call.open.is_awaited();
             let outcome = outcome.and_then(|()| if waits { gpu.synchronize(stream, None) } else { Ok(()) });
             // A bad index spoils a state in a direct run exactly when it would in a replay.
             let is_bad_index = outcome.as_ref().is_err_and(|error| error.status() == DEVBOUND_ERROR_BAD_INDEX);

@@ -100,9 +100,9 @@ impl Program {
         };
         self.signature().check_given_orders(&call.tensors[..call.input_count])?;
         call.check_outputs_are_distinct()?;
-        let stages = call.tensors.iter().any(|tensor| tensor.on_host);
+        let stages = call.tensors.iter().any(|tensor| tensor.on_cpu);
         if stages {
-            stream.refuse_capture("a call with host tensors", "pass device tensors")?;
+            stream.refuse_capture("a call with CPU tensors", "pass device tensors")?;
         }
         // Kernels without guards must not run on what a failed call has left, so they wait to learn if there was one.
         if !self.compiled.settings.is_guarded() {

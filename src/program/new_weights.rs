@@ -221,7 +221,7 @@ impl Change<'_> {
                     let layout = Layout::row_major(view.layout.dtype, &view.layout.shape);
                     revision.copy_in(to, &layout, |to| upload(files, bytes, to))
                 }
-                Source::Tensor(tensor) if tensor.on_host => revision
+                Source::Tensor(tensor) if tensor.on_cpu => revision
                     .copy_in(to, &tensor.layout(), |to| gpu.copy(to, tensor.range.start, tensor.range.len(), stream)),
                 Source::Tensor(tensor) => revision.copy(to, (tensor.address, &tensor.layout())),
             }

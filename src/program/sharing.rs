@@ -62,8 +62,8 @@ fn holders<'m>(
     let holder = move |key: &'m Option<String>, on_gpu| Holder { place, compiled, key: key.as_deref(), on_gpu };
     let named = compiled.named_weights.iter();
     let on_gpu = named.map(move |it| (&*it.name, holder(&it.key, Some((it, &weights.all[it.index])))));
-    let on_host = compiled.cpu_buffers.iter().map(move |it| (&*it.name, holder(&it.key, None)));
-    on_gpu.chain(on_host).filter(|(name, _)| !is_literal(name))
+    let on_cpu = compiled.cpu_buffers.iter().map(move |it| (&*it.name, holder(&it.key, None)));
+    on_gpu.chain(on_cpu).filter(|(name, _)| !is_literal(name))
 }
 
 fn methods_of(holders: &[Holder]) -> String {

@@ -28,7 +28,7 @@ pub enum Route {
 
 /// Whether the kernels could use the tensor where it is, if its strides suit them.
 pub fn is_aligned_on_device(tensor: &RealTensor) -> bool {
-    !tensor.on_host && tensor.address.is_multiple_of(ALIGNMENT)
+    !tensor.on_cpu && tensor.address.is_multiple_of(ALIGNMENT)
 }
 
 /// Queues a copy between two device tensors of one type and shape, each given as its address and layout.
@@ -86,8 +86,8 @@ impl Staged<'_> {
         let &Self { tensor, layout, on_gpu, pinned, .. } = self;
         // SAFETY: passed on from the caller.
         unsafe {
-            if tensor.on_host {
-                self.cpu_copy(true).on_host(pinned, tensor.address);
+            if tensor.on_cpu {
+                self.cpu_copy(true).on_cpu(pinned, tensor.address);
             }
             match self.route {
                 Route::Transferred => gpu.copy(on_gpu, pinned, layout.span_bytes(), stream.raw),
@@ -116,7 +116,7 @@ impl Staged<'_> {
 
     /// Copies a CPU tensor's finished result from its pinned copy.
     pub unsafe fn deliver(&self) {
-        let run = if self.is_input { StridedCopy::changes_on_host } else { StridedCopy::on_host };
+        let run = if self.is_input { StridedCopy::changes_on_cpu } else { StridedCopy::on_cpu };
         // SAFETY: passed on from the caller.
         unsafe { run(&self.cpu_copy(false), self.tensor.address, self.pinned) }
     }
@@ -156,7 +156,7 @@ impl Linked {
         let layout = &self.plan.arguments[index].layout;
         let tensor = &tensors[index];
         let is_worth_mapping = || layout.span_bytes().saturating_mul(self.usages[index].visits) <= MAPPED_TRAFFIC;
-        if tensor.on_host {
+        if tensor.on_cpu {
             return if is_worth_mapping() { Route::Mapped } else { Route::Transferred };
         }
         if tensor.is_remote && !is_worth_mapping() {

@@ -35,7 +35,7 @@ pub struct Input {
     pub order: Vec<usize>,
     /// The strides that are compiled in.
     pub strides: Vec<Option<i64>>,
-    pub on_host: bool,
+    pub on_cpu: bool,
     pub doubt: Option<Doubt>,
     /// The lower bounds that the compiled code checks, or higher ones that were declared. Those of `spec` may be lower.
     pub stated_min: Dims,
@@ -131,8 +131,8 @@ impl std::fmt::Display for Spec {
 }
 
 impl Input {
-    pub fn new(spec: Spec, order: Vec<usize>, strides: Vec<Option<i64>>, on_host: bool) -> Self {
-        Self { stated_min: spec.min.clone(), spec, order, strides, on_host, doubt: None, change: Change::Possible }
+    pub fn new(spec: Spec, order: Vec<usize>, strides: Vec<Option<i64>>, on_cpu: bool) -> Self {
+        Self { stated_min: spec.min.clone(), spec, order, strides, on_cpu, doubt: None, change: Change::Possible }
     }
 
     /// The dimensions whose place in the order is not compiled in as a number, from the outermost in.

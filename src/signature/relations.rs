@@ -24,7 +24,7 @@ pub struct Relations {
     pub all: Vec<Relation>,
     /// Free sizes that are read from a multiple of them, and so must come out whole.
     pub wholes: Vec<Formula>,
-    /// Sizes that the host code divides by.
+    /// Sizes that the wrapper divides by.
     pub divisors: Vec<Formula>,
 }
 

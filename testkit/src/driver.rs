@@ -11,7 +11,7 @@ use libloading::Library;
 
 use crate::sys::CUresult;
 
-/// A driver handle, or a device or host address.
+/// A driver handle, or a device or CPU address.
 pub type Handle = usize;
 
 const MAX_ARGUMENTS: usize = 12;

@@ -206,7 +206,7 @@ cases!(
         refused(try_free(block.wrapping_byte_add(70_000)), invalid, &["interior pointer, 70000 bytes into"]);
         host::use_gpu(gpu);
         refused(try_free(host::alloc(16) as Pointer), invalid, &["foreign"]);
-        refused(try_free((&raw const gpu) as Pointer), invalid, &["foreign", "plain host memory"]);
+        refused(try_free((&raw const gpu) as Pointer), invalid, &["foreign", "plain CPU memory"]);
         refused(try_free(pinned), invalid, &["devbound_host_free"]);
         refused(devbound_host_free(gpu, block), invalid, &["use devbound_free"]);
         ok(try_free(block));

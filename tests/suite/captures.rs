@@ -127,7 +127,7 @@ cases!(
             (mlp.arrays(0, Place::Host), branch.arrays(0, Place::Device), alloc(gpu, 4, stream));
         let event = get(|event| unsafe { devbound_event_create(gpu, event) });
         let graph = HostGraph::capture(stream, || unsafe {
-            refused(mlp.execute(&on_host.0, &on_host.1, stream), capture, &["host tensors", "pass device tensors"]);
+            refused(mlp.execute(&on_host.0, &on_host.1, stream), capture, &["CPU tensors", "pass device tensors"]);
             refused(branch.execute(&branching.0, &branching.1, stream), capture, &["reads a value from the GPU"]);
             refused(devbound_synchronize(gpu, stream), capture, &["a wait"]);
             refused(devbound_copy(gpu, word, (&raw const gpu).cast(), 4, stream), capture, &["pageable"]);

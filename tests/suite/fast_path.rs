@@ -7,7 +7,7 @@ use testkit::sys::CUctx_flags::{CU_CTX_SCHED_BLOCKING_SYNC, CU_CTX_SCHED_YIELD};
 
 use crate::support::*;
 
-/// The calls of a replay on two host tensors, up to its wait.
+/// The calls of a replay on two CPU tensors, up to its wait.
 const HOST_REPLAY: &str =
     "CtxGetId PointerGetAttributes PointerGetAttributes StreamIsCapturing CtxGetCurrent GraphLaunch CtxGetFlags";
 

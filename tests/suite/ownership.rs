@@ -50,7 +50,7 @@ cases!(
         refused(
             kernel.add(ours, (&raw mut plain).cast(), 1, NULL),
             DEVBOUND_ERROR_INVALID_POINTER,
-            &["argument 1", "plain host memory"],
+            &["argument 1", "plain CPU memory"],
         );
         check_accepted(kernel, hosts);
         cu!(cuMemFree_v2(hosts)).check();

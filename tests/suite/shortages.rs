@@ -53,7 +53,7 @@ cases!(
     fn a_load_without_host_memory_is_out_of_memory() {
         let load = loader(start(), "pt2-encoder");
         for mebibytes in [0, 1, 3, 4] {
-            refused(with_memory_left(mebibytes << 20, &load), DEVBOUND_ERROR_OUT_OF_MEMORY, &["host memory"]);
+            refused(with_memory_left(mebibytes << 20, &load), DEVBOUND_ERROR_OUT_OF_MEMORY, &["CPU memory"]);
         }
         ok(load());
     }
@@ -66,7 +66,7 @@ cases!(
         let last =
             with_memory_left(16 << 20, || std::iter::repeat_with(clone).enumerate().find(|(_, it)| *it != DEVBOUND_OK));
         let (clones, status) = last.unwrap();
-        refused(status, DEVBOUND_ERROR_OUT_OF_MEMORY, &["host memory"]);
+        refused(status, DEVBOUND_ERROR_OUT_OF_MEMORY, &["CPU memory"]);
         assert!(clones > 100, "{clones}");
         model.check_all(Place::Host, NULL);
     }

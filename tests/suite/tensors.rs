@@ -245,12 +245,12 @@ cases!(
             (
                 devbound_tensor { device: cpu, ..input },
                 DEVBOUND_ERROR_WRONG_DEVICE,
-                "labelled as host memory, but is in the memory of GPU",
+                "labelled as CPU memory, but is in the memory of GPU",
             ),
             (
                 devbound_tensor { device: input.device, ..on_host },
                 DEVBOUND_ERROR_WRONG_DEVICE,
-                "but is plain host memory",
+                "but is plain CPU memory",
             ),
         ];
         for (wrong, status, phrase) in wrong_inputs {

@@ -93,7 +93,7 @@ int main(int count, char **arguments) try {
         }
         const int64_t side = on_gpu ? 224 : 32;
         const size_t before = gpu.memory_stats()->in_use_bytes;
-        // Where an input lies in the host's memory moves a run's time by more than the allocator does.
+        // Where an input lies in CPU memory moves a run's time by more than the allocator does.
         const Ort::Value image = random_image({batch, 3, side, side});
         Network stock(env, on_arena, image);
         const std::vector<float> expected = stock.run();

@@ -78,6 +78,14 @@ def test_a_state_on_the_cpu_is_not_silently_left_out_of_a_copy() -> None:
             duplicate(model)
 
 
+def test_a_pickle_from_the_first_release_of_the_package_loads() -> None:
+    source = pickle.dumps((bytes(path_of("et16-mlp")), {"precision": 2, "flags": 128}), protocol=3)[2:-1]
+    # Model(Source(path, options), GPU), with both classes under the names that they had.
+    pickled = b"\x80\x03cdevbound._model\nModel\ncdevbound._model\nSource\n%b\x81K%c\x86R." % (source, GPU)
+    given = first_case("et16-mlp")[0]
+    assert_close(pickle.loads(pickled)(given), load("et16-mlp")(given))
+
+
 def test_a_pickle_is_refused_once_its_file_holds_another_model(tmp_path: Path) -> None:
     file = shutil.copy(path_of("pt2default-single-row"), tmp_path)
     model = devbound.load(file, GPU)

@@ -10,7 +10,7 @@ namespace devbound::triton {
 struct Span {
     void *data;
     size_t bytes;
-    // None for host memory.
+    // None for CPU memory.
     std::optional<int32_t> gpu;
 };
 

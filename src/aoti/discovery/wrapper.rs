@@ -71,7 +71,7 @@ impl<'s> Wrapper<'s> {
             let shapes = shapes_by(&relations, &labels, input).into_iter().map(|(shape, _)| shape).collect_vec();
             let input = &mut signature.inputs[input];
             // Only Triton's kernels are read.
-            let is_read_unseen = runs_on_cpu || input.on_host;
+            let is_read_unseen = runs_on_cpu || input.on_cpu;
             match asserted.as_ref().and_then(|asserted| asserted_order(asserted, &input.open_dims(), &labels)) {
                 Some(open) => input.order = input.order_with(&open),
                 None if input.open_dims().is_empty() => {}

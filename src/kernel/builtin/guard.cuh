@@ -8,7 +8,7 @@
 struct Guard {
     u64 failure;     // The code of the call's first failure, or 0: the kernel's number, above 32 bits with the check's.
     u64 is_spoiled;  // Of the state that the call reads. Null if nothing before the launch can have failed.
-    u64 report;      // A copy of the code, in the host's memory.
+    u64 report;      // A copy of the code, in CPU memory.
     u64 kernel;
 };
 

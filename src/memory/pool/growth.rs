@@ -183,7 +183,7 @@ impl Pool {
         let (requested, in_use, cached) = (request.bytes, statistics.in_use, statistics.reserved - statistics.in_use);
         let counts = format!("{requested} bytes requested, {in_use} in use, {cached} cached");
         if self.backing == Backing::Pinned {
-            return error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of pinned host memory: {counts}");
+            return error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of pinned CPU memory: {counts}");
         }
         let limit = statistics.limit.map(|limit| format!(", with a limit of {limit}")).unwrap_or_default();
         let report = |free| {

@@ -176,7 +176,7 @@ impl Instance {
             pairs.all(|(it, argument)| argument.layout.describes(it.dtype, &it.shape)),
             "the tensors are the plan's"
         );
-        let staging = if tensors.iter().any(|tensor| tensor.on_host) { self.staging(gpu)? } else { 0 };
+        let staging = if tensors.iter().any(|tensor| tensor.on_cpu) { self.staging(gpu)? } else { 0 };
         self.bind(gpu, tensors, staging)?;
         if self.graph.is_none() && wants_graph() {
             self.graph = Some(self.build_graph(gpu)?);
@@ -212,7 +212,7 @@ impl Instance {
             }
             self.fence.clear();
             self.staging_is_busy = false;
-            for result in self.staged(tensors, staging).filter(|staged| staged.tensor.on_host && staged.is_returned) {
+            for result in self.staged(tensors, staging).filter(|staged| staged.tensor.on_cpu && staged.is_returned) {
                 // SAFETY: the shapes were checked above, and the work is done.
                 unsafe { result.deliver() };
             }
@@ -272,7 +272,7 @@ impl Instance {
     }
 
     fn returns_to_cpu(&self, tensors: &[RealTensor]) -> bool {
-        self.staged(tensors, 0).any(|staged| staged.tensor.on_host && staged.is_returned)
+        self.staged(tensors, 0).any(|staged| staged.tensor.on_cpu && staged.is_returned)
     }
 
     /// Where each of a call's tensors is on our side.

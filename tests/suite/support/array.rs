@@ -107,7 +107,7 @@ impl Array {
     #[track_caller]
     pub fn values(&self, stream: Pointer) -> Vec<u8> {
         let (descriptor, [shape, strides]) = (&self.descriptor, &self._dims);
-        // A host tensor must be complete without any wait.
+        // A CPU tensor must be complete without any wait.
         let mut image = match descriptor.device.device_type {
             DEVBOUND_DEVICE_CPU => {
                 unsafe { std::slice::from_raw_parts(descriptor.data as *const u8, self.bytes) }.into()
