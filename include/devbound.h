@@ -1603,9 +1603,6 @@ devbound_status devbound_synchronize(int32_t device, void *stream);
 
 /*
  As `devbound_synchronize`, or `DEVBOUND_ERROR_TIMEOUT` after `microseconds`. With 0 it only asks.
-
- After `devbound_submit` it gives that call's verdict, as often as it is asked. If the event is used again before a wait
- has given a failure, it keeps that failure, and each wait gives the oldest such one first.
  */
 devbound_status devbound_synchronize_for(int32_t device, void *stream, uint64_t microseconds);
 
@@ -1626,6 +1623,9 @@ devbound_status devbound_event_record(int32_t device, devbound_event event, void
 
 /*
  Waits until the event has passed, or gives `DEVBOUND_ERROR_TIMEOUT` after `microseconds`. With 0 it only asks.
+
+ After `devbound_submit` it gives that call's verdict, as often as it is asked. If the event is used again before a wait
+ has given a failure, it keeps that failure, and each wait gives the oldest such one first.
  */
 devbound_status devbound_event_wait(int32_t device, devbound_event event, uint64_t microseconds);
 

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use super::ErrorKind;
 use crate::aoti::Interface;
 use crate::error::Error;
+use crate::format::nesting::numbered;
 
 /// Advice to a C caller, and the same for a Rust one.
 const ADVICE: [(&str, &str); 8] = [
@@ -50,8 +51,9 @@ fn path_of<'i>(interface: &'i Interface, role: &str, number: &str) -> Option<&'i
         "output" => &interface.output_paths,
         _ => return None,
     };
-    let path = paths.get(number.parse::<usize>().ok()?)?;
-    (*path != format!("{role}{number}")).then_some(path)
+    let index: usize = number.parse().ok()?;
+    let path = paths.get(index)?;
+    (*path != numbered(role, index)).then_some(path)
 }
 
 #[cfg(test)]

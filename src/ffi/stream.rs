@@ -42,9 +42,6 @@ pub unsafe extern "C" fn devbound_synchronize(device: i32, stream: *mut c_void) 
 }
 
 /// As `devbound_synchronize`, or `DEVBOUND_ERROR_TIMEOUT` after `microseconds`. With 0 it only asks.
-///
-/// After `devbound_submit` it gives that call's verdict, as often as it is asked. If the event is used again before a wait
-/// has given a failure, it keeps that failure, and each wait gives the oldest such one first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn devbound_synchronize_for(
     device: i32,
@@ -87,6 +84,9 @@ pub unsafe extern "C" fn devbound_event_record(
 }
 
 /// Waits until the event has passed, or gives `DEVBOUND_ERROR_TIMEOUT` after `microseconds`. With 0 it only asks.
+///
+/// After `devbound_submit` it gives that call's verdict, as often as it is asked. If the event is used again before a wait
+/// has given a failure, it keeps that failure, and each wait gives the oldest such one first.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_event_wait(device: i32, event: devbound_event, microseconds: u64) -> devbound_status {
     entry("devbound_event_wait", || borrowed(device, event).wait(limit(microseconds)))

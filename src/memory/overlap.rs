@@ -59,10 +59,12 @@ fn can_sum_to(terms: &[Term], total: u128, steps_left: &mut u32) -> bool {
 impl RealTensor<'_> {
     /// Unlike [`RealTensor::overlaps`], this is false for tensors that interleave, as the halves of a matrix do.
     pub fn shares_bytes_with(&self, other: &RealTensor) -> bool {
-        self.overlaps(other)
-            && can_sum_to(&terms_of([self, other]), (other.range.end - 1 - self.range.start) as u128, &mut {
-                MOST_STEPS
-            })
+        if !self.overlaps(other) {
+            return false;
+        }
+        let distance = other.range.end - 1 - self.range.start;
+        let mut steps_left = MOST_STEPS;
+        can_sum_to(&terms_of([self, other]), distance as u128, &mut steps_left)
     }
 }
 

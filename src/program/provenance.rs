@@ -6,7 +6,6 @@ use std::sync::{Arc, Weak};
 use super::catalog::{Catalog, Item};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
-use crate::host;
 use crate::replay::Weight;
 use crate::sync::Mutex;
 
@@ -15,15 +14,9 @@ use crate::sync::Mutex;
 pub struct Checksums(Mutex<HashMap<usize, (Weak<Weight>, u32)>>);
 
 fn checksum(gpu: &Gpu, weight: &Weight) -> Result<u32> {
-    const CHUNK: usize = 8 << 20;
-    let mut buffer = host::zeroed(CHUNK.min(weight.bytes))?;
     let mut hasher = crc32fast::Hasher::new();
-    for start in (0..weight.bytes).step_by(CHUNK) {
-        let chunk = &mut buffer[..CHUNK.min(weight.bytes - start)];
-        if let Some(address) = weight.uploaded() {
-            gpu.download(chunk, address + start, gpu.service_stream().raw)?;
-        }
-        hasher.update(chunk);
+    for chunk in weight.chunks(gpu) {
+        hasher.update(&chunk?);
     }
     Ok(hasher.finalize())
 }

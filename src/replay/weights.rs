@@ -46,19 +46,25 @@ impl Weight {
         self.uploaded.lock().as_ref().map(|(block, _)| block.clone())
     }
 
+    /// Its bytes as they were loaded, a piece at a time, so that a large weight takes little CPU memory.
+    pub fn chunks(&self, gpu: &Gpu) -> impl Iterator<Item = Result<Vec<u8>>> {
+        const CHUNK: usize = 8 << 20;
+        (0..self.bytes).step_by(CHUNK).map(move |start| {
+            let mut chunk = host::zeroed(CHUNK.min(self.bytes - start))?;
+            if let Some(address) = self.uploaded() {
+                gpu.download(&mut chunk, address + start, gpu.service_stream().raw)?;
+            }
+            Ok(chunk)
+        })
+    }
+
     /// Whether both were uploaded with the same bytes. Their uploads must be complete.
     pub fn equals(&self, gpu: &Gpu, other: &Self) -> Result<bool> {
-        const CHUNK: usize = 8 << 20;
         if self.bytes != other.bytes {
             return Ok(false);
         }
-        for start in (0..self.bytes).step_by(CHUNK) {
-            let read = |weight: &Self| {
-                let mut chunk = host::zeroed(CHUNK.min(self.bytes - start))?;
-                let download = |address| gpu.download(&mut chunk, address + start, gpu.service_stream().raw);
-                weight.uploaded().map_or(Ok(()), download).map(|()| chunk)
-            };
-            if read(self)? != read(other)? {
+        for (ours, theirs) in self.chunks(gpu).zip(other.chunks(gpu)) {
+            if ours? != theirs? {
                 return Ok(false);
             }
         }

@@ -103,7 +103,7 @@ pub fn clean_up(ordinal: i32, opened: Opened, work: impl FnOnce(&Runtime, Option
     work(runtime, gpu.as_ref()).or_else(forgive)
 }
 
-/// Runs `read`, which makes no call of the driver and so works whatever has become of the device.
+/// Runs `read` without entering the device's context, so that it works whatever has become of the device.
 pub fn look<T>(ordinal: i32, opened: Opened, read: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
     let locked = slot(ordinal)?.runtime.read();
     let runtime = locked.as_ref().ok_or_else(|| not_initialized(ordinal))?;
