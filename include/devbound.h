@@ -33,6 +33,17 @@
  */
 #define DEVBOUND_LOG_DEBUG 4
 
+#define DEVBOUND_WORDING_C 0
+
+/*
+ Its messages do not start with the C function.
+ */
+#define DEVBOUND_WORDING_PYTHON 1
+
+#define DEVBOUND_WORDING_TRITON 2
+
+#define DEVBOUND_WORDING_EXECUTORCH 3
+
 #define DEVBOUND_MAX_RANK 16
 
 #define DEVBOUND_DEVICE_CPU 1
@@ -911,6 +922,7 @@ typedef struct devbound_api {
                                           const struct devbound_named_data *data,
                                           const struct devbound_load_options *options,
                                           devbound_program *program);
+    const char *(*last_error_for)(int32_t wording);
 } devbound_api;
 
 #define DEVBOUND_OK 0
@@ -1084,6 +1096,11 @@ const char *devbound_version(void);
  The message of this thread's last failure, or "". Never NULL. It lasts until the thread's next failure.
  */
 const char *devbound_last_error(void);
+
+/*
+ The same for an adapter, with advice that names its own options. A `wording` that is unknown counts as C's.
+ */
+const char *devbound_last_error_for(int32_t wording);
 
 /*
  The name of a status, such as "DEVBOUND_ERROR_FAULT". The string is static.

@@ -26,6 +26,11 @@
 
 #include "devbound.h"
 
+// An adapter defines this for all its files, to get advice in its own terms.
+#ifndef DEVBOUND_WORDING
+#define DEVBOUND_WORDING DEVBOUND_WORDING_C
+#endif
+
 namespace devbound {
 
 class Error : public std::runtime_error {
@@ -45,7 +50,7 @@ class [[nodiscard]] Result<void> {
 public:
     // From what a C function has just returned on this thread.
     Result(devbound_status status) {
-        if (status != DEVBOUND_OK) error_.emplace(status, devbound_last_error());
+        if (status != DEVBOUND_OK) error_.emplace(status, devbound_last_error_for(DEVBOUND_WORDING));
     }
     Result(Error error) : error_(std::move(error)) {}
 
@@ -225,6 +230,7 @@ inline std::vector<devbound_tensor> descriptors(const std::vector<Tensor> &tenso
 }  // namespace detail
 
 inline const char *version() { return devbound_version(); }
+inline const char *last_error() { return devbound_last_error(); }
 inline const char *status_name(devbound_status status) { return devbound_status_name(status); }
 inline Result<> set_log_callback(devbound_log_callback callback, void *user, int32_t max_level) {
     return devbound_set_log_callback(callback, user, max_level);

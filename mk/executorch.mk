@@ -9,7 +9,7 @@ ADAPTER_NAME := libexecutorch_backend_cuda.so
 ADAPTER_NAMES := $(ADAPTER_NAME) libdevbound_executorch.so
 ADAPTER_PACKAGE = $(TARGET)/executorch
 ADAPTER_BUILD = $(TARGET)/executorch-build
-ADAPTER_HEADERS := $(wildcard $(ADAPTER)/*/*.hpp $(ADAPTER)/include/devbound/*.hpp) adapters/advice.hpp include/devbound.h
+ADAPTER_HEADERS := $(wildcard $(ADAPTER)/*/*.hpp $(ADAPTER)/include/devbound/*.hpp) include/devbound.h
 ADAPTER_OBJECTS = $(patsubst $(ADAPTER)/%.cpp,$(ADAPTER_BUILD)/%.o,$(wildcard $(ADAPTER)/src/*.cpp))
 ADAPTER_TESTS = $(STAGE)/bin/executorch
 

@@ -8,6 +8,7 @@ TRITON_PACKAGE = $(TARGET)/triton
 TRITON_OBJECTS = $(patsubst $(TRITON)/%.cpp,$(TRITON_BUILD)/%.o,$(wildcard $(TRITON)/src/*.cpp))
 TRITON_BACKEND = $(TRITON_BUILD)/libtriton_devbound.so
 TRITON_SERVER = $(TRITON_BUILD)/server/pytriton/tritonserver/bin/tritonserver
+TRITON_WORDING := -DDEVBOUND_WORDING=DEVBOUND_WORDING_TRITON
 TRITON_VENV = $(TRITON_BUILD)/venv
 # The folders that have triton/core/tritonbackend.h and nlohmann/json.hpp. Name your own, and nothing is fetched.
 TRITON_INCLUDE = $(TRITON_BUILD)/headers/deps/core/include
@@ -24,9 +25,9 @@ $(TRITON_BUILD)/headers/deps/core/include:
 $(TRITON_BUILD)/json/include:
 	$(FETCH_CONDA) nlohmann_json==3.12.0
 
-$(TRITON_BUILD)/%.o: $(TRITON)/%.cpp $(wildcard $(TRITON)/src/*.hpp adapters/advice.hpp include/devbound.h*) | $(TRITON_INCLUDE) $(JSON_INCLUDE)
+$(TRITON_BUILD)/%.o: $(TRITON)/%.cpp $(wildcard $(TRITON)/src/*.hpp include/devbound.h*) | $(TRITON_INCLUDE) $(JSON_INCLUDE)
 	@mkdir -p $(@D)
-	$(COMPILE_CXX) -g0 -fPIC -isystem $(TRITON_INCLUDE) -isystem $(JSON_INCLUDE) -c $< -o $@
+	$(COMPILE_CXX) -g0 -fPIC $(TRITON_WORDING) -isystem $(TRITON_INCLUDE) -isystem $(JSON_INCLUDE) -c $< -o $@
 
 # The server defines the TRITON* functions.
 $(TRITON_BACKEND): $(TRITON_OBJECTS) $(TRITON)/src/exports.map | $(LIBRARY)
@@ -52,7 +53,7 @@ $(TRITON_VENV)/installed: $(TRITON)/tests/requirements.txt
 
 $(STAGE)/bin/triton_runner: $(TRITON)/tests/runner.cpp adapters/testing.hpp $(addprefix $(TRITON_BUILD)/src/,runner.o sequences.o) | $(LIBRARY)
 	@mkdir -p $(@D)
-	$(COMPILE_CXX) -O0 -g1 -Iadapters $(filter-out %.hpp,$^) -o $@ $(LINK_DEVBOUND) -ldl
+	$(COMPILE_CXX) -O0 -g1 $(TRITON_WORDING) -Iadapters $(filter-out %.hpp,$^) -o $@ $(LINK_DEVBOUND) -ldl
 
 test-triton: stage-package $(STAGE)/triton $(STAGE)/bin/triton_runner $(MODELS) $(TRITON_BUILD)/server/fetched $(TRITON_VENV)/installed
 	$(ON_SIMULATOR) $(STAGE)/bin/triton_runner $(STAGE)/models

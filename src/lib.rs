@@ -44,6 +44,8 @@ pub mod ffi;
 
 mod api;
 pub use api::*;
+#[doc(hidden)]
+pub use error::Wording;
 pub use error::{Error, Result};
 pub use format::DType;
 pub use ops::Precision;

@@ -84,17 +84,13 @@ fn main() -> ExitCode {
     }
 }
 
-/// The library's advice names its load options, which are flags here.
+/// The error and its causes, with the library's advice in terms of our flags.
 fn in_our_terms(error: &anyhow::Error) -> String {
-    const TERMS: [(&str, &str); 6] = [
-        ("DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2", "--allow-sizes-below-2"),
-        ("DEVBOUND_LOAD_SHARED_STATE", "--shared-state"),
-        ("DEVBOUND_LOAD_SEPARATE_STATE", "--separate-state"),
-        (", or load one method", ""),
-        ("declare it in the load options", "give it with --declare"),
-        ("\" in the load options", "\" with --declare"),
-    ];
-    TERMS.iter().fold(format!("{error:#}"), |message, (theirs, ours)| message.replace(theirs, ours))
+    let word = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref::<devbound::Error>() {
+        Some(error) => error.worded_for(devbound::Wording::Command),
+        None => cause.to_string(),
+    };
+    Vec::from_iter(error.chain().map(word)).join(": ")
 }
 
 fn fail(message: std::fmt::Arguments) -> ExitCode {

@@ -57,17 +57,20 @@ pub struct Needs {
 }
 
 /// Describes each method of a `.pte` or a `.pt2`. `weights` names the `.ptd`, as in a load. A damaged file is an error.
+#[crate::error::named_errors]
 pub fn describe(path: &Path, weights: Option<&Path>) -> Result<Report> {
     describe_with_needs(path, weights).map(|(report, _)| report)
 }
 
 /// As [`describe`], with an entry for each of the report's methods.
+#[crate::error::named_errors]
 pub fn describe_with_needs(path: &Path, weights: Option<&Path>) -> Result<(Report, Vec<Needs>)> {
     describe_in_full(path, weights).map(|(report, more)| (report, more.into_iter().map(|(needs, _)| needs).collect()))
 }
 
 /// The same, with each method's names and metadata. A `.pt2` without its wrapper's source shows no paths until it is
 /// loaded.
+#[crate::error::named_errors]
 pub fn describe_in_full(path: &Path, weights: Option<&Path>) -> Result<(Report, Vec<(Needs, Interface)>)> {
     Files::with(|files| {
         let bytes = files.open(path)?;

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use super::{Element, PoolKind, Stream};
-use crate::error::{Result, fail};
+use crate::error::{Result, fail, named_errors};
 use crate::plan::GRANULE;
 
 /// Device memory from the GPU's pool, aligned to 256 bytes.
@@ -19,6 +19,7 @@ pub struct Buffer {
     pub(super) bytes: usize,
 }
 
+#[named_errors]
 impl Buffer {
     /// Its contents are whatever the memory held before.
     pub fn new(stream: &Stream, bytes: usize) -> Result<Self> {

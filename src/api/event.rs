@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Gpu, Stream};
 use crate::device;
-use crate::error::Result;
+use crate::error::{Result, named_errors};
 use crate::ledger;
 use crate::logging::log_line;
 
@@ -16,6 +16,7 @@ pub struct Event {
     pub(crate) handle: u64,
 }
 
+#[named_errors]
 impl Event {
     /// Makes one for the streams of that GPU.
     pub fn new(gpu: &Gpu) -> Result<Self> {

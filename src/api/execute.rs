@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::wording::with_paths;
+use super::paths::with_paths;
 use super::{Buffer, Event, Program, Stream, Tensor, TensorView};
 use crate::device;
-use crate::error::{Error, Result, fail};
+use crate::error::{Advice, Error, Result, fail, named_errors};
 use crate::ledger::{self, Delivery, OpenCall};
 use crate::memory::{Claim, RealTensor};
 use crate::plan::Layout;
@@ -49,6 +49,7 @@ pub(crate) enum Manner<'m> {
 /// Up to this many tensors, a call allocates nothing.
 type Tensors<'a> = SmallVec<[RealTensor<'a>; 32]>;
 
+#[named_errors]
 impl Program {
     /// Queues the model on `stream`, and returns outputs that it allocates there. One is `None` where the model returns
     /// Python's. Inputs on the host are read during the call, and one that the model changes in place is changed.
@@ -123,7 +124,7 @@ impl Program {
             let stream = stream.on(gpu)?;
             let mut event = None;
             if let Some(completion) = &completion {
-                stream.refuse_capture("a submitted call", "use devbound_execute")?;
+                stream.refuse_capture("a submitted call", Advice::CallDirectly)?;
                 event = completion.event.map(|it| runtime.handles.get::<ledger::Event>(it.handle)).transpose()?;
             }
             let ask = completion
@@ -222,7 +223,8 @@ fn gather<'t>(
             } else {
                 fail!(
                     DEVBOUND_ERROR_INVALID_POINTER,
-                    "output {index} is not pinned, so the stream cannot fill it; use memory from devbound_host_alloc"
+                    advice = Advice::UsePinnedMemory,
+                    "output {index} is not pinned, so the stream cannot fill it"
                 );
             }
         }

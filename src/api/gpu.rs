@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use crate::device::{self, Device};
 use crate::driver::refuse_if_forked;
-use crate::error::{Error, Result, fail};
+use crate::error::{Result, fail, named_errors};
 use crate::runtime::{self, Opened, Runtime};
 
 /// An open GPU. All that is made from it works there, whichever context the thread has current.
@@ -30,6 +30,7 @@ impl Drop for Opening {
     }
 }
 
+#[named_errors]
 impl Gpu {
     /// Readies a GPU, in its primary context. Each user in a process may open it, from Rust or from C.
     pub fn open(ordinal: i32) -> Result<Self> {
@@ -112,20 +113,16 @@ impl Gpu {
         runtime::check_opened(device, self.device())
     }
 
-    fn in_callers_words(&self, error: Error) -> Error {
-        if self.is_owned() { super::wording::for_rust(error) } else { error }
-    }
-
     /// As [`runtime::with`]. Nothing may be dropped in `work` that calls this or `clean_up` again.
     pub(crate) fn with<T>(&self, work: impl FnOnce(&Runtime, &device::Gpu) -> Result<T>) -> Result<T> {
         refuse_if_forked()?;
-        runtime::with(self.ordinal, self.device(), work).map_err(|error| self.in_callers_words(error))
+        runtime::with(self.ordinal, self.device(), work)
     }
 
     /// As [`runtime::look`].
     pub(crate) fn look<T>(&self, read: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
         refuse_if_forked()?;
-        runtime::look(self.ordinal, self.device(), read).map_err(|error| self.in_callers_words(error))
+        runtime::look(self.ordinal, self.device(), read)
     }
 
     /// As [`runtime::clean_up`].

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Buffer, Gpu, Stream};
 use crate::aoti::with_whole_file;
-use crate::error::{Result, error};
+use crate::error::{Result, error, named_errors};
 use crate::kernel::{self, Argument, Given};
 use crate::memory::Memory;
 use crate::plan::Geometry;
@@ -73,6 +73,7 @@ impl Given for KernelArgument<'_> {
     }
 }
 
+#[named_errors]
 impl Module {
     /// Loads a file. A compile error's message has the driver's log.
     pub fn load(gpu: &Gpu, path: impl AsRef<Path>) -> Result<Self> {
@@ -142,6 +143,7 @@ impl Drop for ModuleHandle {
     }
 }
 
+#[named_errors]
 impl Kernel {
     /// Queues it on `stream`, once the arguments match its parameters, the geometry is within the GPU's limits, and every
     /// pointer is in memory that this GPU can reach.

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{Gpu, Model, Program};
 use crate::aoti::{Compiled, FileDigests, Options, Origin};
 use crate::device;
-use crate::error::{Error, Result, error, fail};
+use crate::error::{Error, Result, error, fail, named_errors};
 use crate::format::digest::Digest;
 use crate::ops::{CapturedFailure, Precision, Settings};
 use crate::program::{self, Loaded, ModelKind, SharingRule, StateSharing};
@@ -73,6 +73,7 @@ impl Default for LoadOptions<'_> {
     }
 }
 
+#[named_errors]
 impl Program {
     /// Loads an ExecuTorch `.pte` or an AOTInductor `.pt2` onto the GPU. The files are not needed afterwards.
     ///
@@ -83,6 +84,7 @@ impl Program {
     }
 }
 
+#[named_errors]
 impl<'a> LoadOptions<'a> {
     /// The defaults.
     pub fn new() -> Self {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Gpu, Stream};
 use crate::device;
-use crate::error::Result;
+use crate::error::{Result, named_errors};
 use crate::memory::{Memory, Pool};
 use crate::runtime;
 
@@ -50,6 +50,7 @@ impl MemoryStats {
     }
 }
 
+#[named_errors]
 impl Gpu {
     /// Gives the driver back all cached memory, and that of plans which are idle and not prepared. It may wait for the
     /// GPU.

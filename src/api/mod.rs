@@ -16,13 +16,13 @@ mod memory;
 mod model;
 mod operator;
 mod owner;
+mod paths;
 mod program;
 mod state;
 mod stream;
 mod submit;
 mod tensor;
 mod weights;
-mod wording;
 
 pub use self::buffer::Buffer;
 pub use self::devices::{DeviceInfo, current_device, device_count, device_info, find_device};

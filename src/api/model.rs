@@ -5,7 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::{Gpu, LoadOptions, Owner, Program, State, Stream, Takes, Weights};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, error, named_errors};
 
 /// All the methods of a file on one GPU, over one set of weights and one state, as prefill and decode share a cache.
 ///
@@ -26,6 +26,7 @@ pub struct Model {
     methods: Vec<(String, Program)>,
 }
 
+#[named_errors]
 impl Model {
     /// Loads every method of a `.pte`, or every model of a `.pt2`. The warning of [`Program::load`] applies.
     pub fn load(gpu: &Gpu, path: impl AsRef<Path>) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use super::{Gpu, Stream};
 use crate::driver::refuse_if_forked;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, error, named_errors};
 use crate::ops::host::{self, Function, HostOperator, OperatorCall};
 
 /// What an operator's function returns. A failure is of the kind `Model` for the model's call, unless memory ran out.
@@ -45,6 +45,7 @@ fn adapt(function: impl Fn(&mut OperatorCall) -> OperatorResult + Send + Sync + 
     })
 }
 
+#[named_errors]
 impl Operator {
     /// `name` is like `aten::cummax` or `aten::sort.stable`. `run` queues the work on the call's stream, with its GPU
     /// current. It also makes the results, unless they are [described](Operator::described_by).

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use super::wording::with_paths;
+use super::paths::with_paths;
 use super::{Gpu, Owner, State, Stream, Takes, Weights};
 use crate::aoti::Interface;
 use crate::device;
-use crate::error::{Error, Result, fail};
+use crate::error::{Error, Result, fail, named_errors};
 use crate::format::DType;
 use crate::plan::{Graphviz, Layout, Plan};
 use crate::program::{self, ProgramInfo};
@@ -93,6 +93,7 @@ fn layouts_of(signature: &Signature, shapes: &[&[i64]]) -> Result<Vec<Layout>> {
     signature.inputs.iter().zip(shapes).enumerate().map(layout).collect()
 }
 
+#[named_errors]
 impl Program {
     /// The GPU that it is on.
     pub fn gpu(&self) -> &Gpu {

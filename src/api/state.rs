@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Owner, Stream};
 use crate::aoti::with_whole_file;
-use crate::error::Result;
+use crate::error::{Result, named_errors};
 use crate::program::{self, Program};
 use crate::{device, host};
 
@@ -16,6 +16,7 @@ use crate::{device, host};
 #[derive(Clone, Copy, Debug)]
 pub struct State<'a>(pub(crate) Owner<'a>);
 
+#[named_errors]
 impl State<'_> {
     /// A file that is there already is replaced at one stroke, and stays as it was after a failure.
     pub fn save(&self, path: impl AsRef<Path>, stream: &Stream) -> Result<()> {

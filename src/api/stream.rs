@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Event, Gpu};
 use crate::device;
 use crate::driver::RawStream;
-use crate::error::Result;
+use crate::error::{Result, named_errors};
 
 /// A queue of work on one GPU. Clones name the same stream, and dropping the last does not wait: queued work still runs.
 #[derive(Clone, Debug)]
@@ -32,6 +32,7 @@ impl Gpu {
     }
 }
 
+#[named_errors]
 impl Stream {
     /// Makes a stream that does not wait for CUDA's legacy one.
     pub fn new(gpu: &Gpu) -> Result<Self> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Completion, Element, ErrorKind, Event, Manner, OutputShape, PoolKind, Program, Stream, TensorView};
-use crate::error::{Result, fail};
+use crate::error::{Result, fail, named_errors};
 use crate::format::DType;
 use crate::plan::{GRANULE, Layout};
 
@@ -24,6 +24,7 @@ pub struct Pending {
     outputs: Vec<Option<HostTensor>>,
 }
 
+#[named_errors]
 impl HostTensor {
     fn new(stream: &Stream, OutputShape { dtype, shape }: OutputShape) -> Result<Self> {
         let bytes = Layout::row_major(dtype, &shape).span_bytes();
@@ -72,6 +73,7 @@ impl Drop for HostTensor {
     }
 }
 
+#[named_errors]
 impl Pending {
     /// Whether [`Pending::wait`] would return at once.
     pub fn has_ended(&self) -> bool {
@@ -84,6 +86,7 @@ impl Pending {
     }
 }
 
+#[named_errors]
 impl Program {
     /// As [`Program::run`], with outputs that the stream brings to the host. It is refused where only running the model
     /// tells their shapes.

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 
 use super::{Buffer, Descriptor, Gpu, Stream};
-use crate::error::{Result, fail};
+use crate::error::{Result, fail, named_errors};
 use crate::format::DType;
 use crate::host;
 use crate::memory::{Claim, RealTensor};
@@ -35,6 +35,7 @@ pub struct Tensor {
     pub(super) shape: Vec<i64>,
 }
 
+#[named_errors]
 impl Tensor {
     /// Its elements are whatever the memory held before.
     pub fn new(stream: &Stream, dtype: DType, shape: &[i64]) -> Result<Self> {

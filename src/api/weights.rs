@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{Descriptor, Owner, Stream, TensorView};
 use crate::device;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, named_errors};
 use crate::program::{self, Catalog, Checkpoint, NewWeights, Program, WeightInfo};
 use crate::runtime::{Members, Runtime};
 
@@ -22,6 +22,7 @@ use crate::runtime::{Members, Runtime};
 #[derive(Clone, Copy, Debug)]
 pub struct Weights<'a>(pub(crate) Owner<'a>);
 
+#[named_errors]
 impl Weights<'_> {
     /// Those on the GPU, with the buffers, in the order of their names.
     pub fn list(&self) -> Result<Vec<WeightInfo>> {

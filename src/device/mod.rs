@@ -18,7 +18,7 @@ pub use self::retired::Urgency;
 pub use self::stream::Stream;
 pub use self::wait::poll;
 use crate::driver::{Context, Current, Driver, Properties};
-use crate::error::{Result, fail};
+use crate::error::{Advice, Result, fail};
 use crate::sync::Mutex;
 
 /// Ordinals from here up are refused, so that per-device tables can be plain arrays.
@@ -94,7 +94,8 @@ impl Gpu<'_> {
         if !self.driver().can_access_peer(ordinal, other)? {
             fail!(
                 DEVBOUND_ERROR_UNSUPPORTED,
-                "GPU {ordinal} cannot access the memory of GPU {other}; move the data with devbound_copy"
+                advice = Advice::CopyToGpu,
+                "GPU {ordinal} cannot access the memory of GPU {other}"
             );
         }
         if !self.device.has_peer(other) {

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::Gpu;
 use crate::driver::{Current, OwnedStream, RawStream};
-use crate::error::{Result, fail};
+use crate::error::{Advice, Result, fail};
 use crate::sync::RwLock;
 
 /// A stream of the named device, as it was when the call began.
@@ -23,9 +23,9 @@ impl Stream {
     }
 
     /// `what` cannot be captured; `instead` says what to do.
-    pub fn refuse_capture(&self, what: &str, instead: &str) -> Result<()> {
+    pub fn refuse_capture(&self, what: &str, instead: impl Into<Advice>) -> Result<()> {
         if self.is_capturing() {
-            fail!(DEVBOUND_ERROR_CAPTURE, "{what} cannot be part of the stream's capture; {instead}");
+            fail!(DEVBOUND_ERROR_CAPTURE, advice = instead.into(), "{what} cannot be part of the stream's capture");
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 
 use super::table::Handle;
 use super::{Driver, code};
-use crate::error::{Error, Result, error};
+use crate::error::{Advice, Error, Result, error};
 
 pub struct Context {
     pub(super) driver: &'static Driver,
@@ -57,8 +57,8 @@ impl Context {
         match code {
             code::SUCCESS | code::CONTEXT_IS_DESTROYED => error!(
                 DEVBOUND_ERROR_CONTEXT_RESET,
-                "the host reset the context of GPU {}, which destroyed its programs, memory and streams; \
-                 call devbound_init and make them again",
+                advice = Advice::OpenAgain,
+                "the host reset the context of GPU {}, which destroyed its programs, memory and streams",
                 self.ordinal
             ),
             code => self.driver.error(code, "cuCtxGetId"),

@@ -13,6 +13,12 @@ pub const DEVBOUND_LOG_INFO: i32 = 3;
 /// Adds the message of every failed call.
 pub const DEVBOUND_LOG_DEBUG: i32 = 4;
 
+pub const DEVBOUND_WORDING_C: i32 = 0;
+/// Its messages do not start with the C function.
+pub const DEVBOUND_WORDING_PYTHON: i32 = 1;
+pub const DEVBOUND_WORDING_TRITON: i32 = 2;
+pub const DEVBOUND_WORDING_EXECUTORCH: i32 = 3;
+
 /// Called on any thread, possibly on several at once. `message` lasts for the call.
 pub type devbound_log_callback = Option<unsafe extern "C" fn(user: *mut c_void, level: i32, message: *const c_char)>;
 
@@ -25,7 +31,13 @@ pub extern "C" fn devbound_version() -> *const c_char {
 /// The message of this thread's last failure, or "". Never NULL. It lasts until the thread's next failure.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_last_error() -> *const c_char {
-    last_message()
+    last_message(DEVBOUND_WORDING_C)
+}
+
+/// The same for an adapter, with advice that names its own options. A `wording` that is unknown counts as C's.
+#[unsafe(no_mangle)]
+pub extern "C" fn devbound_last_error_for(wording: i32) -> *const c_char {
+    last_message(wording)
 }
 
 /// The name of a status, such as "DEVBOUND_ERROR_FAULT". The string is static.

@@ -6,7 +6,7 @@ use super::arguments::{self, Promised, is_null, result};
 use super::barrier::entry;
 use super::{devbound_event, devbound_program, devbound_shape, devbound_tensor};
 use crate::api::{Completion, Event, Gpu, Manner, Program};
-use crate::error::Result;
+use crate::error::{Result, Wording};
 use crate::host::c_string;
 use crate::memory::RealTensor;
 use crate::plan::Layout;
@@ -95,7 +95,7 @@ pub unsafe extern "C" fn devbound_submit(
         let callback = callback.map(|callback| {
             Box::new(move |outcome: Result<()>| {
                 let (status, message) =
-                    outcome.err().map(|it| (it.status(), c_string(it.to_string()))).unwrap_or_default();
+                    outcome.err().map(|it| (it.status(), c_string(it.worded_for(Wording::C)))).unwrap_or_default();
                 callback(user as *mut c_void, status, message.as_ptr())
             }) as _
         });

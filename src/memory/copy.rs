@@ -7,7 +7,7 @@ use super::locate::describe;
 use crate::device::{Gpu, Stream};
 use crate::driver::Context;
 use crate::driver::MemoryKind::{self, Device, Pageable, Pinned};
-use crate::error::{Result, error, fail};
+use crate::error::{Advice, Result, error, fail};
 
 /// A plain copy finds its way between GPUs through each end's context, which pool and mapped memory lack.
 fn needs_peer_copy(gpu: &Gpu, [to, from]: [usize; 2], remote: usize) -> Result<bool> {
@@ -18,7 +18,8 @@ fn context_of(gpu: &Gpu, ordinal: i32) -> Result<Arc<Context>> {
     Context::retain_if_active(gpu.driver(), ordinal)?.ok_or_else(|| {
         error!(
             DEVBOUND_ERROR_NOT_INITIALIZED,
-            "this copy needs a context on GPU {ordinal}, which has none; call devbound_init({ordinal}, NULL) first"
+            advice = Advice::Open(ordinal),
+            "this copy needs a context on GPU {ordinal}, which has none"
         )
     })
 }
@@ -45,7 +46,7 @@ impl Memory {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "the destination and the source overlap");
         }
         if kinds.contains(&Pageable) {
-            stream.refuse_capture("a copy of pageable CPU memory", "use memory from devbound_host_alloc")?;
+            stream.refuse_capture("a copy of pageable CPU memory", Advice::UsePinnedMemory)?;
         }
         if let [Device(target), Device(source)] = kinds
             && target != source

@@ -7,7 +7,7 @@ use super::Memory;
 use super::pool::Lookup;
 use crate::device::{Gpu, operator_scope};
 use crate::driver::{MemoryKind, PointerFacts};
-use crate::error::{Result, fail};
+use crate::error::{Advice, Result, fail};
 
 pub fn describe(kind: MemoryKind) -> String {
     match kind {
@@ -81,14 +81,16 @@ impl Memory {
             MemoryKind::Device(owner) if owner == named => Ok(()),
             MemoryKind::Pageable => fail!(
                 DEVBOUND_ERROR_INVALID_POINTER,
-                "is {}, which GPU {named} cannot reach; use devbound_alloc or devbound_host_alloc",
+                advice = Advice::UseReachableMemory,
+                "is {}, which GPU {named} cannot reach",
                 describe(kind)
             ),
             // Enabling peer access does not cover driver pools or virtual-memory mappings, so the driver is asked too.
             MemoryKind::Device(other) if !(gpu.device.has_peer(other) && gpu.can_access(address)?) => {
                 fail!(
                     DEVBOUND_ERROR_WRONG_DEVICE,
-                    "is {}, but the call names GPU {named}; copy it with devbound_copy",
+                    advice = Advice::CopyToGpu,
+                    "is {}, but the call names GPU {named}",
                     describe(kind)
                 )
             }

@@ -7,7 +7,7 @@ use super::Memory;
 use super::locate::describe;
 use crate::device::Gpu;
 use crate::driver::MemoryKind;
-use crate::error::{Result, fail};
+use crate::error::{Advice, Result, fail};
 use crate::format::DType;
 use crate::plan::{Layout, measure};
 
@@ -168,7 +168,8 @@ impl Memory {
         match self.check_label(gpu, tensor, claim)? {
             Some(kind @ MemoryKind::Device(other)) if other != gpu.ordinal() => fail!(
                 DEVBOUND_ERROR_WRONG_DEVICE,
-                "is {}, but the program is on GPU {}; copy it with devbound_copy",
+                advice = Advice::CopyToGpu,
+                "is {}, but the program is on GPU {}",
                 describe(kind),
                 gpu.ordinal()
             ),

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Profile, Program};
 use crate::device::{Gpu, Stream};
-use crate::error::{Error, Result, error, fail};
+use crate::error::{Advice, Error, Result, error, fail};
 use crate::ledger::{Delivery, OpenCall};
 use crate::memory::RealTensor;
 use crate::ops::CapturedFailure;
@@ -50,7 +50,11 @@ impl<'c, 't> Call<'c, 't> {
     fn check_outputs_are_distinct(&self) -> Result<()> {
         for (index, output) in self.given_outputs() {
             if output.is_read_only {
-                fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "output {index} is read-only; pass a mutable slice");
+                fail!(
+                    DEVBOUND_ERROR_INVALID_ARGUMENT,
+                    advice = Advice::PassWritableOutput,
+                    "output {index} is read-only"
+                );
             }
             if output.may_repeat() {
                 fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "output {index} has strides that put two elements in one place");
@@ -215,9 +219,7 @@ impl Program {
             CapturedFailure::Fatal => Delivery::Fatal,
             CapturedFailure::Kept => Delivery::Asked,
             CapturedFailure::Refused => {
-                return Err(refuse_capture(
-                    "it awaits its index checks; load it without DEVBOUND_LOAD_AWAIT_INDEX_CHECKS",
-                ));
+                return Err(refuse_capture("it awaits its index checks").advising(Advice::AllowCaptures));
             }
         };
         if entry.linked.draws_random_numbers() {

@@ -37,7 +37,7 @@ pub use self::sharing::{SharingRule, StateSharing, settle};
 pub use self::update::update;
 use crate::aoti::{Compiled, Interface};
 use crate::device::{Gpu, Stream};
-use crate::error::{Error, Result, error, fail};
+use crate::error::{Advice, Error, Result, error, fail};
 use crate::host;
 use crate::ledger::Ledger;
 use crate::logging::Phases;
@@ -226,7 +226,8 @@ impl Program {
         let Some(layouts) = self.signature().outputs.iter().map(fixed).collect() else {
             fail!(
                 DEVBOUND_ERROR_UNSUPPORTED,
-                "the output shapes are known only after a run, because {}; let devbound_execute allocate the outputs",
+                advice = Advice::LeaveOutputsToTheCall,
+                "the output shapes are known only after a run, because {}",
                 self.why_not_replayed().unwrap_or_default().to_string_lossy()
             );
         };

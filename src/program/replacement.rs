@@ -10,6 +10,7 @@ use crate::error::{Error, Result, error, fail};
 use crate::format::nesting::numbered;
 use crate::plan::{Dims, Layout};
 use crate::signature::{Axis, Signature, Spec};
+use crate::status::DEVBOUND_ERROR_TENSOR_MISMATCH;
 
 impl Program {
     pub(super) fn check_replacement(&self, gpu: &Gpu, replacement: &Self) -> Result<()> {
@@ -74,10 +75,9 @@ impl Program {
             Some(Ok(new)) => compare_behaviours(&old, &new),
             Some(Err(cause)) if cause.is_terminal() || cause.is_out_of_memory() => Err(cause),
             Some(Err(cause)) => {
-                fail!(
-                    DEVBOUND_ERROR_TENSOR_MISMATCH,
-                    "the replacement fails on inputs that the program takes, of the shapes {shapes:?}: {cause}"
-                )
+                return Err(cause.restated(DEVBOUND_ERROR_TENSOR_MISMATCH, |cause| {
+                    format!("the replacement fails on inputs that the program takes, of the shapes {shapes:?}: {cause}")
+                }));
             }
         };
         compared.map_err(|error| error.about(format_args!("for inputs of the shapes {shapes:?}")))

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::{Loaded, Program};
 use crate::aoti::{Compiled, NamedWeight, is_literal};
-use crate::error::{Error, Result, error, fail};
+use crate::error::{Advice, Error, Result, error, fail};
 use crate::plan::Access;
 use crate::replay::{Weight, Weights};
 
@@ -101,8 +101,9 @@ impl SharingRule {
         }
         fail!(
             DEVBOUND_ERROR_INVALID_ARGUMENT,
+            advice = Advice::ChooseStateSharing,
             "the methods {} each have a buffer {name:?} that calls may write, and the file does not say whether that is one \
-             buffer; load it with DEVBOUND_LOAD_SHARED_STATE or DEVBOUND_LOAD_SEPARATE_STATE, or load one method",
+             buffer",
             methods_of(holders)
         )
     }

@@ -133,7 +133,8 @@ pub fn refuse_lost_change(inputs: &[RealTensor], index: usize) -> Result<()> {
     if inputs[index].is_read_only {
         fail!(
             DEVBOUND_ERROR_INVALID_ARGUMENT,
-            "the model changes input {index} in place, but it is read-only; pass a mutable slice"
+            advice = crate::error::Advice::PassWritableInput,
+            "the model changes input {index} in place, but it is read-only"
         );
     }
     if cannot_keep_change(inputs, index) {

@@ -14,7 +14,7 @@ use self::outputs::Outputs;
 pub use self::scope::{enter_scope, leave_scope};
 use crate::device::{Device, Gpu, MAX_DEVICES, first_report};
 use crate::driver::Driver;
-use crate::error::{Error, Result, error, fail};
+use crate::error::{Advice, Error, Result, error, fail};
 use crate::ledger::Ledger;
 use crate::memory::Memory;
 use crate::ops::Resources;
@@ -46,10 +46,7 @@ fn not_initialized(ordinal: i32) -> Error {
     match Driver::if_started().map(|driver| driver.check_ordinal(ordinal)) {
         Some(Err(no_such_device)) => no_such_device,
         _ if ordinal as usize >= MAX_DEVICES => error!(DEVBOUND_ERROR_NO_SUCH_DEVICE, "there is no GPU {ordinal}"),
-        _ => error!(
-            DEVBOUND_ERROR_NOT_INITIALIZED,
-            "GPU {ordinal} is not initialized; call devbound_init({ordinal}, NULL) first"
-        ),
+        _ => error!(DEVBOUND_ERROR_NOT_INITIALIZED, advice = Advice::Open(ordinal), "GPU {ordinal} is not initialized"),
     }
 }
 

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{Axis, Change, Doubt, Formula, Relation, Signature};
-use crate::error::{Result, fail};
+use crate::error::{Advice, Result, fail};
 use crate::format::expression::Operator;
 
 /// Of the sets of sizes that one proof goes through.
@@ -45,7 +45,8 @@ impl Signature {
         if let Some(axis) = replacement.unsure.iter().find(|axis| !is_in_same_doubt(axis)) {
             fail!(
                 DEVBOUND_ERROR_TENSOR_MISMATCH,
-                "how {axis} follows from other sizes is not known in the replacement; declare it in that one's load options"
+                advice = Advice::Declare("when you load that one".into()),
+                "how {axis} follows from other sizes is not known in the replacement"
             );
         }
         let known = Known::of(self);

@@ -13,7 +13,7 @@ pub use self::declarations::Declarations;
 pub use self::relations::{Axis, Formula, OPEN, Relation, size_in};
 use self::relations::{Relations, axes_of};
 pub use self::small_sizes::LeastSize;
-use crate::error::{Error, Result, error, fail};
+use crate::error::{Advice, Error, Result, error, fail};
 use crate::format::{DType, TensorSpec};
 use crate::logging::log_line;
 use crate::memory::RealTensor;
@@ -169,10 +169,11 @@ impl Input {
 }
 
 fn refuse_unknown_order(index: usize, reason: &str) -> Error {
+    let how = format!("outermost first, as in \"input{index}.order = 0, 1, 2\", or export from a contiguous example");
     error!(
         DEVBOUND_ERROR_UNSUPPORTED,
-        "the order in memory of input {index}'s dimensions at export is not known, because {reason}; declare it in the \
-         load options, outermost first, as in \"input{index}.order = 0, 1, 2\", or export from a contiguous example"
+        advice = Advice::Declare(how),
+        "the order in memory of input {index}'s dimensions at export is not known, because {reason}"
     )
 }
 
@@ -239,8 +240,8 @@ impl Signature {
         for axis in &self.unsure {
             log_line!(
                 Warn,
-                "program {program} computes {axis} from other sizes, and its file does not show how; declare it in the \
-                 load options, or calls are refused"
+                "program {program} computes {axis} from other sizes, and its file does not show how; calls are \
+                 refused until it is declared"
             );
         }
         for (index, input) in self.inputs.iter().enumerate() {
@@ -283,10 +284,10 @@ impl Signature {
                 return Err(refuse_unknown_order(index, reason));
             }
             if !spec.admits(&layouts[index]) {
-                let hint = self.advice_on_small_sizes(index, &layouts[index].shape);
                 fail!(
                     DEVBOUND_ERROR_TENSOR_MISMATCH,
-                    "input {index} is {}, but the program expects {spec}{hint}",
+                    advice = self.advice_on_small_sizes(index, &layouts[index].shape),
+                    "input {index} is {}, but the program expects {spec}",
                     layouts[index]
                 );
             }

@@ -5,7 +5,7 @@
 
 use itertools::Itertools;
 
-use crate::error::{Result, fail};
+use crate::error::{Advice, Result, fail};
 pub use crate::format::expression::{Axis, Formula};
 use crate::plan::Dims;
 
@@ -75,8 +75,8 @@ impl Relations {
         };
         fail!(
             DEVBOUND_ERROR_UNSUPPORTED,
-            "the model computes {axis} from other sizes, and its file does not show how; declare it in the load options, \
-             as in {choices}"
+            advice = Advice::Declare(format!("as in {choices}")),
+            "the model computes {axis} from other sizes, and its file does not show how"
         )
     }
 

@@ -4,7 +4,7 @@
 use itertools::Itertools;
 
 use super::{Axis, Formula, Relation, Signature};
-use crate::error::{Result, fail};
+use crate::error::{Advice, Result, fail};
 
 /// A promise that some dimensions are right from `size` up. `None` stands for every input, or every dimension.
 pub struct LeastSize {
@@ -75,19 +75,13 @@ impl Signature {
         }
     }
 
-    /// How to vouch for the sizes below 2 that keep this input out. It is empty if there are none.
-    pub(super) fn advice_on_small_sizes(&self, input: usize, shape: &[i64]) -> String {
+    /// How to vouch for the sizes below 2 that keep this input out.
+    pub(super) fn advice_on_small_sizes(&self, input: usize, shape: &[i64]) -> Option<Advice> {
         let least = shape.iter().zip(&self.inputs[input].spec.min).enumerate();
         let statements = least
             .filter(|&(dim, (size, min))| size < min && *min <= 2 && self.stops_at_2(Axis(input, dim)))
             .map(|(dim, (size, _))| format!("{} >= {size}", Axis(input, dim)))
             .join("; ");
-        if statements.is_empty() {
-            return statements;
-        }
-        format!(
-            "; PyTorch compiles for sizes from 2, so a smaller one can give a wrong answer. If this model is right there, \
-             declare \"{statements}\" in the load options, or allow all such sizes with DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2"
-        )
+        (!statements.is_empty()).then_some(Advice::VouchForSmallSizes(statements))
     }
 }

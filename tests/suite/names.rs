@@ -80,12 +80,13 @@ cases!(
         let shapes = Vec::from_iter(shapes.iter().map(Vec::as_slice));
         let tensor = |(input, shape): (&TensorInfo, &&[i64])| Tensor::new(&stream, input.dtype, shape).unwrap();
         let tensors = Vec::from_iter(program.inputs().unwrap().iter().zip(&shapes).map(tensor));
-        for refusal in [
-            program.run(&Vec::from_iter(tensors.iter().map(Tensor::view)), &stream).unwrap_err(),
-            program.output_shapes(&shapes).unwrap_err(),
-            program.prepare(&shapes, 1).unwrap_err(),
+        for (function, refusal) in [
+            ("run", program.run(&Vec::from_iter(tensors.iter().map(Tensor::view)), &stream).unwrap_err()),
+            ("output_shapes", program.output_shapes(&shapes).unwrap_err()),
+            ("prepare", program.prepare(&shapes, 1).unwrap_err()),
         ] {
-            assert!(refusal.to_string().starts_with("input 2 (gain) is float32"), "{refusal}");
+            let start = format!("Program::{function}: input 2 (gain) is float32");
+            assert!(refusal.to_string().starts_with(&start), "{refusal}");
         }
     }
 

@@ -78,6 +78,22 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn an_error_starts_with_the_function_that_was_called_and_advises_in_rusts_terms() {
+        let (gpu, stream) = open();
+        let (program, _) = load(&gpu, "pt2default-no-groups");
+        let starts = |error: devbound::Error, start: &str| assert!(error.to_string().starts_with(start), "{error}");
+        starts(devbound::device_info(99).unwrap_err(), "devbound::device_info: ");
+        starts(program.run(&[], &stream).unwrap_err(), "Program::run: the number of inputs is 0");
+        // Each of these fails inside another public function.
+        starts(program.submit(&[], &stream).unwrap_err(), "Program::submit: the number of inputs is 0");
+        starts(Program::load(&gpu, "absent.pt2").unwrap_err(), "Program::load: program absent.pt2: ");
+        starts(Tensor::from_slice(&stream, &[0f32], &[2]).unwrap_err(), "Tensor::from_slice: the buffer has 8 bytes");
+
+        let advice = "with LoadOptions::declare, or allow all such sizes with LoadOptions::allow_sizes_below_2";
+        fails(program.output_shapes(&[&[6, 8], &[0, 8]]), ErrorKind::TensorMismatch, advice);
+    }
+
+    #[needs(Sm90)]
     fn only_a_mutable_slice_is_changed_in_place() {
         let (gpu, stream) = open();
         for name in ["pt2-inplace", "pt2default-counted"] {

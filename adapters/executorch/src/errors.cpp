@@ -2,8 +2,6 @@
 
 #include <executorch/runtime/platform/platform.h>
 
-#include "../../advice.hpp"
-
 namespace devbound::adapter {
 namespace {
 
@@ -54,8 +52,7 @@ Error refuse(Error code, const std::string &message) {
 }
 
 Error report(devbound_status status, const std::string &context) {
-    const std::string place = "the backend option declarations or the variable DEVBOUND_DECLARATIONS";
-    return refuse(code_for(status), context + with_advice_for(place, devbound_last_error()));
+    return refuse(code_for(status), context + devbound_last_error_for(DEVBOUND_WORDING_EXECUTORCH));
 }
 
 }  // namespace devbound::adapter

@@ -4,7 +4,6 @@ import functools
 import logging
 import operator
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -17,22 +16,6 @@ Result = TypeVar("Result")
 
 _BUNDLED = Path(__file__).parent / "lib"
 _CLASSES = {kind.status: kind for kind in Error.__subclasses__()}
-_C_FUNCTION = re.compile(r"^devbound_\w+: ")
-# The library's advice is in the words of the C interface.
-_OUR_WORDS = {
-    "DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2": "allow_sizes_below_2=True",
-    "DEVBOUND_LOAD_SHARED_STATE": 'state="shared"',
-    "DEVBOUND_LOAD_SEPARATE_STATE": 'state="separate"',
-    "or load one method": "or name one with method=",
-    "in the load options": "with load's declarations=",
-    "it is read-only; pass a mutable slice": "it is read-only or shares memory with another input; pass a copy",
-    "pass a mutable slice": "pass an array that can be written",
-    "copy it with devbound_copy": "copy it to that GPU",
-    "use devbound_execute": "call the model itself, on PyTorch's tensors in the GPU's memory",
-    "use memory from devbound_host_alloc": "use an array in the GPU's memory",
-    "use devbound_alloc or devbound_host_alloc": "use an array in that GPU's memory, or NumPy's",
-}
-_INIT_ADVICE = re.compile(r"call devbound_init(\(\d+, NULL\))?")
 
 SIMULATOR = str(_BUNDLED / "libdevbound_sim.so")
 """The simulated driver, as a value for the environment variable DEVBOUND_DRIVER."""
@@ -49,9 +32,6 @@ def error_of(function: str, failure: Exception) -> Error:
         status, reason = failure.status, failure._reason or str(failure)
     else:
         status, reason = failure.args
-        reason = _INIT_ADVICE.sub("load a model there", _C_FUNCTION.sub("", reason))
-        for theirs, ours in _OUR_WORDS.items():
-            reason = reason.replace(theirs, ours)
     # A host's copy of the library may be newer than this package, and have more statuses.
     error = _CLASSES.get(status, Error)(f"{function}: {reason}")
     error.status = status

@@ -79,7 +79,7 @@ void translate(const std::exception_ptr &thrown, void *python_class) {
 }  // namespace
 
 void check(devbound_status status) {
-    std::string message = status == DEVBOUND_OK ? "" : api->last_error();
+    std::string message = status == DEVBOUND_OK ? "" : api->last_error_for(DEVBOUND_WORDING_PYTHON);
     for (auto &work : std::exchange(postponed, {})) clean_up(std::move(work));
     if (waiting_log.has_lines) may_take_gil(deliver_lines);
     if (status != DEVBOUND_OK) throw Failure{status, std::move(message)};

@@ -83,7 +83,7 @@ private:
         const bool has_failed = status == DEVBOUND_ERROR_BAD_INDEX || status == DEVBOUND_ERROR_STATE_SPOILED;
         if (status != DEVBOUND_OK && !has_failed) return status;
         is_in_flight_ = false;
-        if (has_failed) verdict_ = {status, api->last_error()};
+        if (has_failed) verdict_ = {status, api->last_error_for(DEVBOUND_WORDING_PYTHON)};
         return DEVBOUND_OK;
     }
 

@@ -5,8 +5,6 @@
 
 #include <devbound.hpp>
 
-#include "../../advice.hpp"
-
 namespace devbound::triton {
 
 struct Cancelled : std::runtime_error {
@@ -59,8 +57,7 @@ TRITONSERVER_Error *guarded(Work work) noexcept {
         work();
         return nullptr;
     } catch (const Error &error) {
-        const std::string message = with_advice_for("the parameter declarations, or with --declare", error.what());
-        return TRITONSERVER_ErrorNew(code_for(error.status()), message.c_str());
+        return TRITONSERVER_ErrorNew(code_for(error.status()), error.what());
     } catch (const Cancelled &cancelled) {
         return TRITONSERVER_ErrorNew(TRITONSERVER_ERROR_CANCELLED, cancelled.what());
     } catch (const std::exception &error) {

@@ -70,6 +70,7 @@ pub struct OperatorCall<'c> {
     make: Option<&'c mut Maker<'c>>,
 }
 
+#[crate::error::named_errors]
 impl<'c> OperatorCall<'c> {
     pub(super) fn new(
         gpu: &'c Gpu<'c>,

@@ -1,7 +1,14 @@
 //! The one error type: a status for programs and a message for people.
 
+mod advice;
+#[cfg(test)]
+mod tests;
+
 use std::cell::Cell;
 
+pub(crate) use devbound_macros::named_errors;
+
+pub use self::advice::{Advice, Wording};
 use crate::status::*;
 
 thread_local! {
@@ -13,22 +20,50 @@ thread_local! {
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why a call failed: a [kind](Error::kind) for programs, and a message for people.
+///
+/// The message starts with the function that was called. Only the report of a fatal fault does not, since every call
+/// gives the same one.
 // Boxed, so that a `Result` on the fast path fits in registers.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{}", .0.message)]
+#[error("{}", self.worded_for(Wording::Rust))]
 pub struct Error(Box<Details>);
 
 #[derive(Clone, Debug)]
 struct Details {
     status: devbound_status,
-    message: String,
+    /// The one that the user called.
+    function: Option<&'static str>,
+    reason: String,
+    advice: Option<Advice>,
 }
 
 impl Error {
     #[cold]
     #[doc(hidden)]
-    pub fn new(status: devbound_status, message: String) -> Self {
-        Self(Box::new(Details { status, message }))
+    pub fn new(status: devbound_status, reason: String) -> Self {
+        Self(Box::new(Details { status, function: None, reason, advice: None }))
+    }
+
+    pub(crate) fn advising(mut self, advice: impl Into<Option<Advice>>) -> Self {
+        self.0.advice = advice.into();
+        self
+    }
+
+    /// Changes the reason, and keeps the advice. Formatting the error into a new one would fix that in Rust's words.
+    pub(crate) fn restated(mut self, status: devbound_status, restate: impl FnOnce(&str) -> String) -> Self {
+        self.0.status = status;
+        self.0.reason = restate(&self.0.reason);
+        self
+    }
+
+    /// The message, for a reader of that interface.
+    #[doc(hidden)]
+    pub fn worded_for(&self, wording: Wording) -> String {
+        // The readers of these two have called no function of this library.
+        let function = self.0.function.filter(|_| !matches!(wording, Wording::Python | Wording::Command));
+        let start = function.map(|function| format!("{function}: ")).unwrap_or_default();
+        let end = self.0.advice.as_ref().map(|it| format!("; {}", it.spelled_for(wording))).unwrap_or_default();
+        format!("{start}{}{end}", self.0.reason)
     }
 
     /// For a status that a callback returned, which must not pass for the death of the device.
@@ -55,7 +90,8 @@ impl Error {
     #[cold]
     #[doc(hidden)]
     pub fn about(self, subject: impl std::fmt::Display) -> Self {
-        if self.is_terminal() { self } else { Self::new(self.status(), format!("{subject}: {self}")) }
+        let status = self.status();
+        if self.is_terminal() { self } else { self.restated(status, |reason| format!("{subject}: {reason}")) }
     }
 
     /// Completes a message that is a predicate, such as "is NULL".
@@ -64,7 +100,7 @@ impl Error {
     pub fn of(self, subject: impl std::fmt::Display) -> Self {
         match self.status() {
             DEVBOUND_ERROR_FAULT | DEVBOUND_ERROR_DRIVER => self,
-            status => Self::new(status, format!("{subject} {self}")),
+            status => self.restated(status, |predicate| format!("{subject} {predicate}")),
         }
     }
 
@@ -80,6 +116,14 @@ impl Error {
     }
 }
 
+/// Runs the body of a public function, and names that in its error. Where one calls another, the outer is named.
+pub fn in_function<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    body().map_err(|mut error| {
+        error.0.function = (error.status() != DEVBOUND_ERROR_FAULT).then_some(name);
+        error
+    })
+}
+
 pub fn text_of_panic(panic: &(dyn std::any::Any + Send)) -> &str {
     let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
     text.unwrap_or("a panic")
@@ -90,8 +134,11 @@ pub fn cause_of(error: &libloading::Error) -> String {
     std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
 }
 
-/// Builds an [`Error`] from a status name and a format string.
+/// Builds an [`Error`] from a status name and a format string. `advice = ...` may come between the two.
 macro_rules! error {
+    ($status:ident, advice = $advice:expr, $($message:tt)+) => {
+        $crate::error::error!($status, $($message)+).advising($advice)
+    };
     ($status:ident, $($message:tt)+) => {
         $crate::error::Error::new($crate::status::$status, format!($($message)+))
     };

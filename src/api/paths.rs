@@ -1,4 +1,4 @@
-//! Puts a message in its reader's terms. Inside, the library knows tensors by index and functions by their C names.
+//! Adds the paths of tensors to a message. Inside, the library knows them only by index.
 
 use itertools::Itertools;
 
@@ -7,24 +7,6 @@ use crate::aoti::Interface;
 use crate::error::Error;
 use crate::format::nesting::numbered;
 
-/// Advice to a C caller, and the same for a Rust one.
-const ADVICE: [(&str, &str); 8] = [
-    ("call devbound_init and", "call Gpu::open and"),
-    ("use devbound_execute", "use Program::run"),
-    ("let devbound_execute", "let Program::run"),
-    ("with devbound_copy", "with Buffer::copy_from"),
-    ("use devbound_alloc or devbound_host_alloc", "use a Buffer"),
-    ("; use memory from devbound_host_alloc", "; copy before the capture begins"),
-    ("call devbound_init(", "call Gpu::open("),
-    (", NULL) first", ") first"),
-];
-
-/// Advises Rust's functions in place of C's.
-pub(super) fn for_rust(error: Error) -> Error {
-    let message = ADVICE.iter().fold(error.to_string(), |message, (in_c, in_rust)| message.replace(in_c, in_rust));
-    Error::new(error.status(), message)
-}
-
 /// Turns `input 1` into `input 1 (attention_mask)`, in the refusal of a caller's tensor.
 pub(super) fn with_paths(error: Error, interface: &Interface) -> Error {
     use ErrorKind::*;
@@ -32,7 +14,11 @@ pub(super) fn with_paths(error: Error, interface: &Interface) -> Error {
     if !matches!(error.kind(), TensorMismatch | InvalidArgument | InvalidPointer | WrongDevice) {
         return error;
     }
-    let message = error.to_string();
+    let status = error.status();
+    error.restated(status, |reason| add_paths(reason, interface))
+}
+
+fn add_paths(message: &str, interface: &Interface) -> String {
     let words = std::iter::once("").chain(message.split(' '));
     let mut named = words.tuple_windows().map(|(role, word)| {
         let (number, rest) = word.split_at(word.bytes().take_while(u8::is_ascii_digit).count());
@@ -41,7 +27,7 @@ pub(super) fn with_paths(error: Error, interface: &Interface) -> Error {
             None => word.to_owned(),
         }
     });
-    Error::new(error.status(), named.join(" "))
+    named.join(" ")
 }
 
 /// `None` where the path says no more than the index does.
@@ -69,12 +55,5 @@ mod tests {
         let named = "input 0, input 1 (mask)'s size, input 12 and output 0 (logits)";
         assert_eq!(with_paths(refusal, &interface).to_string(), named);
         assert_eq!(with_paths(error!(DEVBOUND_ERROR_INTERNAL, "input 1"), &interface).to_string(), "input 1");
-    }
-
-    #[test]
-    fn rust_is_advised_its_own_functions() {
-        let refusal =
-            error!(DEVBOUND_ERROR_WRONG_DEVICE, "call devbound_init(1, NULL) first; copy it with devbound_copy");
-        assert_eq!(for_rust(refusal).to_string(), "call Gpu::open(1) first; copy it with Buffer::copy_from");
     }
 }
