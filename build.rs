@@ -6,20 +6,34 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use quote::{ToTokens, format_ident, quote};
+use syn::parse_quote;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// The struct `devbound_api` and its one value, from the signatures in `sources` and the order in `list`.
-fn function_table(sources: &[String], list: &str) -> Result<String> {
+/// A source file in which each `#[c_function]` has the signature that C sees, since cbindgen expands no macro.
+fn as_exported(source: &str) -> Result<syn::File> {
+    let mut file = syn::parse_file(&fs::read_to_string(source)?)?;
+    for item in &mut file.items {
+        if let syn::Item::Fn(function) = item
+            && let Some(mark) = function.attrs.iter_mut().find(|it| it.path().is_ident("c_function"))
+        {
+            *mark = parse_quote!(#[unsafe(no_mangle)]);
+            function.sig.abi = Some(parse_quote!(extern "C"));
+            function.sig.output = parse_quote!(-> devbound_status);
+        }
+    }
+    Ok(file)
+}
+
+/// The struct `devbound_api` and its one value, from the signatures among `items` and the order in `list`.
+fn function_table(items: &[syn::Item], list: &str) -> Result<String> {
     let mut signatures = BTreeMap::new();
-    for source in sources {
-        for item in syn::parse_file(&fs::read_to_string(source)?)?.items {
-            if let syn::Item::Fn(function) = item
-                && function.sig.abi.is_some()
-                && let Some(name) = function.sig.ident.to_string().strip_prefix("devbound_")
-            {
-                signatures.insert(name.to_owned(), function.sig);
-            }
+    for item in items {
+        if let syn::Item::Fn(function) = item
+            && function.sig.abi.is_some()
+            && let Some(name) = function.sig.ident.to_string().strip_prefix("devbound_")
+        {
+            signatures.insert(name.to_owned(), &function.sig);
         }
     }
     let mut members = Vec::new();
@@ -78,10 +92,15 @@ fn main() -> Result<()> {
     for input in sources.iter().map(String::as_str).chain([TABLE, "cbindgen.toml"]) {
         println!("cargo::rerun-if-changed={input}");
     }
-    fs::write(out.join("table.rs"), function_table(&sources, &fs::read_to_string(TABLE)?)?)?;
+    let mut items = Vec::new();
+    for source in &sources {
+        items.extend(as_exported(source)?.items);
+    }
+    let table = function_table(&items, &fs::read_to_string(TABLE)?)?;
+    fs::write(out.join("table.rs"), &table)?;
+    fs::write(out.join("exported.rs"), quote!(#(#items)*).to_string() + &table)?;
     let header = cbindgen::Builder::new().with_config(cbindgen::Config::from_file("cbindgen.toml")?);
-    let header = sources.iter().fold(header, |header, source| header.with_src(source)).with_src(out.join("table.rs"));
-    header.generate()?.write_to_file(out.join("devbound.h"));
+    header.with_src(out.join("exported.rs")).generate()?.write_to_file(out.join("devbound.h"));
 
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libdevbound.so.0");
     // The driver and the models keep pointers to our functions, so `dlclose` must leave the code in place.

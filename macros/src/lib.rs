@@ -1,8 +1,20 @@
-//! An attribute for devbound's public Rust interface.
+//! The attributes on devbound's public Rust and C functions.
 
 use proc_macro::TokenStream;
-use quote::ToTokens;
-use syn::{Block, ImplItem, Item, ReturnType, Signature, Type, Visibility, parse_macro_input, parse_quote};
+use quote::{ToTokens, quote};
+use syn::{Block, ImplItem, Item, ItemFn, ReturnType, Signature, Type, Visibility, parse_macro_input, parse_quote};
+
+/// Exports a function that returns `Result<()>` as a C function that returns a status. `build.rs` declares it so in the
+/// header.
+#[proc_macro_attribute]
+pub fn c_function(_: TokenStream, item: TokenStream) -> TokenStream {
+    let ItemFn { attrs, vis, mut sig, block } = parse_macro_input!(item as ItemFn);
+    let name = sig.ident.to_string();
+    sig.abi = Some(parse_quote!(extern "C"));
+    sig.output = parse_quote!(-> crate::status::devbound_status);
+    let body = quote!(crate::ffi::barrier::entry(#name, || -> Result<()> #block));
+    quote!(#(#attrs)* #[unsafe(no_mangle)] #vis #sig { #body }).into()
+}
 
 /// Makes a function's errors start with its name. On an `impl`, it does so for each `pub fn` that returns a `Result`.
 #[proc_macro_attribute]

@@ -5,6 +5,8 @@ use std::ffi::{CString, c_char, c_void};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{LazyLock, Once};
 
+pub(super) use devbound_macros::c_function;
+
 use crate::driver::refuse_if_forked;
 use crate::error::{Error, IS_INSIDE, Result, Wording, in_function};
 use crate::host::c_string;

@@ -3,9 +3,9 @@
 use std::ffi::{c_char, c_void};
 
 use super::arguments::{self, Growing, read_growing, result, text, write_growing};
-use super::barrier::{entry, silence_own_panics};
+use super::barrier::{c_function, silence_own_panics};
 use crate::api::{self, Gpu};
-use crate::status::devbound_status;
+use crate::error::Result;
 
 #[repr(C)]
 pub struct devbound_device_info {
@@ -41,16 +41,14 @@ fn c_array<const N: usize>(text: &str) -> [c_char; N] {
 
 /// How many GPUs the driver shows, after `CUDA_VISIBLE_DEVICES`. This and the next three start the driver, but need no
 /// `devbound_init` and open no context.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_device_count(count: *mut i32) -> devbound_status {
-    entry("devbound_device_count", || {
-        let count = result(count, "count", 0)?;
-        api::device_count().map(|counted| *count = counted)
-    })
+#[c_function]
+pub unsafe fn devbound_device_count(count: *mut i32) -> Result<()> {
+    let count = result(count, "count", 0)?;
+    api::device_count().map(|counted| *count = counted)
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_device_get_info(device: i32, info: *mut devbound_device_info) -> devbound_status {
+#[c_function]
+pub unsafe fn devbound_device_get_info(device: i32, info: *mut devbound_device_info) -> Result<()> {
     let describe = || {
         let properties = api::device_info(device)?;
         Ok(devbound_device_info {
@@ -62,78 +60,72 @@ pub unsafe extern "C" fn devbound_device_get_info(device: i32, info: *mut devbou
             multiprocessors: properties.multiprocessors as i32,
         })
     };
-    entry("devbound_device_get_info", || write_growing(info, "info", describe))
+    write_growing(info, "info", describe)
 }
 
 /// The ordinal of the GPU with that UUID, in either case and with or without its "GPU-".
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_device_find(uuid: *const c_char, device: *mut i32) -> devbound_status {
-    entry("devbound_device_find", || {
-        let (device, uuid) = (result(device, "device", -1)?, text(uuid, "uuid")?);
-        api::find_device(&uuid.to_string_lossy()).map(|ordinal| *device = ordinal)
-    })
+#[c_function]
+pub unsafe fn devbound_device_find(uuid: *const c_char, device: *mut i32) -> Result<()> {
+    let (device, uuid) = (result(device, "device", -1)?, text(uuid, "uuid")?);
+    api::find_device(&uuid.to_string_lossy()).map(|ordinal| *device = ordinal)
 }
 
 /// The GPU of the thread's current context, or -1 if it has none. It is for choosing a default ordinal.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_device_current(device: *mut i32) -> devbound_status {
-    entry("devbound_device_current", || {
-        let device = result(device, "device", -1)?;
-        api::current_device().map(|ordinal| *device = ordinal.unwrap_or(-1))
-    })
+#[c_function]
+pub unsafe fn devbound_device_current(device: *mut i32) -> Result<()> {
+    let device = result(device, "device", -1)?;
+    api::current_device().map(|ordinal| *device = ordinal.unwrap_or(-1))
 }
 
 /// Readies a GPU, in its primary context. Calls are counted, so each user in a process makes its own. A later call
 /// whose options conflict fails and is not counted. After a context reset it starts afresh, and streams from
 /// before must not be passed again.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_init(device: i32, options: *const devbound_init_options) -> devbound_status {
-    entry("devbound_init", || {
-        silence_own_panics();
-        let options = read_growing(options, "options")?;
-        Gpu::borrowed(device).init(Some(options.memory_limit).filter(|&limit| limit > 0)).map(drop)
-    })
+#[c_function]
+pub unsafe fn devbound_init(device: i32, options: *const devbound_init_options) -> Result<()> {
+    silence_own_panics();
+    let options = read_growing(options, "options")?;
+    Gpu::borrowed(device).init(Some(options.memory_limit).filter(|&limit| limit > 0)).map(drop)
 }
 
 /// Undoes one `devbound_init`. The last waits for the GPU, ends every handle, stream and block, and logs the blocks
 /// that were never freed. What a host's graph can still replay stays.
-#[unsafe(no_mangle)]
-pub extern "C" fn devbound_shutdown(device: i32) -> devbound_status {
-    entry("devbound_shutdown", || Gpu::borrowed(device).shut_down())
+#[c_function]
+pub fn devbound_shutdown(device: i32) -> Result<()> {
+    Gpu::borrowed(device).shut_down()
 }
 
 /// `DEVBOUND_OK`, or the status of a fault or reset that has happened so far. It does not wait for the GPU.
-#[unsafe(no_mangle)]
-pub extern "C" fn devbound_health(device: i32) -> devbound_status {
-    entry("devbound_health", || Gpu::borrowed(device).health())
+#[c_function]
+pub fn devbound_health(device: i32) -> Result<()> {
+    Gpu::borrowed(device).health()
 }
 
 /// Lets kernels on `device` take pointers into the memory of `peer`. Both must be initialized. Copies do not need it.
-#[unsafe(no_mangle)]
-pub extern "C" fn devbound_enable_peer_access(device: i32, peer: i32) -> devbound_status {
-    entry("devbound_enable_peer_access", || Gpu::borrowed(device).enable_peer_access(&Gpu::borrowed(peer)))
+#[c_function]
+pub fn devbound_enable_peer_access(device: i32, peer: i32) -> Result<()> {
+    Gpu::borrowed(device).enable_peer_access(&Gpu::borrowed(peer))
 }
 
 /// Makes the GPU current on this thread, for the host's own CUDA calls, until `devbound_scope_leave`. Scopes nest.
-#[unsafe(no_mangle)]
-pub extern "C" fn devbound_scope_enter(device: i32) -> devbound_status {
-    entry("devbound_scope_enter", || Gpu::borrowed(device).enter_scope())
+#[c_function]
+pub fn devbound_scope_enter(device: i32) -> Result<()> {
+    Gpu::borrowed(device).enter_scope()
 }
 
 /// Ends this thread's innermost scope, and restores the context, or the lack of one, from before it.
-#[unsafe(no_mangle)]
-pub extern "C" fn devbound_scope_leave(device: i32) -> devbound_status {
-    entry("devbound_scope_leave", || Gpu::borrowed(device).leave_scope())
+#[c_function]
+pub fn devbound_scope_leave(device: i32) -> Result<()> {
+    Gpu::borrowed(device).leave_scope()
 }
 
 /// Whether a kernel on the GPU may touch `bytes` from `pointer` on, by the rules of `devbound_launch`.
-#[unsafe(no_mangle)]
-pub extern "C" fn devbound_check_pointer(device: i32, pointer: *const c_void, bytes: usize) -> devbound_status {
-    entry("devbound_check_pointer", || Gpu::borrowed(device).check_pointer(pointer as usize, bytes))
+#[c_function]
+pub fn devbound_check_pointer(device: i32, pointer: *const c_void, bytes: usize) -> Result<()> {
+    Gpu::borrowed(device).check_pointer(pointer as usize, bytes)
 }
 
 /// Whether a live stream belongs to the GPU's primary context.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_check_stream(device: i32, stream: *mut c_void) -> devbound_status {
-    entry("devbound_check_stream", || arguments::stream(device, stream).with(|_, _| Ok(())))
+#[c_function]
+pub unsafe fn devbound_check_stream(device: i32, stream: *mut c_void) -> Result<()> {
+    arguments::stream(device, stream).with(|_, _| Ok(()))
 }

@@ -2,7 +2,8 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::barrier::{entry, last_message};
+use super::barrier::{c_function, last_message};
+use crate::error::Result;
 use crate::host::c_string;
 use crate::logging::{self, Level};
 use crate::status::*;
@@ -66,22 +67,20 @@ pub extern "C" fn devbound_status_name(status: devbound_status) -> *const c_char
 
 /// Sends log lines up to `max_level`, a `DEVBOUND_LOG_*`, to `callback`; NULL stops that. There is one callback per
 /// process. When this returns, the previous one is no longer running.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_set_log_callback(
+#[c_function]
+pub unsafe fn devbound_set_log_callback(
     callback: devbound_log_callback,
     user: *mut c_void,
     max_level: i32,
-) -> devbound_status {
+) -> Result<()> {
     let user = user as usize;
-    entry("devbound_set_log_callback", || {
-        logging::set_sink(callback.map(|callback| -> logging::Sink {
-            Box::new(move |level: Level, line| {
-                if level as i32 <= max_level {
-                    // SAFETY: the host vouches for its callback.
-                    unsafe { callback(user as *mut c_void, level as i32, c_string(line.to_string()).as_ptr()) }
-                }
-            })
-        }));
-        Ok(())
-    })
+    logging::set_sink(callback.map(|callback| -> logging::Sink {
+        Box::new(move |level: Level, line| {
+            if level as i32 <= max_level {
+                // SAFETY: the host vouches for its callback.
+                unsafe { callback(user as *mut c_void, level as i32, c_string(line.to_string()).as_ptr()) }
+            }
+        })
+    }));
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use super::arguments::{self, Growing, Promised, is_null, path, read_growing, result, slice, text};
-use super::barrier::entry;
+use super::barrier::c_function;
 use super::devbound_tensor;
 use crate::api::{Descriptor, Gpu, Kernel, Module};
 use crate::device;
@@ -11,7 +11,6 @@ use crate::error::{Result, fail};
 use crate::kernel::{Argument, Given};
 use crate::memory::Memory;
 use crate::plan::Geometry;
-use crate::status::devbound_status;
 
 /// 0 is never valid; a stale or foreign value is detected.
 pub type devbound_module = u64;
@@ -57,52 +56,42 @@ impl devbound_launch_config {
 }
 
 /// Loads PTX, a cubin or a fatbin from a file. A compile error's message has the driver's log.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_module_load(
-    device: i32,
-    path: *const c_char,
-    module: *mut devbound_module,
-) -> devbound_status {
-    entry("devbound_module_load", || {
-        let (module, path) = (result(module, "module", 0)?, self::path(text(path, "path")?));
-        Module::load(&Gpu::borrowed(device), path).map(|loaded| *module = loaded.handle())
-    })
+#[c_function]
+pub unsafe fn devbound_module_load(device: i32, path: *const c_char, module: *mut devbound_module) -> Result<()> {
+    let (module, path) = (result(module, "module", 0)?, self::path(text(path, "path")?));
+    Module::load(&Gpu::borrowed(device), path).map(|loaded| *module = loaded.handle())
 }
 
 /// As `devbound_module_load`, from bytes that are not needed afterwards. PTX needs no final NUL.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_module_load_bytes(
+#[c_function]
+pub unsafe fn devbound_module_load_bytes(
     device: i32,
     image: *const c_void,
     bytes: usize,
     module: *mut devbound_module,
-) -> devbound_status {
-    entry("devbound_module_load_bytes", || {
-        let (module, image) = (result(module, "module", 0)?, slice(image.cast::<u8>(), bytes, "image")?);
-        Module::from_bytes(&Gpu::borrowed(device), image).map(|loaded| *module = loaded.handle())
-    })
+) -> Result<()> {
+    let (module, image) = (result(module, "module", 0)?, slice(image.cast::<u8>(), bytes, "image")?);
+    Module::from_bytes(&Gpu::borrowed(device), image).map(|loaded| *module = loaded.handle())
 }
 
 /// Ends the module's handle and those of its kernels. It waits for the GPU. The code stays for any host graph that
 /// has captured a launch.
-#[unsafe(no_mangle)]
-pub extern "C" fn devbound_module_unload(device: i32, module: devbound_module) -> devbound_status {
-    entry("devbound_module_unload", || Gpu::borrowed(device).unload_module(module))
+#[c_function]
+pub fn devbound_module_unload(device: i32, module: devbound_module) -> Result<()> {
+    Gpu::borrowed(device).unload_module(module)
 }
 
 /// Finds a kernel by its name in the image, which for C++ is the mangled one. An unknown name's message lists those
 /// that exist.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_module_get_kernel(
+#[c_function]
+pub unsafe fn devbound_module_get_kernel(
     device: i32,
     module: devbound_module,
     name: *const c_char,
     kernel: *mut devbound_kernel,
-) -> devbound_status {
-    entry("devbound_module_get_kernel", || {
-        let (kernel, name) = (result(kernel, "kernel", 0)?, text(name, "name")?);
-        Module::with_handle(Gpu::borrowed(device), module).kernel_named(name).map(|found| *kernel = found.handle)
-    })
+) -> Result<()> {
+    let (kernel, name) = (result(kernel, "kernel", 0)?, text(name, "name")?);
+    Module::with_handle(Gpu::borrowed(device), module).kernel_named(name).map(|found| *kernel = found.handle)
 }
 
 impl Given for Promised<devbound_arg> {
@@ -129,24 +118,22 @@ impl Given for Promised<devbound_arg> {
 
 /// Queues a kernel on `stream`, once the arguments match its parameters, the configuration is within the GPU's limits,
 /// and every pointer is in that GPU's memory, pinned, managed, or in that of a peer enabled through devbound.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_launch(
+#[c_function]
+pub unsafe fn devbound_launch(
     device: i32,
     kernel: devbound_kernel,
     config: *const devbound_launch_config,
     args: *const devbound_arg,
     arg_count: usize,
     stream: *mut c_void,
-) -> devbound_status {
-    entry("devbound_launch", || {
-        if config.is_null() {
-            return Err(is_null("config"));
-        }
-        let (config, args) = (read_growing(config, "config")?, Promised::slice(args, arg_count, "args")?);
-        Kernel::with_handle(Gpu::borrowed(device), kernel).launch_given(
-            config.geometry(),
-            args,
-            &arguments::stream(device, stream),
-        )
-    })
+) -> Result<()> {
+    if config.is_null() {
+        return Err(is_null("config"));
+    }
+    let (config, args) = (read_growing(config, "config")?, Promised::slice(args, arg_count, "args")?);
+    Kernel::with_handle(Gpu::borrowed(device), kernel).launch_given(
+        config.geometry(),
+        args,
+        &arguments::stream(device, stream),
+    )
 }

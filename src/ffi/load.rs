@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::ops::Deref;
 
 use super::arguments::{Growing, is_null, optional_text, path, read_growing, result, slice, text};
-use super::barrier::entry;
+use super::barrier::c_function;
 use crate::aoti::{Data, NamedData, Origin};
 use crate::api::{Gpu, LoadOptions};
 use crate::error::{Error, Result, fail};
@@ -299,19 +299,19 @@ pub(super) unsafe fn from_delegate(
 
 /// Loads an ExecuTorch .pte or an AOTInductor .pt2 onto the GPU. The files are not needed afterwards. A model holds
 /// native code, so loading one is running it.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_load(
+#[c_function]
+pub unsafe fn devbound_load(
     device: i32,
     path: *const c_char,
     options: *const devbound_load_options,
     program: *mut devbound_program,
-) -> devbound_status {
-    entry("devbound_load", || from_file(device, path, options, result(program, "program", 0)?, ModelKind::OneProgram))
+) -> Result<()> {
+    from_file(device, path, options, result(program, "program", 0)?, ModelKind::OneProgram)
 }
 
 /// As `devbound_load`, from bytes that are not needed afterwards. `weights` is the .ptd of a .pte, or else NULL.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_load_bytes(
+#[c_function]
+pub unsafe fn devbound_load_bytes(
     device: i32,
     model: *const c_void,
     model_bytes: usize,
@@ -319,35 +319,24 @@ pub unsafe extern "C" fn devbound_load_bytes(
     weights_bytes: usize,
     options: *const devbound_load_options,
     program: *mut devbound_program,
-) -> devbound_status {
-    entry("devbound_load_bytes", || {
-        let program = result(program, "program", 0)?;
-        from_bytes(
-            device,
-            (model, model_bytes, "model"),
-            (weights, weights_bytes),
-            options,
-            program,
-            ModelKind::OneProgram,
-        )
-    })
+) -> Result<()> {
+    let program = result(program, "program", 0)?;
+    from_bytes(device, (model, model_bytes, "model"), (weights, weights_bytes), options, program, ModelKind::OneProgram)
 }
 
 /// Loads one CUDA delegate, for a backend inside ExecuTorch. `payload` is its processed bytes, and `options->method` its
 /// method's name. The program's inputs and outputs are the delegate's.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_load_delegate(
+#[c_function]
+pub unsafe fn devbound_load_delegate(
     device: i32,
     payload: *const c_void,
     payload_bytes: usize,
     data: *const devbound_named_data,
     options: *const devbound_load_options,
     program: *mut devbound_program,
-) -> devbound_status {
-    entry("devbound_load_delegate", || {
-        let program = result(program, "program", 0)?;
-        from_delegate(device, (payload, payload_bytes), data, options, |options, gpu, origin| {
-            options.load_as(ModelKind::OneProgram, gpu, origin).map(|loaded| *program = loaded)
-        })
+) -> Result<()> {
+    let program = result(program, "program", 0)?;
+    from_delegate(device, (payload, payload_bytes), data, options, |options, gpu, origin| {
+        options.load_as(ModelKind::OneProgram, gpu, origin).map(|loaded| *program = loaded)
     })
 }

@@ -1,5 +1,5 @@
-//! The C interface. Each function converts its arguments, calls the Rust interface behind a panic barrier, and converts
-//! the result. The comments here become the header's.
+//! The C interface. Each function converts its arguments, calls the Rust interface, and converts the result.
+//! `#[c_function]` exports it behind a panic barrier, with a status for its `Result`. The comments become the header's.
 //!
 //! Every function is safe to call if its pointers are NULL or as its comment describes.
 // That one condition is all that any unsafe operation in these functions relies on, so they have no blocks to repeat it.

@@ -4,11 +4,11 @@ use std::any::Any;
 use std::ffi::{c_char, c_void};
 
 use super::arguments::{Growing, Promised, is_null, optional_text, read_growing, text};
-use super::barrier::entry;
+use super::barrier::c_function;
 use super::tensor::{DEVBOUND_DEVICE_CPU, DEVBOUND_DEVICE_CUDA, devbound_device, devbound_dtype, devbound_tensor};
 use crate::api::Operator;
 use crate::device::operator_scope;
-use crate::error::{Error, fail};
+use crate::error::{Error, Result, fail};
 use crate::host::c_string;
 use crate::ops::Place;
 use crate::ops::host::{Function, OperatorCall, OperatorTensor};
@@ -205,55 +205,50 @@ unsafe fn adapt(function: devbound_operator_function, user: *mut c_void) -> Opti
 
 /// Offers an operator to every later load in the process, on any GPU. It needs no `devbound_init`. Its functions and `user`
 /// must stay valid until it is unregistered and the programs that were loaded meanwhile are destroyed.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_operator_register(definition: *const devbound_operator) -> devbound_status {
-    entry("devbound_operator_register", || {
-        const KNOWN_FLAGS: u64 = DEVBOUND_OPERATOR_REPLAYABLE | DEVBOUND_OPERATOR_ANY_VALUES;
-        if definition.is_null() {
-            return Err(is_null("definition"));
-        }
-        let devbound_operator { name, flags, writes, describe, run, user, .. } =
-            read_growing(definition, "definition")?;
-        if flags & !KNOWN_FLAGS != 0 {
-            fail!(DEVBOUND_ERROR_UNSUPPORTED, "definition->flags has the unknown bits {:#x}", flags & !KNOWN_FLAGS);
-        }
-        let run = adapt(run, user).ok_or_else(|| is_null("definition->run"))?;
-        let mut operator = Operator::with_function(&text(name, "definition->name")?.to_string_lossy(), run);
-        operator.0.describe = adapt(describe, user);
-        operator.0.is_replayable = flags & DEVBOUND_OPERATOR_REPLAYABLE != 0;
-        operator.0.takes_any_values = flags & DEVBOUND_OPERATOR_ANY_VALUES != 0;
-        let writes = optional_text(writes).unwrap_or_default().to_string_lossy();
-        writes.split(',').map(str::trim).filter(|name| !name.is_empty()).fold(operator, Operator::writes).register()
-    })
+#[c_function]
+pub unsafe fn devbound_operator_register(definition: *const devbound_operator) -> Result<()> {
+    const KNOWN_FLAGS: u64 = DEVBOUND_OPERATOR_REPLAYABLE | DEVBOUND_OPERATOR_ANY_VALUES;
+    if definition.is_null() {
+        return Err(is_null("definition"));
+    }
+    let devbound_operator { name, flags, writes, describe, run, user, .. } = read_growing(definition, "definition")?;
+    if flags & !KNOWN_FLAGS != 0 {
+        fail!(DEVBOUND_ERROR_UNSUPPORTED, "definition->flags has the unknown bits {:#x}", flags & !KNOWN_FLAGS);
+    }
+    let run = adapt(run, user).ok_or_else(|| is_null("definition->run"))?;
+    let mut operator = Operator::with_function(&text(name, "definition->name")?.to_string_lossy(), run);
+    operator.0.describe = adapt(describe, user);
+    operator.0.is_replayable = flags & DEVBOUND_OPERATOR_REPLAYABLE != 0;
+    operator.0.takes_any_values = flags & DEVBOUND_OPERATOR_ANY_VALUES != 0;
+    let writes = optional_text(writes).unwrap_or_default().to_string_lossy();
+    writes.split(',').map(str::trim).filter(|name| !name.is_empty()).fold(operator, Operator::writes).register()
 }
 
 /// Programs that are already loaded go on using it.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_operator_unregister(name: *const c_char) -> devbound_status {
-    entry("devbound_operator_unregister", || Operator::unregister(&text(name, "name")?.to_string_lossy()))
+#[c_function]
+pub unsafe fn devbound_operator_unregister(name: *const c_char) -> Result<()> {
+    Operator::unregister(&text(name, "name")?.to_string_lossy())
 }
 
 /// Makes `call->results[index]`, from within the function that was given `call`, on its thread. It gets the type, the shape
 /// and the strides of `like`, and is on the host if that is, or else on the model's GPU. The model's kernels assume those
 /// that the operator's fake function gave at export, and nothing checks them.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_operator_make_result(
+#[c_function]
+pub unsafe fn devbound_operator_make_result(
     call: *mut devbound_operator_call,
     index: usize,
     like: *const devbound_tensor,
-) -> devbound_status {
-    entry("devbound_operator_make_result", || {
-        let like = &Promised::slice(like, 1, "like")?[0];
-        let layout = like.layout().map_err(|error| error.of("like"))?;
-        let strides = (!like.strides.is_null()).then(|| std::slice::from_raw_parts(like.strides, layout.shape.len()));
-        let place = if like.device.device_type == DEVBOUND_DEVICE_CPU { Place::Cpu } else { Place::Device };
-        if call.is_null() || !operator_scope::is_inside() {
-            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "call is not that of an operator which this thread is running");
-        }
-        let Frame { shown, call, pointees } = &mut *call.cast::<Frame>();
-        let ordinal = call.ordinal();
-        let made = pointees.tensor(call.make_in(place, index, layout.dtype, &layout.shape, strides)?, ordinal);
-        shown.results.cast_mut().add(index).write(made);
-        Ok(())
-    })
+) -> Result<()> {
+    let like = &Promised::slice(like, 1, "like")?[0];
+    let layout = like.layout().map_err(|error| error.of("like"))?;
+    let strides = (!like.strides.is_null()).then(|| std::slice::from_raw_parts(like.strides, layout.shape.len()));
+    let place = if like.device.device_type == DEVBOUND_DEVICE_CPU { Place::Cpu } else { Place::Device };
+    if call.is_null() || !operator_scope::is_inside() {
+        fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "call is not that of an operator which this thread is running");
+    }
+    let Frame { shown, call, pointees } = &mut *call.cast::<Frame>();
+    let ordinal = call.ordinal();
+    let made = pointees.tensor(call.make_in(place, index, layout.dtype, &layout.shape, strides)?, ordinal);
+    shown.results.cast_mut().add(index).write(made);
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use super::arguments::{self, Promised, is_null, result};
-use super::barrier::entry;
+use super::barrier::c_function;
 use super::{devbound_event, devbound_program, devbound_shape, devbound_tensor};
 use crate::api::{Completion, Event, Gpu, Manner, Program};
 use crate::error::{Result, Wording};
@@ -33,8 +33,8 @@ pub(super) fn borrowed(device: i32, handle: devbound_program) -> Program {
 ///
 /// Calls of a program with state run one at a time, in order across streams. A call that the host captures is outside
 /// that order: the host orders its graph's launches against other calls and resets.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_execute(
+#[c_function]
+pub unsafe fn devbound_execute(
     device: i32,
     program: devbound_program,
     inputs: *const devbound_tensor,
@@ -42,10 +42,8 @@ pub unsafe extern "C" fn devbound_execute(
     outputs: *mut devbound_tensor,
     output_count: usize,
     stream: *mut c_void,
-) -> devbound_status {
-    entry("devbound_execute", || {
-        call(device, program, (inputs, input_count), (outputs, output_count), stream, Manner::Plain)
-    })
+) -> Result<()> {
+    call(device, program, (inputs, input_count), (outputs, output_count), stream, Manner::Plain)
 }
 
 unsafe fn call(
@@ -77,8 +75,8 @@ pub type devbound_done_callback =
 /// `event`, unless it is 0, is recorded after the call. `callback`, unless it is NULL, is called once, before the GPU's last
 /// shutdown returns, unless the GPU has a fatal fault first. With neither, this waits for the index checks and returns the
 /// verdict, as `devbound_execute` does.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_submit(
+#[c_function]
+pub unsafe fn devbound_submit(
     device: i32,
     program: devbound_program,
     inputs: *const devbound_tensor,
@@ -89,19 +87,17 @@ pub unsafe extern "C" fn devbound_submit(
     event: devbound_event,
     callback: devbound_done_callback,
     user: *mut c_void,
-) -> devbound_status {
-    entry("devbound_submit", || {
-        let (event, user) = (event_if_any(device, event), user as usize);
-        let callback = callback.map(|callback| {
-            Box::new(move |outcome: Result<()>| {
-                let (status, message) =
-                    outcome.err().map(|it| (it.status(), c_string(it.worded_for(Wording::C)))).unwrap_or_default();
-                callback(user as *mut c_void, status, message.as_ptr())
-            }) as _
-        });
-        let manner = Manner::Submitted(Completion { event: event.as_ref(), callback, allocator: None });
-        call(device, program, (inputs, input_count), (outputs, output_count), stream, manner)
-    })
+) -> Result<()> {
+    let (event, user) = (event_if_any(device, event), user as usize);
+    let callback = callback.map(|callback| {
+        Box::new(move |outcome: Result<()>| {
+            let (status, message) =
+                outcome.err().map(|it| (it.status(), c_string(it.worded_for(Wording::C)))).unwrap_or_default();
+            callback(user as *mut c_void, status, message.as_ptr())
+        }) as _
+    });
+    let manner = Manner::Submitted(Completion { event: event.as_ref(), callback, allocator: None });
+    call(device, program, (inputs, input_count), (outputs, output_count), stream, manner)
 }
 
 fn event_if_any(device: i32, handle: devbound_event) -> Option<Event> {
@@ -116,8 +112,8 @@ pub type devbound_output_allocator =
 /// As `devbound_submit`, but the memory for each output with an empty descriptor comes from `allocator`, which is asked
 /// once its shape is known, and not for a `None`. No descriptor is written, and nothing is ours to release. If only
 /// running the model tells the shapes, a failure of the allocator comes after the model has run.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_submit_with_allocator(
+#[c_function]
+pub unsafe fn devbound_submit_with_allocator(
     device: i32,
     program: devbound_program,
     inputs: *const devbound_tensor,
@@ -128,40 +124,32 @@ pub unsafe extern "C" fn devbound_submit_with_allocator(
     event: devbound_event,
     allocator: devbound_output_allocator,
     user: *mut c_void,
-) -> devbound_status {
-    entry("devbound_submit_with_allocator", || {
-        let (allocator, event) = (allocator.ok_or_else(|| is_null("allocator"))?, event_if_any(device, event));
-        let ask =
-            |index, layout: &Layout| allocator(user, index, &devbound_shape::new(layout.dtype, &layout.shape)) as usize;
-        let manner = Manner::Submitted(Completion { event: event.as_ref(), callback: None, allocator: Some(&ask) });
-        call(device, program, (inputs, input_count), (outputs, output_count), stream, manner)
-    })
+) -> Result<()> {
+    let (allocator, event) = (allocator.ok_or_else(|| is_null("allocator"))?, event_if_any(device, event));
+    let ask =
+        |index, layout: &Layout| allocator(user, index, &devbound_shape::new(layout.dtype, &layout.shape)) as usize;
+    let manner = Manner::Submitted(Completion { event: event.as_ref(), callback: None, allocator: Some(&ask) });
+    call(device, program, (inputs, input_count), (outputs, output_count), stream, manner)
 }
 
 /// For a program loaded with `DEVBOUND_LOAD_CHECK_CAPTURED_CALLS`. Gives the status and message of the next failed launch of
 /// a graph that has captured one of its calls, and stores that call's number, from 1. Each is given once. With none left
 /// the number is 0, and the status says whether the state is known to be spoiled. It does not wait, so wait for the
 /// launches first. `number` may be NULL.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_program_check(
-    device: i32,
-    program: devbound_program,
-    number: *mut u64,
-) -> devbound_status {
-    entry("devbound_program_check", || {
-        let mut unwanted = 0;
-        let number = if number.is_null() { &mut unwanted } else { result(number, "number", 0)? };
-        let Some((call, error)) = borrowed(device, program).take_failure()? else { return Ok(()) };
-        *number = call;
-        Err(error)
-    })
+#[c_function]
+pub unsafe fn devbound_program_check(device: i32, program: devbound_program, number: *mut u64) -> Result<()> {
+    let mut unwanted = 0;
+    let number = if number.is_null() { &mut unwanted } else { result(number, "number", 0)? };
+    let Some((call, error)) = borrowed(device, program).take_failure()? else { return Ok(()) };
+    *number = call;
+    Err(error)
 }
 
 /// Ends the handle at once. The memory is released when queued work, calls on other threads and any host graph are
 /// done with it.
-#[unsafe(no_mangle)]
-pub extern "C" fn devbound_destroy(device: i32, program: devbound_program) -> devbound_status {
-    entry("devbound_destroy", || borrowed(device, program).owner().destroy())
+#[c_function]
+pub fn devbound_destroy(device: i32, program: devbound_program) -> Result<()> {
+    borrowed(device, program).owner().destroy()
 }
 
 /// # Safety
@@ -179,45 +167,39 @@ pub(super) unsafe fn layouts(
 /// Allocates now all that `concurrency` calls at once will need for such inputs, whose `data` and `device` are not
 /// looked at. That memory is never evicted or trimmed, and further calls at once wait their turn. It also tunes the plan,
 /// which takes seconds the first time on a machine. It touches no state, and is only for programs that replay.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_program_prepare(
+#[c_function]
+pub unsafe fn devbound_program_prepare(
     device: i32,
     program: devbound_program,
     inputs: *const devbound_tensor,
     input_count: usize,
     concurrency: usize,
-) -> devbound_status {
-    entry("devbound_program_prepare", || {
-        borrowed(device, program).prepare_for(|signature| layouts(signature, inputs, input_count), concurrency)
-    })
+) -> Result<()> {
+    borrowed(device, program).prepare_for(|signature| layouts(signature, inputs, input_count), concurrency)
 }
 
 /// Another program over the same weights, with its state as it was at load. Either may be destroyed first.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_program_clone(
+#[c_function]
+pub unsafe fn devbound_program_clone(
     device: i32,
     program: devbound_program,
     clone: *mut devbound_program,
-) -> devbound_status {
-    entry("devbound_program_clone", || {
-        let clone = result(clone, "clone", 0)?;
-        borrowed(device, program).try_clone().map(|made| *clone = made.handle)
-    })
+) -> Result<()> {
+    let clone = result(clone, "clone", 0)?;
+    borrowed(device, program).try_clone().map(|made| *clone = made.handle)
 }
 
 /// As `devbound_program_clone`, with a copy of the present state and seed. The copy is queued on `stream`, in order
 /// with the calls of both programs on any stream.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_program_fork(
+#[c_function]
+pub unsafe fn devbound_program_fork(
     device: i32,
     program: devbound_program,
     stream: *mut c_void,
     fork: *mut devbound_program,
-) -> devbound_status {
-    entry("devbound_program_fork", || {
-        let fork = result(fork, "fork", 0)?;
-        borrowed(device, program).fork(&arguments::stream(device, stream)).map(|made| *fork = made.handle)
-    })
+) -> Result<()> {
+    let fork = result(fork, "fork", 0)?;
+    borrowed(device, program).fork(&arguments::stream(device, stream)).map(|made| *fork = made.handle)
 }
 
 /// Makes `program` run what `replacement` does, with its weights and its state, and ends the handle `replacement`.
@@ -227,29 +209,21 @@ pub unsafe extern "C" fn devbound_program_fork(
 ///
 /// The replacement must take all inputs that the program takes, and give the same kind of outputs. Programs that share
 /// a state are replaced only together, with `devbound_model_replace`.
-#[unsafe(no_mangle)]
-pub extern "C" fn devbound_program_replace(
-    device: i32,
-    program: devbound_program,
-    replacement: devbound_program,
-) -> devbound_status {
-    entry("devbound_program_replace", || borrowed(device, program).replace(borrowed(device, replacement)))
+#[c_function]
+pub fn devbound_program_replace(device: i32, program: devbound_program, replacement: devbound_program) -> Result<()> {
+    borrowed(device, program).replace(borrowed(device, replacement))
 }
 
 /// Puts the state, with that of methods which share it, back as it was at load. It is ordered with the calls before
 /// and after it on any stream.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_program_reset(
-    device: i32,
-    program: devbound_program,
-    stream: *mut c_void,
-) -> devbound_status {
-    entry("devbound_program_reset", || borrowed(device, program).reset(&arguments::stream(device, stream)))
+#[c_function]
+pub unsafe fn devbound_program_reset(device: i32, program: devbound_program, stream: *mut c_void) -> Result<()> {
+    borrowed(device, program).reset(&arguments::stream(device, stream))
 }
 
 /// Makes the random numbers of later calls repeatable, here and in methods that share the state. They are not the ones
 /// that PyTorch draws from the same seed. Without this, each load and clone has a seed of its own.
-#[unsafe(no_mangle)]
-pub extern "C" fn devbound_program_seed(device: i32, program: devbound_program, seed: u64) -> devbound_status {
-    entry("devbound_program_seed", || borrowed(device, program).seed(seed))
+#[c_function]
+pub fn devbound_program_seed(device: i32, program: devbound_program, seed: u64) -> Result<()> {
+    borrowed(device, program).seed(seed)
 }

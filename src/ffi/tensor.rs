@@ -3,14 +3,13 @@
 use std::ffi::c_void;
 
 use super::arguments::{self, Promised, is_null};
-use super::barrier::entry;
+use super::barrier::c_function;
 use crate::api::{Descriptor, Gpu};
 use crate::error::{Result, error, fail};
 use crate::format::DType;
 use crate::memory::{Claim, RealTensor};
 use crate::plan::{Layout, MAX_RANK};
 use crate::runtime::Runtime;
-use crate::status::devbound_status;
 
 pub const DEVBOUND_MAX_RANK: usize = 16;
 const _: () = assert!(DEVBOUND_MAX_RANK == MAX_RANK);
@@ -154,26 +153,20 @@ impl devbound_tensor {
 
 /// Frees an output that `devbound_execute` allocated, as `devbound_free` would, with its shape, and zeroes the struct.
 /// A zeroed struct is ignored.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_tensor_release(
-    device: i32,
-    tensor: *mut devbound_tensor,
-    stream: *mut c_void,
-) -> devbound_status {
-    entry("devbound_tensor_release", || {
-        let tensor = tensor.as_mut().ok_or_else(|| is_null("tensor"))?;
-        Gpu::borrowed(device).clean_up(|runtime, gpu| {
-            let (memory, owner, data) = (runtime.memory(), tensor.device.device_id, tensor.data as usize);
-            let Some(gpu) = gpu.filter(|_| !tensor.is_zeroed()) else { return Ok(()) };
-            if tensor.device.device_type == DEVBOUND_DEVICE_CUDA && owner != device {
-                fail!(DEVBOUND_ERROR_WRONG_DEVICE, "the tensor is on GPU {owner}, but the call names GPU {device}");
-            }
-            let stream = arguments::stream(device, stream).on(gpu)?;
-            runtime
-                .outputs
-                .release(device, tensor.shape as usize, data, || memory.free(gpu, &memory.device, data, Some(stream)))
-        })?;
-        *tensor = devbound_tensor::default();
-        Ok(())
-    })
+#[c_function]
+pub unsafe fn devbound_tensor_release(device: i32, tensor: *mut devbound_tensor, stream: *mut c_void) -> Result<()> {
+    let tensor = tensor.as_mut().ok_or_else(|| is_null("tensor"))?;
+    Gpu::borrowed(device).clean_up(|runtime, gpu| {
+        let (memory, owner, data) = (runtime.memory(), tensor.device.device_id, tensor.data as usize);
+        let Some(gpu) = gpu.filter(|_| !tensor.is_zeroed()) else { return Ok(()) };
+        if tensor.device.device_type == DEVBOUND_DEVICE_CUDA && owner != device {
+            fail!(DEVBOUND_ERROR_WRONG_DEVICE, "the tensor is on GPU {owner}, but the call names GPU {device}");
+        }
+        let stream = arguments::stream(device, stream).on(gpu)?;
+        runtime
+            .outputs
+            .release(device, tensor.shape as usize, data, || memory.free(gpu, &memory.device, data, Some(stream)))
+    })?;
+    *tensor = devbound_tensor::default();
+    Ok(())
 }

@@ -3,12 +3,11 @@
 use std::ffi::{c_char, c_void};
 
 use super::arguments::{self, Promised, is_null, slice, text};
-use super::barrier::entry;
+use super::barrier::c_function;
 use super::{devbound_dtype, devbound_owner, devbound_tensor};
 use crate::api::{Gpu, Owner, Takes, Weights};
 use crate::error::Result;
 use crate::host::c_string;
-use crate::status::devbound_status;
 
 /// A weight or a buffer of a model.
 #[repr(C)]
@@ -36,30 +35,28 @@ fn with_weights<T>(device: i32, handle: devbound_owner, work: impl FnOnce(Weight
 }
 
 /// Tells `callback` of each weight and buffer on the GPU, in the order of their names.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_weights_list(
+#[c_function]
+pub unsafe fn devbound_weights_list(
     device: i32,
     owner: devbound_owner,
     callback: devbound_weight_callback,
     user: *mut c_void,
-) -> devbound_status {
-    entry("devbound_weights_list", || {
-        let callback = callback.ok_or_else(|| is_null("callback"))?;
-        for weight in with_weights(device, owner, |weights| weights.list())? {
-            let (name, why_fixed) = (c_string(&weight.name), weight.why_fixed.map(c_string));
-            let info = devbound_weight_info {
-                size: size_of::<devbound_weight_info>(),
-                name: name.as_ptr(),
-                shape: weight.shape.as_ptr(),
-                ndim: weight.shape.len() as i32,
-                dtype: weight.dtype.into(),
-                is_state: weight.is_state.into(),
-                why_fixed: why_fixed.as_ref().map_or(std::ptr::null(), |reason| reason.as_ptr()),
-            };
-            callback(user, &info);
-        }
-        Ok(())
-    })
+) -> Result<()> {
+    let callback = callback.ok_or_else(|| is_null("callback"))?;
+    for weight in with_weights(device, owner, |weights| weights.list())? {
+        let (name, why_fixed) = (c_string(&weight.name), weight.why_fixed.map(c_string));
+        let info = devbound_weight_info {
+            size: size_of::<devbound_weight_info>(),
+            name: name.as_ptr(),
+            shape: weight.shape.as_ptr(),
+            ndim: weight.shape.len() as i32,
+            dtype: weight.dtype.into(),
+            is_state: weight.is_state.into(),
+            why_fixed: why_fixed.as_ref().map_or(std::ptr::null(), |reason| reason.as_ptr()),
+        };
+        callback(user, &info);
+    }
+    Ok(())
 }
 
 /// Changes all the named weights or none, while other threads go on calling. Each tensor has its weight's type and
@@ -69,48 +66,38 @@ pub unsafe extern "C" fn devbound_weights_list(
 /// stays. Clones and forks from before it, and graphs that the host has captured, keep the old weights.
 ///
 /// An unknown name is `DEVBOUND_ERROR_NOT_FOUND`, and a new value for a fixed weight is `DEVBOUND_ERROR_UNSUPPORTED`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_weights_update(
+#[c_function]
+pub unsafe fn devbound_weights_update(
     device: i32,
     owner: devbound_owner,
     names: *const *const c_char,
     tensors: *const devbound_tensor,
     count: usize,
     stream: *mut c_void,
-) -> devbound_status {
-    entry("devbound_weights_update", || {
-        let name = |(index, &name)| Ok(text(name, &format!("names[{index}]"))?.to_string_lossy());
-        let names = slice(names, count, "names")?.iter().enumerate().map(name).collect::<Result<Vec<_>>>()?;
-        let named = names.iter().map(|name| &**name).zip(Promised::slice(tensors, count, "tensors")?);
-        with_weights(device, owner, |weights| weights.update_from(named, &arguments::stream(device, stream)))
-    })
+) -> Result<()> {
+    let name = |(index, &name)| Ok(text(name, &format!("names[{index}]"))?.to_string_lossy());
+    let names = slice(names, count, "names")?.iter().enumerate().map(name).collect::<Result<Vec<_>>>()?;
+    let named = names.iter().map(|name| &**name).zip(Promised::slice(tensors, count, "tensors")?);
+    with_weights(device, owner, |weights| weights.update_from(named, &arguments::stream(device, stream)))
 }
 
 /// As `devbound_weights_update`, with all the tensors of a safetensors file, of a sharded checkpoint, or of a .ptd from
 /// another export of the same program. For a sharded checkpoint, `path` is its .safetensors.index.json or its folder.
 /// One shard by itself is `DEVBOUND_ERROR_INVALID_ARGUMENT`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_weights_update_file(
-    device: i32,
-    owner: devbound_owner,
-    path: *const c_char,
-) -> devbound_status {
-    entry("devbound_weights_update_file", || {
-        let path = arguments::path(text(path, "path")?);
-        with_weights(device, owner, |weights| weights.update_from_file(path))
-    })
+#[c_function]
+pub unsafe fn devbound_weights_update_file(device: i32, owner: devbound_owner, path: *const c_char) -> Result<()> {
+    let path = arguments::path(text(path, "path")?);
+    with_weights(device, owner, |weights| weights.update_from_file(path))
 }
 
 /// The same from one safetensors file or .ptd in CPU memory, which is not needed afterwards.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_weights_update_bytes(
+#[c_function]
+pub unsafe fn devbound_weights_update_bytes(
     device: i32,
     owner: devbound_owner,
     from: *const c_void,
     bytes: usize,
-) -> devbound_status {
-    entry("devbound_weights_update_bytes", || {
-        let from = slice(from.cast(), bytes, "from")?;
-        with_weights(device, owner, |weights| weights.update_from_bytes(from))
-    })
+) -> Result<()> {
+    let from = slice(from.cast(), bytes, "from")?;
+    with_weights(device, owner, |weights| weights.update_from_bytes(from))
 }
