@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use rustix::process::{Resource, getrlimit};
 
 use crate::error::{Error, Result, cause_of, error};
 use crate::new_file::{NewFile, Readers};
@@ -42,10 +43,7 @@ pub fn c_string(text: impl AsRef<[u8]>) -> CString {
 
 /// Writing beyond it raises `SIGXFSZ`.
 pub fn file_size_limit() -> u64 {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: the pointer is to a local.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-    limit.rlim_cur
+    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }
 
 /// Replaces `path` at one stroke with a file that only its owner can read.

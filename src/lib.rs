@@ -75,6 +75,7 @@ mod nvidia;
 mod kernel;
 
 mod memory;
+pub use memory::MemoryStats;
 
 mod device;
 

@@ -1,4 +1,6 @@
-//! The statuses as a Rust enum.
+//! The statuses as a Rust enum, and by name.
+
+use std::ffi::c_char;
 
 use crate::error::Error;
 use crate::status::*;
@@ -10,6 +12,14 @@ macro_rules! kinds {
         #[non_exhaustive]
         pub enum ErrorKind {
             $(#[doc = concat!("See [`", stringify!($status), "`].")] $kind,)*
+        }
+
+        pub(crate) fn status_name(status: devbound_status) -> *const c_char {
+            match status {
+                DEVBOUND_OK => c"DEVBOUND_OK".as_ptr(),
+                $($status => concat!(stringify!($status), "\0").as_ptr().cast(),)*
+                _ => c"unknown status".as_ptr(),
+            }
         }
 
         impl Error {

@@ -1,6 +1,5 @@
 //! An open GPU, and the ways in which every other handle reaches it.
 
-use std::fmt;
 use std::sync::{Arc, Weak};
 
 use crate::device::{self, Device};
@@ -12,7 +11,8 @@ use crate::runtime::{self, Opened, Runtime};
 ///
 /// Clones are cheap, and each stream, buffer and program holds one. When the last user in the process lets go, the GPU
 /// is waited for and devbound's memory on it is released.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Gpu({ordinal})")]
 pub struct Gpu {
     ordinal: i32,
     opening: Option<Arc<Opening>>,
@@ -129,11 +129,5 @@ impl Gpu {
     pub(crate) fn clean_up(&self, work: impl FnOnce(&Runtime, Option<&device::Gpu>) -> Result<()>) -> Result<()> {
         refuse_if_forked()?;
         runtime::clean_up(self.ordinal, self.device(), work)
-    }
-}
-
-impl fmt::Debug for Gpu {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_tuple("Gpu").field(&self.ordinal).finish()
     }
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use derive_setters::Setters;
 use itertools::Itertools;
 
 use super::{Gpu, Model, Program};
@@ -27,25 +28,57 @@ const DEFAULT_METHOD: &str = "forward";
 /// let all_methods = LoadOptions::new().max_plans(256).load_model(&gpu, "text.pte")?;
 /// # Ok::<(), devbound::Error>(())
 /// ```
+#[derive(Setters)]
 pub struct LoadOptions<'a> {
+    /// The method of a `.pte` or the model of a `.pt2`. By default it is the only one, or else "forward" or "model".
+    /// A [`Model`] has only this method if one is named, and otherwise all.
+    #[setters(into)]
     method: Option<&'a str>,
+    /// The `.ptd` of a `.pte`. By default it is the one in the same folder.
+    #[setters(into)]
     weights: Option<&'a Path>,
+    /// Says whether methods share the buffers of one name that calls write. Where the file does not say, a [`Model`]
+    /// with such buffers is refused without it.
+    #[setters(into)]
     state_sharing: Option<StateSharing>,
+    /// `false` runs the model's own wrapper on every call, instead of replaying a CUDA graph.
     replay: bool,
-    optimizes: bool,
-    chooses_by_timing: bool,
-    guards_indices: bool,
-    awaits_checks: bool,
-    checks_captured_calls: bool,
-    allows_sizes_below_2: bool,
-    checks_weights: bool,
-    may_use_libtorch: bool,
+    /// `false` replays the model's own kernels and library calls, one after another.
+    optimize: bool,
+    /// `false` keeps [`Program::prepare`] from choosing algorithms by timing, so that results repeat bit for bit between
+    /// processes.
+    choose_by_timing: bool,
+    /// `false` leaves the model's checks of indices as they are, so that a bad one is a fatal fault.
+    guard_indices: bool,
+    /// `true` refuses to be captured in a graph, the one place where a call cannot await its index checks.
+    await_index_checks: bool,
+    /// `true` promises to ask [`Program::take_failure`] after the launches of a graph in which a call was captured. Otherwise a
+    /// bad index there is a fatal fault, as in PyTorch, since nobody would learn of it.
+    check_captured_calls: bool,
+    /// Lets a dynamic size whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
+    /// exported with a minimum of 0, 1 or 2, so only the caller knows. [`declare`](Self::declare) does it for one
+    /// dimension.
+    allow_sizes_below_2: bool,
+    /// `false` skips the digests that the file has of its weights. Code is always checked.
+    check_weights: bool,
+    /// `true` leaves the ATen imports that neither devbound nor a registered [`Operator`](crate::Operator) supplies to
+    /// libtorch: the one in the process, or else on the loader's path. A model that needs it is not replayed.
+    libtorch: bool,
+    /// By default it is what `DEVBOUND_PRECISION` says, or else strict.
+    #[setters(into)]
     precision: Option<Precision>,
-    declarations: Vec<&'a str>,
+    /// The SHA-256 that the whole `.pte` or `.pt2` must have, as 64 hexadecimal digits.
+    #[setters(into)]
     model_sha256: Option<&'a str>,
+    /// The same for the `.ptd`.
+    #[setters(into)]
     weights_sha256: Option<&'a str>,
-    pub(crate) limits: Limits,
+    /// It is told the bytes of weights uploaded and the total, which are equal the last time. It must not call devbound.
     progress: &'a dyn Fn(usize, usize),
+    #[setters(skip)]
+    declarations: Vec<&'a str>,
+    #[setters(skip)]
+    pub(crate) limits: Limits,
 }
 
 impl Default for LoadOptions<'_> {
@@ -55,14 +88,14 @@ impl Default for LoadOptions<'_> {
             weights: None,
             state_sharing: None,
             replay: true,
-            optimizes: true,
-            chooses_by_timing: true,
-            guards_indices: true,
-            awaits_checks: false,
-            checks_captured_calls: false,
-            allows_sizes_below_2: false,
-            checks_weights: true,
-            may_use_libtorch: false,
+            optimize: true,
+            choose_by_timing: true,
+            guard_indices: true,
+            await_index_checks: false,
+            check_captured_calls: false,
+            allow_sizes_below_2: false,
+            check_weights: true,
+            libtorch: false,
             precision: None,
             declarations: Vec::new(),
             model_sha256: None,
@@ -91,93 +124,11 @@ impl<'a> LoadOptions<'a> {
         Self::default()
     }
 
-    /// The method of a `.pte` or the model of a `.pt2`. By default it is the only one, or else "forward" or "model".
-    /// A [`Model`] has only this method if one is named, and otherwise all.
-    pub fn method(self, name: impl Into<Option<&'a str>>) -> Self {
-        Self { method: name.into(), ..self }
-    }
-
-    /// The `.ptd` of a `.pte`. By default it is the one in the same folder.
-    pub fn weights(self, path: impl Into<Option<&'a Path>>) -> Self {
-        Self { weights: path.into(), ..self }
-    }
-
-    /// Says whether methods share the buffers of one name that calls write. Where the file does not say, a [`Model`]
-    /// with such buffers is refused without it.
-    pub fn state_sharing(self, sharing: impl Into<Option<StateSharing>>) -> Self {
-        Self { state_sharing: sharing.into(), ..self }
-    }
-
-    /// `false` runs the model's own wrapper on every call, instead of replaying a CUDA graph.
-    pub fn replay(self, replay: bool) -> Self {
-        Self { replay, ..self }
-    }
-
-    /// `false` replays the model's own kernels and library calls, one after another.
-    pub fn optimize(self, optimizes: bool) -> Self {
-        Self { optimizes, ..self }
-    }
-
-    /// `false` keeps [`Program::prepare`] from choosing algorithms by timing, so that results repeat bit for bit between
-    /// processes.
-    pub fn choose_by_timing(self, chooses: bool) -> Self {
-        Self { chooses_by_timing: chooses, ..self }
-    }
-
-    /// `false` leaves the model's checks of indices as they are, so that a bad one is a fatal fault.
-    pub fn guard_indices(self, guards: bool) -> Self {
-        Self { guards_indices: guards, ..self }
-    }
-
-    /// `true` refuses to be captured in a graph, the one place where a call cannot await its index checks.
-    pub fn await_index_checks(self, awaits: bool) -> Self {
-        Self { awaits_checks: awaits, ..self }
-    }
-
-    /// `true` promises to ask [`Program::take_failure`] after the launches of a graph in which a call was captured. Otherwise a
-    /// bad index there is a fatal fault, as in PyTorch, since nobody would learn of it.
-    pub fn check_captured_calls(self, checks: bool) -> Self {
-        Self { checks_captured_calls: checks, ..self }
-    }
-
-    /// Lets a dynamic size whose lower bound is 2 also be 0 or 1. PyTorch writes that bound whether the model was
-    /// exported with a minimum of 0, 1 or 2, so only the caller knows. [`declare`](Self::declare) does it for one
-    /// dimension.
-    pub fn allow_sizes_below_2(self, allows: bool) -> Self {
-        Self { allows_sizes_below_2: allows, ..self }
-    }
-
-    /// `false` skips the digests that the file has of its weights. Code is always checked.
-    pub fn check_weights(self, checks: bool) -> Self {
-        Self { checks_weights: checks, ..self }
-    }
-
-    /// `true` leaves the ATen imports that neither devbound nor a registered [`Operator`](crate::Operator) supplies to
-    /// libtorch: the one in the process, or else on the loader's path. A model that needs it is not replayed.
-    pub fn libtorch(self, may_be_used: bool) -> Self {
-        Self { may_use_libtorch: may_be_used, ..self }
-    }
-
-    /// By default it is what `DEVBOUND_PRECISION` says, or else strict.
-    pub fn precision(self, precision: impl Into<Option<Precision>>) -> Self {
-        Self { precision: precision.into(), ..self }
-    }
-
     /// Adds what the file does not show of its inputs, such as `input1[0] = 2 * input0[0] + 1`, `input0[0] >= 1` or
     /// `input0.order = 2, 1, 0`. For one method of a [`Model`], put its name and a colon in front.
     pub fn declare(mut self, statement: &'a str) -> Self {
         self.declarations.push(statement);
         self
-    }
-
-    /// The SHA-256 that the whole `.pte` or `.pt2` must have, as 64 hexadecimal digits.
-    pub fn model_sha256(self, digest: impl Into<Option<&'a str>>) -> Self {
-        Self { model_sha256: digest.into(), ..self }
-    }
-
-    /// The same for the `.ptd`.
-    pub fn weights_sha256(self, digest: impl Into<Option<&'a str>>) -> Self {
-        Self { weights_sha256: digest.into(), ..self }
     }
 
     /// How many sets of input shapes keep their plans, beside prepared ones. The default is 64.
@@ -193,11 +144,6 @@ impl<'a> LoadOptions<'a> {
     /// How many calls of one shape can be on the GPU at once; more wait their turn. The default is 8, and the least 1.
     pub fn max_concurrency(self, calls: usize) -> Self {
         Self { limits: Limits { instances: calls.max(1), ..self.limits }, ..self }
-    }
-
-    /// It is told the bytes of weights uploaded and the total, which are equal the last time. It must not call devbound.
-    pub fn progress(self, progress: &'a dyn Fn(usize, usize)) -> Self {
-        Self { progress, ..self }
     }
 
     /// As [`Program::load`], whose warning applies.
@@ -321,13 +267,13 @@ impl<'a> LoadOptions<'a> {
         if self.weights.is_some() && !matches!(origin, Origin::File { .. }) {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "options->weights_path is only for devbound_load");
         }
-        let mut settings = Settings::new(self.precision, self.optimizes, self.chooses_by_timing)?;
-        if self.awaits_checks {
+        let mut settings = Settings::new(self.precision, self.optimize, self.choose_by_timing)?;
+        if self.await_index_checks {
             settings.captured_failure = CapturedFailure::Refused;
-        } else if self.checks_captured_calls {
+        } else if self.check_captured_calls {
             settings.captured_failure = CapturedFailure::Kept;
         }
-        if !self.guards_indices {
+        if !self.guard_indices {
             settings.give_up_guards("the load options turn guards off");
         }
         let declarations = Declarations::parse(&match method {
@@ -349,9 +295,9 @@ impl<'a> LoadOptions<'a> {
     ) -> Result<Loaded> {
         let options = Options {
             method,
-            allows_sizes_below_2: self.allows_sizes_below_2,
-            checks_weights: self.checks_weights,
-            may_use_libtorch: self.may_use_libtorch,
+            allows_sizes_below_2: self.allow_sizes_below_2,
+            checks_weights: self.check_weights,
+            may_use_libtorch: self.libtorch,
             digests,
             settings,
             declarations: &declarations,

@@ -5,50 +5,8 @@ use std::sync::Arc;
 use super::{Gpu, Stream};
 use crate::device;
 use crate::error::{Result, named_errors};
-use crate::memory::{Memory, Pool};
+use crate::memory::{Memory, MemoryStats, Pool};
 use crate::runtime;
-
-/// The state of a GPU's pool, with the memory of programs. A block counts as its size rounded up to 256 bytes.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct MemoryStats {
-    /// In blocks that are allocated.
-    pub in_use_bytes: usize,
-    /// The most that `in_use_bytes` has been.
-    pub peak_in_use_bytes: usize,
-    /// Taken from the driver: in use or cached.
-    pub reserved_bytes: usize,
-    /// The most that `reserved_bytes` has been.
-    pub peak_reserved_bytes: usize,
-    /// The most that can be allocated without asking the driver.
-    pub largest_free_block_bytes: usize,
-    /// See [`Gpu::set_memory_limit`].
-    pub limit_bytes: Option<usize>,
-    /// How many blocks are allocated.
-    pub blocks_in_use: usize,
-    /// How often the pool has grown.
-    pub driver_allocations: u64,
-    /// How often it has given memory back.
-    pub driver_frees: u64,
-}
-
-impl MemoryStats {
-    fn of(memory: &Memory) -> Self {
-        let pool = &memory.device;
-        let statistics = pool.statistics();
-        Self {
-            in_use_bytes: statistics.in_use,
-            peak_in_use_bytes: statistics.peak_in_use,
-            reserved_bytes: statistics.reserved,
-            peak_reserved_bytes: statistics.peak_reserved,
-            largest_free_block_bytes: pool.largest_free_block(),
-            limit_bytes: statistics.limit,
-            blocks_in_use: statistics.blocks_in_use,
-            driver_allocations: statistics.driver_allocations,
-            driver_frees: statistics.driver_frees,
-        }
-    }
-}
 
 #[named_errors]
 impl Gpu {
@@ -67,7 +25,7 @@ impl Gpu {
 
     /// It does not wait for the GPU, and also answers after a fatal fault.
     pub fn memory_stats(&self) -> Result<MemoryStats> {
-        self.look(|runtime| Ok(MemoryStats::of(runtime.memory())))
+        self.look(|runtime| Ok(runtime.memory().device.statistics()))
     }
 
     /// Whether a kernel on this GPU may touch `bytes` from `address` on.

@@ -58,18 +58,13 @@ pub struct OutputShape {
 }
 
 /// The steps that a call replays, which `Display` gives as text. The form is for people, and may change.
+#[derive(derive_more::Display)]
 pub struct PlanListing(Plan);
 
 impl PlanListing {
     /// The same in Graphviz's DOT language.
     pub fn graphviz(&self) -> impl fmt::Display {
         Graphviz(&self.0)
-    }
-}
-
-impl fmt::Display for PlanListing {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(out)
     }
 }
 

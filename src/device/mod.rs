@@ -8,7 +8,6 @@ mod retired;
 mod stream;
 mod wait;
 
-use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
 pub use self::disk_cache::CacheFile;
@@ -38,17 +37,11 @@ pub struct Device {
 }
 
 /// A device that is ready for work on this thread. It derefs to the driver's calls.
+#[derive(derive_more::Deref)]
 pub struct Gpu<'d> {
     pub device: &'d Arc<Device>,
+    #[deref]
     current: Current<'d>,
-}
-
-impl<'d> Deref for Gpu<'d> {
-    type Target = Current<'d>;
-
-    fn deref(&self) -> &Current<'d> {
-        &self.current
-    }
 }
 
 impl Device {

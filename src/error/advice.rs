@@ -12,9 +12,10 @@ pub enum Wording {
 }
 
 /// The end of a message, after its last semicolon.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::From)]
 pub enum Advice {
     /// It names no function or option, so it reads the same everywhere.
+    #[from]
     Plain(&'static str),
     Open(i32),
     OpenAgain,
@@ -31,12 +32,6 @@ pub enum Advice {
     Declare(String),
     /// With the declarations that would do.
     VouchForSmallSizes(String),
-}
-
-impl From<&'static str> for Advice {
-    fn from(text: &'static str) -> Self {
-        Self::Plain(text)
-    }
 }
 
 impl Advice {

@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::mem::MaybeUninit;
-use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -57,6 +56,7 @@ pub unsafe fn stream(device: i32, stream: *mut c_void) -> Stream {
 }
 
 /// A struct whose pointers the caller has promised to be as the header describes them.
+#[derive(derive_more::Deref)]
 #[repr(transparent)]
 pub struct Promised<T>(T);
 
@@ -65,14 +65,6 @@ impl<T> Promised<T> {
     /// As for [`slice`], and the pointers in each must be as the header describes them.
     pub unsafe fn slice<'a>(pointer: *const T, count: usize, name: &str) -> Result<&'a [Self]> {
         slice(pointer.cast(), count, name)
-    }
-}
-
-impl<T> Deref for Promised<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
     }
 }
 

@@ -44,25 +44,7 @@ pub extern "C" fn devbound_last_error_for(wording: i32) -> *const c_char {
 /// The name of a status, such as "DEVBOUND_ERROR_FAULT". The string is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn devbound_status_name(status: devbound_status) -> *const c_char {
-    macro_rules! names {
-        ($($name:ident)*) => {
-            match status {
-                $($name => concat!(stringify!($name), "\0"),)*
-                _ => "unknown status\0",
-            }
-        };
-    }
-    let name = names! {
-        DEVBOUND_OK DEVBOUND_ERROR_INVALID_ARGUMENT DEVBOUND_ERROR_NO_DRIVER DEVBOUND_ERROR_NO_SUCH_DEVICE
-        DEVBOUND_ERROR_NOT_INITIALIZED DEVBOUND_ERROR_WRONG_DEVICE DEVBOUND_ERROR_INVALID_HANDLE
-        DEVBOUND_ERROR_INVALID_POINTER DEVBOUND_ERROR_TENSOR_MISMATCH DEVBOUND_ERROR_OUT_OF_MEMORY
-        DEVBOUND_ERROR_NOT_FOUND DEVBOUND_ERROR_INVALID_FILE DEVBOUND_ERROR_UNSUPPORTED
-        DEVBOUND_ERROR_WRONG_ARCHITECTURE DEVBOUND_ERROR_CAPTURE DEVBOUND_ERROR_TIMEOUT DEVBOUND_ERROR_FAULT
-        DEVBOUND_ERROR_CONTEXT_RESET DEVBOUND_ERROR_FORKED DEVBOUND_ERROR_MODEL DEVBOUND_ERROR_DRIVER
-        DEVBOUND_ERROR_INTERNAL DEVBOUND_ERROR_OUT_OF_RESOURCES
-        DEVBOUND_ERROR_BAD_INDEX DEVBOUND_ERROR_STATE_SPOILED
-    };
-    name.as_ptr().cast()
+    crate::api::status_name(status)
 }
 
 /// Sends log lines up to `max_level`, a `DEVBOUND_LOG_*`, to `callback`; NULL stops that. There is one callback per

@@ -1,7 +1,6 @@
 //! Loading programs.
 
 use std::ffi::{c_char, c_void};
-use std::ops::Deref;
 
 use super::arguments::{Growing, is_null, optional_text, path, read_growing, result, slice, text};
 use super::barrier::c_function;
@@ -128,18 +127,12 @@ pub struct devbound_named_data {
 // SAFETY: it starts with its size, and is plain data without padding.
 unsafe impl Growing for devbound_named_data {}
 
+#[derive(derive_more::Deref)]
 struct Lent<'a> {
+    #[deref(forward)]
     bytes: &'a [u8],
     data: *const c_void,
     owner: &'a devbound_named_data,
-}
-
-impl Deref for Lent<'_> {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        self.bytes
-    }
 }
 
 impl Drop for Lent<'_> {
@@ -188,17 +181,8 @@ fn state_sharing(flags: u64) -> Result<Option<StateSharing>> {
 /// # Safety
 /// The pointers in `options` must be as the header states.
 unsafe fn with_options(options: &devbound_load_options, load: impl FnOnce(&LoadOptions) -> Result<()>) -> Result<()> {
-    const KNOWN_FLAGS: u64 = DEVBOUND_LOAD_NO_REPLAY
-        | DEVBOUND_LOAD_ALLOW_SIZES_BELOW_2
-        | DEVBOUND_LOAD_SKIP_WEIGHT_CHECK
-        | DEVBOUND_LOAD_NO_OPTIMIZER
-        | DEVBOUND_LOAD_NO_TIMING
-        | DEVBOUND_LOAD_NO_INDEX_GUARDS
-        | DEVBOUND_LOAD_LIBTORCH
-        | DEVBOUND_LOAD_AWAIT_INDEX_CHECKS
-        | DEVBOUND_LOAD_CHECK_CAPTURED_CALLS
-        | DEVBOUND_LOAD_SHARED_STATE
-        | DEVBOUND_LOAD_SEPARATE_STATE;
+    /// Every bit up to that of the newest flag.
+    const KNOWN_FLAGS: u64 = 2 * DEVBOUND_LOAD_SEPARATE_STATE - 1;
     if options.flags & !KNOWN_FLAGS != 0 {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "options->flags has the unknown bits {:#x}", options.flags & !KNOWN_FLAGS);
     }

@@ -6,8 +6,9 @@ use std::ptr::null_mut;
 use super::arguments::{self, Growing, result, write_growing};
 use super::barrier::c_function;
 use crate::api::PoolKind::{self, Device, Pinned};
-use crate::api::{Gpu, MemoryStats, Stream};
+use crate::api::{Gpu, Stream};
 use crate::error::Result;
+use crate::memory::MemoryStats;
 use crate::plan::GRANULE;
 
 /// Device memory only, with that of programs. A block counts as its size rounded up to 256 bytes.

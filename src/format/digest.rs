@@ -1,14 +1,14 @@
 //! The checksums that model files carry.
 
-use std::fmt::{self, Display, Formatter};
-
 use sha2::{Digest as _, Sha256};
 
 use super::Result;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, derive_more::Display)]
 pub enum Digest {
+    #[display("{}", hex::encode(_0))]
     Sha256([u8; 32]),
+    #[display("{_0:08x}")]
     Crc32(u32),
 }
 
@@ -71,15 +71,6 @@ impl Hasher {
         match self {
             Self::Sha256(hasher) => hasher.update(bytes),
             Self::Crc32(hasher) => hasher.update(bytes),
-        }
-    }
-}
-
-impl Display for Digest {
-    fn fmt(&self, formatter: &mut Formatter) -> fmt::Result {
-        match self {
-            Self::Sha256(bytes) => formatter.write_str(&hex::encode(bytes)),
-            Self::Crc32(sum) => write!(formatter, "{sum:08x}"),
         }
     }
 }

@@ -1,12 +1,11 @@
 //! Element types, and their numbers in PyTorch and DLPack.
 
-use std::fmt;
-
 use super::Result;
 
 macro_rules! dtypes {
     ($($variant:ident: $name:literal, torch $torch:literal, dlpack $code:literal, $bits:literal bits;)*) => {
-        #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+        #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, derive_more::Display)]
+        #[display("{}", self.name())]
         pub enum DType { $($variant),* }
 
         impl DType {
@@ -72,11 +71,5 @@ impl DType {
     pub(super) fn declared(code: i32, tensor: &str) -> Result<DType> {
         Self::from_torch(code)
             .ok_or_else(|| unsupported!("{tensor} has PyTorch scalar type {code}, which is not supported"))
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.name())
     }
 }

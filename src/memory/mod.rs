@@ -11,7 +11,7 @@ mod tensor;
 use std::sync::{Arc, Weak};
 
 use self::pool::{Backing, Pin};
-pub use self::pool::{Block, Pool, Reclaim};
+pub use self::pool::{Block, MemoryStats, Pool, Reclaim};
 pub use self::strided::StridedCopy;
 pub use self::tensor::{Claim, RealTensor};
 use crate::device::{Gpu, MAX_DEVICES, Stream};

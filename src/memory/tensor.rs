@@ -1,7 +1,7 @@
 //! A caller's tensor, checked against the memory that it is really in.
 
 use std::borrow::Cow;
-use std::ops::{Deref, Range};
+use std::ops::Range;
 
 use super::Memory;
 use super::locate::describe;
@@ -28,16 +28,8 @@ impl Claim {
 
 /// A tensor at a real address, whose memory is there for as long as the call that it is given to needs it. Only making
 /// one is unsafe, since nothing can change it afterwards.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Deref)]
 pub struct RealTensor<'a>(Placement<'a>);
-
-impl<'a> Deref for RealTensor<'a> {
-    type Target = Placement<'a>;
-
-    fn deref(&self) -> &Placement<'a> {
-        &self.0
-    }
-}
 
 /// It borrows the caller's sizes, so that a call on row-major tensors copies nothing.
 #[derive(Clone)]

@@ -40,32 +40,22 @@ pub trait Kind: Any + Send + Sync {
     const TAG: u64;
 }
 
-const NOUNS: [(u64, &str); 5] = [
-    (Program::TAG, "program"),
-    (Model::TAG, "model"),
-    (LoadedModule::TAG, "module"),
-    (Kernel::TAG, "kernel"),
-    (Event::TAG, "event"),
-];
+macro_rules! kinds {
+    ($($kind:ty = $tag:literal, $noun:literal;)*) => {
+        $(impl Kind for $kind {
+            const TAG: u64 = $tag;
+        })*
 
-impl Kind for Program {
-    const TAG: u64 = 0xD1;
+        const NOUNS: &[(u64, &str)] = &[$(($tag, $noun)),*];
+    };
 }
 
-impl Kind for LoadedModule {
-    const TAG: u64 = 0xD2;
-}
-
-impl Kind for Kernel {
-    const TAG: u64 = 0xD3;
-}
-
-impl Kind for Event {
-    const TAG: u64 = 0xD4;
-}
-
-impl Kind for Model {
-    const TAG: u64 = 0xD5;
+kinds! {
+    Program = 0xD1, "program";
+    LoadedModule = 0xD2, "module";
+    Kernel = 0xD3, "kernel";
+    Event = 0xD4, "event";
+    Model = 0xD5, "model";
 }
 
 fn refuse_in_operator<T: Kind>() -> Result<()> {

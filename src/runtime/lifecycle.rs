@@ -68,7 +68,7 @@ pub fn init(ordinal: i32, memory_limit: Option<usize>) -> Result<Weak<Device>> {
 }
 
 fn join(runtime: &Runtime, memory_limit: Option<usize>) -> Result<()> {
-    let in_force = runtime.memory().device.statistics().limit;
+    let in_force = runtime.memory().device.statistics().limit_bytes;
     if let Some(wanted) = memory_limit.filter(|&wanted| Some(wanted) != in_force) {
         let in_force =
             in_force.map_or_else(|| "no memory limit".into(), |limit| format!("a memory limit of {limit} bytes"));

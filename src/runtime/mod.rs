@@ -75,29 +75,24 @@ pub fn with<T>(ordinal: i32, opened: Opened, work: impl FnOnce(&Runtime, &Gpu) -
     if let Some(report) = first_report(ordinal) {
         return Err(report.clone());
     }
-    let locked = slot(ordinal)?.runtime.read();
-    let runtime = locked.as_ref().ok_or_else(|| not_initialized(ordinal))?;
-    let device = &runtime.resources.device;
-    check_opened(device, opened)?;
-    let gpu = device.enter().map_err(|error| device.explain(error))?;
-    let outcome = work(runtime, &gpu);
-    drop(gpu);
-    outcome.map_err(|error| device.explain(error))
+    look(ordinal, opened, |runtime| {
+        let device = &runtime.resources.device;
+        device.enter().and_then(|gpu| work(runtime, &gpu)).map_err(|error| device.explain(error))
+    })
 }
 
 /// Runs `work`, which gives something back. After a fault or a reset it gets no [`Gpu`], and what it cannot do is
 /// left for `shutdown`.
 pub fn clean_up(ordinal: i32, opened: Opened, work: impl FnOnce(&Runtime, Option<&Gpu>) -> Result<()>) -> Result<()> {
-    let locked = slot(ordinal)?.runtime.read();
-    let runtime = locked.as_ref().ok_or_else(|| not_initialized(ordinal))?;
-    let device = &runtime.resources.device;
-    check_opened(device, opened)?;
-    let forgive = |error| Some(device.explain(error)).filter(|error| !error.is_terminal()).map_or(Ok(()), Err);
-    let gpu = match first_report(ordinal) {
-        Some(_) => None,
-        None => device.enter().map(Some).or_else(|error| forgive(error).map(|()| None))?,
-    };
-    work(runtime, gpu.as_ref()).or_else(forgive)
+    look(ordinal, opened, |runtime| {
+        let device = &runtime.resources.device;
+        let forgive = |error| Some(device.explain(error)).filter(|error| !error.is_terminal()).map_or(Ok(()), Err);
+        let gpu = match first_report(ordinal) {
+            Some(_) => None,
+            None => device.enter().map(Some).or_else(|error| forgive(error).map(|()| None))?,
+        };
+        work(runtime, gpu.as_ref()).or_else(forgive)
+    })
 }
 
 /// Runs `read` without entering the device's context, so that it works whatever has become of the device.

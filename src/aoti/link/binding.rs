@@ -5,10 +5,11 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::aoti::imports::{self, foreign};
 use crate::aoti::session::cxx::ErrorStream;
@@ -79,13 +80,7 @@ fn check_file_size_limit(bytes: usize) -> Result<()> {
 }
 
 fn copy(bytes: &[u8], parts: impl Iterator<Item = Range<usize>>, edits: Vec<Edit>) -> io::Result<(File, String)> {
-    // SAFETY: the name is NUL-terminated.
-    let descriptor = unsafe { libc::memfd_create(c"devbound-model".as_ptr(), libc::MFD_CLOEXEC) };
-    if descriptor < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, and ours alone.
-    let file = unsafe { File::from_raw_fd(descriptor) };
+    let file = File::from(memfd_create("devbound-model", MemfdFlags::CLOEXEC)?);
     file.set_len(bytes.len() as u64)?;
     for part in parts {
         file.write_all_at(&bytes[part.clone()], part.start as u64)?;

@@ -20,14 +20,14 @@ const SLACK_SHARE: usize = 8;
 
 impl State {
     fn segment_bytes(&self, request: Request) -> usize {
-        let share = (self.statistics.reserved / GROWTH_SHARE).min(LARGEST_SPARE_SEGMENT);
+        let share = (self.statistics.reserved_bytes / GROWTH_SHARE).min(LARGEST_SPARE_SEGMENT);
         request.padded().max(share).next_multiple_of(PAGE)
     }
 
     fn may_grow_freely(&self, request: Request) -> bool {
         let statistics = &self.statistics;
-        let peak = statistics.peak_in_use.max(statistics.in_use + request.rounded());
-        statistics.reserved + self.segment_bytes(request) <= peak + peak / SLACK_SHARE + 2 * PAGE
+        let peak = statistics.peak_in_use_bytes.max(statistics.in_use_bytes + request.rounded());
+        statistics.reserved_bytes + self.segment_bytes(request) <= peak + peak / SLACK_SHARE + 2 * PAGE
     }
 }
 
@@ -89,11 +89,12 @@ impl Pool {
         // Counted before it is made, so that two threads cannot pass the limit together.
         let bytes = {
             let statistics = &mut self.state.lock().statistics;
-            let room = statistics.limit.map_or(usize::MAX, |limit| limit.saturating_sub(statistics.reserved));
+            let room =
+                statistics.limit_bytes.map_or(usize::MAX, |limit| limit.saturating_sub(statistics.reserved_bytes));
             let Some(bytes) = [wanted, request.padded()].into_iter().find(|&bytes| bytes <= room) else {
                 return Ok(None);
             };
-            statistics.reserved += bytes;
+            statistics.reserved_bytes += bytes;
             bytes
         };
         let allocation = match self.backing {
@@ -104,12 +105,13 @@ impl Pool {
         match allocation {
             Ok(allocation) => {
                 state.statistics.driver_allocations += 1;
-                state.statistics.peak_reserved = state.statistics.peak_reserved.max(state.statistics.reserved);
+                state.statistics.peak_reserved_bytes =
+                    state.statistics.peak_reserved_bytes.max(state.statistics.reserved_bytes);
                 let id = state.blocks.add_segment(allocation.address(), bytes, allocation);
                 Ok(state.hand_out(id, request))
             }
             Err(error) => {
-                state.statistics.reserved -= bytes;
+                state.statistics.reserved_bytes -= bytes;
                 if error.is_out_of_memory() { Ok(None) } else { Err(error) }
             }
         }
@@ -136,8 +138,8 @@ impl Pool {
     /// Limits the bytes reserved from the driver. Blocks in use stay, even above it.
     pub fn set_limit(&self, gpu: &Gpu, limit: Option<usize>) -> Result<()> {
         let mut state = self.state.lock();
-        state.statistics.limit = limit;
-        let is_over = limit.is_some_and(|limit| state.statistics.reserved > limit);
+        state.statistics.limit_bytes = limit;
+        let is_over = limit.is_some_and(|limit| state.statistics.reserved_bytes > limit);
         drop(state);
         if is_over { self.trim(gpu) } else { Ok(()) }
     }
@@ -172,7 +174,7 @@ impl Pool {
     fn release_empty_segments(&self) {
         let mut state = self.state.lock();
         let segments = state.blocks.remove_empty_segments();
-        state.statistics.reserved -= segments.iter().map(|(bytes, _)| bytes).sum::<usize>();
+        state.statistics.reserved_bytes -= segments.iter().map(|(bytes, _)| bytes).sum::<usize>();
         state.statistics.driver_frees += segments.len() as u64;
         // Before the segments, since freeing one waits for the GPU.
         drop(state);
@@ -180,12 +182,13 @@ impl Pool {
 
     pub(super) fn out_of_memory(&self, gpu: &Gpu, request: Request) -> Error {
         let statistics = self.statistics();
-        let (requested, in_use, cached) = (request.bytes, statistics.in_use, statistics.reserved - statistics.in_use);
+        let (requested, in_use, cached) =
+            (request.bytes, statistics.in_use_bytes, statistics.reserved_bytes - statistics.in_use_bytes);
         let counts = format!("{requested} bytes requested, {in_use} in use, {cached} cached");
         if self.backing == Backing::Pinned {
             return error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "out of pinned CPU memory: {counts}");
         }
-        let limit = statistics.limit.map(|limit| format!(", with a limit of {limit}")).unwrap_or_default();
+        let limit = statistics.limit_bytes.map(|limit| format!(", with a limit of {limit}")).unwrap_or_default();
         let report = |free| {
             error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "GPU {} is out of memory: {counts}, {free} free{limit}", gpu.ordinal())
         };

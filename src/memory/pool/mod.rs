@@ -10,7 +10,8 @@ mod state;
 
 use std::sync::{Arc, Weak};
 
-use self::state::{Blocks, Holder, Request, Served, State, StateLock, Statistics};
+pub use self::state::MemoryStats;
+use self::state::{Blocks, Holder, Request, Served, State, StateLock};
 use super::arena::{BlockId, CLEAN};
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
@@ -177,12 +178,9 @@ impl Pool {
         }
     }
 
-    pub fn statistics(&self) -> Statistics {
-        self.state.lock().statistics
-    }
-
-    pub fn largest_free_block(&self) -> usize {
-        self.state.lock().blocks.largest_free()
+    pub fn statistics(&self) -> MemoryStats {
+        let state = self.state.lock();
+        MemoryStats { largest_free_block_bytes: state.blocks.largest_free(), ..state.statistics }
     }
 
     pub fn add_reclaimer(&self, reclaimer: Weak<dyn Reclaim>) -> Result<()> {

@@ -31,25 +31,37 @@ pub struct User {
     pub pins: u32,
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Statistics {
-    pub in_use: usize,
-    pub peak_in_use: usize,
-    pub reserved: usize,
-    pub peak_reserved: usize,
+/// The state of a GPU's pool, with the memory of programs. A block counts as its size rounded up to 256 bytes.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct MemoryStats {
+    /// In blocks that are allocated.
+    pub in_use_bytes: usize,
+    /// The most that `in_use_bytes` has been.
+    pub peak_in_use_bytes: usize,
+    /// Taken from the driver: in use or cached.
+    pub reserved_bytes: usize,
+    /// The most that `reserved_bytes` has been.
+    pub peak_reserved_bytes: usize,
+    /// The most that can be allocated without asking the driver.
+    pub largest_free_block_bytes: usize,
+    /// See [`Gpu::set_memory_limit`](crate::Gpu::set_memory_limit).
+    pub limit_bytes: Option<usize>,
+    /// How many blocks are allocated.
     pub blocks_in_use: usize,
+    /// How often the pool has grown.
     pub driver_allocations: u64,
+    /// How often it has given memory back.
     pub driver_frees: u64,
-    pub limit: Option<usize>,
 }
 
-impl Statistics {
+impl MemoryStats {
     /// Counts one more block in use, unless that would pass the limit.
     fn count(&mut self, request: Request) -> Option<()> {
-        let in_use = self.in_use + request.rounded();
-        self.limit.is_none_or(|limit| in_use <= limit).then(|| {
-            self.in_use = in_use;
-            self.peak_in_use = self.peak_in_use.max(in_use);
+        let in_use = self.in_use_bytes + request.rounded();
+        self.limit_bytes.is_none_or(|limit| in_use <= limit).then(|| {
+            self.in_use_bytes = in_use;
+            self.peak_in_use_bytes = self.peak_in_use_bytes.max(in_use);
             self.blocks_in_use += 1;
         })
     }
@@ -89,7 +101,8 @@ pub struct State {
     pub lanes: Lanes,
     pub quarantine: ListId,
     pub inexact_fits: usize,
-    pub statistics: Statistics,
+    /// Without the largest free block, which is looked for only when asked.
+    pub statistics: MemoryStats,
     set_aside: Option<SetAside>,
 }
 
@@ -103,7 +116,7 @@ impl StateLock {
             blocks,
             lanes: Lanes::default(),
             inexact_fits: 0,
-            statistics: Statistics::default(),
+            statistics: MemoryStats::default(),
             set_aside: None,
         }))
     }
@@ -165,7 +178,7 @@ impl State {
     fn end_use(&mut self, id: BlockId, list: ListId) {
         let block = &mut self.blocks[id];
         block.user.holder = Holder::Nobody { needs_quarantine: list == self.quarantine };
-        self.statistics.in_use -= block.bytes;
+        self.statistics.in_use_bytes -= block.bytes;
         self.statistics.blocks_in_use -= 1;
     }
 
