@@ -132,6 +132,13 @@ void configure_refuses_options_that_would_contradict_it() {
                           {"leave device_id to the allocator"});
 }
 
+void configure_refuses_the_providers_graph() {
+    Fixture fixture;
+    Ort::SessionOptions options;
+    const auto configure = [&] { fixture.allocator.configure(options, {{"enable_cuda_graph", "1"}}); };
+    testing::expect_words(testing::failure_of(configure), {"enable_cuda_graph", "blocks that it has freed"});
+}
+
 }  // namespace
 
 int main(int, char **arguments) {
@@ -145,5 +152,6 @@ int main(int, char **arguments) {
         CASE(a_few_small_blocks_are_kept_for_their_stream_until_memory_runs_out),
         CASE(a_block_may_outlive_a_stream_of_onnx_runtimes),
         CASE(configure_refuses_options_that_would_contradict_it),
+        CASE(configure_refuses_the_providers_graph),
     });
 }

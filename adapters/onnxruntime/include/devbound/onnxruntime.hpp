@@ -66,6 +66,11 @@ public:
                             ("configure: leave " + ours + " to the allocator").c_str());
             }
         }
+        if (const auto graph = provider.find("enable_cuda_graph"); graph != provider.end() && graph->second != "0") {
+            throw Error(DEVBOUND_ERROR_UNSUPPORTED,
+                        "configure: with enable_cuda_graph, the provider's graph goes on using blocks that it has "
+                        "freed, which the pool may give to others; leave that option out, or set it to 0");
+        }
         provider["device_id"] = std::to_string(gpu_.device());
         Ort::CUDAProviderOptions cuda;
         cuda.Update(provider);
