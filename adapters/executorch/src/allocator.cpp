@@ -17,21 +17,20 @@ using executorch::runtime::etensor::DeviceType;
 thread_local std::optional<int32_t> copying_gpu;
 
 // For device memory that the host allocated itself, whose label may be the file's and not its own.
-Result<Gpu> owner_of(const void *address, size_t bytes, DeviceIndex label) {
+Result<Device> owner_of(const void *address, size_t bytes, DeviceIndex label) {
     int32_t count = 0;
     RETURN_IF_ERROR(check(devbound_device_count(&count)));
     for (int32_t gpu = 0; gpu < count; ++gpu) {
         if (devbound_check_pointer(gpu, address, bytes) == DEVBOUND_OK) {
-            return Gpu::open(gpu, "the tensor's address");
+            return open_gpu(gpu, "the tensor's address");
         }
     }
-    return Gpu::choose(label);
+    return choose_gpu(label);
 }
 
 Error copy_foreign(void *to, const void *from, size_t bytes, const void *on_device, DeviceIndex label) {
-    const Result<Gpu> gpu = owner_of(on_device, bytes, label);
-    RETURN_IF_ERROR(gpu.error());
-    return copy_and_wait(gpu->ordinal(), to, from, bytes, getCallerStream().value_or(cudaStream_t(kLegacyStream)));
+    UNWRAP(gpu, owner_of(on_device, bytes, label));
+    return copy_and_wait(gpu.device(), to, from, bytes, getCallerStream().value_or(cudaStream_t(kLegacyStream)));
 }
 
 Error queue_copy(int32_t gpu, void *to, const void *from, size_t bytes, void *stream) {
@@ -44,9 +43,8 @@ public:
     DeviceType device_type() const override { return DeviceType::CUDA; }
 
     Result<void *> allocate(size_t bytes, DeviceIndex index, size_t alignment) override {
-        Result<Gpu> gpu = Gpu::choose(index);
-        RETURN_IF_ERROR(gpu.error());
-        return Block::allocate(std::move(*gpu), bytes, alignment);
+        UNWRAP(gpu, choose_gpu(index));
+        return Block::allocate(std::move(gpu), bytes, alignment);
     }
 
     void deallocate(void *address, DeviceIndex) override { Block::free(address); }

@@ -35,9 +35,8 @@ Result<Specs> read_specs(ArrayRef<CompileSpec> compile_specs, const char *method
         if (key == "method_name") {
             specs.method = value;
         } else if (key == "target_device") {
-            const Result<int> target = parse_target(value);
-            RETURN_IF_ERROR(target.error());
-            specs.target = *target;
+            UNWRAP(target, parse_target(value));
+            specs.target = target;
         } else if (starts_with(key, "offgraph_kv")) {
             return refuse(Error::NotSupported, "method " + specs.method + " keeps its key-value cache off-graph (" +
                                                    key + "), which is not supported; export the cache as buffers");
@@ -58,23 +57,20 @@ public:
                                   ArrayRef<CompileSpec> compile_specs) const override {
         Options options = current_options();
         RETURN_IF_ERROR(options.set(context.runtime_specs()));
-        const Result<Specs> specs = read_specs(compile_specs, context.get_method_name());
-        RETURN_IF_ERROR(specs.error());
+        UNWRAP(specs, read_specs(compile_specs, context.get_method_name()));
         if (!context.get_named_data_map()) {
             return refuse(Error::NotFound, "the program has no named data, where its model library should be");
         }
         NamedData data(*context.get_named_data_map());
-        const Result<ModelIdentity> identity = data.identity();
-        RETURN_IF_ERROR(identity.error());
-        Result<Gpu> gpu = Gpu::choose(specs->target);
-        RETURN_IF_ERROR(gpu.error());
+        UNWRAP(identity, data.identity());
+        UNWRAP(gpu, choose_gpu(specs.target));
 
         const std::string_view payload(static_cast<const char *>(processed->data()), processed->size());
         const bool shares = names_its_weights(payload) || options.shares_blob_weights();
         std::unique_ptr<Family::Member> member(
-            new Family::Member{specs->method, specs->target, options.declarations(),
-                               shares ? Family::of(*identity) : std::make_shared<Family>()});
-        RETURN_IF_ERROR(member->family->join(*member, std::move(*gpu), payload, data));
+            new Family::Member{specs.method, specs.target, options.declarations(),
+                               shares ? Family::of(identity) : std::make_shared<Family>()});
+        RETURN_IF_ERROR(member->family->join(*member, std::move(gpu), payload, data));
         if (const auto sessions = loading_sessions()) {
             sessions->add(*member, payload, *context.get_named_data_map());
             member->sessions = sessions;

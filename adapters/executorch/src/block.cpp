@@ -25,15 +25,11 @@ uint64_t this_thread() {
 }
 
 // The legacy stream follows every thread's default stream, even that of a thread which has ended.
-Error follow_other_threads(int32_t gpu) {
-    devbound_event event = 0;
-    RETURN_IF_ERROR(check(devbound_event_create(gpu, &event)));
-    Error error = check(devbound_event_record(gpu, event, kLegacyStream));
-    if (error == Error::Ok) {
-        error = check(devbound_stream_wait_event(gpu, kThreadStream, event));
-    }
-    check(devbound_event_destroy(gpu, event));
-    return error;
+Error follow_other_threads(const Device &gpu) {
+    const auto event = gpu.create_event();
+    RETURN_IF_ERROR(check(event.status()));
+    RETURN_IF_ERROR(check(event->record(kLegacyStream).status()));
+    return check(gpu.wait_for(event.value(), kThreadStream).status());
 }
 
 }  // namespace
@@ -43,11 +39,11 @@ Error copy_and_wait(int32_t gpu, void *to, const void *from, size_t bytes, void 
     return check(devbound_synchronize(gpu, stream));
 }
 
-Result<void *> Block::allocate(Gpu gpu, size_t bytes, size_t alignment) {
+Result<void *> Block::allocate(Device gpu, size_t bytes, size_t alignment) {
     // ExecuTorch takes a null pointer for a failure.
     bytes = std::max<size_t>(bytes, 1);
     void *address = nullptr;
-    RETURN_IF_ERROR(check(devbound_alloc_unordered(gpu.ordinal(), bytes, alignment, &address)));
+    RETURN_IF_ERROR(check(devbound_alloc_unordered(gpu.device(), bytes, alignment, &address)));
     const std::unique_lock lock(registry.mutex);
     registry.blocks.try_emplace(address, std::move(gpu), address, bytes);
     return address;
@@ -81,7 +77,7 @@ Block::~Block() {
 Error Block::claim() {
     const uint64_t thread = this_thread(), earlier = busy_thread_.exchange(thread);
     last_thread_ = thread;
-    return earlier == 0 || earlier == thread ? Error::Ok : follow_other_threads(gpu());
+    return earlier == 0 || earlier == thread ? Error::Ok : follow_other_threads(gpu_);
 }
 
 Error Block::read(void *to, const void *from, size_t bytes) {

@@ -23,15 +23,15 @@ constexpr size_t kSmallCopyBytes = 64 << 10;
 
 class Block {
 public:
-    static Result<void *> allocate(Gpu gpu, size_t bytes, size_t alignment);
+    static Result<void *> allocate(Device gpu, size_t bytes, size_t alignment);
     static void free(void *address);
     // Null for memory that is not ours. The block lasts as long as its memory.
     static Block *around(const void *address);
 
-    Block(Gpu gpu, void *address, size_t bytes) : gpu_(std::move(gpu)), address_(address), bytes_(bytes) {}
+    Block(Device gpu, void *address, size_t bytes) : gpu_(std::move(gpu)), address_(address), bytes_(bytes) {}
     ~Block();
 
-    int32_t gpu() const { return gpu_.ordinal(); }
+    int32_t gpu() const { return gpu_.device(); }
     // Whether a delegate has used the block, and whether its results have then been copied to the host.
     bool feeds_delegate() const { return last_thread_ != 0; }
     bool is_read_back() const { return is_read_back_; }
@@ -43,7 +43,7 @@ public:
 private:
     Error read_through_staging(void *to, const void *from, size_t bytes);
 
-    Gpu gpu_;
+    Device gpu_;
     void *address_;
     size_t bytes_;
     // The thread that last claimed the block, and the same until it has waited for its work. 0 is none.

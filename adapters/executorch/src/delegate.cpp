@@ -10,9 +10,8 @@
 namespace devbound::adapter {
 
 Result<std::shared_ptr<Delegate>> Delegate::of(std::shared_ptr<Methods> methods, const std::string &name) {
-    const Result<devbound_program> program = methods->find(name);
-    RETURN_IF_ERROR(program.error());
-    const std::shared_ptr<Delegate> delegate(new Delegate(std::move(methods), *program));
+    UNWRAP(program, methods->find(name));
+    const std::shared_ptr<Delegate> delegate(new Delegate(std::move(methods), program));
     RETURN_IF_ERROR(delegate->set_up());
     return delegate;
 }

@@ -1,9 +1,9 @@
 // Failures, as lines in ExecuTorch's log and as its error codes.
 #pragma once
 
-#include <devbound.h>
 #include <executorch/runtime/core/result.h>
 
+#include <devbound.hpp>
 #include <string>
 
 namespace devbound::adapter {
@@ -29,3 +29,9 @@ inline Error check(devbound_status status) { return status == DEVBOUND_OK ? Erro
             return error_;                                     \
         }                                                      \
     } while (false)
+
+// Declares `name` as a reference to the value of a Result, or returns its error.
+#define UNWRAP(name, expression)            \
+    auto name##_result = (expression);      \
+    RETURN_IF_ERROR(name##_result.error()); \
+    auto &name = *name##_result

@@ -19,16 +19,13 @@ std::shared_ptr<Family> Family::of(const ModelIdentity &identity) {
     return family;
 }
 
-Error Family::join(Member &member, Gpu gpu, std::string_view payload, NamedData &data) {
+Error Family::join(Member &member, Device gpu, std::string_view payload, NamedData &data) {
     const std::lock_guard lock(mutex_);
-    const auto methods = methods_for(member, std::move(gpu));
-    RETURN_IF_ERROR(methods.error());
-    const auto name = (*methods)->add(payload, data.callbacks(), member.method, member.declarations);
-    RETURN_IF_ERROR(name.error());
-    const auto delegate = Delegate::of(*methods, *name);
-    RETURN_IF_ERROR(delegate.error());
-    member.name_in_model = *name;
-    member.delegate = *delegate;
+    UNWRAP(methods, methods_for(member, std::move(gpu)));
+    UNWRAP(name, methods->add(payload, data.callbacks(), member.method, member.declarations));
+    UNWRAP(delegate, Delegate::of(methods, name));
+    member.name_in_model = name;
+    member.delegate = delegate;
     members_.push_back(&member);
     return Error::Ok;
 }
@@ -40,11 +37,11 @@ void Family::leave(const Member &member) {
 
 // Those on that GPU, or new ones if the member is the first there. That is fine for a second instance of a method,
 // and where the file itself spreads over GPUs. Otherwise two methods would silently get a copy of the state each.
-Result<std::shared_ptr<Methods>> Family::methods_for(const Member &member, Gpu gpu) const {
+Result<std::shared_ptr<Methods>> Family::methods_for(const Member &member, Device gpu) const {
     const Member *parted = nullptr;
     bool is_second_instance = false;
     for (const Member *other : members_) {
-        if (other->delegate->gpu() == gpu.ordinal()) {
+        if (other->delegate->gpu() == gpu.device()) {
             return other->delegate->methods();
         }
         is_second_instance |= other->method == member.method;
@@ -52,7 +49,7 @@ Result<std::shared_ptr<Methods>> Family::methods_for(const Member &member, Gpu g
     }
     if (parted && !is_second_instance) {
         return refuse(Error::InvalidArgument, "method " + member.method + " would load on GPU " +
-                                                  std::to_string(gpu.ordinal()) +
+                                                  std::to_string(gpu.device()) +
                                                   ", but it shares weights and state with method " + parted->method +
                                                   " on GPU " + std::to_string(parted->delegate->gpu()) +
                                                   "; load every method of a program with the same GPU chosen");

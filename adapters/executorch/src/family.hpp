@@ -30,11 +30,11 @@ public:
     static std::shared_ptr<Family> of(const ModelIdentity &identity);
 
     // Loads the member's delegate, over the weights of the others on its GPU.
-    Error join(Member &member, Gpu gpu, std::string_view payload, NamedData &data);
+    Error join(Member &member, Device gpu, std::string_view payload, NamedData &data);
     void leave(const Member &member);
 
 private:
-    Result<std::shared_ptr<Methods>> methods_for(const Member &member, Gpu gpu) const;
+    Result<std::shared_ptr<Methods>> methods_for(const Member &member, Device gpu) const;
 
     // Held throughout a load, so that two methods which load at once still find each other.
     std::mutex mutex_;

@@ -36,9 +36,8 @@ void Methods::remove(devbound_program program) {
 }
 
 Result<std::shared_ptr<Methods>> Methods::clone() const {
-    Result<Gpu> same = Gpu::open(gpu(), "the session's method");
-    RETURN_IF_ERROR(same.error());
-    const auto other = std::make_shared<Methods>(std::move(*same));
+    UNWRAP(same, open_gpu(gpu(), "the session's method"));
+    const auto other = std::make_shared<Methods>(std::move(same));
     RETURN_IF_ERROR(check(devbound_model_clone(gpu(), model_, &other->model_)));
     return other;
 }

@@ -12,10 +12,10 @@ namespace devbound::adapter {
 
 class Methods {
 public:
-    explicit Methods(Gpu gpu) : gpu_(std::move(gpu)) {}
+    explicit Methods(Device gpu) : gpu_(std::move(gpu)) {}
     ~Methods();
 
-    int32_t gpu() const { return gpu_.ordinal(); }
+    int32_t gpu() const { return gpu_.device(); }
 
     // Returns the name that the delegate has here, and in clones.
     Result<std::string> add(std::string_view payload, const devbound_named_data &data, const std::string &method,
@@ -26,7 +26,7 @@ public:
     Result<std::shared_ptr<Methods>> clone() const;
 
 private:
-    Gpu gpu_;
+    Device gpu_;
     devbound_model model_ = 0;
     // The list of names lasts only until a delegate is added or removed.
     std::mutex mutex_;

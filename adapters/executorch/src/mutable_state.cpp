@@ -50,11 +50,9 @@ Error execute_in_active_session(Family::Member &member, Delegate::Arguments argu
     if (active_session == kNoSession) {
         return member.delegate->execute(arguments);
     }
-    const auto sessions = find_loaded(active_context);
-    RETURN_IF_ERROR(sessions.error());
-    const auto delegate = (*sessions)->delegate_for(active_session, member);
-    RETURN_IF_ERROR(delegate.error());
-    return (*delegate)->execute(arguments);
+    UNWRAP(sessions, find_loaded(active_context));
+    UNWRAP(delegate, sessions->delegate_for(active_session, member));
+    return delegate->execute(arguments);
 }
 
 }  // namespace devbound::adapter
@@ -102,9 +100,8 @@ bool mutable_state_available(int context) {
 }
 
 Result<int> mutable_state_create_session(int context) {
-    const auto sessions = find_loaded(context);
-    RETURN_IF_ERROR(sessions.error());
-    return (*sessions)->create();
+    UNWRAP(sessions, find_loaded(context));
+    return sessions->create();
 }
 
 void mutable_state_destroy_session(int context, int session) {

@@ -3,13 +3,11 @@
 namespace devbound::adapter {
 
 Result<ModelIdentity> NamedData::identity() const {
-    const Result<uint32_t> count = map_.get_num_keys();
-    RETURN_IF_ERROR(count.error());
+    UNWRAP(count, map_.get_num_keys());
     ModelIdentity keys;
-    for (uint32_t index = 0; index < *count; ++index) {
-        const Result<const char *> key = map_.get_key(index);
-        RETURN_IF_ERROR(key.error());
-        keys.push_back(*key);
+    for (uint32_t index = 0; index < count; ++index) {
+        UNWRAP(key, map_.get_key(index));
+        keys.push_back(key);
     }
     return keys;
 }

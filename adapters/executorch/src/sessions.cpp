@@ -53,10 +53,9 @@ int64_t Sessions::bytes_of_named_buffers() const {
 
 Error Sessions::check_named_buffers() const {
     const std::lock_guard lock(mutex_);
-    const auto sizes = buffer_sizes();
-    RETURN_IF_ERROR(sizes.error());
+    UNWRAP(sizes, buffer_sizes());
     for (const std::string &name : named_buffers_) {
-        if (!sizes->count(name)) {
+        if (!sizes.count(name)) {
             return refuse(Error::InvalidProgram, "no method of the context has a buffer named " + name +
                                                      "; register the names of the module's state_dict");
         }
@@ -104,9 +103,8 @@ Error Sessions::extend(Session &session, const Family::Member &member, const Sou
         return other.first->delegate->methods() == member.delegate->methods();
     };
     const auto take = [&](const Family::Member *taker, std::shared_ptr<Methods> methods, const std::string &name) {
-        const auto delegate = Delegate::of(std::move(methods), name);
-        RETURN_IF_ERROR(delegate.error());
-        session.emplace(taker, *delegate);
+        UNWRAP(delegate, Delegate::of(std::move(methods), name));
+        session.emplace(taker, delegate);
         return Error::Ok;
     };
     if (const auto relative = std::find_if(session.begin(), session.end(), is_relative); relative != session.end()) {
@@ -115,10 +113,9 @@ Error Sessions::extend(Session &session, const Family::Member &member, const Sou
         const auto name = methods->add(source.payload, data.callbacks(), member.method, member.declarations);
         return name.ok() ? take(&member, methods, *name) : name.error();
     }
-    const auto clone = member.delegate->methods()->clone();
-    RETURN_IF_ERROR(clone.error());
+    UNWRAP(clone, member.delegate->methods()->clone());
     for (const auto &other : members_) {
-        RETURN_IF_ERROR(is_relative(other) ? take(other.first, *clone, other.first->name_in_model) : Error::Ok);
+        RETURN_IF_ERROR(is_relative(other) ? take(other.first, clone, other.first->name_in_model) : Error::Ok);
     }
     return Error::Ok;
 }
