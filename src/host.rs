@@ -21,10 +21,7 @@ pub fn check_room(bytes: usize, wanted: &str) -> Result<()> {
 }
 
 pub fn zeroed(bytes: usize) -> Result<Vec<u8>> {
-    let mut buffer = Vec::new();
-    buffer.try_reserve_exact(bytes).map_err(|_| out_of_memory(format_args!("{bytes} bytes")))?;
-    buffer.resize(bytes, 0);
-    Ok(buffer)
+    bytemuck::try_zeroed_vec(bytes).map_err(|()| out_of_memory(format_args!("{bytes} bytes")))
 }
 
 /// Whether every AVX-512 instruction raises `SIGILL`. A hypervisor may hide the feature and still run them, so this

@@ -5,6 +5,8 @@ use devbound::{Buffer, DType, TensorView};
 use half::{bf16, f16};
 use serde_json::{Value, json};
 
+#[derive(derive_more::Display)]
+#[display("{dtype} {shape:?}")]
 pub struct Array {
     pub dtype: DType,
     pub shape: Vec<i64>,
@@ -88,11 +90,5 @@ impl Array {
 
     pub fn to_json(&self) -> Value {
         json!({ "dtype": self.dtype.name(), "shape": self.shape })
-    }
-}
-
-impl std::fmt::Display for Array {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(formatter, "{} {:?}", self.dtype, self.shape)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use derive_setters::Setters;
 use itertools::Itertools;
+use smart_default::SmartDefault;
 
 use super::{Gpu, Model, Program};
 use crate::aoti::{Compiled, FileDigests, Options, Origin};
@@ -28,7 +29,7 @@ const DEFAULT_METHOD: &str = "forward";
 /// let all_methods = LoadOptions::new().max_plans(256).load_model(&gpu, "text.pte")?;
 /// # Ok::<(), devbound::Error>(())
 /// ```
-#[derive(Setters)]
+#[derive(Setters, SmartDefault)]
 pub struct LoadOptions<'a> {
     /// The method of a `.pte` or the model of a `.pt2`. By default it is the only one, or else "forward" or "model".
     /// A [`Model`] has only this method if one is named, and otherwise all.
@@ -42,13 +43,17 @@ pub struct LoadOptions<'a> {
     #[setters(into)]
     state_sharing: Option<StateSharing>,
     /// `false` runs the model's own wrapper on every call, instead of replaying a CUDA graph.
+    #[default(true)]
     replay: bool,
     /// `false` replays the model's own kernels and library calls, one after another.
+    #[default(true)]
     optimize: bool,
     /// `false` keeps [`Program::prepare`] from choosing algorithms by timing, so that results repeat bit for bit between
     /// processes.
+    #[default(true)]
     choose_by_timing: bool,
     /// `false` leaves the model's checks of indices as they are, so that a bad one is a fatal fault.
+    #[default(true)]
     guard_indices: bool,
     /// `true` refuses to be captured in a graph, the one place where a call cannot await its index checks.
     await_index_checks: bool,
@@ -60,6 +65,7 @@ pub struct LoadOptions<'a> {
     /// dimension.
     allow_sizes_below_2: bool,
     /// `false` skips the digests that the file has of its weights. Code is always checked.
+    #[default(true)]
     check_weights: bool,
     /// `true` leaves the ATen imports that neither devbound nor a registered [`Operator`](crate::Operator) supplies to
     /// libtorch: the one in the process, or else on the loader's path. A model that needs it is not replayed.
@@ -74,36 +80,13 @@ pub struct LoadOptions<'a> {
     #[setters(into)]
     weights_sha256: Option<&'a str>,
     /// It is told the bytes of weights uploaded and the total, which are equal the last time. It must not call devbound.
+    #[default(&|_, _| {})]
     progress: &'a dyn Fn(usize, usize),
     #[setters(skip)]
     declarations: Vec<&'a str>,
     #[setters(skip)]
+    #[default(Limits { plans: 64, scratch_bytes: 1 << 30, instances: 8 })]
     pub(crate) limits: Limits,
-}
-
-impl Default for LoadOptions<'_> {
-    fn default() -> Self {
-        Self {
-            method: None,
-            weights: None,
-            state_sharing: None,
-            replay: true,
-            optimize: true,
-            choose_by_timing: true,
-            guard_indices: true,
-            await_index_checks: false,
-            check_captured_calls: false,
-            allow_sizes_below_2: false,
-            check_weights: true,
-            libtorch: false,
-            precision: None,
-            declarations: Vec::new(),
-            model_sha256: None,
-            weights_sha256: None,
-            limits: Limits { plans: 64, scratch_bytes: 1 << 30, instances: 8 },
-            progress: &|_, _| {},
-        }
-    }
 }
 
 #[named_errors]

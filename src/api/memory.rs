@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::{Gpu, Stream};
-use crate::device;
 use crate::error::{Result, named_errors};
 use crate::memory::{Memory, MemoryStats, Pool};
 use crate::runtime;
@@ -51,10 +50,6 @@ impl PoolKind {
     }
 }
 
-fn checked(stream: Option<&Stream>, gpu: &device::Gpu) -> Result<Option<device::Stream>> {
-    stream.map(|stream| stream.on(gpu)).transpose()
-}
-
 impl Gpu {
     /// A block for `stream` or, without one, for any at once. No bytes give 0.
     pub(crate) fn allocate(
@@ -65,7 +60,7 @@ impl Gpu {
         stream: Option<&Stream>,
     ) -> Result<usize> {
         self.with(|runtime, gpu| {
-            let stream = checked(stream, gpu)?;
+            let stream = Stream::on_if_any(stream, gpu)?;
             if bytes == 0 { Ok(0) } else { pool.of(runtime.memory()).allocate(gpu, bytes, alignment, stream) }
         })
     }
@@ -74,7 +69,7 @@ impl Gpu {
     pub(crate) fn free(&self, pool: PoolKind, address: usize, stream: Option<&Stream>) -> Result<()> {
         self.clean_up(|runtime, gpu| {
             let (memory, Some(gpu)) = (runtime.memory(), gpu) else { return Ok(()) };
-            memory.free(gpu, pool.of(memory), address, checked(stream, gpu)?)
+            memory.free(gpu, pool.of(memory), address, Stream::on_if_any(stream, gpu)?)
         })
     }
 }

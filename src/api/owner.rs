@@ -79,7 +79,7 @@ impl Owner<'_> {
             if programs.len() > 1 {
                 self.refuse_method(&model, "clone or fork")?;
             }
-            let stream = stream.map(|stream| stream.on(gpu)).transpose()?;
+            let stream = Stream::on_if_any(stream, gpu)?;
             let kind = if self.takes == Takes::Program { ModelKind::OneProgram } else { model.kind };
             runtime.handles.insert_model(kind, |copy| Ok((names, program::copy_methods(gpu, &programs, copy, stream)?)))
         })

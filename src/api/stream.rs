@@ -90,6 +90,10 @@ impl Stream {
         gpu.stream(self.raw)
     }
 
+    pub(super) fn on_if_any(stream: Option<&Self>, gpu: &device::Gpu) -> Result<Option<device::Stream>> {
+        stream.map(|stream| stream.on(gpu)).transpose()
+    }
+
     pub(crate) fn with<T>(&self, work: impl FnOnce(&device::Gpu, device::Stream) -> Result<T>) -> Result<T> {
         self.gpu.with(|_, gpu| work(gpu, self.on(gpu)?))
     }

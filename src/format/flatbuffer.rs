@@ -2,9 +2,11 @@
 //!
 //! A field is named by its slot: its position in the schema, where a union takes two (its type, then its value).
 
+use bytemuck::{Pod, pod_read_unaligned};
+
 use super::Result;
 use super::limits::entries;
-use super::reader::{Reader, Scalar};
+use super::reader::Reader;
 
 /// The four letters that say which schema a buffer follows.
 pub(super) fn identifier(bytes: &[u8]) -> Option<&[u8]> {
@@ -42,7 +44,7 @@ impl<'a> Table<'a> {
     }
 
     fn field(self, slot: usize) -> Option<Reader<'a>> {
-        let offset = u16::decode(self.slots.get(2 * slot..2 * slot + 2)?);
+        let offset: u16 = pod_read_unaligned(self.slots.get(2 * slot..2 * slot + 2)?);
         (offset != 0).then(|| self.start.at(self.start.position() + u64::from(offset)))
     }
 
@@ -51,7 +53,7 @@ impl<'a> Table<'a> {
         self.field(slot).map_or_else(|| Ok(T::default()), |pointer| read(follow(pointer)?))
     }
 
-    pub fn scalar<T: Scalar>(self, slot: usize) -> Result<T> {
+    pub fn scalar<T: Pod + Default>(self, slot: usize) -> Result<T> {
         self.field(slot).map_or(Ok(T::default()), |mut field| field.read())
     }
 
@@ -66,7 +68,7 @@ impl<'a> Table<'a> {
         })
     }
 
-    pub fn scalars<T: Scalar>(self, slot: usize, limit: usize, what: &str) -> Result<Vec<T>> {
+    pub fn scalars<T: Pod>(self, slot: usize, limit: usize, what: &str) -> Result<Vec<T>> {
         self.indirect(slot, |mut vector| {
             let count = vector.count(limit, what)?;
             vector.array(count)

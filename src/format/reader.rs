@@ -1,24 +1,9 @@
-//! Bounds-checked, little-endian reads.
+//! Bounds-checked reads. The files are little-endian, as the machine is.
+
+use bytemuck::{Pod, pod_read_unaligned};
 
 use super::Result;
 use super::limits::{MAX_NAME_BYTES, at_most};
-
-/// A number stored in little-endian order.
-pub(super) trait Scalar: Copy + Default {
-    /// `bytes` holds exactly one value.
-    fn decode(bytes: &[u8]) -> Self;
-}
-
-macro_rules! scalars {
-    ($($type:ty),*) => {$(
-        impl Scalar for $type {
-            fn decode(bytes: &[u8]) -> Self {
-                Self::from_le_bytes(std::array::from_fn(|index| bytes[index]))
-            }
-        }
-    )*};
-}
-scalars!(u8, u16, i32, u32, i64, u64);
 
 /// The `length` bytes at `offset`, or an error that names `what` they were to be.
 pub(super) fn slice<'a>(bytes: &'a [u8], offset: u64, length: u64, what: &str) -> Result<&'a [u8]> {
@@ -64,8 +49,8 @@ impl<'a> Reader<'a> {
         Ok(taken)
     }
 
-    pub fn read<T: Scalar>(&mut self) -> Result<T> {
-        self.take(size_of::<T>() as u64).map(T::decode)
+    pub fn read<T: Pod>(&mut self) -> Result<T> {
+        self.take(size_of::<T>() as u64).map(pod_read_unaligned)
     }
 
     /// A 32-bit count of `what`, which may not pass `limit`.
@@ -73,9 +58,9 @@ impl<'a> Reader<'a> {
         at_most(limit, self.read::<u32>()? as usize, what)
     }
 
-    pub fn array<T: Scalar>(&mut self, count: usize) -> Result<Vec<T>> {
+    pub fn array<T: Pod>(&mut self, count: usize) -> Result<Vec<T>> {
         let bytes = self.take((count as u64).saturating_mul(size_of::<T>() as u64))?;
-        Ok(bytes.chunks_exact(size_of::<T>()).map(T::decode).collect())
+        Ok(bytes.chunks_exact(size_of::<T>()).map(pod_read_unaligned).collect())
     }
 
     /// UTF-8 text after its 32-bit length.

@@ -1,10 +1,11 @@
-//! Just enough of x86-64's encoding to follow a function from its start up to its first branch.
+//! Follows an x86-64 function from its start up to its first branch.
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
 /// Starts an instruction that only a CPU with AVX-512 has, and nothing else in 64-bit code.
 const EVEX: u8 = 0x62;
 
-/// Whether running `code` is sure to come to an AVX-512 instruction. False from the first one on that this reader does
-/// not know, and it knows no branch.
+/// Whether running `code` is sure to come to an AVX-512 instruction, since no branch comes before it.
 pub fn starts_with_avx512(mut code: &[u8]) -> bool {
     while let Some(rest) = after_instruction(code) {
         code = rest;
@@ -12,39 +13,11 @@ pub fn starts_with_avx512(mut code: &[u8]) -> bool {
     code.first() == Some(&EVEX)
 }
 
-/// Knows those with which compilers set up a frame and clear an object.
+/// `None` for a branch, for AVX-512, and for bytes that are no whole instruction.
 fn after_instruction(code: &[u8]) -> Option<&[u8]> {
-    const THREAD_SEGMENT: u8 = 0x64;
-    let code = code.strip_prefix(&[THREAD_SEGMENT]).unwrap_or(code);
-    let code = if let [0x40..=0x4f, after_rex @ ..] = code { after_rex } else { code };
-    let is_move = |operands: &[u8]| operands.first().is_some_and(|modrm| modrm & 0x38 == 0);
-    match code {
-        // endbr64 and push.
-        [0xf3, 0x0f, 0x1e, 0xfa, rest @ ..] | [0x50..=0x57, rest @ ..] => Some(rest),
-        // xor, mov and lea; then vector moves and xors of AVX.
-        [0x31 | 0x88..=0x8b | 0x8d, rest @ ..] | [0xc5, _, 0x11 | 0x29 | 0x57 | 0x7f | 0xef, rest @ ..] => {
-            after_operands(rest, 0)
-        }
-        // Arithmetic with a constant.
-        [0x83, rest @ ..] => after_operands(rest, 1),
-        [0x81, rest @ ..] => after_operands(rest, 4),
-        [0xc6, rest @ ..] if is_move(rest) => after_operands(rest, 1),
-        [0xc7, rest @ ..] if is_move(rest) => after_operands(rest, 4),
-        _ => None,
-    }
-}
-
-/// `code` starts with a ModRM byte.
-fn after_operands(code: &[u8], constant_bytes: usize) -> Option<&[u8]> {
-    let (mode, register) = (code.first()? >> 6, code[0] & 7);
-    let has_index_byte = mode != 3 && register == 4;
-    let base = if has_index_byte { code.get(1)? & 7 } else { register };
-    let displacement_bytes = match (mode, base) {
-        (1, _) => 1,
-        (2, _) | (0, 5) => 4,
-        _ => 0,
-    };
-    code.get(1 + usize::from(has_index_byte) + displacement_bytes + constant_bytes..)
+    let instruction = Decoder::new(64, code, DecoderOptions::NONE).decode();
+    let goes_on = instruction.flow_control() == FlowControl::Next && code.first() != Some(&EVEX);
+    goes_on.then(|| &code[instruction.len()..])
 }
 
 #[cfg(test)]

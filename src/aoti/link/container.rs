@@ -8,6 +8,7 @@ use std::sync::Arc;
 use libloading::os::unix::Library;
 
 use super::binding::Bound;
+use crate::aoti::c_values::text;
 use crate::aoti::file::obstacles::lacks_entry_point;
 use crate::aoti::foreign::Foreign;
 use crate::aoti::session::Session;
@@ -173,12 +174,8 @@ impl Container {
     }
 
     fn names(&self, count: usize, what: &str) -> Result<Vec<CString>> {
-        let copy = |name: *const c_char| {
-            // SAFETY: the function stores a NUL-terminated string that the container keeps, or nothing.
-            if name.is_null() { CString::default() } else { unsafe { CStr::from_ptr(name) }.into() }
-        };
-        // SAFETY: each function for a name stores a pointer to it.
-        Ok(unsafe { self.each(count, what) }?.into_iter().map(copy).collect())
+        // SAFETY: each function for a name stores a C string that the container keeps, or nothing.
+        unsafe { Ok(self.each(count, what)?.into_iter().map(|name| text(name).into()).collect()) }
     }
 
     pub fn input_names(&self) -> Result<Vec<String>> {

@@ -17,11 +17,13 @@ pub struct Heads {
     occupied: [u64; CLASSES / 64],
 }
 
-impl Heads {
-    pub fn new() -> Self {
+impl Default for Heads {
+    fn default() -> Self {
         Self { first: [NONE; CLASSES], occupied: [0; CLASSES / 64] }
     }
+}
 
+impl Heads {
     pub fn get(&self, class: usize) -> BlockId {
         self.first[class]
     }

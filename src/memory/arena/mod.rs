@@ -6,16 +6,18 @@ mod classes;
 
 use std::collections::BTreeMap;
 use std::iter::successors;
-use std::ops::{Index, IndexMut};
+
+use derive_more::{Index, IndexMut};
+use slab::Slab;
 
 use self::classes::{Heads, class_of};
 use crate::plan::GRANULE;
 
-pub type BlockId = u32;
+pub type BlockId = usize;
 const NONE: BlockId = BlockId::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ListId(u32);
+pub struct ListId(usize);
 
 /// The list that new segments join.
 pub const CLEAN: ListId = ListId(0);
@@ -41,6 +43,7 @@ impl<U> Block<U> {
     }
 }
 
+#[derive(Default)]
 struct List {
     heads: Heads,
     bytes: usize,
@@ -53,58 +56,36 @@ struct Segment<B> {
 }
 
 /// `U` is what the user notes about a taken block, and `B` keeps a segment's memory alive.
+#[derive(Index, IndexMut)]
 pub struct Arena<U, B> {
-    blocks: Vec<Block<U>>,
-    spare_blocks: Vec<BlockId>,
+    #[index]
+    #[index_mut]
+    blocks: Slab<Block<U>>,
     by_address: BTreeMap<usize, BlockId>,
-    lists: Vec<List>,
-    spare_lists: Vec<ListId>,
+    lists: Slab<List>,
     segments: Vec<Segment<B>>,
-}
-
-impl<U, B> Index<BlockId> for Arena<U, B> {
-    type Output = Block<U>;
-
-    fn index(&self, id: BlockId) -> &Block<U> {
-        &self.blocks[id as usize]
-    }
-}
-
-impl<U, B> IndexMut<BlockId> for Arena<U, B> {
-    fn index_mut(&mut self, id: BlockId) -> &mut Block<U> {
-        &mut self.blocks[id as usize]
-    }
 }
 
 impl<U: Copy + Default, B> Arena<U, B> {
     pub fn new() -> Self {
-        Self {
-            blocks: Vec::new(),
-            spare_blocks: Vec::new(),
-            by_address: BTreeMap::new(),
-            lists: vec![List { heads: Heads::new(), bytes: 0 }],
-            spare_lists: Vec::new(),
-            segments: Vec::new(),
-        }
+        let lists = Slab::from_iter([(CLEAN.0, List::default())]);
+        Self { blocks: Slab::new(), by_address: BTreeMap::new(), lists, segments: Vec::new() }
     }
 
     pub fn open_list(&mut self) -> ListId {
-        self.spare_lists.pop().unwrap_or_else(|| {
-            self.lists.push(List { heads: Heads::new(), bytes: 0 });
-            ListId(self.lists.len() as u32 - 1)
-        })
+        ListId(self.lists.insert(List::default()))
     }
 
     /// Moves the list's blocks to `into`, and ends the list.
     pub fn close_list(&mut self, list: ListId, into: ListId) {
-        while let Some(id) = self.lists[list.0 as usize].heads.at_least(0) {
+        while let Some(id) = self.lists[list.0].heads.at_least(0) {
             self.transfer(id, into);
         }
-        self.spare_lists.push(list);
+        self.lists.remove(list.0);
     }
 
     pub fn bytes_on(&self, list: ListId) -> usize {
-        self.lists[list.0 as usize].bytes
+        self.lists[list.0].bytes
     }
 
     /// Returns the segment's one block, which is clean.
@@ -133,14 +114,14 @@ impl<U: Copy + Default, B> Arena<U, B> {
 
     /// The block of this size class that joined `list` last, if it has exactly `bytes`.
     pub fn exact_fit(&self, list: ListId, bytes: usize) -> Option<BlockId> {
-        Some(self.lists[list.0 as usize].heads.get(class_of(bytes))).filter(|&id| id != NONE && self[id].bytes == bytes)
+        Some(self.lists[list.0].heads.get(class_of(bytes))).filter(|&id| id != NONE && self[id].bytes == bytes)
     }
 
     /// A block on `list` that holds `bytes` with little to spare.
     pub fn fit(&self, list: ListId, bytes: usize) -> Option<BlockId> {
         // The request's own class may hold smaller blocks, so only a few are tried.
         const TRIES: usize = 8;
-        let (heads, class) = (&self.lists[list.0 as usize].heads, class_of(bytes));
+        let (heads, class) = (&self.lists[list.0].heads, class_of(bytes));
         let found = self.class_from(heads.get(class)).take(TRIES).find(|&id| self[id].bytes >= bytes);
         found.or_else(|| heads.at_least(class + 1))
     }
@@ -199,7 +180,7 @@ impl<U: Copy + Default, B> Arena<U, B> {
     }
 
     fn is_on(&self, id: BlockId, list: ListId) -> bool {
-        self.blocks.get(id as usize).is_some_and(|block| block.list == Some(list))
+        self.blocks.get(id).is_some_and(|block| block.list == Some(list))
     }
 
     /// The block, free or taken, that holds `address`.
@@ -213,12 +194,12 @@ impl<U: Copy + Default, B> Arena<U, B> {
     }
 
     pub fn largest_free(&self) -> usize {
-        let largest_classes = self.lists.iter().filter_map(|list| list.heads.descending().next());
+        let largest_classes = self.lists.iter().filter_map(|(_, list)| list.heads.descending().next());
         largest_classes.flat_map(|first| self.class_from(first)).map(|id| self[id].bytes).max().unwrap_or(0)
     }
 
     fn largest_first(&self, list: ListId) -> impl Iterator<Item = BlockId> {
-        self.lists[list.0 as usize].heads.descending().flat_map(|first| self.class_from(first))
+        self.lists[list.0].heads.descending().flat_map(|first| self.class_from(first))
     }
 
     fn class_from(&self, first: BlockId) -> impl Iterator<Item = BlockId> {
@@ -228,18 +209,13 @@ impl<U: Copy + Default, B> Arena<U, B> {
 
     fn create(&mut self, address: usize, bytes: usize, below: BlockId, above: BlockId) -> BlockId {
         let block = Block { address, bytes, user: U::default(), list: None, below, above, previous: NONE, next: NONE };
-        let id = self.spare_blocks.pop().unwrap_or_else(|| {
-            self.blocks.push(block);
-            self.blocks.len() as BlockId - 1
-        });
-        self[id] = block;
+        let id = self.blocks.insert(block);
         self.by_address.insert(address, id);
         id
     }
 
     fn destroy(&mut self, id: BlockId) {
-        self.by_address.remove(&self.blocks[id as usize].address);
-        self.spare_blocks.push(id);
+        self.by_address.remove(&self.blocks.remove(id).address);
     }
 
     /// Cuts the block down to `bytes`, and returns the part above.
@@ -268,7 +244,7 @@ impl<U: Copy + Default, B> Arena<U, B> {
     }
 
     fn link(&mut self, id: BlockId, list: ListId) {
-        let (block, owner) = (&mut self.blocks[id as usize], &mut self.lists[list.0 as usize]);
+        let (block, owner) = (&mut self.blocks[id], &mut self.lists[list.0]);
         let class = class_of(block.bytes);
         let next = owner.heads.get(class);
         owner.heads.set(class, id);
@@ -282,9 +258,9 @@ impl<U: Copy + Default, B> Arena<U, B> {
     fn unlink(&mut self, id: BlockId) -> ListId {
         let Block { bytes, previous, next, .. } = self[id];
         let list = self[id].list.take().expect("only a free block is unlinked");
-        self.lists[list.0 as usize].bytes -= bytes;
+        self.lists[list.0].bytes -= bytes;
         match previous {
-            NONE => self.lists[list.0 as usize].heads.set(class_of(bytes), next),
+            NONE => self.lists[list.0].heads.set(class_of(bytes), next),
             _ => self[previous].next = next,
         }
         if next != NONE {
