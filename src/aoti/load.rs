@@ -10,7 +10,7 @@ use super::discovery;
 use super::file::obstacles::is_for_cpu;
 use super::file::{FileDigests, Origin, Parts, WeightSource, check_all, check_beside, explain};
 use super::foreign::Foreign;
-use super::imports::open_libraries;
+use super::imports::libraries_to_open;
 use super::link::{Container, accept_library, bind};
 use super::session::images::Stored;
 use super::session::kernels::Kernels;
@@ -23,7 +23,7 @@ use crate::format::library::Library as Elf;
 use crate::host;
 use crate::kernel::check_architecture;
 use crate::logging::{Phases, log_time};
-use crate::ops::{Resources, Settings};
+use crate::ops::{Resources, Settings, open_libraries};
 use crate::replay::{State, Weights};
 use crate::signature::Declarations;
 use crate::sync::{Mutex, with_help};
@@ -153,7 +153,7 @@ fn from_library(
     Unopened { elf, foreign, images, files, may_stop, verify }: Unopened,
 ) -> Result<(Compiled, Weights)> {
     let mut phases = Phases::of(name);
-    open_libraries(gpu, elf)?;
+    open_libraries(gpu, &options.settings, name, &libraries_to_open(elf, &options.settings))?;
     phases.end("opening NVIDIA's libraries");
     let (shared_weights, state) = match &options.share_with {
         Some((compiled, weights)) => (compiled.shared_weights.clone(), weights.state.clone()),

@@ -50,7 +50,7 @@ impl<Table> OnDemand<Table> {
         let (file, table) = open_first(files, self.find).map_err(|causes| {
             blame_loading(error!(
                 DEVBOUND_ERROR_UNSUPPORTED,
-                "the model needs {}, which does not load ({causes}). Install it (pip has {}) and add its folder to \
+                "{} does not load ({causes}). Install it (pip has {}) and add its folder to \
                  LD_LIBRARY_PATH, or {}",
                 self.name,
                 self.packages,

@@ -1,17 +1,17 @@
-//! What does a step's work on one GPU: a loaded kernel, the way that one of NVIDIA's libraries has chosen, or the
-//! host's function.
+//! What does a step's work on one GPU: a loaded kernel, the way that one of NVIDIA's libraries has chosen, the
+//! reference kernel in its place, or the host's function.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::host::HostOperator;
-use super::{Queue, Tensor};
+use super::{Queue, Tensor, reference};
 use crate::device::Gpu;
-use crate::driver::RawStream;
+use crate::driver::{Launch, RawStream};
 use crate::error::{Result, error};
 use crate::format::DType;
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, Ready};
 use crate::nvidia::{Choices, cublas, cudnn, cufft};
 use crate::plan::operators::LibraryCall;
 use crate::plan::{Access, Address, Operand, Role, Step, Work};
@@ -22,13 +22,15 @@ pub enum Code {
     Cublas(cublas::Algorithm),
     Cudnn(Arc<cudnn::Plan>),
     Cufft(Arc<cufft::Plan>),
+    /// Does a library's call. No linked plan has one, since its step has become a launch.
+    Reference(Arc<Kernel>),
     Host(Arc<HostOperator>),
 }
 
 impl Code {
     pub fn workspace_bytes(&self) -> usize {
         match self {
-            Self::Kernel(_) | Self::Host(_) => 0,
+            Self::Kernel(_) | Self::Reference(_) | Self::Host(_) => 0,
             Self::Cublas(algorithm) => algorithm.workspace_bytes,
             Self::Cudnn(plan) => plan.workspace_bytes,
             Self::Cufft(plan) => plan.workspace_bytes,
@@ -83,6 +85,12 @@ impl Code {
                 (Self::Cufft(plan), LibraryCall::Fourier { is_forward, .. }) => {
                     plan.queue(gpu, [address_of(Role::Out), address_of(Role::Input), workspace], *is_forward, stream)
                 }
+                (Self::Reference(kernel), _) => {
+                    let Ready { geometry, arguments, .. } = reference::launch_of(gpu, kernel.clone(), call, address_of);
+                    let mut launch = Launch::new(&kernel.function, geometry, &[]);
+                    launch.add_packed(&arguments.bytes);
+                    gpu.launch(&launch, stream)
+                }
                 _ => unreachable!("a library's step has that library's code"),
             }
         };
@@ -91,6 +99,10 @@ impl Code {
 }
 
 impl Queue<'_, '_> {
+    pub(super) fn reference_for(&self, call: &LibraryCall) -> Result<Code> {
+        reference::kernel_for(self.gpu, &self.resources.builtins, call).map(Code::Reference)
+    }
+
     /// `tensors` has an entry for each of the call's roles.
     pub(super) fn call_library(&mut self, call: LibraryCall, code: Code, tensors: &[Option<&Tensor>]) -> Result<()> {
         let padded = LibraryCall::workspace_buffer_bytes(code.workspace_bytes());

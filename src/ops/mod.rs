@@ -14,10 +14,12 @@ pub mod indexing;
 pub mod product;
 pub mod quantized;
 pub mod random;
+pub mod reference;
 pub mod sort;
 pub mod views;
 
 mod code;
+mod libraries;
 mod numbers;
 mod queue;
 mod settings;
@@ -25,9 +27,10 @@ mod shapes;
 mod tensor;
 
 pub use self::code::Code;
+pub use self::libraries::open_libraries;
 pub use self::numbers::{Category, category};
 pub use self::queue::{Executor, Queue, Resources, STEPS_ON_CPU};
-pub use self::settings::{CapturedFailure, Float32Work, Precision, Settings};
+pub use self::settings::{CapturedFailure, Float32Work, Library, Precision, Settings};
 pub use self::shapes::{about_tensor, dense_like};
 pub use self::tensor::{Place, Storage, Tensor};
 use crate::error::{Result, fail};

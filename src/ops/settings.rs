@@ -29,6 +29,15 @@ pub enum Preference {
     Faster,
     Own,
     Library,
+    /// As `Own`, and products and convolutions take the reference kernels.
+    Reference,
+}
+
+/// One of NVIDIA's libraries whose work the reference kernels can do.
+#[derive(Clone, Copy, Debug)]
+pub enum Library {
+    Cublas = 1,
+    Cudnn = 2,
 }
 
 /// What a bad index does in a graph that the host has captured, where there is no call to return it.
@@ -58,6 +67,8 @@ pub struct Settings {
     /// Why a bad index would end the context, once that is known.
     why_unguarded: OnceLock<CString>,
     seen: AtomicU32,
+    /// A bit for each [`Library`] that the program does without.
+    unused_libraries: AtomicU32,
 }
 
 /// `None` if the variable is unset or empty.
@@ -86,7 +97,8 @@ impl Settings {
     /// The environment supplies what the caller leaves open.
     pub fn new(precision: Option<Precision>, optimizes: bool, chooses_by_timing: bool) -> Result<Self> {
         let precisions = [("strict", Precision::Strict), ("pytorch", Precision::Pytorch), ("tf32", Precision::Tf32)];
-        let preferences = [("own", Preference::Own), ("library", Preference::Library)];
+        let preferences =
+            [("own", Preference::Own), ("library", Preference::Library), ("reference", Preference::Reference)];
         let precision = match precision {
             None => from_environment("DEVBOUND_PRECISION", &precisions)?.unwrap_or(Precision::Strict),
             Some(given) => given,
@@ -101,6 +113,7 @@ impl Settings {
             captured_failure: CapturedFailure::default(),
             why_unguarded: OnceLock::new(),
             seen: AtomicU32::new(0),
+            unused_libraries: AtomicU32::new(0),
         };
         if from_environment("DEVBOUND_INDEX_GUARDS", &[("on", true), ("off", false)])? == Some(false) {
             settings.give_up_guards("DEVBOUND_INDEX_GUARDS is off");
@@ -142,7 +155,16 @@ impl Settings {
         self.seen.load(Relaxed) & work as u32 != 0
     }
 
-    pub(super) fn wants_library(&self, is_faster: bool) -> bool {
+    /// For good, so that a library that appears later does not change the program's answers.
+    pub(super) fn do_without(&self, library: Library) {
+        self.unused_libraries.fetch_or(library as u32, Relaxed);
+    }
+
+    pub fn uses(&self, library: Library) -> bool {
+        self.unused_libraries.load(Relaxed) & library as u32 == 0
+    }
+
+    pub fn wants_library(&self, is_faster: bool) -> bool {
         self.preference == Preference::Library || self.preference == Preference::Faster && is_faster
     }
 }

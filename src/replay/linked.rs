@@ -8,12 +8,12 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::{Destination, Recorder};
-use crate::device::{Gpu, Label};
+use crate::device::Label;
 use crate::error::{Result, error};
 use crate::logging::log_line;
 use crate::memory::StridedCopy;
 use crate::nvidia::cublas;
-use crate::ops::{Code, Resources};
+use crate::ops::{Code, Library, reference};
 use crate::plan::operators::LibraryCall;
 use crate::plan::passes::{self, Peak};
 use crate::plan::{Access, Argument, CodeId, GRANULE, Layout, Operand, Plan, Role, Step, StepId, WeightId, Work};
@@ -49,13 +49,15 @@ pub(super) struct Usage {
 impl Linked {
     /// The recorder's plan must have been given its arguments.
     pub fn new(destination: &Destination, Recorder { plan, mut code, .. }: Recorder) -> Result<Self> {
-        let &Destination { gpu, resources, program, skipped_passes, .. } = destination;
+        let &Destination { gpu, program, skipped_passes, .. } = destination;
         let is_guarded = destination.settings.is_guarded();
         let mut plan = passes::run_all(plan, destination, skipped_passes, cfg!(debug_assertions) || gpu.device.debug)?;
         let rereading =
             Vec::from_iter(plan.steps.indices().filter(|&step| matches!(plan.steps[step].work, Work::Lines(_))));
-        for step in plan.steps.iter_mut().filter(|step| step.code.is_none()) {
-            step.code = Some(code.push(find_code(gpu, resources, step)?));
+        for step in &mut plan.steps {
+            if step.code.is_none_or(|id| matches!(code[id], Code::Reference(_))) {
+                step.code = Some(code.push(find_code(destination, step)?));
+            }
         }
         log_line!(
             Debug,
@@ -105,8 +107,9 @@ impl Linked {
     }
 }
 
-/// For a step that a pass made. One that is not a library's becomes a launch of our kernel.
-fn find_code(gpu: &Gpu, resources: &Resources, step: &mut Step) -> Result<Code> {
+/// For a step that a pass made, or that goes to a reference kernel. Unless a library does it, it becomes a launch.
+fn find_code(destination: &Destination, step: &mut Step) -> Result<Code> {
+    let &Destination { gpu, resources, settings, .. } = destination;
     let pointer = |role, part| step.operand_of_part(role, part).and_then(|it| it.address.pointer().ok()).unwrap_or(0);
     step.operands.iter().try_for_each(|operand| operand.address.pointer().map(drop))?;
     let ready = match &step.work {
@@ -115,17 +118,26 @@ fn find_code(gpu: &Gpu, resources: &Resources, step: &mut Step) -> Result<Code> 
             resources.builtins.strided_copy(gpu, to, from, &StridedCopy::new(layout, layout))?
         }
         Work::Lines(products) => resources.builtins.line_products(gpu, products, pointer)?,
-        Work::Library(call) if let LibraryCall::Product { problem, .. } = &**call => {
+        Work::Library(call)
+            if let LibraryCall::Product { problem, .. } = &**call
+                && settings.uses(Library::Cublas) =>
+        {
             let room = step.operand(Role::Workspace).map_or(0, |it| it.bytes.len() - LibraryCall::WORKSPACE_ALIGNMENT);
             let algorithm = cublas::choose(gpu, &resources.choices, problem)?.filter(|it| it.workspace_bytes <= room);
             let changed = || error!(DEVBOUND_ERROR_DRIVER, "cuBLASLt no longer offers its algorithm for {problem:?}");
             return algorithm.map(Code::Cublas).ok_or_else(changed);
         }
+        Work::Library(call) => {
+            let kernel = reference::kernel_for(gpu, &resources.builtins, call)?;
+            reference::launch_of(gpu, kernel, call, |role| pointer(role, 0))
+        }
         work => unreachable!("no pass makes a {work}"),
     };
     let (launch, kernel) = ready.into_step(None)?;
     // The step keeps its own operands, which say exactly what bytes it uses.
-    let addresses = |step: &Step| step.operands.iter().map(|operand| operand.address).collect_vec();
+    // A batch finds its later parts by a stride, so it has no pointers to them.
+    let is_passed = |operand: &&Operand| operand.part == 0 || !matches!(step.work, Work::Library(_));
+    let addresses = |step: &Step| step.operands.iter().filter(is_passed).map(|operand| operand.address).collect_vec();
     assert_eq!(addresses(step), addresses(&launch), "our kernel takes the step's operands in their order");
     step.work = launch.work;
     Ok(Code::Kernel(kernel))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Weights;
 use crate::device::Gpu;
 use crate::nvidia::cublas;
-use crate::ops::{Resources, Settings};
+use crate::ops::{Library, Resources, Settings};
 use crate::plan::operators::ProductProblem;
 use crate::plan::passes::Target;
 use crate::plan::{Optimizations, WeightId, WeightPlace};
@@ -36,6 +36,9 @@ impl Target for Destination<'_, '_> {
     }
 
     fn workspace_for(&self, problem: &ProductProblem) -> Option<usize> {
+        if !self.settings.uses(Library::Cublas) {
+            return Some(0);
+        }
         cublas::choose(self.gpu, &self.resources.choices, problem).ok()?.map(|algorithm| algorithm.workspace_bytes)
     }
 

@@ -1,5 +1,6 @@
 // Stands in for cuBLASLt on the simulator, so that plans with a library's steps run without a GPU. It multiplies float32
 // only, and overwrites its whole workspace first, as the real one may. It says that it is the version in STAND_IN_VERSION.
+// With STAND_IN_CANNOT_START it makes no handle.
 #include <dlfcn.h>
 
 #include <cstdint>
@@ -9,7 +10,7 @@
 
 namespace {
 
-constexpr int NOT_SUPPORTED = 15;
+constexpr int NOT_INITIALIZED = 1, NOT_SUPPORTED = 15;
 constexpr uint64_t INT8 = 3, FLOAT8 = 28;
 constexpr size_t WORKSPACE_BYTES = 1000;
 
@@ -103,6 +104,7 @@ Factor factor(uint64_t start, const Descriptor &layout, bool sums_down_columns) 
 extern "C" {
 
 int cublasLtCreate(Handle **handle) {
+    if (std::getenv("STAND_IN_CANNOT_START")) return NOT_INITIALIZED;
     void *module = nullptr;
     *handle = new Handle;
     return driver("cuModuleLoadData", &module, PTX) || driver("cuModuleGetFunction", &(*handle)->kernel, module, "product");

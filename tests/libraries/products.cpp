@@ -116,6 +116,15 @@ CHECK(volumes_are_convolved_in_both_directions) {
     }
 }
 
+CHECK(sizes_need_not_be_whole_tiles) {
+    for (Type type : {F32, F64}) {
+        const Tensor left = sample(type, {2, 37, 70}, {2590, 1, 37}), right = sample(type, {2, 70, 45});
+        check_product(type, empty(type, {2, 37, 45}), sample(type, {37, 1}), left, right, 2, -1);
+    }
+    check_convolution(F32, sample(F32, {2, 10, 4, 6}), {68, 5, 3, 3}, {1, 1, 1, 2}, {2, 68, 4, 6}, {1632, 24, 6, 1});
+    check_convolution(F32, sample(F32, {2, 10, 2, 3}), {10, 34, 3, 3}, {2, 0, 1, 2, true}, {2, 68, 5, 7}, {2380, 35, 7, 1});
+}
+
 // TF32 has ten binary digits, so it rounds each factor to 1.
 static void expect_rounding(bool in_product, bool in_convolution) {
     const double factor = 1 + std::ldexp(1, -12);

@@ -125,12 +125,14 @@ def main() -> None:
     parser.add_argument("families", nargs="*", metavar="FAMILY", help=f"any of {', '.join(FAMILIES)}; by default all")
     parser.add_argument("--calls", type=int, default=200, help="for each family")
     parser.add_argument("--first-seed", type=int, default=0)
-    options = parser.parse_args()
+    parser.add_argument("--reference", action="store_true", help="do without cuBLASLt and cuDNN")
+    options = parser.parse_intermixed_args()
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     bridges = {}
-    for preference in ("own", "library"):
+    preferences = ["reference"] if options.reference else ["own", "library"]
+    for preference in preferences:
         os.environ["DEVBOUND_PREFER"] = preference
         bridges[preference] = Bridge(options.library)
 
@@ -139,7 +141,7 @@ def main() -> None:
         verdicts: Counter[str] = Counter()
         for seed in range(options.first_seed, options.first_seed + options.calls):
             torch.manual_seed(seed)
-            call, preference = FAMILIES[name](Draw(seed)), "library" if seed % 2 else "own"
+            call, preference = FAMILIES[name](Draw(seed)), preferences[seed % len(preferences)]
             verdict = judge(bridges[preference], call)
             verdicts[verdict.split(":")[0]] += 1
             if verdict.startswith("WRONG"):

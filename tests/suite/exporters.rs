@@ -18,7 +18,6 @@ fixtures! {
     a_program_from_executorch_1_5_is_right "et15-mlp",
     a_program_from_executorch_with_its_own_pytorch_is_right "et16-torch215-mlp",
     attention_from_pytorch_2_16_is_right "pt2default-torch216-attention",
-    #[needs(RealGpu, Library(&["libcudnn.so.9"]))]
     a_convnet_from_pytorch_2_16_is_right "pt2default-torch216-convnet",
     a_package_with_pickled_weights_is_right "pt2default-pickled",
     #[needs(RealGpu)]

@@ -21,18 +21,11 @@ const REFUSED: &[(&str, &str)] = &[
     ("pt2default-statistics", "devbound lacks"),
 ];
 
-/// These need cuDNN, products of 16 bits or tensor maps, which the simulator lacks.
-const ONLY_ON_A_GPU: &[&str] = &[
-    "pt2default-convnet",
-    "pt2default-ops",
-    "pt2default-tensor-maps",
-    "pt2default-tma-products",
-    "pt2default-torch216-convnet",
-    "pt2default-torch216-tma",
-];
+/// These need tensor maps, which the simulator lacks.
+const ONLY_ON_A_GPU: &[&str] = &["pt2default-tensor-maps", "pt2default-tma-products", "pt2default-torch216-tma"];
 
-/// The stand-in for cuBLASLt would take its products of 8 bits, and fail.
-const WITHOUT_THE_STAND_IN: &str = "pt2default-quantized";
+/// The stand-in for cuBLASLt would take their products of 8 or 16 bits, and fail.
+const WITHOUT_THE_STAND_IN: &[&str] = &["pt2default-ops", "pt2default-quantized"];
 
 /// What the files of these do not show.
 const DECLARED: &[(&str, &str)] = &[
@@ -238,7 +231,7 @@ fn check_part(part: usize) {
     let mut names = Vec::from_iter(fixture_names().into_iter().skip(part).step_by(PARTS));
     if sim::is_simulated() {
         crate::plans::use_the_stand_in_for_cublas();
-        names.retain(|name| !ONLY_ON_A_GPU.contains(&&**name) && name != WITHOUT_THE_STAND_IN);
+        names.retain(|name| !ONLY_ON_A_GPU.contains(&&**name) && !WITHOUT_THE_STAND_IN.contains(&&**name));
     }
     check_fixtures(&names);
 }
@@ -272,9 +265,14 @@ fn check_fixtures(names: &[String]) {
 }
 
 cases!(
-    #[needs(Simulator, Timing)]
-    fn the_quantized_fixture_keeps_its_answers_on_the_simulator() {
-        check_fixtures(&[WITHOUT_THE_STAND_IN.into()]);
+    #[needs(Simulator, Timing, Seconds(300))]
+    fn fixtures_that_the_stand_in_cannot_multiply_keep_their_answers_on_the_simulator() {
+        check_fixtures(&Vec::from_iter(WITHOUT_THE_STAND_IN.iter().map(|&name| name.into())));
+    }
+
+    #[needs(Sm90, Timing, Env("DEVBOUND_PREFER", "reference"))]
+    fn fixtures_keep_their_answers_on_reference_kernels() {
+        check_fixtures(&["pt2default-mlp", "pt2default-convnet", "pt2default-projections"].map(String::from));
     }
 );
 

@@ -45,6 +45,7 @@ mod plans;
 mod precision;
 mod processes;
 mod pytorch215;
+mod reference_kernels;
 mod relations;
 mod repacked;
 mod replacing;

@@ -6,10 +6,6 @@ use crate::support::*;
 pub const CUBLAS: &[&str] = &["libcublasLt.so.13", "libcublasLt.so.12"];
 pub const CUDNN: &[&str] = &["libcudnn.so.9"];
 
-fn try_load(name: &str) -> devbound_status {
-    unsafe { devbound_load(start(), c_path(&Fixture::load(name).model).as_ptr(), &options(), &mut 0) }
-}
-
 fn use_the_libraries_during_a_capture(new_stream: fn() -> usize) {
     let gpu = start();
     host::use_gpu(gpu);
@@ -114,13 +110,6 @@ checks! {
     float16_convolutions_have_atens_values_and_strides,
     bfloat16_convolutions_have_atens_values_and_strides,
     volumes_are_convolved_in_both_directions,
+    sizes_need_not_be_whole_tiles,
     float32_is_never_rounded_to_tf32,
 }
-
-cases!(
-    #[needs(Sm90, NoLibrary(CUBLAS))]
-    fn a_missing_library_fails_the_load_and_says_what_to_install() {
-        let phrases = ["needs cuBLASLt", "libcublasLt.so.12", "nvidia-cublas", "LD_LIBRARY_PATH"];
-        refused(try_load("pt2default-mlp"), DEVBOUND_ERROR_UNSUPPORTED, &phrases);
-    }
-);

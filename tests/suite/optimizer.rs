@@ -17,7 +17,7 @@ fn plan_of(program: &Program, fixture: &Fixture) -> String {
 }
 
 /// Runs each fixture's calls with every pass on, and with each off in turn that changes its plan. Returns those passes.
-fn check_with_each_pass_off(names: &[&str]) -> Vec<&'static str> {
+pub fn check_with_each_pass_off(names: &[&str]) -> Vec<&'static str> {
     let (gpu, mut effective) = (Gpu::open(start()).unwrap(), Vec::new());
     for name in names {
         let (fixture, mut plans) = (Fixture::load(name), Vec::new());
@@ -73,7 +73,8 @@ fn check_our_products() {
     check_layers(Float32, 21, 388, &[10, 19], "devbound_lines_4x4");
 }
 
-fn check_batches() {
+/// `product` is how a plan shows one.
+pub fn check_batches(product: &str) {
     let (gpu, fixture) = (Gpu::open(0).unwrap(), Fixture::load("pt2default-projections"));
     let (stream, call) = (Stream::new(&gpu).unwrap(), &fixture.calls[0]);
     let load = |optimizes| LoadOptions::new().precision(Precision::Tf32).optimize(optimizes).load(&gpu, &fixture.model);
@@ -81,7 +82,7 @@ fn check_batches() {
     for (optimizes, products) in [(false, 5), (true, 2)] {
         let program = load(optimizes).unwrap();
         bytes_in_use.push(gpu.memory_stats().unwrap().in_use_bytes);
-        assert_eq!(plan_of(&program, &fixture).matches("cuBLAS product").count(), products);
+        assert_eq!(plan_of(&program, &fixture).matches(product).count(), products);
         for program in [&program, &program.try_clone().unwrap()] {
             let input =
                 TensorView::of_slice(&call.inputs[0].bytes, &call.inputs[0].shape).with_dtype(devbound::DType::Float32);
@@ -107,7 +108,7 @@ cases!(
         use_the_stand_in_for_cublas();
         let effective = check_with_each_pass_off(&["pt2default-mlp", "pt2default-projections"]);
         assert!(effective.contains(&"own_products"), "{effective:?}");
-        check_batches();
+        check_batches("cuBLAS product");
     }
 
     #[needs(RealGpu, Sm90, Library(CUBLAS), Library(CUDNN))]
@@ -116,7 +117,7 @@ cases!(
         let names = names.map(|name| format!("pt2default-{name}"));
         let effective = check_with_each_pass_off(&names.each_ref().map(String::as_str));
         assert!(effective.contains(&"own_products") && effective.contains(&"constants"), "{effective:?}");
-        check_batches();
+        check_batches("cuBLAS product");
     }
 
     #[needs(Simulator)]

@@ -35,7 +35,7 @@ cases!(
         refused(try_load(4), DEVBOUND_ERROR_UNSUPPORTED, &["precision is 4"]);
     }
 
-    #[needs(RealGpu, Sm90, Library(CUBLAS), Library(CUDNN))]
+    #[needs(Sm90)]
     fn a_program_says_which_of_its_work_the_precision_applies_to() {
         for (name, expected) in [("pt2default-mlp", (0, 1)), ("pt2default-convnet", (1, 1))] {
             let info = load(name, DEVBOUND_PRECISION_DEFAULT).info();

@@ -15,7 +15,7 @@ fn prepare(model: &Model) {
 }
 
 /// A fixture with state would be wrong from its first call on if tuning touched that.
-fn check_prepared(names: &[&str]) {
+pub fn check_prepared(names: &[&str]) {
     for name in names {
         let model = Model::load(start(), name);
         prepare(&model);
@@ -27,7 +27,7 @@ fn check_prepared(names: &[&str]) {
 }
 
 /// Checks the first call, and returns the prepared plan.
-fn prepared(options: LoadOptions, name: &str) -> String {
+pub fn prepared(options: LoadOptions, name: &str) -> String {
     let (gpu, fixture) = (Gpu::open(0).unwrap(), Fixture::load(name));
     let (program, input) = (options.load(&gpu, &fixture.model).unwrap(), &fixture.calls[0].inputs[0]);
     program.prepare(&[&input.shape], 1).unwrap();
@@ -42,7 +42,7 @@ fn prepared(options: LoadOptions, name: &str) -> String {
     program.plan(&[&input.shape]).unwrap().to_string()
 }
 
-fn files_in(folder: &Path) -> Vec<std::path::PathBuf> {
+pub fn files_in(folder: &Path) -> Vec<std::path::PathBuf> {
     std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
 }
 

@@ -92,8 +92,8 @@ fn call_during_changes(gpu: &Gpu, program: &Program, last: usize, change: impl F
     assert_eq!((settled(), reserved[last - 1]), (at_first, reserved[last / 4]), "{reserved:?}");
 }
 
-/// Q, K and V lie in one block, and so do the gate and the layer beside it.
-fn check_joined_weights() {
+/// Q, K and V lie in one block, and so do the gate and the layer beside it. `product` is how a plan shows one.
+pub fn check_joined_weights(product: &str) {
     let ((gpu, stream), fixture) = (open_gpu(), Fixture::load("pt2default-projections"));
     let load = |optimizes| LoadOptions::new().precision(Precision::Tf32).optimize(optimizes).load(&gpu, &fixture.model);
     let [plain, joined] = [false, true].map(|optimizes| load(optimizes).unwrap());
@@ -101,7 +101,7 @@ fn check_joined_weights() {
     for program in [&plain, &joined] {
         fill_weights(program, &[("key.weight", 0.03125), ("value.bias", 1.0), ("up.weight", 0.125)], &stream).unwrap();
     }
-    assert_eq!(joined.plan(&[&[12, 32]]).unwrap().to_string().matches("cuBLAS product").count(), 2);
+    assert_eq!(joined.plan(&[&[12, 32]]).unwrap().to_string().matches(product).count(), 2);
     let [expected, actual] = [&plain, &joined].map(|program| answer(program, &fixture.calls[0], &stream));
     let distance = |other: &[f32]| expected.iter().zip(other).fold(0.0, |most, (a, b)| (a - b).abs().max(most));
     assert!(distance(&actual) < 2e-2 && distance(&fixture.calls[0].outputs[0].values()) > 0.5);
@@ -146,12 +146,12 @@ cases!(
     #[needs(Simulator)]
     fn joined_weights_are_joined_again_on_the_stand_in() {
         use_the_stand_in_for_cublas();
-        check_joined_weights();
+        check_joined_weights("cuBLAS product");
     }
 
     #[needs(RealGpu, Sm90, Library(CUBLAS))]
     fn joined_weights_are_joined_again_for_cublas() {
-        check_joined_weights();
+        check_joined_weights("cuBLAS product");
     }
 
     #[needs(Sm90, Seconds(300))]

@@ -1,4 +1,4 @@
-//! Convolutions through cuDNN, which takes dense tensors of one format.
+//! Convolutions through cuDNN, which takes dense tensors of one format, or through the reference kernel in its place.
 
 use std::sync::Arc;
 
@@ -9,12 +9,13 @@ use crate::format::DType;
 use crate::nvidia::cudnn::{self, Element, Note, Plan, Slide, Wish, errata};
 use crate::ops::arithmetic::Arithmetic;
 use crate::ops::numbers::Term;
-use crate::ops::{Code, Float32Work, Place, Precision, Queue, Tensor};
+use crate::ops::{Code, Float32Work, Library, Place, Precision, Queue, Tensor};
 use crate::plan::Layout;
 use crate::plan::operators::{ConvolutionProblem as Problem, LibraryCall, Window};
 
 impl Problem {
-    fn layouts(&self) -> [Layout; 3] {
+    /// Of the output, the input and the weight.
+    pub(in crate::ops) fn layouts(&self) -> [Layout; 3] {
         self.shapes.each_ref().map(|shape| in_format(&Layout::row_major(self.dtype, shape), self.channels_last))
     }
 
@@ -60,15 +61,20 @@ fn padded(queue: &mut Queue, tensor: &Tensor, layout: Layout) -> Result<Tensor> 
 
 /// Says whether cuDNN can work in the problem's format.
 fn try_format(queue: &mut Queue, convolution: &Convolution, output: &Tensor, problem: &Problem) -> Result<bool> {
-    let Some(plan) = queue.resources.choices.get(queue.gpu, problem, || problem.plan(queue.gpu, None))? else {
-        return Ok(false);
+    let call = LibraryCall::Convolution(problem.clone().into());
+    let code = if queue.settings.uses(Library::Cudnn) {
+        let Some(plan) = queue.resources.choices.get(queue.gpu, problem, || problem.plan(queue.gpu, None))? else {
+            return Ok(false);
+        };
+        Code::Cudnn(plan)
+    } else {
+        queue.reference_for(&call)?
     };
     let [wanted, input, weight] = problem.layouts();
     let (input, weight) = (padded(queue, convolution.input, input)?, queue.arranged(convolution.weight, weight)?);
     let spare = (!output.layout.is_like(&wanted)).then(|| queue.empty(wanted, Place::Device)).transpose()?;
     let result = spare.as_ref().unwrap_or(output);
-    let call = LibraryCall::Convolution(problem.clone().into());
-    queue.call_library(call, Code::Cudnn(plan), &[Some(result), Some(&input), Some(&weight)])?;
+    queue.call_library(call, code, &[Some(result), Some(&input), Some(&weight)])?;
     if let Some(bias) = convolution.bias {
         let per_channel = (2..output.layout.shape.len()).try_fold(bias.at_least_1d()?, |bias, _| bias.unsqueeze(1))?;
         queue.run_into(&Arithmetic::Add(Term::Tensor(result), Term::Tensor(&per_channel), 1.0), output)?;

@@ -1,10 +1,10 @@
-//! Products through cuBLASLt.
+//! Products through cuBLASLt, or the reference kernel in its place.
 
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::nvidia::cublas;
 use crate::ops::shapes::broadcast;
-use crate::ops::{Code, Float32Work, Place, Precision, Queue, Tensor};
+use crate::ops::{Code, Float32Work, Library, Place, Precision, Queue, Tensor};
 use crate::plan::Layout;
 use crate::plan::operators::{ALIGNMENT, LibraryCall, Matrix, ProductProblem as Problem};
 
@@ -36,10 +36,15 @@ pub fn submit(
     read: [Option<&Tensor>; 5],
     alpha_and_beta: [f64; 2],
 ) -> Result<bool> {
-    let Some(algorithm) = cublas::choose(queue.gpu, &queue.resources.choices, &problem)? else { return Ok(false) };
-    let call = LibraryCall::Product { problem, alpha_and_beta: alpha_and_beta.map(f64::to_bits) };
+    let call = LibraryCall::Product { problem: problem.clone(), alpha_and_beta: alpha_and_beta.map(f64::to_bits) };
+    let code = if queue.settings.uses(Library::Cublas) {
+        let Some(algorithm) = cublas::choose(queue.gpu, &queue.resources.choices, &problem)? else { return Ok(false) };
+        Code::Cublas(algorithm)
+    } else {
+        queue.reference_for(&call)?
+    };
     let [left, right, bias, left_scale, right_scale] = read;
-    queue.call_library(call, Code::Cublas(algorithm), &[Some(out), left, right, bias, left_scale, right_scale])?;
+    queue.call_library(call, code, &[Some(out), left, right, bias, left_scale, right_scale])?;
     Ok(true)
 }
 

@@ -4,7 +4,6 @@ use super::Scaled;
 use crate::error::Result;
 use crate::format::DType;
 use crate::logging::log_line;
-use crate::nvidia::cublas;
 use crate::ops::product::cublas::submit;
 use crate::ops::shapes::about_tensor;
 use crate::ops::{Queue, Tensor};
@@ -35,7 +34,7 @@ fn arranged_scale(queue: &mut Queue, scale: &Tensor, scaling: Scaling) -> Result
     queue.copy(&whole.view(0, layout)?, scale).map(|()| whole)
 }
 
-/// Queues the product, and says whether cuBLASLt is there and can do it. Its fast kernels want both factors contiguous
+/// Queues the product, and says whether cuBLASLt can do it. Its fast kernels want both factors contiguous
 /// along the inner dimension, so any other is copied if it has no algorithm for them as they are.
 pub fn multiply(
     queue: &mut Queue,
@@ -44,10 +43,6 @@ pub fn multiply(
     is_coarse: bool,
     out: &Tensor,
 ) -> Result<bool> {
-    if let Err(error) = cublas::open(queue.gpu) {
-        log_line!(Warn, "a product of {} takes a slow kernel, since {error}", factors[0].lines.layout);
-        return if error.is_out_of_memory() { Err(error) } else { Ok(false) };
-    }
     let Some(result) = Matrix::result(&out.unsqueeze(0)?.layout, out.pointer()) else {
         let spare = queue.scratch(out.layout.dtype, &out.layout.shape)?;
         return Ok(multiply(queue, factors, bias, is_coarse, &spare)? && queue.copy(out, &spare).map(|()| true)?);

@@ -7,7 +7,7 @@ mod int4;
 pub use self::int4::Int4Product;
 use super::numbers::{is_float, is_float8};
 use super::product::product_layout;
-use super::{Operator, Queue, Tensor, views};
+use super::{Library, Operator, Queue, Tensor, views};
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::plan::Layout;
@@ -36,7 +36,8 @@ fn multiply(
     is_coarse: bool,
     out: &Tensor,
 ) -> Result<()> {
-    let tries_library = queue.settings.wants_library(true) && !factors[0].lines.layout.is_empty();
+    let wants_library = queue.settings.uses(Library::Cublas) && queue.settings.wants_library(true);
+    let tries_library = wants_library && !factors[0].lines.layout.is_empty();
     if tries_library && cublas::multiply(queue, factors, bias, is_coarse, out)? {
         return Ok(());
     }

@@ -30,7 +30,7 @@ pub trait Target {
     /// `None` unless the weight will never move or change.
     fn place_of(&self, weight: WeightId) -> Option<WeightPlace>;
 
-    /// The bytes of workspace with which cuBLASLt makes the product, if it can.
+    /// The bytes of workspace with which cuBLASLt or the reference kernel makes the product, if it can.
     fn workspace_for(&self, problem: &ProductProblem) -> Option<usize>;
 
     /// How much memory an instance of the plan may spend on keeping the results of constant steps.

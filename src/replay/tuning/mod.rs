@@ -15,6 +15,7 @@ use super::{Destination, Linked};
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
 use crate::logging::{Phases, log_line};
+use crate::ops::Library;
 use crate::plan::Optimization::{self, Branches, Constants, EarlyLaunch, OwnProducts, Timing};
 
 /// The passes that can make a plan slower. The cache has a bit for each, in this order.
@@ -50,7 +51,9 @@ impl Linked {
         if !times {
             return tuner.without(0);
         }
-        let key = format!("{:x} {:?}", self.plan.fingerprint(0), destination.skipped_passes);
+        // Where our kernel took every product, the plan does not show what it was timed against.
+        let rival = if destination.settings.uses(Library::Cublas) { "" } else { " without cuBLASLt" };
+        let key = format!("{:x} {:?}{rival}", self.plan.fingerprint(0), destination.skipped_passes);
         let memo = Memo::new(destination.gpu, "plans", &key);
         match memo.read(1 << DOUBTED.len()) {
             Some(dropped) => tuner.without(dropped.unwrap_or(0)),

@@ -18,11 +18,8 @@ mod views;
 
 use self::arguments::Import;
 use super::common::Named;
-use crate::device::Gpu;
-use crate::error::Result;
 use crate::format::library::Library as Elf;
-use crate::nvidia::{cublas, cudnn};
-use crate::ops::Float32Work;
+use crate::ops::{Float32Work, Library, Settings};
 
 const FAMILIES: &[&[Import]] = &[
     arithmetic::IMPORTS,
@@ -55,20 +52,18 @@ fn imports_any(model: &Elf, family: &[Import]) -> bool {
     model.imports().iter().any(|wanted| family.iter().any(|import| import.names.contains(&wanted.name)))
 }
 
-/// Those of NVIDIA's libraries that the model may not run without.
+/// Those of NVIDIA's libraries without which the model may be slow, or not run.
 pub fn libraries_for<'n>(model: &Elf) -> impl Iterator<Item = &'n str> {
     let transforms = model.imports().iter().any(|import| import.name.contains("_fft_"));
     let used = [imports_any(model, product::IMPORTS), imports_any(model, convolution::IMPORTS), transforms];
     ["cuBLASLt", "cuDNN", "cuFFT"].into_iter().zip(used).filter_map(|(name, is_used)| is_used.then_some(name))
 }
 
-/// Opens the libraries that the model cannot do without, so that a missing one fails the load.
-pub fn open_libraries(gpu: &Gpu, model: &Elf) -> Result<()> {
-    if may_do(model, Float32Work::Products) {
-        cublas::open(gpu)?;
-    }
-    if may_do(model, Float32Work::Convolutions) {
-        cudnn::open(gpu)?;
-    }
-    Ok(())
+/// Those that would do the model's products and convolutions.
+pub fn libraries_to_open(model: &Elf, settings: &Settings) -> Vec<Library> {
+    let is_of_8_bits = |name: &str| name.contains("cuda__int_mm") || name.contains("cuda__scaled_mm");
+    let multiplies_8_bits = settings.wants_library(true) && model.imports().iter().any(|it| is_of_8_bits(it.name));
+    let multiplies = multiplies_8_bits || may_do(model, Float32Work::Products);
+    let convolves = may_do(model, Float32Work::Convolutions);
+    multiplies.then_some(Library::Cublas).into_iter().chain(convolves.then_some(Library::Cudnn)).collect()
 }
