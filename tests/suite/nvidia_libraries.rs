@@ -100,16 +100,25 @@ macro_rules! checks {
     };
 }
 
-checks! {
-    float32_products_take_any_strides_and_scales,
-    float64_products_take_any_strides_and_scales,
-    float16_products_take_any_strides_and_scales,
-    bfloat16_products_take_any_strides_and_scales,
-    float32_convolutions_have_atens_values_and_strides,
-    float64_convolutions_have_atens_values_and_strides,
-    float16_convolutions_have_atens_values_and_strides,
-    bfloat16_convolutions_have_atens_values_and_strides,
-    volumes_are_convolved_in_both_directions,
-    sizes_need_not_be_whole_tiles,
-    float32_is_never_rounded_to_tf32,
+/// Gives their names to another macro.
+macro_rules! product_checks {
+    ($checks:ident) => {
+        $checks! {
+            float32_products_take_any_strides_and_scales,
+            float64_products_take_any_strides_and_scales,
+            float16_products_take_any_strides_and_scales,
+            bfloat16_products_take_any_strides_and_scales,
+            float32_convolutions_have_atens_values_and_strides,
+            float64_convolutions_have_atens_values_and_strides,
+            float16_convolutions_have_atens_values_and_strides,
+            bfloat16_convolutions_have_atens_values_and_strides,
+            volumes_are_convolved_in_both_directions,
+            sizes_need_not_be_whole_tiles,
+            float32_is_never_rounded_to_tf32,
+        }
+    };
 }
+
+pub(crate) use product_checks;
+
+product_checks!(checks);

@@ -3,7 +3,7 @@
 use devbound::{Gpu, LoadOptions};
 
 use crate::models::check_every_way;
-use crate::nvidia_libraries::{CUBLAS, CUDNN};
+use crate::nvidia_libraries::{CUBLAS, CUDNN, product_checks};
 use crate::optimizer::{check_batches, check_with_each_pass_off};
 use crate::plans::use_the_stand_in_for_cublas;
 use crate::support::*;
@@ -74,19 +74,7 @@ macro_rules! checks {
     };
 }
 
-checks! {
-    float32_products_take_any_strides_and_scales,
-    float64_products_take_any_strides_and_scales,
-    float16_products_take_any_strides_and_scales,
-    bfloat16_products_take_any_strides_and_scales,
-    float32_convolutions_have_atens_values_and_strides,
-    float64_convolutions_have_atens_values_and_strides,
-    float16_convolutions_have_atens_values_and_strides,
-    bfloat16_convolutions_have_atens_values_and_strides,
-    volumes_are_convolved_in_both_directions,
-    sizes_need_not_be_whole_tiles,
-    float32_is_never_rounded_to_tf32,
-}
+product_checks!(checks);
 
 cases!(
     #[needs(Sm90, NoLibrary(CUBLAS), NoLibrary(CUDNN), Seconds(300))]
