@@ -13,6 +13,7 @@ import torch
 
 import archives
 import inductor
+import no_gpu
 import stock
 from cases import write_cases
 from catalog import FIXTURES, LARGE
@@ -26,6 +27,8 @@ def export_here(name: str, options: argparse.Namespace) -> None:
     """Compiler settings are global, so a process exports one model."""
     fixture, folder = FIXTURES[name], options.out / name
     folder.mkdir(parents=True, exist_ok=True)
+    if options.no_gpu:
+        inductor.do_without_gpu(options.no_gpu)
     inductor.configure(options.full_tuning)
     model = fixture.seeded_model()
     write_cases(model, folder)
@@ -41,6 +44,7 @@ def export_in_child(name: str, options: argparse.Namespace) -> bool:
     work.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, __file__, "export-here", name, "--out", options.out]
     command += ["--full-tuning"] * options.full_tuning
+    command += ["--no-gpu", str(options.no_gpu)] if options.no_gpu else []
     one_core = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     environment = one_core | dict(os.environ) | {"TORCHINDUCTOR_CACHE_DIR": str(work)}
     started = time.monotonic()
@@ -76,7 +80,10 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="exports to run side by side")
     parser.add_argument("--timeout", type=float, help="seconds after which one export is given up")
     parser.add_argument("--full-tuning", action="store_true", help="search for the fastest kernels, which is slow")
+    parser.add_argument("--no-gpu", type=int, choices=no_gpu.SHARED_BYTES, help="compile for this sm_ with no GPU")
     options = parser.parse_args()
+    if options.no_gpu and (options.full_tuning or not all(name.startswith("pt2default-") for name in options.names)):
+        parser.error("--no-gpu makes only pt2default- models, and tunes nothing")
 
     if options.command == "export":
         with ThreadPoolExecutor(options.jobs) as pool:

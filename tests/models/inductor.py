@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -14,8 +15,16 @@ from torch._inductor import config
 from torch.export import ExportedProgram
 
 from cases import Model
+from no_gpu import AbsentGpu
 
 DEVICE = "cuda"
+absent_gpu: AbsentGpu | None = None
+
+
+def do_without_gpu(architecture: int) -> None:
+    """From now on, this process compiles for a GPU that it does not have. It must come before `configure`."""
+    global absent_gpu
+    absent_gpu = AbsentGpu(architecture)
 
 
 def configure(full_tuning: bool) -> None:
@@ -60,11 +69,21 @@ def trace(model: Model, method: str, example: tuple[Tensor, ...]) -> ExportedPro
         return torch.export.export(model.module, example, dynamic_shapes=shapes, strict=model.needs_strict_export)
 
 
-def package(model: Model, folder: Path, options: Mapping[str, Any], device: str = DEVICE) -> None:
+def trace_on(model: Model, device: str) -> ExportedProgram:
+    example = model.examples()["forward"]
+    if absent_gpu and device == DEVICE:
+        return absent_gpu.trace(model.module, example, partial(trace, model, "forward"))
     model.module.to(device)
-    program = trace(model, "forward", tuple(tensor.to(device) for tensor in model.examples()["forward"]))
+    return trace(model, "forward", tuple(tensor.to(device) for tensor in example))
+
+
+def compile_package(program: ExportedProgram, folder: Path, options: Mapping[str, Any]) -> None:
     path = os.fspath(folder / "model.pt2")
     torch._inductor.aoti_compile_and_package(program, package_path=path, inductor_configs=dict(options))
+
+
+def package(model: Model, folder: Path, options: Mapping[str, Any], device: str = DEVICE) -> None:
+    compile_package(trace_on(model, device), folder, options)
 
 
 def default_package(model: Model, folder: Path) -> None:
