@@ -1,6 +1,6 @@
 # The comparisons with PyTorch on a real GPU. They need the exporters that tests/models/README.md lists.
 
-.PHONY: zoo test-operators release-stage
+.PHONY: zoo test-operators test-proofs release-stage
 
 # A machine with no Rust can name the unpacked archive of `make gpu-tests` here.
 PREBUILT :=
@@ -17,3 +17,8 @@ zoo: release-stage
 
 test-operators: release-stage
 	$(WITH_PYTORCH) tests/operators/compare.py $(RELEASE_STAGE)/lib/model_bridge_libraries.so $(OPERATORS)
+
+# Also without a GPU, where DEVBOUND_DRIVER names the simulator. PROOFS takes options for each of the PROOF_STEPS.
+PROOF_STEPS := export run
+test-proofs: release-stage
+	for step in $(PROOF_STEPS); do $(WITH_PYTORCH) tests/proofs/proofs.py $$step $(TARGET)/proofs $(PROOFS) || exit; done
