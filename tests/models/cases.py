@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,9 @@ from torch import Tensor, nn
 class Call:
     inputs: tuple[Tensor, ...]
     method: str = "forward"
+    verdict: Literal["refused", "may_be_refused"] | None = None
+    # Where eager PyTorch cannot give them.
+    outputs: tuple[Tensor, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,12 @@ def write_cases(model: Model, folder: Path) -> None:
     cases = []
     for number, call in enumerate(model.calls):
         arguments = [tensor.clone() for tensor in call.inputs]
-        outputs = as_tuple(getattr(module, call.method)(*arguments))
-        case: dict[str, Any] = {
-            "inputs": store(f"call{number}_in", call.inputs),
-            "outputs": store(f"call{number}_out", outputs),
-        }
+        case: dict[str, Any] = {"inputs": store(f"call{number}_in", call.inputs)}
+        if call.verdict != "refused":
+            outputs = call.outputs or as_tuple(getattr(module, call.method)(*arguments))
+            case["outputs"] = store(f"call{number}_out", outputs)
+        if call.verdict:
+            case[call.verdict] = True
         if call.method != "forward":
             case["method"] = call.method
         if not all(map(torch.equal, arguments, call.inputs)):

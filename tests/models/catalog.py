@@ -9,12 +9,13 @@ import torch
 
 import features
 import foreign
+import hazards
 import layouts
 import networks
 import operator_families
 import tensor_maps
 from cases import Model
-from inductor import default_package, package, standalone_package
+from inductor import default_package, package, package_without_cudnn, standalone_package
 from programs import program, program_with_device_tensors, program_with_tanh_on_cpu, program_with_variants
 
 
@@ -123,6 +124,9 @@ SMALL = {
     "pt2default-like-bounds": Fixture(layouts.like_bounds, default_package),
     "pt2default-row-lookup": Fixture(features.row_lookup, default_package),
     "pt2default-summed": Fixture(layouts.summed_sizes, default_package),
+    "pt2default-longer-table": Fixture(hazards.longer_table, default_package),
+    "pt2default-many-pairs": Fixture(hazards.many_pairs, default_package),
+    "pt2default-convolution-without-cudnn": Fixture(hazards.two_convolutions, package_without_cudnn),
     "pt2default-tensor-maps": Fixture(tensor_maps.tiled_sums, default_package),
     "pt2default-tma-products": Fixture(tensor_maps.half_product, default_with(TMA_PRODUCTS)),
     "pt2default-scrambled": Fixture(layouts.scrambled_examples, default_with(UNCHECKED)),

@@ -90,6 +90,11 @@ def default_package(model: Model, folder: Path) -> None:
     package(model, folder, {"max_autotune": False})
 
 
+def package_without_cudnn(model: Model, folder: Path) -> None:
+    with torch.backends.cudnn.flags(enabled=False):
+        default_package(model, folder)
+
+
 def standalone_package(model: Model, folder: Path, options: Mapping[str, Any] | None = None) -> None:
     """A package whose library holds its kernels and does not link libtorch."""
     standalone = {

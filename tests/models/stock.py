@@ -46,6 +46,8 @@ def report(folder: Path, model: Model) -> None:
     run = package_runner(folder) if is_package else program_runner(folder)
     device = inductor.DEVICE if is_package or folder.name.endswith("-device-io") else "cpu"
     for call, case in zip(model.calls, json.loads((folder / "cases.json").read_text()), strict=True):
+        if call.verdict == "refused":
+            continue
         inputs = [
             torch.empty_like(layout, device=device).copy_(read_tensor(folder, entry))
             for layout, entry in zip(call.inputs, case["inputs"], strict=True)
