@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal
 
 from torch import Tensor, nn
 
@@ -17,7 +18,7 @@ MANIFEST = "stripped.json"
 SMALLEST_STRIPPED_BYTES = 4096
 
 
-def pack(folder: Path, archive: Path) -> None:
+def pack(folder: Path, archive: Path, effort: Literal[0, 6] = 6) -> None:
     """The same files always give the same archive."""
 
     def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -27,7 +28,7 @@ def pack(folder: Path, archive: Path) -> None:
         entry.mtime = int(datetime(2026, 1, 1, tzinfo=UTC).timestamp())
         return entry
 
-    with tarfile.open(archive, "w:xz", format=tarfile.GNU_FORMAT) as tar:
+    with tarfile.open(archive, "w:xz", format=tarfile.GNU_FORMAT, preset=effort) as tar:
         tar.add(folder, folder.name, filter=anonymous)
 
 
@@ -57,14 +58,18 @@ def strip(folder: Path, module: nn.Module, archive: Path) -> None:
             data = bytearray(file.read_bytes())
             digest = hashlib.sha256(data).hexdigest()
             offsets = {}
+            end = 0
             for name, weight in weights.items():
-                if (offset := data.find(weight)) >= 0:
-                    data[offset : offset + len(weight)] = bytes(len(weight))
+                # A file has its weights mostly in their order.
+                if (offset := data.find(weight, end)) >= 0 or (offset := data.find(weight)) >= 0:
+                    end = offset + len(weight)
+                    data[offset:end] = bytes(len(weight))
                     offsets[name] = offset
             file.write_bytes(data)
             manifest[file.name] = {"sha256": digest, "offsets": offsets}
         (stripped / MANIFEST).write_text(json.dumps(manifest))
-        pack(stripped, archive)
+        # Gigabytes of zeros would take minutes at the usual effort.
+        pack(stripped, archive, effort=0)
 
 
 def restore(archive: Path, module: nn.Module, folder: Path) -> None:

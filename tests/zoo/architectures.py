@@ -42,6 +42,8 @@ class Case:
     strict: bool = False
     can_be_captured: bool = True
     reference: Callable[[nn.Module], nn.Module] = in_float32
+    # For a decoder: how many tokens its cache holds when it is timed.
+    positions: tuple[int, ...] = ()
 
     def export(self) -> torch.export.ExportedProgram:
         return torch.export.export(
@@ -92,19 +94,23 @@ def padded_text(module: nn.Module, dtype: torch.dtype, batch: int, length: int) 
     return Case(ready(module, dtype), calls, dict.fromkeys(calls[0], {0: Dim.AUTO, 1: Dim.AUTO}))
 
 
-def with_cache(module: Any) -> nn.Module:
-    cache = {"batch_size": 1, "max_cache_len": 512, "device": DEVICE}
+def with_cache(module: Any, batch: int, length: int) -> nn.Module:
+    cache = {"batch_size": batch, "max_cache_len": length, "device": DEVICE}
     module.generation_config = hf.GenerationConfig(use_cache=True, cache_implementation="static", cache_config=cache)
     return hf.TorchExportableModuleWithStaticCache(module)
 
 
-def decode_step(module: nn.Module) -> Case:
-    """One token against a static key-value cache that the module keeps as buffers."""
+def decode_step(module: nn.Module, batch: int = 1, length: int = 512, positions: tuple[int, ...] = (100,)) -> Case:
+    """One token for each row, against a static key-value cache that the module keeps as buffers."""
     calls: list[Inputs] = [
-        {"input_ids": tokens(1, 1), "cache_position": torch.tensor([position], device=DEVICE)}
+        {"input_ids": tokens(batch, 1), "cache_position": torch.tensor([position], device=DEVICE)}
         for position in range(DECODER_STEPS)
     ]
-    return Case(with_cache(module), calls, strict=True, reference=lambda _: with_cache(in_float32(module)))
+
+    def reference(_: nn.Module) -> nn.Module:
+        return with_cache(in_float32(module), batch, length)
+
+    return Case(with_cache(module, batch, length), calls, strict=True, reference=reference, positions=positions)
 
 
 def llama(layers: int) -> nn.Module:

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import archives
+import deployed  # noqa: F401  (it adds its models)
 import inductor
 import programs
 import torch
-from architectures import MODELS, Case
+from architectures import MODELS as MODELS
+from architectures import Case
 
 PROGRAM_SUFFIX = "-pte"
 
