@@ -22,7 +22,7 @@ MODELS = $(patsubst tests/models/%.tar.xz,$(STAGE)/models/%/cases.json,$(wildcar
 EXAMPLES = $(addprefix $(STAGE)/bin/,run_model run_model_dlopen launch_kernel)
 # What `stage` builds, and what `test-more` runs.
 STAGED = $(LIBRARY) $(MODELS) $(EXAMPLES) $(STAGE)/bin/teardown $(STAGE)/lib/plugin.so $(STAGE)/run
-STAGED += $(STAGE)/bin/plugin_host $(STAGE)/lib/static_plugin.so
+STAGED += $(STAGE)/wrappers $(STAGE)/bin/plugin_host $(STAGE)/lib/static_plugin.so
 FULL_TESTS :=
 
 # In order of name, so a part whose prerequisites use another's variables must sort after it.
@@ -41,6 +41,10 @@ $(LIBRARY): FORCE
 $(STAGE)/models/%/cases.json: tests/models/%.tar.xz
 	@mkdir -p $(STAGE)/models
 	@tar -xmf $< -C $(STAGE)/models
+
+$(STAGE)/wrappers: tests/zoo/wrappers.tar.xz
+	@mkdir -p $(STAGE)
+	@tar -xmf $< -C $(STAGE) && touch $@
 
 HARNESS := c_examples/harness.c c_examples/harness.h include/devbound.h
 

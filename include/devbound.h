@@ -475,6 +475,15 @@ typedef struct devbound_program_info {
      weights. It lasts as long as the program. Compare only those from one version of devbound.
      */
     const char *fingerprint;
+    /*
+     The kernels in the file, and how many of them are proved to stay inside their tensors at each call's sizes.
+     */
+    size_t generated_kernels;
+    size_t proved_kernels;
+    /*
+     NULL if all are, and otherwise a line for each reason why not. It lasts as long as the program.
+     */
+    const char *why_unproved;
 } devbound_program_info;
 
 /*

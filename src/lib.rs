@@ -43,6 +43,7 @@
 pub mod ffi;
 
 mod api;
+pub use aoti::KernelProofs;
 pub use api::*;
 #[doc(hidden)]
 pub use error::Wording;
@@ -82,6 +83,8 @@ mod device;
 mod driver;
 
 mod plan;
+
+mod loops;
 
 mod nvtx;
 

@@ -4,9 +4,11 @@
 use std::collections::BTreeMap;
 use std::io::Cursor;
 
+use index_vec::{IndexVec, index_vec};
+use itertools::Itertools;
 use testkit::mutation::survives_damage;
 
-use crate::aoti::parse_proxy_calls;
+use crate::aoti::{parse_proxy_calls, reads_of_inputs};
 use crate::format::expression::Expression;
 use crate::format::library::{self, Library};
 use crate::format::pt2::Pt2;
@@ -14,8 +16,10 @@ use crate::format::ptd::{self, Ptd};
 use crate::format::pte::Pte;
 use crate::format::ptx_text::text_of;
 use crate::format::{DType, archive, image, nesting, payload, pickle, safetensors, saved_state, shard_index};
-use crate::format::{wrapper_reads, wrapper_sizes, wrapper_source};
+use crate::format::{wrapper_sizes, wrapper_source};
 use crate::kernel::code::{following, guarding, waiting, writes};
+use crate::loops::emit::Launch;
+use crate::loops::{self, Given, Sources};
 use crate::signature::Declarations;
 
 fn read_program(bytes: &[u8]) -> bool {
@@ -72,8 +76,32 @@ fn read_wrapper(bytes: &[u8]) -> bool {
     std::hint::black_box((wrapper_source::text_member(&text, "in_spec"), wrapper_source::output_count(&text)));
     let Ok(Some(inputs)) = wrapper_source::inputs(&text) else { return false };
     let names = Vec::from_iter(inputs.iter().map(|input| &*input.name));
-    let reads = wrapper_reads::reads(&text, &names, |axis| Some(211 + 12 * axis.1.min(9) as i64));
+    let reads =
+        reads_of_inputs(&text, &Sources::in_wrapper(&text), &names, |axis| Some(211 + 12 * axis.1.min(9) as i64));
     wrapper_sizes::stated_sizes(&text, &names).is_some() && !reads.is_empty()
+}
+
+/// Whatever is read must also survive its proof and its emission.
+fn read_kernels(bytes: &[u8]) -> bool {
+    let sources = Sources::in_wrapper(&String::from_utf8_lossy(bytes));
+    let kernels = Vec::from_iter(sources.names().filter_map(|name| sources.kernel(name).ok()));
+    for (kernel, size) in kernels.iter().cartesian_product([0, 48, 4099, i64::MAX]) {
+        let given = |it: &loops::Parameter| if it.is_pointer { Given::Tensor(0..4096) } else { Given::Number(size) };
+        std::hint::black_box((
+            kernel.to_string(),
+            loops::prove(kernel, &kernel.parameters.iter().map(given).collect::<IndexVec<_, _>>()).is_ok(),
+        ));
+        let [numbers, misalignments] = [size, 0].map(|it| index_vec![it; kernel.parameters.len()]);
+        let launch = Launch {
+            numbers: &numbers,
+            misalignments: &misalignments,
+            architecture: 90,
+            multiprocessors: 8,
+            guard: None,
+        };
+        std::hint::black_box(loops::emit::emit(kernel, &launch).is_ok());
+    }
+    !kernels.is_empty()
 }
 
 fn read_expression(bytes: &[u8]) -> bool {
@@ -162,6 +190,17 @@ fn libraries_and_kernels_survive_damage() {
     let cubin = member("pt2default-token-lookup", ".cubin");
     survives_damage(&cubin, 500, read_image);
     survives_damage(text_of(&cubin, Some(90)).unwrap().as_bytes(), 300, read_ptx);
+}
+
+#[test]
+fn generated_kernels_survive_damage() {
+    for name in ["pt2default-indexing", "pt2default-reductions", "pt2default-mathematics", "pt2default-torch216-tma"] {
+        let wrapper = String::from_utf8(member(name, ".wrapper.cpp")).unwrap();
+        let sources = Sources::in_wrapper(&wrapper);
+        for kernel in sources.names().filter_map(|name| sources.text(name)) {
+            survives_damage(format!("async_compile.triton('{kernel}").as_bytes(), 10, read_kernels);
+        }
+    }
 }
 
 #[test]

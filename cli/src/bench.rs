@@ -51,6 +51,7 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
     });
     let (precision_line, precision) = precision::describe(&model.program.info()?);
     lines.extend(precision_line);
+    let proofs = model.program.kernel_proofs()?;
     let why_unguarded = model.program.why_unguarded()?;
     lines.extend(why_unguarded.iter().map(|why| format!("a bad index would be a fatal fault, because {why}")));
     lines.push(format!("{:<24}{:>11}{:>11}{:>11}{:>11}", "microseconds, with wait", "least", "median", "p99", "most"));
@@ -60,6 +61,7 @@ pub fn measure(arguments: &Arguments) -> Result<Report> {
         "inputs": input_objects,
         "calls": arguments.calls,
         "why_not_replayed": why_not_replayed,
+        "kernels": crate::proofs::json(&proofs),
         "why_unguarded": why_unguarded,
         "precision": precision,
         "runs_on_cpu": notice.is_some(),

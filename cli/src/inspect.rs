@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::Report;
 use crate::names::{is_named, label, list_paths};
 use crate::precision::kinds_of_work;
+use crate::proofs;
 
 const WEIGHTS_SHOWN: usize = 12;
 
@@ -90,6 +91,7 @@ fn method_lines((method, (needs, interface)): &(Method, (Needs, Interface))) -> 
     let is_unsaid = |sentence: &&String| method.obstacle.as_ref().is_none_or(|obstacle| !obstacle.contains(*sentence));
     lines.extend(method.advice().iter().filter(is_unsaid).map(|sentence| format!("  {sentence}")));
     lines.extend(needs.runs_on_cpu.then(|| "compiled for the CPU: it computes nothing on a GPU".into()));
+    lines.extend(proofs::lines(&needs.kernels));
     lines.extend(needs.why_unguarded.iter().map(|why| format!("a bad index would be a fatal fault, because {why}")));
     if let Some(kinds) = kinds_of_work(needs.convolutions, needs.products) {
         lines.push(format!("precision: matters if its {kinds} are in float32, which bench tells"));
@@ -131,6 +133,7 @@ fn method_json((method, (needs, interface)): &(Method, (Needs, Interface))) -> V
         "architectures": method.architectures.iter().map(ToString::to_string).collect::<Value>(),
         "libraries": needs.libraries,
         "runs_on_cpu": needs.runs_on_cpu,
+        "kernels": proofs::json(&needs.kernels),
         "why_unguarded": needs.why_unguarded,
         "missing_imports": method.missing_imports,
         "advice": method.advice(),

@@ -8,6 +8,7 @@ mod devices;
 mod inspect;
 
 mod profile;
+mod proofs;
 
 mod run;
 

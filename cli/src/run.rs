@@ -35,6 +35,9 @@ pub struct Arguments {
     /// Show the steps that a call replays, or write them to a file: for Graphviz if it ends in .dot or .gv
     #[arg(long, value_name = "FILE", require_equals = true)]
     plan: Option<Option<PathBuf>>,
+    /// With --plan, also show what each generated kernel computes
+    #[arg(long, requires = "plan")]
+    kernels: bool,
 }
 
 pub fn once(arguments: &Arguments) -> Result<Report> {
@@ -44,7 +47,9 @@ pub fn once(arguments: &Arguments) -> Result<Report> {
     check_destinations(arguments, &inputs.files, &files)?;
     let mut new_files = NewFiles::default();
     let (mut lines, input_objects) = inputs.describe();
-    let show_plan = |file: &Option<PathBuf>| plan(&model, &inputs.arrays, file.as_deref(), &mut new_files, &mut lines);
+    let show_plan = |file: &Option<PathBuf>| {
+        plan(&model, &inputs.arrays, file.as_deref(), arguments.kernels, &mut new_files, &mut lines)
+    };
     let plan = arguments.plan.as_ref().map(show_plan).transpose()?;
     arguments.load_state.iter().try_for_each(|file| model.program.state().restore(file, &model.stream))?;
     let (outputs, mut output_objects, mut written) = (model.run(&mut inputs.arrays)?, Vec::new(), Vec::new());
@@ -112,11 +117,12 @@ fn plan(
     model: &Model,
     inputs: &[Array],
     file: Option<&Path>,
+    shows_kernels: bool,
     new_files: &mut NewFiles,
     lines: &mut Vec<String>,
 ) -> Result<String> {
     let plan = model.program.plan(&Vec::from_iter(inputs.iter().map(|input| &input.shape[..])))?;
-    let text = plan.to_string();
+    let text = if shows_kernels { format!("{plan}{}", plan.kernels()) } else { plan.to_string() };
     let Some(file) = file else {
         lines.extend(["plan:".into()].into_iter().chain(text.lines().map(|line| format!("  {line}"))));
         return Ok(text);

@@ -10,11 +10,12 @@ use itertools::Itertools;
 use super::session::images::Stored;
 use crate::device::{Device, Gpu};
 use crate::error::Result;
+use crate::loops::Sources;
 use crate::sync::{Mutex, with_helpers};
 
-/// Does what the library's first use of each image would. Up to two more threads read the PTX, but this one loads the
-/// modules, since threads would queue up inside the driver.
-pub fn load_ahead(device: &Arc<Device>, images: &[Stored], adds_guards: bool) -> Result<()> {
+/// Does what the library's first use of each image would. Up to two more threads read the sources and the PTX, but this
+/// one loads the modules, since threads would queue up inside the driver.
+pub fn load_ahead(device: &Arc<Device>, images: &[Stored], sources: &Sources, adds_guards: bool) -> Result<()> {
     const BYTES_PER_HELPER: usize = 32 << 10;
     let unread = Mutex::new(images.iter().sorted_by_key(|image| Reverse(image.bytes.len())));
     let read = |gpu: &Gpu| {
@@ -22,7 +23,9 @@ pub fn load_ahead(device: &Arc<Device>, images: &[Stored], adds_guards: bool) ->
             if adds_guards {
                 image.guarded(gpu);
             }
-            image.find_what_it_writes();
+            if sources.kernel(image.name()).is_err() {
+                image.find_what_it_writes();
+            }
         }
     };
     // Guarding is a second reading.

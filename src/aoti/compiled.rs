@@ -5,17 +5,20 @@ use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+use itertools::Itertools;
+
 use super::constants::{CpuBuffer, NamedWeight, SharedWeights};
 use super::file::{NESTING_KEYS, Parts};
 use super::folding::Folding;
 use super::interface::Interface;
 use super::link::{Caller, Container};
+use super::session::proofs::{Generation, NamedInput};
 use crate::device::{Gpu, Label};
 use crate::error::{Error, Result};
 use crate::format::DType;
 use crate::format::pte::Source;
 use crate::host::c_string;
-use crate::logging::log_line;
+use crate::logging::{log_line, log_time};
 use crate::ops::{Executor, Place, Queue, Resources, Settings, Tensor};
 use crate::plan::passes::weights_to_join;
 use crate::plan::{Access, Address, Base, BufferId, Dims, Layout, WeightId};
@@ -56,7 +59,8 @@ pub struct Compiled {
     /// The library runs one call at a time.
     pub(super) container: Mutex<Container>,
     wiring: Wiring,
-    weight_count: usize,
+    weight_sizes: Arc<[usize]>,
+    pub generation: Arc<Generation>,
     pub resources: Arc<Resources>,
 }
 
@@ -68,7 +72,7 @@ pub struct Opened<'n> {
     pub named_weights: Vec<NamedWeight>,
     pub cpu_buffers: Vec<CpuBuffer>,
     pub folding: Folding,
-    pub weight_count: usize,
+    pub weight_sizes: Arc<[usize]>,
     pub has_cpu_constants: bool,
     pub runs_on_cpu: bool,
 }
@@ -126,6 +130,15 @@ fn shape_for_check(input: &Input, shape: &[i64]) -> Option<Dims> {
     (*shown != *shape).then_some(shown)
 }
 
+fn named((input, tensor): (&Input, &Tensor)) -> NamedInput {
+    let dynamic = (0..input.spec.min.len()).filter(|&dim| input.spec.min[dim] != input.spec.max[dim]);
+    NamedInput {
+        base: buffer_of(tensor).map(Base::Buffer),
+        layout: tensor.layout.clone(),
+        grows_along: dynamic.exactly_one().ok(),
+    }
+}
+
 fn interface(parts: &Parts, container: &Container, signature: &Signature) -> Interface {
     let mut metadata = parts.notes.metadata.clone();
     // A delegate's library knows only the flat lists that ExecuTorch gives it.
@@ -180,9 +193,10 @@ impl Compiled {
             weights_to_join: Vec::new(),
             only_trial: Mutex::default(),
             shared_weights: opened.shared_weights,
+            generation: container.kernels.generation.clone(),
             container: Mutex::new(container),
             wiring,
-            weight_count: opened.weight_count,
+            weight_sizes: opened.weight_sizes,
             resources: resources.clone(),
         };
         if compiled.runs_on_cpu {
@@ -219,6 +233,7 @@ impl Compiled {
         for (input, tensor) in self.signature.inputs.iter().zip(inputs) {
             _ = shape_for_check(input, &tensor.layout.shape).map(|shape| tensor.storage.shape_for_check.set(shape));
         }
+        container.kernels.inputs = self.signature.inputs.iter().zip(inputs).map(named).collect();
         let passed = self.wiring.library_inputs.iter().map(|&index| inputs[index].clone());
         let mut caller = Caller { gpu, resources: &self.resources, executor, own_weights: None };
         let results = container.run(&mut caller, passed)?;
@@ -268,13 +283,15 @@ impl Compiled {
             return Ok(None);
         }
         self.signature.relations.check_divisors(shapes)?;
-        let mut run = Recorder::new(self.weight_count);
+        let mut run = Recorder::new(self.weight_sizes.clone());
         let mut inputs = Vec::new();
         for (index, (input, shape)) in self.signature.inputs.iter().zip(shapes).enumerate() {
             let layout = input.layout(shape).map_err(|error| error.of(format_args!("input {index}")))?;
             inputs.push(Tensor::whole(run.allocate(layout.span_bytes())?, layout));
         }
-        let (outputs, failure) = match (self.run(gpu, &mut run, &inputs), &run.obstacle) {
+        let outcome = self.run(gpu, &mut run, &inputs);
+        log_time(&self.name, "proving a run's launches", std::mem::take(&mut self.container.lock().kernels.proving));
+        let (outputs, failure) = match (outcome, &run.obstacle) {
             (_, Some(reason)) => {
                 self.give_up_replay(reason);
                 (None, None)

@@ -10,6 +10,8 @@ use super::imports::{self, libraries_for, may_do};
 use super::interface::Interface;
 use super::link::{accept_library, advice, missing_imports};
 use super::session::guarded;
+use super::session::images::Stored;
+use super::session::proofs::{Generation, KernelProofs};
 pub use crate::error::Error;
 use crate::error::Result;
 use crate::format::library::Library;
@@ -54,6 +56,8 @@ pub struct Needs {
     pub runs_on_cpu: bool,
     /// Why a bad index would be a fatal fault, if the file alone shows that.
     pub why_unguarded: Option<String>,
+    /// Those that can be proved at all. Each call's own sizes decide.
+    pub kernels: KernelProofs,
 }
 
 /// Describes each method of a `.pte` or a `.pt2`. `weights` names the `.ptd`, as in a load. A damaged file is an error.
@@ -132,7 +136,7 @@ impl Method {
             Contents::Package(package @ Package { model, elf: library, pickled, library_check, weight_checks, .. }) => {
                 check_all(files, library_check.as_slice())?;
                 self.inputs = model.inputs.clone();
-                self.add_code(library, &model.kernels, needs)?;
+                self.add_code(library, &model.kernels, package.source, needs)?;
                 check_all(files, weight_checks)?;
                 // A library whose weights are appended to it links in only a note of where they are.
                 let linked = Some(library.weight_bytes()).filter(|_| !library.maps_itself());
@@ -147,7 +151,7 @@ impl Method {
                     let bytes = data.get(&variant.library_key)?;
                     variant.verify(files.hold(&bytes)?)?;
                     let library = Library::parse(&bytes)?;
-                    self.add_code(&library, &[], needs)?;
+                    self.add_code(&library, &[], None, needs)?;
                     verdict = verdict.and(accept_library(&library, None, false).map(drop));
                     if method.is_some_and(|method| !method.delegate_inputs.is_empty()) {
                         verdict = verdict.and(require_input_checks(&library));
@@ -159,7 +163,16 @@ impl Method {
         }
     }
 
-    fn add_code(&mut self, library: &Library, kernel_files: &[(String, &[u8])], needs: &mut Needs) -> Result<()> {
+    fn add_code(
+        &mut self,
+        library: &Library,
+        kernel_files: &[(String, &[u8])],
+        source: Option<&str>,
+        needs: &mut Needs,
+    ) -> Result<()> {
+        let files = kernel_files.iter().map(|(_, bytes)| Stored::of_file(bytes));
+        let images = Vec::from_iter(Stored::all_in(library).into_iter().chain(files));
+        needs.kernels = Generation::new(source, images.iter().map(Stored::name)).proofs();
         if library.imports().iter().any(|import| import.name == "aoti_torch_dtype_float32") {
             needs.convolutions |= may_do(library, Float32Work::Convolutions);
             needs.products |= may_do(library, Float32Work::Products);

@@ -15,6 +15,7 @@ use super::link::{Container, accept_library, bind};
 use super::session::images::Stored;
 use super::session::kernels::Kernels;
 use super::session::own_weights::OwnWeights;
+use super::session::proofs::Generation;
 use super::upload::{Progress, Upload};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
@@ -71,13 +72,13 @@ fn from_parts(
     let verdict = OnceLock::<Result<()>>::new();
     let verify = || verdict.get_or_init(|| variant.map_or(Ok(()), |variant| Ok(variant.verify(library)?))).clone();
     let library_check = parts.package.map_or(&[][..], |it| it.library_check.as_slice());
-    let (send_images, sent_images) = mpsc::channel::<(Vec<Stored>, bool)>();
+    let (send_images, sent_images) = mpsc::channel::<(Vec<Stored>, Arc<Generation>, bool)>();
     let settings = &*options.settings;
     let time_ahead = &OnceLock::new();
     let help = move || {
-        if let (Ok(()), Ok((images, may_stop))) = (verify(), sent_images.recv()) {
+        if let (Ok(()), Ok((images, generation, may_stop))) = (verify(), sent_images.recv()) {
             let start = Instant::now();
-            _ = load_ahead(&resources.device, &images, may_stop && settings.is_guarded());
+            _ = load_ahead(&resources.device, &images, &generation.sources, may_stop && settings.is_guarded());
             _ = time_ahead.set(start.elapsed());
         }
     };
@@ -103,13 +104,16 @@ fn from_parts(
         if !images.is_empty() {
             check_all(parts.files, library_check)?;
         }
-        _ = send_images.send(([&images[..], &files].concat(), may_stop));
+        let all_images = [&images[..], &files].concat();
+        let source = parts.package.and_then(|package| package.source);
+        let generation = Arc::new(Generation::new(source, all_images.iter().map(Stored::name)));
+        _ = send_images.send((all_images, generation.clone(), may_stop));
         phases.end("checking the kernels");
         if images.is_empty() {
             check_all(parts.files, library_check)?;
         }
         phases.end("checking the library");
-        let unopened = Unopened { elf, foreign, images, files, may_stop, verify: &verify };
+        let unopened = Unopened { elf, foreign, images, files, generation, may_stop, verify: &verify };
         from_library(gpu, resources, name, parts, options, unopened)
     };
     let loaded =
@@ -138,6 +142,7 @@ struct Unopened<'a> {
     images: Vec<Stored<'a>>,
     /// One for each of the parts' kernel files.
     files: Vec<Stored<'a>>,
+    generation: Arc<Generation>,
     /// Whether a bad index may stop a kernel, and leave its results unwritten.
     may_stop: bool,
     /// Must pass before any of the library's code runs.
@@ -150,7 +155,7 @@ fn from_library(
     name: &str,
     parts: &Parts,
     options: &Options,
-    Unopened { elf, foreign, images, files, may_stop, verify }: Unopened,
+    Unopened { elf, foreign, images, files, generation, may_stop, verify }: Unopened,
 ) -> Result<(Compiled, Weights)> {
     let mut phases = Phases::of(name);
     open_libraries(gpu, &options.settings, name, &libraries_to_open(elf, &options.settings))?;
@@ -187,6 +192,7 @@ fn from_library(
 
         let mut kernels = Kernels::default();
         kernels.may_follow_a_stop = may_stop;
+        kernels.generation = generation;
         kernels
             .files
             .extend(parts.kernel_files.iter().zip(&files).map(|((name, _), file)| (name.clone(), file.copied())));
@@ -218,7 +224,7 @@ fn from_library(
         named_weights: supplier.named,
         cpu_buffers: supplier.cpu_buffers,
         folding,
-        weight_count: weights.all.len(),
+        weight_sizes: weights.all.iter().map(|weight| weight.bytes).collect(),
         has_cpu_constants,
         runs_on_cpu: is_for_cpu(elf),
     };

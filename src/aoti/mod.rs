@@ -43,8 +43,11 @@ mod load;
 pub use self::behaviour::Behaviour;
 pub use self::compiled::Compiled;
 pub use self::constants::{NamedWeight, is_literal};
+#[cfg(test)]
+pub use self::discovery::reads::reads as reads_of_inputs;
 pub use self::file::{Check, Data, FileDigests, Files, NamedData, Origin, cannot_read, check_beside, with_whole_file};
 #[cfg(test)]
 pub use self::foreign::proxy::parse as parse_proxy_calls;
 pub use self::interface::Interface;
 pub use self::load::{Options, load};
+pub use self::session::proofs::KernelProofs;

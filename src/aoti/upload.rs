@@ -145,8 +145,9 @@ impl Executor for Upload<'_, '_> {
         Ok(storage)
     }
 
-    fn knows(&self, base: Base) -> bool {
-        matches!(base, Base::Weight(index) if index < self.weights.len())
+    fn bytes_of(&self, base: Base) -> Option<usize> {
+        let Base::Weight(index) = base else { return None };
+        self.weights.get(index).map(|weight| weight.bytes)
     }
 
     fn submit(&mut self, step: Step, code: Code) -> Result<()> {

@@ -1,5 +1,6 @@
 //! A loaded model: its life, and what can be asked of it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use super::paths::with_paths;
@@ -66,6 +67,12 @@ impl PlanListing {
     pub fn graphviz(&self) -> impl fmt::Display {
         Graphviz(&self.0)
     }
+
+    /// What each of its generated kernels computes, as far as devbound has read them.
+    pub fn kernels(&self) -> String {
+        let kernels = self.0.steps.iter().filter_map(|step| Some(&step.generated()?.kernel));
+        BTreeMap::from_iter(kernels.map(|kernel| (&kernel.name, kernel))).values().map(ToString::to_string).collect()
+    }
 }
 
 impl TensorInfo {
@@ -129,6 +136,11 @@ impl Program {
     /// `None` if a bad index fails only its call. Otherwise it ends the GPU's context, for this reason.
     pub fn why_unguarded(&self) -> Result<Option<String>> {
         self.with(|_, program| Ok(program.why_unguarded().map(|reason| reason.to_string_lossy().into())))
+    }
+
+    /// How many of its generated kernels are proved at each call's sizes, and why any is not.
+    pub fn kernel_proofs(&self) -> Result<crate::KernelProofs> {
+        self.with(|_, program| Ok(program.kernel_proofs()))
     }
 
     /// For a program loaded with [`check_captured_calls`](crate::LoadOptions::check_captured_calls): the next failed launch

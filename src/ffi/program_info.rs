@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::ptr::null;
 
 use super::arguments::{Growing, result, slice, write_growing};
-use super::barrier::entry;
+use super::barrier::c_function;
 use super::load::PRECISIONS;
 use super::program::{borrowed, layouts};
 use super::{DEVBOUND_MAX_RANK, devbound_dtype, devbound_precision, devbound_program, devbound_tensor};
@@ -13,7 +13,6 @@ use crate::error::{Result, error};
 use crate::format::DType;
 use crate::program::{Program, Record};
 use crate::signature::{Change, Signature, Spec};
-use crate::status::devbound_status;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,6 +51,11 @@ pub struct devbound_program_info {
     /// The same for two loads of one model, and different once its files hold another. NULL after an update of its
     /// weights. It lasts as long as the program. Compare only those from one version of devbound.
     pub fingerprint: *const c_char,
+    /// The kernels in the file, and how many of them are proved to stay inside their tensors at each call's sizes.
+    pub generated_kernels: usize,
+    pub proved_kernels: usize,
+    /// NULL if all are, and otherwise a line for each reason why not. It lasts as long as the program.
+    pub why_unproved: *const c_char,
 }
 
 // SAFETY: it starts with its size, and is plain data without padding.
@@ -110,6 +114,8 @@ impl devbound_shape {
 
 fn info_of(program: &Program) -> devbound_program_info {
     let info = program.info();
+    let proofs = program.kernel_proofs();
+    let why_unproved = Some(proofs.why_unproved.join("\n")).filter(|lines| !lines.is_empty());
     devbound_program_info {
         size: 0,
         input_count: program.signature().inputs.len(),
@@ -130,41 +136,42 @@ fn info_of(program: &Program) -> devbound_program_info {
         has_float32_products: info.has_float32_products.into(),
         runs_on_cpu: info.runs_on_cpu.into(),
         fingerprint: program.fingerprint().map_or(null(), |text| program.record.keep_text(text)),
+        generated_kernels: proofs.generated,
+        proved_kernels: proofs.proved,
+        why_unproved: why_unproved.map_or(null(), |lines| program.record.keep_text(lines)),
         metadata_count: program.interface().metadata.len(),
         why_unguarded: program.why_unguarded().map_or(null(), |reason| program.record.keep_text(reason.to_bytes())),
     }
 }
 
 /// It does not wait for the GPU, and also answers after a fatal fault.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_program_get_info(
+#[c_function]
+pub unsafe fn devbound_program_get_info(
     device: i32,
     program: devbound_program,
     info: *mut devbound_program_info,
-) -> devbound_status {
+) -> Result<()> {
     let read = || borrowed(device, program).with_counters(info_of);
-    entry("devbound_program_get_info", || write_growing(info, "info", read))
+    write_growing(info, "info", read)
 }
 
 /// An entry of the exporter's metadata, in the order of the keys: a .pt2's own, or a .pte's compile specs and the
 /// values of its constant methods. "in_spec" and "out_spec" have the whole nesting of the inputs and outputs, as
 /// PyTorch writes it. The strings last as long as the program.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_program_get_metadata(
+#[c_function]
+pub unsafe fn devbound_program_get_metadata(
     device: i32,
     program: devbound_program,
     index: usize,
     key: *mut *const c_char,
     value: *mut *const c_char,
-) -> devbound_status {
-    entry("devbound_program_get_metadata", || {
-        let (key, value) = (result(key, "key", null())?, result(value, "value", null())?);
-        (*key, *value) = borrowed(device, program).with(|_, program| {
-            let (key, value) = nth("entry", index, program.interface().metadata.iter())?;
-            Ok((program.record.keep_text(key), program.record.keep_text(value)))
-        })?;
-        Ok(())
-    })
+) -> Result<()> {
+    let (key, value) = (result(key, "key", null())?, result(value, "value", null())?);
+    (*key, *value) = borrowed(device, program).with(|_, program| {
+        let (key, value) = nth("entry", index, program.interface().metadata.iter())?;
+        Ok((program.record.keep_text(key), program.record.keep_text(value)))
+    })?;
+    Ok(())
 }
 
 fn nth<T>(what: &str, index: usize, mut all: impl ExactSizeIterator<Item = T>) -> Result<T> {
@@ -186,13 +193,13 @@ fn describe(record: &Record, spec: Option<&Spec>, path: &str) -> devbound_tensor
     })
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_program_get_input(
+#[c_function]
+pub unsafe fn devbound_program_get_input(
     device: i32,
     program: devbound_program,
     index: usize,
     info: *mut devbound_tensor_info,
-) -> devbound_status {
+) -> Result<()> {
     let read = |_: &Gpu, program: &Program| {
         let input = nth("input", index, program.signature().inputs.iter())?;
         let info = describe(&program.record, Some(&input.spec), &program.interface().input_paths[index]);
@@ -203,71 +210,67 @@ pub unsafe extern "C" fn devbound_program_get_input(
         };
         Ok(devbound_tensor_info { change, ..info })
     };
-    entry("devbound_program_get_input", || write_growing(info, "info", || borrowed(device, program).with(read)))
+    write_growing(info, "info", || borrowed(device, program).with(read))
 }
 
 /// For dynamic shapes the ranges are a guide; `devbound_program_output_shapes` is exact.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_program_get_output(
+#[c_function]
+pub unsafe fn devbound_program_get_output(
     device: i32,
     program: devbound_program,
     index: usize,
     info: *mut devbound_tensor_info,
-) -> devbound_status {
+) -> Result<()> {
     let read = |_: &Gpu, program: &Program| {
         let output = nth("output", index, program.signature().outputs.iter())?;
         let info = describe(&program.record, output.spec.as_ref(), &program.interface().output_paths[index]);
         Ok(devbound_tensor_info { is_none: output.is_none().into(), ..info })
     };
-    entry("devbound_program_get_output", || write_growing(info, "info", || borrowed(device, program).with(read)))
+    write_growing(info, "info", || borrowed(device, program).with(read))
 }
 
 /// What the outputs would be for such inputs, whose `data` and `device` are not looked at. It launches nothing. It is
 /// `DEVBOUND_ERROR_UNSUPPORTED` where only running the model tells. An output that is `None` gets an `ndim` of -1.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_program_output_shapes(
+#[c_function]
+pub unsafe fn devbound_program_output_shapes(
     device: i32,
     program: devbound_program,
     inputs: *const devbound_tensor,
     input_count: usize,
     shapes: *mut devbound_shape,
     output_count: usize,
-) -> devbound_status {
-    entry("devbound_program_output_shapes", || {
-        borrowed(device, program).with(|gpu, program| {
-            Signature::check_count("outputs", output_count, program.signature().outputs.len())?;
-            let outputs = program.output_layouts(gpu, &layouts(program.signature(), inputs, input_count)?)?;
-            for (index, layout) in outputs.iter().enumerate() {
-                let none = devbound_shape { ndim: -1, ..Default::default() };
-                let described = layout.as_ref().map_or(none, |layout| devbound_shape::new(layout.dtype, &layout.shape));
-                result(shapes.wrapping_add(index), "shapes", described)?;
-            }
-            Ok(())
-        })
+) -> Result<()> {
+    borrowed(device, program).with(|gpu, program| {
+        Signature::check_count("outputs", output_count, program.signature().outputs.len())?;
+        let outputs = program.output_layouts(gpu, &layouts(program.signature(), inputs, input_count)?)?;
+        for (index, layout) in outputs.iter().enumerate() {
+            let none = devbound_shape { ndim: -1, ..Default::default() };
+            let described = layout.as_ref().map_or(none, |layout| devbound_shape::new(layout.dtype, &layout.shape));
+            result(shapes.wrapping_add(index), "shapes", described)?;
+        }
+        Ok(())
     })
 }
 
 /// Completes the shapes of a call's inputs. A size of -1, or every size of an input whose `ndim` is -1, is chosen: as the
 /// given sizes demand, or else as its least, from 2. The types are filled in too. Sizes that the program would not take
 /// are `DEVBOUND_ERROR_TENSOR_MISMATCH`, and then nothing is written.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn devbound_program_input_shapes(
+#[c_function]
+pub unsafe fn devbound_program_input_shapes(
     device: i32,
     program: devbound_program,
     shapes: *mut devbound_shape,
     input_count: usize,
-) -> devbound_status {
-    entry("devbound_program_input_shapes", || {
-        borrowed(device, program).with(|_, program| {
-            let signature = program.signature();
-            Signature::check_count("inputs", input_count, signature.inputs.len())?;
-            let given = slice(shapes, input_count, "shapes")?.iter();
-            let sizes =
-                signature.complete_given(given.map(|it| (it.ndim != -1).then_some((it.ndim.into(), &it.shape[..]))))?;
-            for (index, (input, sizes)) in signature.inputs.iter().zip(&sizes).enumerate() {
-                shapes.add(index).write(devbound_shape::new(input.spec.dtype, sizes));
-            }
-            Ok(())
-        })
+) -> Result<()> {
+    borrowed(device, program).with(|_, program| {
+        let signature = program.signature();
+        Signature::check_count("inputs", input_count, signature.inputs.len())?;
+        let given = slice(shapes, input_count, "shapes")?.iter();
+        let sizes =
+            signature.complete_given(given.map(|it| (it.ndim != -1).then_some((it.ndim.into(), &it.shape[..]))))?;
+        for (index, (input, sizes)) in signature.inputs.iter().zip(&sizes).enumerate() {
+            shapes.add(index).write(devbound_shape::new(input.spec.dtype, sizes));
+        }
+        Ok(())
     })
 }

@@ -1,4 +1,4 @@
-//! Arithmetic on sizes, as generated C++ and Triton write it, and as a caller declares it.
+//! Arithmetic on sizes, as generated code writes it, and as a caller declares it.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -20,6 +20,19 @@ pub enum Operator {
     Remainder,
     Least,
     Most,
+}
+
+impl Operator {
+    /// The usual case, without the cost of reducing fractions.
+    fn on_integers(self, left: Number, right: Number) -> Option<i128> {
+        let (left, right) = (left.is_integer() && right.is_integer()).then(|| (*left.numer(), *right.numer()))?;
+        match self {
+            Self::Add => left.checked_add(right),
+            Self::Multiply => left.checked_mul(right),
+            Self::DivideDown if right > 0 => Some(left.div_euclid(right)),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +67,9 @@ impl<Leaf> Expression<Leaf> {
             Self::Leaf(leaf) => return Some(i128::from(value(leaf)?).into()),
             Self::Apply(operator, operands) => (operator, operands[0].exactly(value)?, operands[1].exactly(value)?),
         };
+        if let Some(whole) = operator.on_integers(left, right) {
+            return Some(whole.into());
+        }
         // `floor` itself overflows on large fractions.
         let quotient = || left.checked_div(&right).map(|it| Number::from(it.numer().div_euclid(*it.denom())));
         match operator {
@@ -150,7 +166,7 @@ impl<'t> Parser<'t> {
             return self.call(word).filter(|_| self.takes(")"));
         }
         match word.bytes().next()? {
-            b'0'..=b'9' => word.trim_end_matches('L').trim_end_matches(".0").parse().ok().map(Expression::Number),
+            b'0'..=b'9' => number(word.trim_end_matches('L')),
             _ => Some(Expression::Leaf(word)),
         }
     }
@@ -159,7 +175,8 @@ impl<'t> Parser<'t> {
         let first = self.sum()?;
         let operator = match function.rsplit([':', '.']).next()? {
             "" | "static_cast<int64_t>" | "static_cast<double>" => return Some(first),
-            "floor" => return Some(first.apply(Operator::DivideDown, Expression::Number(1))),
+            // Sizes are not negative.
+            "floor" | "trunc" => return Some(first.apply(Operator::DivideDown, Expression::Number(1))),
             "div_floor_integer" => Operator::DivideDown,
             "min" => Operator::Least,
             "max" => Operator::Most,
@@ -167,6 +184,18 @@ impl<'t> Parser<'t> {
         };
         self.takes(",").then(|| Some(first.apply(operator, self.sum()?)))?
     }
+}
+
+/// A decimal fraction is taken only if a float holds it exactly, as it does 1.5.
+fn number<Leaf>(text: &str) -> Option<Expression<Leaf>> {
+    const PARTS: i64 = 1 << 10;
+    if let Ok(whole) = text.trim_end_matches(".0").parse() {
+        return Some(Expression::Number(whole));
+    }
+    let parts = text.parse::<f64>().ok()? * PARTS as f64;
+    let exact = Number::new((parts as i64).into(), PARTS.into());
+    let [above, below] = [exact.numer(), exact.denom()].map(|&it| Expression::Number(it as i64));
+    (parts.fract() == 0.0 && parts < 1e15).then(|| above.apply(Operator::Divide, below))
 }
 
 /// Splits a list at the commas that are in no brackets, up to the bracket that closes it.
@@ -238,6 +267,7 @@ mod tests {
             ("c10::div_floor_integer(static_cast<int64_t>(s1), static_cast<int64_t>(2L))", 3),
             ("((s1 // 2) % 2) - -s1", 8),
             ("-9223372036854775807 * 9223372036854775807 * 2 // (9223372036854775805 * 9223372036854775805)", -3),
+            ("static_cast<int64_t>(std::trunc(1.5000000000000000*static_cast<double>(s1)))", 10),
             ("std::max(static_cast<int64_t>(1L), s1 - 9)", 1),
         ] {
             assert_eq!(value(text), Some(expected), "{text}");

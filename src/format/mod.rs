@@ -43,9 +43,8 @@ pub(crate) mod shard_index;
 mod tensor;
 #[cfg(test)]
 mod tests;
-pub(crate) mod triton_source;
 mod wrapper_divisors;
-pub(crate) mod wrapper_reads;
+pub(crate) mod wrapper_launches;
 pub(crate) mod wrapper_sizes;
 pub(crate) mod wrapper_source;
 mod x86;

@@ -36,6 +36,8 @@ pub struct Kernel {
     /// The kernel whose early form this is.
     original: Option<Weak<Kernel>>,
     allowed_shared_bytes: Mutex<u32>,
+    /// The PTX of one that devbound has emitted.
+    pub text: Option<Box<str>>,
 }
 
 fn is_within([x, y, z]: [u32; 3], most: [u32; 3]) -> bool {
@@ -46,7 +48,7 @@ impl Kernel {
     fn new(name: Arc<str>, function: Function) -> Self {
         let label = format!("kernel {name}").into();
         let allowed_shared_bytes = Mutex::new(function.default_shared_bytes);
-        Self { name, label, function, early_form: OnceLock::new(), original: None, allowed_shared_bytes }
+        Self { name, label, function, early_form: OnceLock::new(), original: None, allowed_shared_bytes, text: None }
     }
 
     pub fn waits(&self) -> bool {

@@ -31,6 +31,14 @@ pub fn machine_code(gpu: &Gpu, ptx: &str) -> Result<Vec<u8>> {
     Ok(code)
 }
 
+impl Kernel {
+    /// For PTX that devbound has emitted.
+    pub fn compile(gpu: &Gpu, ptx: &str, name: &str) -> Result<Arc<Self>> {
+        let kernel = Module::load(gpu, &machine_code(gpu, ptx)?)?.own_kernel(gpu, name)?;
+        Ok(Arc::new(Self { text: Some(ptx.into()), ..kernel }))
+    }
+}
+
 /// The machine code of an image, in a form whose kernels can be launched early.
 pub struct WaitingCode(Vec<u8>);
 

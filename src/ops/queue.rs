@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::shapes::row_major;
 use super::{Code, Place, Settings, Storage, Tensor};
 use crate::device::{Device, Gpu, Stream};
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, fail};
 use crate::format::DType;
 use crate::kernel::{Builtin, Builtins, Parameter, Ready, spread_over};
 use crate::memory::{Memory, StridedCopy};
@@ -26,7 +26,17 @@ pub trait Executor {
         Ok(())
     }
 
-    fn knows(&self, base: Base) -> bool;
+    /// `None` if there is no such buffer or weight.
+    fn bytes_of(&self, base: Base) -> Option<usize>;
+
+    fn knows(&self, base: Base) -> bool {
+        self.bytes_of(base).is_some()
+    }
+
+    /// The next step must never run, for that reason.
+    fn refuse(&mut self, reason: Error) -> Result<()> {
+        Err(reason)
+    }
 
     fn submit(&mut self, step: Step, code: Code) -> Result<()>;
 

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use itertools::Itertools;
 
@@ -40,6 +40,15 @@ pub enum Library {
     Cudnn = 2,
 }
 
+/// Which code runs a generated kernel that devbound could emit itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum KernelChoice {
+    Original,
+    Emitted,
+    /// The emitted one, once it has agreed with the original on random data.
+    Compared,
+}
+
 /// What a bad index does in a graph that the host has captured, where there is no call to return it.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum CapturedFailure {
@@ -62,6 +71,7 @@ pub enum Float32Work {
 pub struct Settings {
     pub precision: Precision,
     pub preference: Preference,
+    pub kernels: KernelChoice,
     pub skipped_passes: Optimizations,
     pub captured_failure: CapturedFailure,
     /// Why a bad index would end the context, once that is known.
@@ -69,6 +79,8 @@ pub struct Settings {
     seen: AtomicU32,
     /// A bit for each [`Library`] that the program does without.
     unused_libraries: AtomicU32,
+    /// Whether the model was compiled for convolutions whose results are always row-major, as without cuDNN.
+    pub convolves_row_major: AtomicBool,
 }
 
 /// `None` if the variable is unset or empty.
@@ -104,16 +116,24 @@ impl Settings {
             Some(given) => given,
         };
         let preference = from_environment("DEVBOUND_PREFER", &preferences)?.unwrap_or(Preference::Faster);
+        let choices = [
+            ("original", KernelChoice::Original),
+            ("emitted", KernelChoice::Emitted),
+            ("compared", KernelChoice::Compared),
+        ];
+        let kernels = from_environment("DEVBOUND_KERNELS", &choices)?.unwrap_or(KernelChoice::Original);
         let mut skipped_passes = if optimizes { skipped_passes()? } else { Optimization::ALL.into() };
         skipped_passes.extend((!chooses_by_timing).then_some(Optimization::Timing));
         let settings = Self {
             precision,
             preference,
+            kernels,
             skipped_passes,
             captured_failure: CapturedFailure::default(),
             why_unguarded: OnceLock::new(),
             seen: AtomicU32::new(0),
             unused_libraries: AtomicU32::new(0),
+            convolves_row_major: AtomicBool::new(false),
         };
         if from_environment("DEVBOUND_INDEX_GUARDS", &[("on", true), ("off", false)])? == Some(false) {
             settings.give_up_guards("DEVBOUND_INDEX_GUARDS is off");

@@ -25,7 +25,7 @@ use index_vec::IndexVec;
 pub use self::address::{Address, Base};
 pub use self::graphviz::Graphviz;
 pub use self::ids::{BufferId, CodeId, StepId, WeightId};
-pub use self::launch::{Attribute, Geometry, KernelArgument, KernelCall, Tiling};
+pub use self::launch::{Attribute, Generated, Geometry, KernelArgument, KernelCall, Passed, Tiling};
 pub use self::layout::{Dims, Layout, MAX_RANK, measure};
 use self::operators::LibraryCall;
 pub use self::optimization::{Optimization, Optimizations};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::operators::{HostCall, LibraryCall, LineProducts};
-use super::{Address, Base, BufferId, CodeId, KernelArgument, KernelCall, Layout, WeightId};
+use super::{Address, Base, BufferId, CodeId, Generated, KernelArgument, KernelCall, Layout, WeightId};
 
 #[derive(Clone)]
 pub struct Step {
@@ -69,7 +69,7 @@ pub struct Operand {
 impl Operand {
     pub const WHOLE: Range<usize> = 0..usize::MAX;
 
-    /// For a kernel, which may use any byte of the buffer or weight that it is given.
+    /// For a kernel that may use any byte of the buffer or weight that it is given.
     pub fn whole(address: Address, access: Access) -> Self {
         Self { address, access, bytes: Self::WHOLE, role: Role::Argument, part: 0 }
     }
@@ -134,6 +134,10 @@ impl Step {
     pub fn conflicts_with(&self, other: &Self) -> bool {
         (self.is_hosts() && other.is_hosts())
             || self.operands.iter().any(|ours| other.operands.iter().any(|theirs| ours.conflicts_with(theirs)))
+    }
+
+    pub fn generated(&self) -> Option<&Generated> {
+        if let Work::Kernel(call) = &self.work { call.generated.as_ref() } else { None }
     }
 
     /// The launch, if it has a guard.

@@ -314,10 +314,10 @@ impl Executor for Direct<'_, '_> {
         copied
     }
 
-    fn knows(&self, base: Base) -> bool {
+    fn bytes_of(&self, base: Base) -> Option<usize> {
         match base {
-            Base::Buffer(index) => self.buffers.get(index).is_some_and(Option::is_some),
-            Base::Weight(index) => index < self.weight_addresses.len(),
+            Base::Buffer(index) => self.buffers.get(index)?.as_ref().map(|buffer| buffer.bytes),
+            Base::Weight(index) => self.weights.all.get(index).map(|weight| weight.bytes),
         }
     }
 

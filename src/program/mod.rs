@@ -35,7 +35,7 @@ pub use self::record::Record;
 pub use self::saving::{restore, save};
 pub use self::sharing::{SharingRule, StateSharing, settle};
 pub use self::update::update;
-use crate::aoti::{Compiled, Interface};
+use crate::aoti::{Compiled, Interface, KernelProofs};
 use crate::device::{Gpu, Stream};
 use crate::error::{Advice, Error, Result, error, fail};
 use crate::host;
@@ -178,6 +178,10 @@ impl Program {
     /// `None` if a bad index fails only its call.
     pub fn why_unguarded(&self) -> Option<&CStr> {
         self.compiled.settings.why_unguarded()
+    }
+
+    pub fn kernel_proofs(&self) -> KernelProofs {
+        self.compiled.generation.proofs()
     }
 
     /// The next failure in a graph of the host's, with the number of the captured call. Without one, it refuses a state

@@ -13,7 +13,7 @@ use crate::error::{Result, error};
 use crate::logging::log_line;
 use crate::memory::StridedCopy;
 use crate::nvidia::cublas;
-use crate::ops::{Code, Library, reference};
+use crate::ops::{Code, KernelChoice, Library, reference};
 use crate::plan::operators::LibraryCall;
 use crate::plan::passes::{self, Peak};
 use crate::plan::{Access, Argument, CodeId, GRANULE, Layout, Operand, Plan, Role, Step, StepId, WeightId, Work};
@@ -48,7 +48,8 @@ pub(super) struct Usage {
 
 impl Linked {
     /// The recorder's plan must have been given its arguments.
-    pub fn new(destination: &Destination, Recorder { plan, mut code, .. }: Recorder) -> Result<Self> {
+    pub fn new(destination: &Destination, Recorder { plan, mut code, refusal, .. }: Recorder) -> Result<Self> {
+        refusal.map_or(Ok(()), Err)?;
         let &Destination { gpu, program, skipped_passes, .. } = destination;
         let is_guarded = destination.settings.is_guarded();
         let mut plan = passes::run_all(plan, destination, skipped_passes, cfg!(debug_assertions) || gpu.device.debug)?;
@@ -80,7 +81,7 @@ impl Linked {
             let visits = plan.uses_of(*buffer).dedup_by(|one, other| one.0 == other.0).map(visits).sum();
             Usage { access: plan.access_to(*buffer), steps, visits, staging_offset }
         };
-        Ok(Self {
+        let mut linked = Self {
             usages: plan.arguments.iter().map(usage).collect(),
             staging_bytes,
             is_tuned: false,
@@ -91,7 +92,11 @@ impl Linked {
                 .then(|| format!("program {program}").into()),
             plan,
             code,
-        })
+        };
+        if destination.settings.kernels != KernelChoice::Original {
+            linked.emit_kernels(destination)?;
+        }
+        Ok(linked)
     }
 
     pub(super) fn code_of(&self, step: StepId) -> &Code {

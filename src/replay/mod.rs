@@ -1,6 +1,8 @@
 //! A plan on a GPU: recording it, its code, the memory and graphs that calls run it with, and a program's weights.
 
 mod cache;
+mod comparison;
+mod emitted;
 mod entry;
 mod instance;
 mod linked;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use index_vec::IndexVec;
 
 use crate::device::Stream;
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, fail};
 use crate::ops::{Code, Executor, Place, STEPS_ON_CPU, Storage};
 use crate::plan::{Access, Address, Base, BufferId, CodeId, KernelArgument, Plan, Step, Work};
 
@@ -16,13 +16,15 @@ pub struct Recorder {
     pub(super) code: IndexVec<CodeId, Code>,
     /// Why the recording was given up.
     pub obstacle: Option<String>,
-    weight_count: usize,
+    /// Why the steps must never run.
+    pub refusal: Option<Error>,
+    weight_sizes: Arc<[usize]>,
     draws: u64,
 }
 
 impl Recorder {
-    pub fn new(weight_count: usize) -> Self {
-        Self { weight_count, ..Self::default() }
+    pub fn new(weight_sizes: Arc<[usize]>) -> Self {
+        Self { weight_sizes, ..Self::default() }
     }
 }
 
@@ -38,11 +40,17 @@ impl Executor for Recorder {
         Ok(())
     }
 
-    fn knows(&self, base: Base) -> bool {
+    fn bytes_of(&self, base: Base) -> Option<usize> {
         match base {
-            Base::Buffer(index) => index < self.plan.buffers.len(),
-            Base::Weight(index) => index < self.weight_count,
+            Base::Buffer(index) => self.plan.buffers.get(index).copied(),
+            Base::Weight(index) => self.weight_sizes.get(index.index()).copied(),
         }
+    }
+
+    /// The run goes on, since a trial at made-up sizes still shows what the model does.
+    fn refuse(&mut self, reason: Error) -> Result<()> {
+        self.refusal.get_or_insert(reason);
+        Ok(())
     }
 
     fn submit(&mut self, mut step: Step, code: Code) -> Result<()> {

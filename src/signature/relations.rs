@@ -26,6 +26,8 @@ pub struct Relations {
     pub wholes: Vec<Formula>,
     /// Sizes that the wrapper divides by.
     pub divisors: Vec<Formula>,
+    /// Sizes that it passes to a kernel in 32 bits.
+    pub counts: Vec<Formula>,
 }
 
 pub fn size_in(shapes: &[Dims]) -> impl Fn(&Axis) -> Option<i64> {
@@ -51,6 +53,15 @@ impl Relations {
             let (given, wanted) =
                 (Formula::Leaf(*axis), Vec::from_iter(formulas.iter().map(|it| describe(it, shapes))));
             fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "{}, must equal {}", describe(&given, shapes), wanted.join(", or "));
+        }
+        let overflows = |count: &&Formula| count.exactly(&size).is_some_and(|it| it > i128::from(i32::MAX).into());
+        if let Some(count) = self.counts.iter().find(overflows) {
+            fail!(
+                DEVBOUND_ERROR_TENSOR_MISMATCH,
+                "the model counts to {}, and would overflow the 32 bits that it was compiled with; the most is {}",
+                describe(count, shapes),
+                i32::MAX
+            );
         }
         self.check_divisors(shapes)
     }

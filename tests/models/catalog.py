@@ -9,6 +9,7 @@ import torch
 
 import features
 import foreign
+import generated
 import hazards
 import layouts
 import networks
@@ -124,6 +125,9 @@ SMALL = {
     "pt2default-like-bounds": Fixture(layouts.like_bounds, default_package),
     "pt2default-row-lookup": Fixture(features.row_lookup, default_package),
     "pt2default-summed": Fixture(layouts.summed_sizes, default_package),
+    "pt2default-indexing": Fixture(generated.indexing, default_package),
+    "pt2default-reductions": Fixture(generated.reductions, default_package),
+    "pt2default-mathematics": Fixture(generated.mathematics, default_package),
     "pt2default-longer-table": Fixture(hazards.longer_table, default_package),
     "pt2default-many-pairs": Fixture(hazards.many_pairs, default_package),
     "pt2default-convolution-without-cudnn": Fixture(hazards.two_convolutions, package_without_cudnn),

@@ -15,7 +15,7 @@ from random_models import Call, Part, RandomModel, Tensors, read_calls
 from torch import Tensor
 from transfers import for_call, from_call
 
-PROOF = re.compile("would read|would write|overflow|divide")
+PROOF = re.compile("would (read|write|overflow|get a size|go over)|divides by")
 # What devbound says of a call that it will not make. Any other error is a failure.
 REFUSALS = (
     devbound.TensorMismatchError,
@@ -67,7 +67,9 @@ def judge_refusal(call: Call, eager_accepts: bool, error: Exception) -> str:
         return f"{'valid' if is_valid else 'invalid'} calls refused: {gist(error)}"
     if not is_valid:
         return "invalid calls refused by a proof"
-    return "WRONG: valid calls refused by a proof" + ("" if call.suits_compiler else ", outside what Inductor assumed")
+    if not call.suits_compiler:
+        return "calls refused by a proof, outside what Inductor assumed"
+    return "WRONG: valid calls refused by a proof"
 
 
 def judge_answer(call: Call, problems: list[str]) -> str:

@@ -236,6 +236,22 @@ fn check_part(part: usize) {
     check_fixtures(&names);
 }
 
+/// With each kernel that devbound can emit replaced, once it has agreed with the original.
+fn check_emitted(part: usize) {
+    const PARTS: usize = 2;
+    let (gpu, stream) = open_gpu();
+    crate::custom_operators::register_all(gpu.ordinal());
+    let runs =
+        |name: &String| look_up(REFUSED, name).is_none() && !(sim::is_simulated() && ONLY_ON_A_GPU.contains(&&**name));
+    for name in fixture_names().iter().filter(|name| name.starts_with("pt2") && runs(name)).skip(part).step_by(PARTS) {
+        eprintln!("{name}");
+        let settings = Settings { optimizes: true, times: false, precision: Precision::Strict };
+        let mut subject = Subject { name, fixture: Fixture::load(name), settings, gpu: &gpu, stream: &stream };
+        subject.settle_answers();
+        subject.check(&subject.load(), &subject.fixture.calls);
+    }
+}
+
 fn check_fixtures(names: &[String]) {
     let cache = tempfile::tempdir().unwrap();
     unsafe { std::env::set_var("DEVBOUND_CACHE", cache.path()) };
@@ -268,6 +284,16 @@ cases!(
     #[needs(Simulator, Timing, Seconds(300))]
     fn fixtures_that_the_stand_in_cannot_multiply_keep_their_answers_on_the_simulator() {
         check_fixtures(&Vec::from_iter(WITHOUT_THE_STAND_IN.iter().map(|&name| name.into())));
+    }
+
+    #[needs(Sm90, Env("DEVBOUND_KERNELS", "compared"), Seconds(300))]
+    fn fixtures_keep_their_answers_on_emitted_kernels_1() {
+        check_emitted(0);
+    }
+
+    #[needs(Sm90, Env("DEVBOUND_KERNELS", "compared"), Seconds(300))]
+    fn fixtures_keep_their_answers_on_emitted_kernels_2() {
+        check_emitted(1);
     }
 
     #[needs(Sm90, Timing, Env("DEVBOUND_PREFER", "reference"))]

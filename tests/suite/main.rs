@@ -44,6 +44,7 @@ mod ownership;
 mod plans;
 mod precision;
 mod processes;
+mod proofs;
 mod pytorch215;
 mod reference_kernels;
 mod relations;

@@ -39,13 +39,22 @@ def run_model(model: devbound.Model, inputs: Tensors) -> Tensors:
 
 
 def run_command(stage: Path, file: Path, precision: str, inputs: Tensors) -> Tensors:
+    return run_logged_command(stage, file, precision, inputs, dict(os.environ))[0]
+
+
+def run_logged_command(
+    stage: Path, file: Path, precision: str, inputs: Tensors, environment: dict[str, str]
+) -> tuple[Tensors, str]:
     with tempfile.TemporaryDirectory() as folder:
         command = [stage / "bin/devbound", "run", file, f"-d{GPU}", f"--precision={precision}", f"-o{folder}"]
         for index, tensor in enumerate(inputs):
             np.save(f"{folder}/in{index}.npy", (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu())
             command.append(f"--input={folder}/in{index}.npy")
-        subprocess.run(command, check=True)  # type: ignore[arg-type]
-        return [torch.from_numpy(np.load(output)) for output in sorted(Path(folder).glob("output*.npy"))]
+        ended = subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True)  # type: ignore[arg-type]
+        print(ended.stderr, end="", file=sys.stderr)
+        ended.check_returncode()
+        outputs = [torch.from_numpy(np.load(output)) for output in sorted(Path(folder).glob("output*.npy"))]
+        return outputs, ended.stderr
 
 
 def run_in_executorch(stage: Path, file: Path, calls: list[Tensors]) -> list[Tensors]:

@@ -23,11 +23,14 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
     os.environ.update(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1", TORCHINDUCTOR_CACHE_DIR=str(work))
     # Choices that are timed beside the other models' checks are not worth keeping.
     os.environ.update(DEVBOUND_CACHE="off", CUDA_CACHE_PATH=str(work / "caches/driver"))
+    if options.kernels:
+        os.environ["DEVBOUND_KERNELS"] = "emitted"
 
     # These read the environment.
     import accuracy
     import devbound
     import exporting
+    import kernels
     import torch
     from devbound import _native
     from timing import Contest
@@ -47,6 +50,8 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
     devbound.trim(gpu.device)
     parent.send(max(distances))
     parent.recv()
+    if options.kernels:
+        return parent.send({"kernels": kernels.compare(case, file, options.stage)})
     os.environ["DEVBOUND_CACHE"] = str(work / "caches/devbound")
     contest = Contest(case, file, work / "caches", options.passes) if file.suffix == ".pt2" else None
     medians = contest.medians(contest.calls) if contest else {}

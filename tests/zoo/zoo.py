@@ -21,6 +21,8 @@ MOST_COLD_MS = 10_000
 # How much later than PyTorch it may start. A start happens once, so no user feels this.
 SPARE_START_MS = 5
 PROGRAMS = "vit_bf16-pte", "llama_decode_bf16-pte", "int4_weights-pte"
+# These need operators that devbound lacks, so they run only when they are named.
+REFUSED = "mask_rcnn_head_f32", "vocos_f32"
 
 
 def receive(connection: Connection) -> Any:
@@ -111,9 +113,9 @@ def report_guards(figures: dict[str, dict[str, Any]]) -> None:
 
 
 def all_names() -> list[str]:
-    from architectures import MODELS
+    from exporting import MODELS
 
-    return [*MODELS, *PROGRAMS]
+    return [*(name for name in MODELS if name not in REFUSED), *PROGRAMS]
 
 
 def main() -> None:
@@ -128,11 +130,16 @@ def main() -> None:
     parser.add_argument("--profile", action="store_true", help="write each model's kernels to NAME.profile.txt")
     parser.add_argument("--passes", action="store_true", help="also time each model with each pass turned off")
     parser.add_argument("--guards", action="store_true", help="also measure what guarding indices costs")
+    parser.add_argument("--kernels", action="store_true", help="instead check and time the kernels that devbound emits")
     options = parser.parse_args()
     options.names = options.names or all_names()
     options.stage, options.out = options.stage.resolve(), options.out.resolve()
     figures = measure(options)
     (options.out / "figures.json").write_text(json.dumps(figures, indent=2))
+    if options.kernels:
+        import kernels
+
+        sys.exit("\n".join(kernels.report(figures)) or None)
     misses = report(figures) + report_costs(figures)
     if options.guards:
         report_guards(figures)

@@ -8,6 +8,7 @@ from ._device import trim as trim
 from ._dlpack import DeviceArray as DeviceArray
 from ._library import SIMULATOR as SIMULATOR
 from ._library import forward_logs as forward_logs
+from ._method import KernelProofs as KernelProofs
 from ._method import Method as Method
 from ._method import Statistics as Statistics
 from ._method import TensorInfo as TensorInfo

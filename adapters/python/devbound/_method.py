@@ -34,6 +34,14 @@ class Statistics(NamedTuple):
     why_unguarded: str | None
 
 
+class KernelProofs(NamedTuple):
+    """How many of the file's kernels are proved to stay inside their tensors, at each call's sizes."""
+
+    generated: int
+    proved: int
+    why_unproved: tuple[str, ...]
+
+
 def _tensor_info(path: str, dtype: _dtypes.Dtype, least: Any, most: Any, is_changed: bool | None) -> TensorInfo:
     return TensorInfo(path, None if least is None else _dtypes.name_of(dtype), least, most, is_changed)
 
@@ -87,6 +95,11 @@ class Method:
         info = self._program.info()
         info["precision"] = next(name for name, code in PRECISIONS.items() if code == info["precision"])
         return Statistics(*[info[name] for name in Statistics._fields])
+
+    def kernel_proofs(self) -> KernelProofs:
+        info = self._program.info()
+        reasons = tuple((info["why_unproved"] or "").splitlines())
+        return KernelProofs(info["generated_kernels"], info["proved_kernels"], reasons)
 
     def __reduce__(self) -> Any:
         raise TypeError("a method cannot be pickled; send its model")

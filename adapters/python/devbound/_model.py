@@ -13,7 +13,7 @@ from ._call import PendingCall
 from ._lending import Loan, stream_for
 from ._library import FAILURES, c_string, error_of, in_range, public
 from ._loaded import Loaded, Source, load_from
-from ._method import PRECISIONS, Method, Statistics
+from ._method import PRECISIONS, KernelProofs, Method, Statistics
 from .errors import InvalidArgumentError, InvalidHandleError, NotFoundError
 
 StrPath = str | os.PathLike[str]
@@ -89,6 +89,9 @@ class Model:
     @public
     def statistics(self) -> Statistics:
         return self.forward.statistics()
+
+    def kernel_proofs(self) -> KernelProofs:
+        return self.forward.kernel_proofs()
 
     @public
     def check(self) -> None:

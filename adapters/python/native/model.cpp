@@ -118,6 +118,9 @@ nb::dict info_fields(const Program &program) {
     fields["precision"] = info.precision;
     fields["why_not_replayed"] = info.why_not_replayed;
     fields["why_unguarded"] = info.why_unguarded;
+    fields["generated_kernels"] = info.generated_kernels;
+    fields["proved_kernels"] = info.proved_kernels;
+    fields["why_unproved"] = info.why_unproved;
     fields["runs_on_cpu"] = info.runs_on_cpu;
     fields["fingerprint"] = info.fingerprint;
     return fields;

@@ -6,7 +6,9 @@
 mod bounds;
 mod order;
 mod probe;
+pub mod reads;
 mod trials;
+mod walks;
 mod wrapper;
 
 use self::probe::probe_inputs;

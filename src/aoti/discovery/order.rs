@@ -4,7 +4,7 @@
 
 use itertools::{Itertools, izip};
 
-use crate::format::wrapper_reads::Read;
+use super::reads::Read;
 use crate::plan::Dims;
 use crate::signature::Input;
 
@@ -126,8 +126,8 @@ pub fn find(input: &Input, shapes: &[Dims], reads: &[&Read]) -> Result<Vec<usize
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::aoti::discovery::walks::{Loop, Walk};
     use crate::format::DType;
-    use crate::format::triton_source::{Loop, Walk};
     use crate::signature::Spec;
 
     /// For an input of `[2, 211, 223]` that is read in part, or through a view.

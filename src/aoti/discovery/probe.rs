@@ -53,7 +53,7 @@ pub fn probe_inputs(gpu: &Gpu, resources: &Resources, container: &mut Container,
         Layout { dtype: DType::Complex128, shape: [i64::MAX; MAX_RANK][..].into(), strides: [-1; MAX_RANK][..].into() };
     let mut tensors = vec![Tensor::whole(Storage::at(0, 0, Place::Nowhere), unknown); names.len()];
     let mut complain = |tensors: &[Tensor], index: usize| {
-        let mut caller = Caller { gpu, resources, executor: &mut Recorder::new(0), own_weights: None };
+        let mut caller = Caller { gpu, resources, executor: &mut Recorder::default(), own_weights: None };
         let failure = container.run(&mut caller, tensors.iter().cloned()).err();
         let message = failure.as_ref().map(Error::to_string).unwrap_or_default();
         parse(&message, index)

@@ -3,13 +3,15 @@
 //! A package's source says most of it. Dry runs find the rest.
 
 use std::ffi::CString;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::bounds::{Bounds, Free, equalities_first, formulas_for};
 use super::wrapper::Wrapper;
 use crate::aoti::compiled::{Compiled, Trial};
 use crate::aoti::file::Parts;
+use crate::aoti::session::survey::Survey;
 use crate::device::Gpu;
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::logging::log_line;
 use crate::plan::Dims;
 use crate::signature::{Axis, Change, Declarations, Doubt, LeastSize, Relation, Spec};
@@ -39,7 +41,7 @@ impl Compiled {
         if !self.signature.is_fixed() {
             let stated = parts.package.and_then(|package| package.source.zip(package.model.inputs.as_deref()));
             match stated.and_then(|(text, inputs)| Wrapper::read(text, inputs, &self.signature)) {
-                Some(source) => source.complete(&mut self.signature, self.runs_on_cpu),
+                Some(source) => source.complete(&mut self.signature, &self.generation.sources, self.runs_on_cpu),
                 None => {
                     self.take_stated_orders(parts);
                     self.relate_by_trial(gpu)?;
@@ -50,8 +52,7 @@ impl Compiled {
         self.apply_declarations(declarations, allows_sizes_below_2)?;
         self.signature.report_gaps(&self.name);
 
-        let smallest = self.try_guess(gpu, &self.shapes(Spec::least_usual))?;
-        let largest = if self.signature.is_fixed() { None } else { self.try_guess(gpu, &self.shapes(high))? };
+        let [smallest, largest] = self.trials_with_right_layouts(gpu)?;
         for (weight, access) in smallest.iter().chain(&largest).flat_map(Trial::written_weights) {
             let most = self.written_weights.entry(weight).or_insert(access);
             *most = access.max(*most);
@@ -63,6 +64,37 @@ impl Compiled {
         self.describe_outputs(smallest.as_ref(), largest.as_ref());
         *self.only_trial.lock() = smallest.filter(|_| self.signature.is_fixed());
         Ok(())
+    }
+
+    /// At the least sizes, and at large ones if there are others.
+    fn trials(&self, gpu: &Gpu) -> Result<[Option<Trial>; 2]> {
+        let smallest = self.try_guess(gpu, &self.shapes(Spec::least_usual))?;
+        let largest = if self.signature.is_fixed() { None } else { self.try_guess(gpu, &self.shapes(high))? };
+        Ok([smallest, largest])
+    }
+
+    /// The first trials also show how the model expects its convolutions' results to lie.
+    fn trials_with_right_layouts(&self, gpu: &Gpu) -> Result<[Option<Trial>; 2]> {
+        // From PyTorch 2.15 on, the wrapper asserts each result's strides.
+        let is_about_a_result = |error: &Error| error.to_string().contains("Error in op: torch.ops.aten.convolution");
+        let objects = |trials: &Result<[Option<Trial>; 2]>| match trials {
+            Ok(trials) => trials.iter().flatten().filter_map(|trial| trial.failure.as_ref()).any(is_about_a_result),
+            Err(error) => is_about_a_result(error),
+        };
+        self.container.lock().kernels.survey = Some(Survey::default());
+        let usual = self.trials(gpu);
+        let survey = self.container.lock().kernels.survey.take();
+        if !objects(&usual) && !survey.is_some_and(|survey| survey.wants_row_major()) {
+            return usual;
+        }
+        self.settings.convolves_row_major.store(true, Relaxed);
+        let row_major = self.trials(gpu);
+        if objects(&row_major) {
+            self.settings.convolves_row_major.store(false, Relaxed);
+            return usual;
+        }
+        log_line!(Info, "program {} expects row-major results of its convolutions, as without cuDNN", self.name);
+        row_major
     }
 
     /// The caller's come last, so that they replace the exporter's.

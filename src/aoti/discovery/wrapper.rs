@@ -6,9 +6,10 @@ use itertools::Itertools;
 
 use super::bounds::{Bounds, Free, equalities_first, formulas_for};
 use super::order;
+use super::reads::{Read, reads};
 use crate::format::TensorSpec;
-use crate::format::wrapper_reads::{Read, reads};
 use crate::format::wrapper_sizes::{Asserted, StatedSizes, stated_sizes};
+use crate::loops::Sources;
 use crate::plan::Dims;
 use crate::signature::{Axis, Formula, OPEN, Relation, size_in};
 use crate::signature::{Doubt, Input, Signature};
@@ -47,16 +48,17 @@ impl<'s> Wrapper<'s> {
         fits.then_some(Self { text, names, sizes })
     }
 
-    pub fn complete(&self, signature: &mut Signature, runs_on_cpu: bool) {
+    pub fn complete(&self, signature: &mut Signature, kernels: &Sources, runs_on_cpu: bool) {
         let symbols = &self.sizes.symbols;
         signature.relations.wholes = symbols.iter().filter(|it| step_of(it) > Some(1)).cloned().collect();
         signature.relations.divisors.clone_from(&self.sizes.divisors);
+        signature.relations.counts.clone_from(&self.sizes.counts);
         let free = Vec::from_iter(symbols.iter().flat_map(|symbol| {
             let free = |&axis| Free { axis, bounds: Bounds::of(signature, axis), step: step_of(symbol) };
             symbol.leaves().into_iter().map(free).collect_vec()
         }));
         let labels = self.labels(signature);
-        let reads = reads(self.text, &self.names, |axis| size_in(&labels)(&axis));
+        let reads = reads(self.text, kernels, &self.names, |axis| size_in(&labels)(&axis));
         for input in 0..signature.inputs.len() {
             let (reads, asserted) =
                 (reads.iter().filter(|it| it.input == input).collect_vec(), &self.sizes.asserted[input]);

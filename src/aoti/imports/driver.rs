@@ -109,18 +109,18 @@ unsafe extern "C" fn cuTensorMapEncodeTiled(
 /// `values` must hold a pointer to each of the kernel's arguments.
 unsafe fn launch(
     session: &mut Session,
-    function: usize,
+    handle: usize,
     geometry: Geometry,
     attributes: Vec<Attribute>,
     values: *const *const u8,
 ) -> Result<()> {
-    let function = session.kernels.function(function)?;
-    let kernel = &function.kernel;
+    let function = session.kernels.function(handle)?;
+    let (kernel, checks) = (function.kernel.clone(), function.checks.clone());
     kernel.admit(session.gpu, geometry)?;
     let mut packed = Packed::from_elem(0, kernel.function.argument_bytes());
     let mut own_bytes = packed.len();
     let mut known = Vec::new();
-    if function.checks.is_some() {
+    if checks.is_some() {
         own_bytes -= size_of::<Guard>();
         known.push((own_bytes..packed.len(), KernelArgument::Guard));
     }
@@ -132,6 +132,7 @@ unsafe fn launch(
 
     // A pointer can be anywhere in a struct, so every word that is a stand-in is taken for one.
     let mut operands = Vec::new();
+    let mut pointers = Vec::new();
     let (words, _) = own.as_chunks();
     for (index, &word) in words.iter().enumerate() {
         let operand = operands.len();
@@ -142,12 +143,14 @@ unsafe fn launch(
         if let Some(address) = Address::of(usize::from_ne_bytes(word)).filter(|it| session.executor.knows(it.base)) {
             let offset = index * word.len();
             known.push((offset..offset + bytes, argument));
+            pointers.push(offset);
             operands.push(Operand::whole(address, function.access(offset)));
         }
     }
+    let generated = session.kernels.prove(handle, own, &pointers, &mut operands, session.queue.executor)?;
     let call = KernelCall::new(kernel.name.clone(), geometry, &packed, known);
-    let step = Step::new(Work::Kernel(KernelCall { attributes, checks: function.checks.clone(), ..call }), operands);
-    let code = Code::Kernel(kernel.clone());
+    let step = Step::new(Work::Kernel(KernelCall { attributes, checks, generated, ..call }), operands);
+    let code = Code::Kernel(kernel);
     let scratch = session.kernels.tensor_maps.scratch_of(own, geometry.grid);
     if let Some((buffer, bytes)) = scratch.filter(|&(buffer, _)| session.executor.knows(Base::Buffer(buffer))) {
         session.executor.enlarge(buffer, bytes)?;

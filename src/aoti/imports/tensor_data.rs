@@ -36,6 +36,7 @@ unsafe extern "C" fn aoti_torch_empty_strided(
         let tensor =
             session.empty(unsafe { layout(dtype(dtype_code)?, rank, shape, strides) }?, place(device_type)?)?;
         session.kernels.tensor_maps.note_new(&tensor);
+        session.kernels.note_layout(&tensor);
         Ok(tensor)
     })
 }
@@ -73,10 +74,13 @@ unsafe extern "C" fn aoti_torch__reinterpret_tensor(
     shift: i64,
     out: OutTensor,
 ) -> i32 {
-    returning(out, |_| {
+    returning(out, |session| {
         let (source, dtype) = tensor(source).map(|source| (source, source.layout.dtype))?;
         // SAFETY: as above.
-        source.view(shift as isize * dtype.size() as isize, unsafe { layout(dtype, rank, shape, strides) }?)
+        let view =
+            source.view(shift as isize * dtype.size() as isize, unsafe { layout(dtype, rank, shape, strides) }?)?;
+        session.kernels.note_layout(&view);
+        Ok(view)
     })
 }
 

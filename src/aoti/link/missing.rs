@@ -93,7 +93,7 @@ fn way_around(name: &str) -> &'static str {
             }
             () if has(&["rnn", "lstm"]) => {
                 "call torch.export.export() and run_decompositions() inside torch.backends.cudnn.flags(enabled=False), and \
-                 compile outside it, since convolutions that are compiled without cuDNN give wrong answers"
+                 compile outside it"
             }
             () if has(&["_cuda_rand", "bernoulli", "dropout", "uniform", "normal", "exponential"]) => {
                 "call eval(), leave Inductor's fallback_random off, or pass the random numbers as an input"

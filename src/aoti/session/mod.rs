@@ -5,6 +5,8 @@ pub mod guarded;
 pub mod images;
 pub mod kernels;
 pub mod own_weights;
+pub mod proofs;
+pub mod survey;
 pub mod tensor_maps;
 pub mod weight_handles;
 
@@ -19,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::ops::Queue;
 
 pub struct Session<'s, 'd> {
-    queue: Queue<'s, 'd>,
+    pub queue: Queue<'s, 'd>,
     pub kernels: &'s mut Kernels,
     pub foreign: &'s Foreign,
     /// Only during a load.

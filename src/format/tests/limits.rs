@@ -1,6 +1,5 @@
 //! Small files that ask for much work or memory. Without its limit, each would take minutes or end the process.
 
-use std::collections::HashMap;
 use std::io::{Cursor, Write};
 
 use itertools::Itertools;
@@ -13,7 +12,7 @@ use crate::format::library::Library;
 use crate::format::pt2::Pt2;
 use crate::format::pte::Pte;
 use crate::format::ptx_text::text_of;
-use crate::format::{archive, nesting, pickle, wrapper_reads, wrapper_sizes};
+use crate::format::{archive, nesting, pickle, wrapper_sizes};
 
 fn zipped(members: impl Iterator<Item = (String, Vec<u8>)>) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
@@ -140,17 +139,4 @@ fn sizes_that_are_defined_through_an_endless_chain_are_not_read() {
     assert!(wrapper_sizes::stated_sizes(&source, &["x"]).is_none_or(|stated| stated.symbols.len() < 100));
     let many = (0..200_000).map(|index| format!("int64_t s{index} = x_size[0] + {index};")).join("\n");
     assert!(wrapper_sizes::stated_sizes(&run_impl(&many), &["x"]).is_none());
-}
-
-#[test]
-fn kernels_that_would_take_too_long_to_follow_show_nothing() {
-    let reads = |accesses: usize| {
-        let loads = "tmp0 = tmp0 + tmp1\ntmp1 = tl.load(in_ptr0 + (x0), xmask)\n".repeat(accesses);
-        let stores = "tl.store(out_ptr0 + (x0), tmp0, xmask)\n".repeat(accesses);
-        let launcher = format!(" void call_k(T in_ptr0, T out_ptr0) @triton.jit\nx0 = xindex\n{loads}{stores}'''");
-        wrapper_reads::reads(&(launcher + &run_impl("call_k(x, y);")), &["x"], |axis| {
-            HashMap::from([(0, 5)]).get(&axis.1).copied()
-        })
-    };
-    assert_eq!([reads(3).len(), reads(30_000).len()], [3, 0]);
 }

@@ -10,6 +10,7 @@ use ptx::{ControlFlow, Instruction, Literal, Module, Predicate, Statement, names
 
 use super::following::{Following, is_failed_assertion};
 use crate::kernel::Guard;
+use crate::loops::plain_message;
 
 pub struct Guarded {
     pub text: String,
@@ -118,14 +119,11 @@ fn checks_before<'t>(module: &Module, graph: &ControlFlow<'_, 't>, call: usize) 
     by_branch.chain(nodes[first - 1].falls_through().then(|| passed_by(first - 1))).collect()
 }
 
-/// Inductor calls the index by the name of a temporary.
 fn message(module: &Module, symbol: &str) -> Option<String> {
     let values = module.variables().find(|variable| variable.name == symbol)?.initial_values().ok()?;
     let byte = |value: &Literal| if let Literal::Integer(byte) = value { u8::try_from(*byte).ok() } else { None };
     let bytes: Vec<u8> = values.iter().map(byte).collect::<Option<_>>()?;
-    let is_temporary = |word: &str| word.strip_prefix("tmp").is_some_and(|number| number.parse::<u32>().is_ok());
-    let said = String::from_utf8_lossy(&bytes);
-    Some(said.trim_end_matches('\0').split(' ').map(|word| if is_temporary(word) { "index" } else { word }).join(" "))
+    Some(plain_message(String::from_utf8_lossy(&bytes).trim_end_matches('\0')))
 }
 
 fn is_whole_barrier(instruction: &Instruction) -> bool {

@@ -16,6 +16,8 @@ pub struct Convolution<'t> {
     pub weight: &'t Tensor,
     pub bias: Option<&'t Tensor>,
     pub window: Window,
+    /// Whether the result is row-major whatever the operands are, as it is without cuDNN.
+    pub gives_row_major: bool,
 }
 
 fn in_format(like: &Layout, channels_last: bool) -> Layout {
@@ -29,6 +31,9 @@ impl Convolution<'_> {
 
     /// As in ATen, a line is a row-major image of height 1.
     fn gives_channels_last(&self) -> Result<bool> {
+        if self.gives_row_major {
+            return Ok(false);
+        }
         if !self.is_line() {
             return Ok(self.window.gives_channels_last(&self.input.layout, &self.weight.layout));
         }
@@ -68,6 +73,6 @@ impl Operator for Convolution<'_> {
             list.insert(0, neutral);
         }
         let (input, weight) = (&self.input.unsqueeze(2)?, &self.weight.unsqueeze(2)?);
-        Convolution { input, weight, bias: self.bias, window }.convolve(queue, &output.unsqueeze(2)?, channels_last)
+        Convolution { input, weight, window, ..*self }.convolve(queue, &output.unsqueeze(2)?, channels_last)
     }
 }

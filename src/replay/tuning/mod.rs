@@ -116,7 +116,8 @@ impl Destination<'_, '_> {
     /// For a kernel of ours or of the model's, recompiled or not.
     fn image_of(&self, front: &dyn Front, kernel: &Arc<Kernel>) -> Option<Vec<u8>> {
         let original = &kernel.original();
-        self.resources.builtins.image_of(original).map(Vec::from).or_else(|| front.image_of(original))
+        let ours = original.text.as_deref().map(str::as_bytes).or_else(|| self.resources.builtins.image_of(original));
+        ours.map(Vec::from).or_else(|| front.image_of(original))
     }
 }
 

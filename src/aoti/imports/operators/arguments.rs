@@ -13,7 +13,7 @@ use crate::ops::Tensor;
 macro_rules! operators {
     ($(
         $(#[doc = $doc:literal])* $(#[also($alias:ident)])?
-        fn $name:ident($queue:ident: &mut Queue $(, $($plain:ident)? $(($list:ident, $length:ident))?: $type:ty)* $(,)?) $body:block
+        fn $name:ident($queue:ident: &mut $context:ident $(, $($plain:ident)? $(($list:ident, $length:ident))?: $type:ty)* $(,)?) $body:block
     )*) => {
         pub(super) const IMPORTS: &[$crate::aoti::imports::operators::arguments::Import] = &[$({
             use $crate::aoti::imports::operators::arguments::{Argument, Import};
@@ -22,7 +22,7 @@ macro_rules! operators {
                 // SAFETY: the library passes what PyTorch's header says.
                 $(let $($plain)? $($list)? = unsafe { <$type>::parse($($plain)? $($list)?, 0 $(+ $length)?) };)*
                 $crate::aoti::session::in_session(|session| {
-                    let $queue: &mut Queue = session;
+                    let $queue: &mut $context = session;
                     $(let $($plain)? $($list)? = $($plain)? $($list)??;)*
                     $body
                 })

@@ -1,15 +1,18 @@
 //! Convolutions.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::arguments::{List, Out, give};
+use crate::aoti::session::Session;
 use crate::error::fail;
+use crate::ops::Tensor;
 use crate::ops::convolution::Convolution;
-use crate::ops::{Queue, Tensor};
 use crate::plan::Dims;
 use crate::plan::operators::Window;
 
 operators!(
     fn aoti_torch_cuda_convolution(
-        queue: &mut Queue,
+        session: &mut Session,
         input: &Tensor,
         weight: &Tensor,
         bias: Option<&Tensor>,
@@ -37,6 +40,11 @@ operators!(
             transposed,
             groups,
         };
-        give([out], queue.run(&Convolution { input, weight, bias, window })?)
+        let gives_row_major = session.settings.convolves_row_major.load(Relaxed);
+        let results = session.run(&Convolution { input, weight, bias, window, gives_row_major })?;
+        if let Some(survey) = &mut session.kernels.survey {
+            survey.note_result(&results[0]);
+        }
+        give([out], results)
     }
 );

@@ -1,13 +1,17 @@
 //! How a model's code walks over its inputs, worked out from its generated C++ for one set of shapes.
 //!
-//! The C++ has each kernel's Triton source in a comment. Whatever is not understood here is left out.
+//! Whatever is not understood here is left out.
 
 use std::collections::HashMap;
 
-use super::expression::{Axis, Expression, split_list};
-use super::limits::{MAX_ENTRIES, MAX_RANK};
-use super::triton_source::{Strided, Walk, walks};
-use super::wrapper_sizes::{axis, definition, run_body};
+use index_vec::IndexVec;
+
+use super::walks::{Strided, Walk, walks};
+use crate::format::expression::{Axis, Expression, split_list};
+use crate::format::limits::{MAX_ENTRIES, MAX_RANK};
+use crate::format::wrapper_launches::{Launch, Launchers};
+use crate::format::wrapper_sizes::{axis, definition, run_body};
+use crate::loops::Sources;
 
 /// The operators that give a tensor other dimensions than it had.
 const RESHAPES: [&str; 8] = ["view", "reshape", "flatten", "as_strided", "unfold", "shuffle", "repeat", "roll"];
@@ -38,9 +42,9 @@ struct Run<'s> {
 }
 
 /// `size` gives the sizes that the code reads, and `inputs` are the inputs' names.
-pub fn reads(source: &str, inputs: &[&str], size: impl Fn(Axis) -> Option<i64>) -> Vec<Read> {
-    let launchers = source.split(" void call_").skip(1).filter_map(|launcher| launcher.split_once('('));
-    let (launchers, mut run) = (HashMap::<_, _>::from_iter(launchers), Run::default());
+pub fn reads(source: &str, kernels: &Sources, inputs: &[&str], size: impl Fn(Axis) -> Option<i64>) -> Vec<Read> {
+    let launchers = Launchers::of(source);
+    let mut run = Run::default();
     for line in run_body(source).unwrap_or_default().lines().map(str::trim) {
         if let Some((name, value)) = definition(line) {
             let leaf = |name: &&str| axis(name, inputs).map_or_else(|| run.numbers.get(name).copied(), &size);
@@ -50,8 +54,8 @@ pub fn reads(source: &str, inputs: &[&str], size: impl Fn(Axis) -> Option<i64>) 
             }
         } else if let Some((_, operators)) = line.split_once("Original ATen: ") {
             run.operators = operators;
-        } else if let Some((kernel, arguments)) = line.strip_prefix("call_").and_then(|call| call.split_once('(')) {
-            launchers.get(kernel).inspect(|launcher| run.launch(launcher, &split_list(arguments), inputs));
+        } else if let Some(launch) = launchers.launch(line) {
+            run.launch(&launch, kernels, inputs);
         } else {
             run.declare(line);
         }
@@ -105,29 +109,36 @@ impl<'s> Run<'s> {
         }
     }
 
-    /// `launcher` is the C++ function for one kernel, from its parameters on.
-    fn launch(&mut self, launcher: &str, arguments: &[&'s str], inputs: &[&str]) {
-        let input_of = |argument: &str| inputs.iter().position(|input| *input == argument);
-        if !arguments.iter().any(|argument| input_of(argument).is_some()) {
+    fn launch(&mut self, launch: &Launch, kernels: &Sources, inputs: &[&str]) {
+        let input_of = |parameter: &str| inputs.iter().position(|input| Some(*input) == launch.argument(parameter));
+        let number = |parameter: &str| self.number(launch.argument(parameter)?);
+        let given = Vec::from_iter(launch.parameters().filter(|parameter| input_of(parameter).is_some()));
+        if given.is_empty() {
             return;
         }
-        let names = split_list(launcher).into_iter().filter_map(|parameter| parameter.rsplit(' ').next());
-        let given = HashMap::<&str, &str>::from_iter(names.zip(arguments.iter().copied()));
-        let numbers = given.iter().filter_map(|(&name, argument)| Some((name, self.number(argument)?))).collect();
-        let kernel = launcher.split_once("@triton.jit").and_then(|(_, rest)| rest.split("'''").next());
-        let kernel = kernel.unwrap_or_default();
-        let [loads, stores] = ["tl.load(", "tl.store("].map(|call| kernel.matches(call).count() + 1);
-        let work = kernel.len().saturating_mul(loads * stores).saturating_add(launcher.len() * 16);
-        self.work = self.work.saturating_add(work);
-        if self.work > MOST_WORK {
-            return;
-        }
-        let found = walks(kernel, numbers, |pointer| self.buffers.get(given.get(pointer)?));
+        let source = kernels.text(launch.kernel).unwrap_or_default();
+        let mut work = source.len().saturating_mul(given.len() + 16);
+        let found = match kernels.kernel(launch.kernel) {
+            Ok(kernel) => {
+                work = work.saturating_add(kernel.values.len() * kernel.accesses().count() * 16);
+                let name = |parameter| -> &str { &kernel.parameters.raw[usize::from(parameter)].name };
+                let numbers = kernel.parameters.iter().map(|it| if it.is_pointer { Some(0) } else { number(&it.name) });
+                let layout = |parameter| self.buffers.get(launch.argument(name(parameter))?);
+                // Without all its sizes, a kernel shows only that it reads the input.
+                let numbers: Option<IndexVec<_, _>> = numbers.collect();
+                numbers
+                    .map(|numbers| walks(kernel, &numbers, |it| given.contains(&name(it)), layout))
+                    .map(|found| Vec::from_iter(found.into_iter().map(|(parameter, walk)| (name(parameter), walk))))
+            }
+            Err(_) => None,
+        };
+        let opaque = || given.iter().map(|&pointer| (pointer, Walk::in_opaque(source, pointer, number))).collect();
         let has_any =
             |parts: &[&str]| !self.operators.contains("aten") || parts.iter().any(|it| self.operators.contains(it));
         let (may_reshape, may_permute) = (has_any(&RESHAPES), has_any(&PERMUTES));
-        let read =
-            |(pointer, walk)| Some(Read { input: input_of(given.get(pointer)?)?, walk, may_reshape, may_permute });
-        self.reads.extend(found.into_iter().filter_map(read));
+        let read = |(pointer, walk)| Some(Read { input: input_of(pointer)?, walk, may_reshape, may_permute });
+        let reads = Vec::from_iter(found.unwrap_or_else(opaque).into_iter().filter_map(read));
+        self.reads.extend(reads);
+        self.work = self.work.saturating_add(work);
     }
 }

@@ -1,0 +1,174 @@
+//! The body of a PTX kernel while it is written.
+
+use std::fmt::{self, Display, Formatter, Write};
+
+use rustc_hash::FxHashMap;
+
+use crate::format::DType;
+use crate::loops::types::{self, is_float, is_narrow_float};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Class {
+    Predicate,
+    /// For floats of 8 and 16 bits. Integers that narrow are kept extended to 32.
+    Bits16,
+    Bits32,
+    Bits64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Register {
+    pub class: Class,
+    number: u32,
+}
+
+#[derive(Default)]
+pub struct Code {
+    text: String,
+    counts: [u32; 4],
+    /// The results of instructions that would only give the same again.
+    known: FxHashMap<String, Register>,
+    labels: u32,
+}
+
+impl Class {
+    const ALL: [Self; 4] = [Self::Predicate, Self::Bits16, Self::Bits32, Self::Bits64];
+
+    pub fn of(dtype: DType) -> Self {
+        match dtype {
+            DType::Bool => Self::Predicate,
+            _ if is_narrow_float(dtype) => Self::Bits16,
+            _ if dtype.size() == 8 => Self::Bits64,
+            _ => Self::Bits32,
+        }
+    }
+
+    /// As PTX names its type.
+    pub fn name(self) -> &'static str {
+        ["pred", "b16", "b32", "b64"][self as usize]
+    }
+
+    pub fn bits(self) -> u32 {
+        [1, 16, 32, 64][self as usize]
+    }
+
+    fn prefix(self) -> &'static str {
+        ["%p", "%h", "%r", "%d"][self as usize]
+    }
+}
+
+/// The type in which PTX computes with it, such as `s32`.
+pub fn arithmetic_type(dtype: DType) -> String {
+    let letter = if is_float(dtype) {
+        'f'
+    } else if types::is_signed(dtype) {
+        's'
+    } else {
+        'u'
+    };
+    format!("{letter}{}", Class::of(dtype).bits())
+}
+
+/// What goes before an instruction that happens only if the predicate holds.
+pub fn when(predicate: Option<Register>) -> String {
+    predicate.map_or(String::new(), |predicate| format!("@{predicate} "))
+}
+
+impl Display for Register {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        write!(out, "{}{}", self.class.prefix(), self.number)
+    }
+}
+
+impl Code {
+    pub fn fresh(&mut self, class: Class) -> Register {
+        self.counts[class as usize] += 1;
+        Register { class, number: self.counts[class as usize] }
+    }
+
+    pub fn line(&mut self, statement: impl Display) {
+        _ = writeln!(self.text, "{statement};");
+    }
+
+    pub fn append(&mut self, statements: &str) {
+        self.text.push_str(statements);
+    }
+
+    /// Places a new label.
+    pub fn label(&mut self) -> String {
+        self.labels += 1;
+        _ = writeln!(self.text, "$L{}:", self.labels);
+        format!("$L{}", self.labels)
+    }
+
+    /// An instruction with a new register for its result, which may be changed later.
+    pub fn define(&mut self, class: Class, opcode: impl Display, operands: impl Display) -> Register {
+        let result = self.fresh(class);
+        self.line(format_args!("{opcode} {result}, {operands}"));
+        result
+    }
+
+    /// As [`Code::define`], for operands and a result that never change. The same instruction is written only once.
+    ///
+    /// Any earlier result will do, since code is never skipped and a loop runs at least once.
+    pub fn compute(&mut self, class: Class, opcode: impl Display, operands: impl Display) -> Register {
+        let key = format!("{opcode} {operands}");
+        if let Some(&known) = self.known.get(&key) {
+            return known;
+        }
+        let result = self.define(class, opcode, operands);
+        self.known.insert(key, result);
+        result
+    }
+
+    pub fn constant(&mut self, class: Class, bits: i64) -> Register {
+        match class {
+            Class::Predicate => {
+                let number = self.constant(Class::Bits32, bits);
+                self.compute(class, "setp.ne.b32", format_args!("{number}, 0"))
+            }
+            _ => self.compute(class, format_args!("mov.{}", class.name()), literal(class, bits)),
+        }
+    }
+
+    /// `None` stands for a condition that always holds.
+    pub fn both(&mut self, one: Option<Register>, other: Option<Register>) -> Option<Register> {
+        let (Some(one), Some(other)) = (one, other) else { return one.or(other) };
+        Some(self.compute(Class::Predicate, "and.pred", format_args!("{one}, {other}")))
+    }
+
+    pub fn select(&mut self, condition: Register, then: Register, otherwise: Register) -> Register {
+        if then.class != Class::Predicate {
+            let opcode = format!("selp.{}", then.class.name());
+            return self.compute(then.class, opcode, format_args!("{then}, {otherwise}, {condition}"));
+        }
+        let [then, otherwise] = [then, otherwise].map(|it| self.resized(it, Class::Bits32, false));
+        let number = self.select(condition, then, otherwise);
+        self.resized(number, Class::Predicate, false)
+    }
+
+    /// The integer in a register of another class. As a predicate, it says whether it is not zero.
+    pub fn resized(&mut self, from: Register, to: Class, is_signed: bool) -> Register {
+        let letter = if is_signed { 's' } else { 'u' };
+        match (from.class, to) {
+            _ if from.class == to => from,
+            (Class::Predicate, _) => self.compute(to, format_args!("selp.{}", to.name()), format_args!("1, 0, {from}")),
+            (_, Class::Predicate) => {
+                self.compute(to, format_args!("setp.ne.{}", from.class.name()), format_args!("{from}, 0"))
+            }
+            _ => self.compute(to, format_args!("cvt.{letter}{}.{letter}{}", to.bits(), from.class.bits()), from),
+        }
+    }
+
+    /// The statements, after the declarations of their registers.
+    pub fn finish(self) -> String {
+        let declare =
+            |class: Class| format!(".reg .{} {}<{}>;\n", class.name(), class.prefix(), self.counts[class as usize] + 1);
+        Class::ALL.map(declare).concat() + &self.text
+    }
+}
+
+/// The low bits that a register of that class has room for.
+pub fn literal(class: Class, bits: i64) -> String {
+    format!("0x{:x}", bits as u64 & (u64::MAX >> (64 - class.bits())))
+}

@@ -1,0 +1,72 @@
+//! Calls of CUDA's mathematical functions. `math.cu` has them, and an emitted module takes those that it needs.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+use ptx::{Item, Module};
+
+use super::code::{Code, Register};
+
+const UNARY: [&str; 24] = [
+    "acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "erfc", "erfinv", "exp", "exp2", "expm1",
+    "lgamma", "log", "log10", "log1p", "log2", "rsqrt", "sin", "sinh", "tan", "tanh",
+];
+const BINARY: [&str; 6] = ["atan2", "copysign", "fmod", "hypot", "nextafter", "pow"];
+
+static LIBRARY: LazyLock<Module> =
+    LazyLock::new(|| Module::parse(include_str!("../../kernel/generated/math.ptx")).expect("our own PTX parses"));
+
+/// The name, if there is such a function of that many operands.
+pub fn function(name: &str, operands: usize) -> Option<&'static str> {
+    let known = [&UNARY[..], &BINARY].get(operands.checked_sub(1)?).copied()?;
+    known.iter().copied().find(|known| *known == name)
+}
+
+/// The functions that a kernel has called so far.
+#[derive(Default)]
+pub struct Calls(BTreeSet<String>);
+
+impl Calls {
+    pub fn call(&mut self, code: &mut Code, name: &str, operands: &[Register]) -> Register {
+        let class = operands[0].class;
+        let (function, kind) = (format!("devbound_{name}_f{}", class.bits()), class.name());
+        code.append("{\n");
+        for (place, operand) in operands.iter().enumerate() {
+            code.line(format_args!(".param .{kind} operand{place}"));
+            code.line(format_args!("st.param.{kind} [operand{place}], {operand}"));
+        }
+        let list = (0..operands.len()).map(|place| format!("operand{place}")).join(", ");
+        code.line(format_args!(".param .{kind} result"));
+        code.line(format_args!("call (result), {function}, ({list})"));
+        let result = code.define(class, format_args!("ld.param.{kind}"), "[result]");
+        code.append("}\n");
+        self.0.insert(function);
+        result
+    }
+
+    /// A module with those functions, and all that they use in turn.
+    pub fn module(&self) -> Module<'static> {
+        let mut needed = BTreeSet::from_iter(self.0.iter().map(String::as_str));
+        let mut pending = Vec::from_iter(needed.iter().copied());
+        while let Some(name) = pending.pop() {
+            let instructions = LIBRARY.functions().filter(|it| it.name == name).flat_map(|it| it.instructions());
+            pending.extend(instructions.flat_map(|it| ptx::names(&it.operands)).filter(|name| needed.insert(name)));
+        }
+        // What is visible from outside would be compiled once more by itself.
+        let private = |item: &Item<'static>| match item.clone() {
+            Item::Function(it) if needed.contains(it.name) => Some(Item::Function(ptx::Function { linkage: "", ..it })),
+            Item::Variable(it) if needed.contains(it.name) => Some(Item::Variable(ptx::Variable { linkage: "", ..it })),
+            _ => None,
+        };
+        Module { header: LIBRARY.header.clone(), items: LIBRARY.items.iter().filter_map(private).collect() }
+    }
+}
+
+#[test]
+fn each_listed_function_is_in_the_library_for_both_widths() {
+    for (name, bits) in UNARY.iter().chain(&BINARY).cartesian_product([32, 64]) {
+        let name = format!("devbound_{name}_f{bits}");
+        assert!(LIBRARY.functions().any(|it| it.name == name && it.body.is_some()), "{name}");
+    }
+}

@@ -1,0 +1,19 @@
+//! The kernels that Inductor generates, as plain data: reading them, proving their launches, and emitting them as PTX.
+//! Nothing here touches a GPU.
+#![forbid(unsafe_code)]
+
+mod build;
+pub mod emit;
+mod kernel;
+mod proof;
+mod read;
+mod sized;
+#[cfg(test)]
+mod tests;
+mod text;
+mod types;
+
+pub use self::kernel::{Access, Axes, Axis, Binary, Kernel, Op, Origin, Parameter, ParameterId, Unary, Value, ValueId};
+pub use self::proof::{Fault, Given, Proof, Reach, prove};
+pub use self::read::{Sources, plain_message};
+pub use self::sized::{Digit, Linear, Numbers, Sized, Term, TermId};
