@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::io::Cursor;
 
-use index_vec::{IndexVec, index_vec};
+use index_vec::IndexVec;
 use itertools::Itertools;
 use testkit::mutation::survives_damage;
 
@@ -18,8 +18,8 @@ use crate::format::ptx_text::text_of;
 use crate::format::{DType, archive, image, nesting, payload, pickle, safetensors, saved_state, shard_index};
 use crate::format::{wrapper_sizes, wrapper_source};
 use crate::kernel::code::{following, guarding, waiting, writes};
-use crate::loops::emit::Launch;
-use crate::loops::{self, Given, Sources};
+use crate::loops::emit::{Body, Launch, Machine};
+use crate::loops::{self, Call, Given, Passed, Sources};
 use crate::signature::Declarations;
 
 fn read_program(bytes: &[u8]) -> bool {
@@ -91,15 +91,12 @@ fn read_kernels(bytes: &[u8]) -> bool {
             kernel.to_string(),
             loops::prove(kernel, &kernel.parameters.iter().map(given).collect::<IndexVec<_, _>>()).is_ok(),
         ));
-        let [numbers, misalignments] = [size, 0].map(|it| index_vec![it; kernel.parameters.len()]);
-        let launch = Launch {
-            numbers: &numbers,
-            misalignments: &misalignments,
-            architecture: 90,
-            multiprocessors: 8,
-            guard: None,
-        };
-        std::hint::black_box(loops::emit::emit(kernel, &launch).is_ok());
+        let passed =
+            |it: &loops::Parameter| if it.is_pointer { Passed::Tensor { operand: 0 } } else { Passed::Number(size) };
+        let call = Call { kernel: (*kernel).clone(), arguments: kernel.parameters.iter().map(passed).collect() };
+        let gpu = Machine { architecture: 90, multiprocessors: 8 };
+        let launch = Launch { bodies: vec![Body::Kernel(call)], misalignments: vec![0], guard: None, gpu };
+        std::hint::black_box(loops::emit::emit("k", &launch).is_ok());
     }
     !kernels.is_empty()
 }

@@ -37,7 +37,7 @@ pub struct Kernel {
     original: Option<Weak<Kernel>>,
     allowed_shared_bytes: Mutex<u32>,
     /// The PTX of one that devbound has emitted.
-    pub text: Option<Box<str>>,
+    pub text: Option<Arc<str>>,
 }
 
 fn is_within([x, y, z]: [u32; 3], most: [u32; 3]) -> bool {

@@ -32,10 +32,9 @@ pub fn machine_code(gpu: &Gpu, ptx: &str) -> Result<Vec<u8>> {
 }
 
 impl Kernel {
-    /// For PTX that devbound has emitted.
-    pub fn compile(gpu: &Gpu, ptx: &str, name: &str) -> Result<Arc<Self>> {
-        let kernel = Module::load(gpu, &machine_code(gpu, ptx)?)?.own_kernel(gpu, name)?;
-        Ok(Arc::new(Self { text: Some(ptx.into()), ..kernel }))
+    /// From the machine code of PTX that devbound has emitted.
+    pub fn emitted(gpu: &Gpu, code: &[u8], ptx: Arc<str>, name: &str) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { text: Some(ptx), ..Module::load(gpu, code)?.own_kernel(gpu, name)? }))
     }
 }
 

@@ -39,7 +39,7 @@ impl Builder {
         self.add_from(op, dtype, Origin::Index)
     }
 
-    fn add_from(&mut self, op: Op, dtype: DType, mut origin: Origin) -> ValueId {
+    pub fn add_from(&mut self, op: Op, dtype: DType, mut origin: Origin) -> ValueId {
         let (mut axes, mut sources) = (0, 0);
         for operand in op.operands() {
             axes |= self.kernel.values[operand].axes;

@@ -25,7 +25,7 @@ pub type Axes = u8;
 /// What happens at each point of a domain. Blocks, threads and the masks at the domain's edge are not part of it.
 ///
 /// Every load sees the memory as it was before the launch.
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq, Hash)]
 pub struct Kernel {
     pub name: Arc<str>,
     pub parameters: IndexVec<ParameterId, Parameter>,
@@ -41,6 +41,7 @@ pub struct Kernel {
     pub has_descriptors: bool,
 }
 
+#[derive(PartialEq, Eq, Hash)]
 pub struct Parameter {
     pub name: String,
     /// For a pointer, that of its elements.
@@ -68,6 +69,7 @@ impl Parameter {
     }
 }
 
+#[derive(PartialEq, Eq, Hash)]
 pub struct Axis {
     pub name: String,
     /// A constant or an argument.
@@ -81,6 +83,7 @@ pub struct Axis {
     pub is_masked: bool,
 }
 
+#[derive(PartialEq, Eq, Hash)]
 pub struct Value {
     pub op: Op,
     pub dtype: DType,
@@ -289,6 +292,19 @@ impl Kernel {
 
     pub fn follows_data(&self, access: &Access) -> bool {
         self.values[access.offset].origin == Origin::Data
+    }
+
+    pub fn has_atomics(&self) -> bool {
+        self.values.iter().any(|value| matches!(value.op, Op::AtomicAdd(..)))
+    }
+
+    pub fn may_meet_a_bad_index(&self) -> bool {
+        self.assertions().next().is_some() || self.accesses().any(|(_, access)| self.follows_data(access))
+    }
+
+    /// What it stores last.
+    pub fn result(&self) -> Option<ValueId> {
+        self.values.iter().rev().find_map(|value| if let Op::Store(_, stored) = value.op { Some(stored) } else { None })
     }
 
     /// The condition and the message of each assertion.

@@ -3,6 +3,8 @@
 #![forbid(unsafe_code)]
 
 mod build;
+mod call;
+mod compose;
 pub mod emit;
 mod kernel;
 mod proof;
@@ -13,7 +15,9 @@ mod tests;
 mod text;
 mod types;
 
+pub use self::call::{Call, Memory, Passed};
+pub use self::compose::{Composer, Strides};
 pub use self::kernel::{Access, Axes, Axis, Binary, Kernel, Op, Origin, Parameter, ParameterId, Unary, Value, ValueId};
 pub use self::proof::{Fault, Given, Proof, Reach, prove};
 pub use self::read::{Sources, plain_message};
-pub use self::sized::{Digit, Linear, Numbers, Sized, Term, TermId};
+pub use self::sized::{Dense, Digit, Linear, Numbers, Sized, Term, TermId};

@@ -1,13 +1,12 @@
 //! A launch of a kernel.
 
-use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use index_vec::IndexVec;
 use smallvec::SmallVec;
 
-use crate::loops::{self, ParameterId};
+use super::operators::AttentionPart;
+use crate::loops::Call;
 
 #[derive(Clone, Hash)]
 pub struct KernelCall {
@@ -19,43 +18,11 @@ pub struct KernelCall {
     /// What each of its index checks says when it fails. `None` if the kernel has no guard.
     pub checks: Option<Arc<[String]>>,
     /// What the launch does, if the kernel's source could be read.
-    pub generated: Option<Generated>,
-}
-
-#[derive(Clone)]
-pub struct Generated {
-    pub kernel: Arc<loops::Kernel>,
-    pub arguments: IndexVec<ParameterId, Passed>,
-}
-
-#[derive(Clone, Copy, Hash)]
-pub enum Passed {
-    /// An integer, or the bits of a float.
-    Number(i64),
-    /// The address of the step's operand with that index.
-    Tensor { operand: usize },
-}
-
-impl Generated {
-    pub fn operand(&self, parameter: ParameterId) -> Option<usize> {
-        if let Passed::Tensor { operand } = self.arguments[parameter] { Some(operand) } else { None }
-    }
-
-    /// Each pointer, with its operand.
-    pub fn tensors(&self) -> impl Iterator<Item = (ParameterId, usize)> {
-        self.arguments.indices().filter_map(|parameter| Some((parameter, self.operand(parameter)?)))
-    }
-
-    pub fn numbers(&self) -> IndexVec<ParameterId, i64> {
-        self.arguments.iter().map(|passed| if let Passed::Number(number) = passed { *number } else { 0 }).collect()
-    }
-}
-
-/// The call's name stands for the kernel.
-impl Hash for Generated {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.arguments.hash(hasher);
-    }
+    pub generated: Option<Call>,
+    /// What it does, if it is a part of our attention for one query.
+    pub attention: Option<Box<AttentionPart>>,
+    /// For a kernel that a pass has emitted, and that is yet to be compiled.
+    pub ptx: Option<Arc<str>>,
 }
 
 /// All but scalars get their bytes when the launch is queued.
@@ -91,7 +58,16 @@ impl KernelCall {
             done = bytes.end;
         }
         arguments.extend(scalars(&packed[done..]));
-        Self { name, geometry, attributes: Vec::new(), arguments, checks: None, generated: None }
+        Self {
+            name,
+            geometry,
+            attributes: Vec::new(),
+            arguments,
+            checks: None,
+            generated: None,
+            attention: None,
+            ptx: None,
+        }
     }
 }
 

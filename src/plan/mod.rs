@@ -3,6 +3,7 @@
 
 mod address;
 mod check;
+mod emitted;
 mod graphviz;
 mod ids;
 mod launch;
@@ -23,9 +24,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use index_vec::IndexVec;
 
 pub use self::address::{Address, Base};
+pub use self::emitted::Emitter;
 pub use self::graphviz::Graphviz;
 pub use self::ids::{BufferId, CodeId, StepId, WeightId};
-pub use self::launch::{Attribute, Generated, Geometry, KernelArgument, KernelCall, Passed, Tiling};
+pub use self::launch::{Attribute, Geometry, KernelArgument, KernelCall, Tiling};
 pub use self::layout::{Dims, Layout, MAX_RANK, measure};
 use self::operators::LibraryCall;
 pub use self::optimization::{Optimization, Optimizations};

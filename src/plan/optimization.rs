@@ -4,14 +4,19 @@ use std::collections::BTreeSet;
 
 use super::Plan;
 
-/// docs/optimizer.md describes each. The last two happen only when a program is prepared.
+/// docs/optimizer.md describes each. The last four happen only when a program is prepared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Optimization {
     Values,
+    Masks,
+    Views,
+    Repeats,
     OwnProducts,
     Merge,
     Constants,
     Branches,
+    Fuse,
+    Bundle,
     Timing,
     EarlyLaunch,
 }
@@ -19,12 +24,17 @@ pub enum Optimization {
 pub type Optimizations = BTreeSet<Optimization>;
 
 impl Optimization {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 12] = [
         Self::Values,
+        Self::Masks,
+        Self::Views,
+        Self::Repeats,
         Self::OwnProducts,
         Self::Merge,
         Self::Constants,
         Self::Branches,
+        Self::Fuse,
+        Self::Bundle,
         Self::Timing,
         Self::EarlyLaunch,
     ];
@@ -36,6 +46,11 @@ impl Optimization {
             Self::Merge => "merge",
             Self::Constants => "constants",
             Self::Branches => "branches",
+            Self::Masks => "masks",
+            Self::Views => "views",
+            Self::Repeats => "repeats",
+            Self::Fuse => "fuse",
+            Self::Bundle => "bundle",
             Self::Timing => "timing",
             Self::EarlyLaunch => "early_launch",
         }

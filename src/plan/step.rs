@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::operators::{HostCall, LibraryCall, LineProducts};
-use super::{Address, Base, BufferId, CodeId, Generated, KernelArgument, KernelCall, Layout, WeightId};
+use super::operators::{AttentionPart, HostCall, LibraryCall, LineProducts, SingleQuery};
+use super::{Address, Base, BufferId, CodeId, KernelArgument, KernelCall, Layout, WeightId};
+use crate::loops::Call;
 
 #[derive(Clone)]
 pub struct Step {
@@ -21,6 +22,7 @@ pub enum Work {
     /// Of the elements that the layout places, from [`Role::Input`] to [`Role::Out`].
     Copy(Box<Layout>),
     Lines(Box<LineProducts>),
+    Attention(Box<SingleQuery>),
     Library(Box<LibraryCall>),
     Host(Box<HostCall>),
 }
@@ -51,6 +53,11 @@ pub enum Role {
     Query,
     Key,
     Value,
+    /// For each row of a batch, the first key that counts and the end of those.
+    KeyRanges,
+    /// The results of an attention's splits, and how many of them have ended.
+    Partials,
+    Counters,
     /// A library's scratch memory.
     Workspace,
 }
@@ -136,8 +143,12 @@ impl Step {
             || self.operands.iter().any(|ours| other.operands.iter().any(|theirs| ours.conflicts_with(theirs)))
     }
 
-    pub fn generated(&self) -> Option<&Generated> {
+    pub fn generated(&self) -> Option<&Call> {
         if let Work::Kernel(call) = &self.work { call.generated.as_ref() } else { None }
+    }
+
+    pub fn attention(&self) -> Option<&AttentionPart> {
+        if let Work::Kernel(call) = &self.work { call.attention.as_deref() } else { None }
     }
 
     /// The launch, if it has a guard.

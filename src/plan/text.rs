@@ -35,6 +35,7 @@ impl Display for Work {
                 let columns = products.parts.iter().map(|part| part.columns).join(" + ");
                 write!(out, "product of {} into {} rows of {columns}", products.dtype, products.rows)
             }
+            Self::Attention(single) => write!(out, "attention of one query to {} keys", single.keys),
             Self::Library(call) => call.fmt(out),
             Self::Host(call) => write!(out, "operator {}", call.name),
         }
@@ -46,6 +47,7 @@ impl Display for Role {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         match self {
             Self::LogSums => out.write_str("log_sums"),
+            Self::KeyRanges => out.write_str("key_ranges"),
             Self::LeftScale => out.write_str("left_scale"),
             Self::RightScale => out.write_str("right_scale"),
             one_word => out.write_str(&format!("{one_word:?}").to_lowercase()),

@@ -1,66 +1,70 @@
-//! Puts a kernel that devbound emits in the place of a generated one.
+//! Compiles the kernels that devbound emits, and on request puts one in the place of each generated kernel.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-
-use index_vec::IndexVec;
 
 use super::comparison::{Comparison, Finding};
 use super::{Destination, Linked};
 use crate::device::Gpu;
 use crate::error::{Result, error};
-use crate::kernel::{Guard, Kernel};
+use crate::kernel::{Guard, Kernel, machine_code};
 use crate::logging::log_line;
-use crate::loops::emit::{self, Emission, Launch};
+use crate::loops::emit::{Body, Machine};
 use crate::ops::{Code, KernelChoice};
-use crate::plan::{Generated, Geometry, KernelArgument, KernelCall, Passed, Step, Work};
+use crate::plan::{Emitter, KernelCall, Plan, Step, Work};
+use crate::sync::{Mutex, with_helpers};
 
-/// What every buffer and weight is aligned to, a caller's tensor included.
-const ALIGNMENT: usize = 16;
+pub(super) fn emitter_for(gpu: &Gpu) -> Emitter {
+    let properties = &gpu.device.properties;
+    let machine = Machine { architecture: properties.architecture, multiprocessors: properties.multiprocessors };
+    Emitter::new(machine, Guard::PTX_PARAMETERS)
+}
 
-/// The same step with PTX of ours.
-fn emit_step(gpu: &Gpu, step: &Step, call: &KernelCall, generated: &Generated) -> Emission<(Step, String)> {
-    let misalignment = |passed: &Passed| match *passed {
-        Passed::Tensor { operand } => (step.operands[operand].address.offset % ALIGNMENT) as i64,
-        Passed::Number(_) => 0,
+/// The kernels that passes have emitted for a plan, by their PTX. Several threads compile, and this one loads.
+pub(super) fn compile_all(gpu: &Gpu, plan: &Plan) -> Result<HashMap<Arc<str>, Arc<Kernel>>> {
+    const HELPERS: usize = 4;
+    let source = |step: &Step| {
+        if let Work::Kernel(call) = &step.work { Some((call.ptx.clone()?, call.name.clone())) } else { None }
     };
-    let launch = Launch {
-        numbers: &generated.numbers(),
-        misalignments: &generated.arguments.iter().map(misalignment).collect::<IndexVec<_, _>>(),
-        architecture: gpu.device.properties.architecture,
-        multiprocessors: gpu.device.properties.multiprocessors,
-        guard: call.checks.is_some().then_some(Guard::PTX_PARAMETERS),
+    let sources = Vec::from_iter(HashMap::<_, _>::from_iter(plan.steps.iter().filter_map(source)));
+    let helpers = HELPERS.min(sources.len() / 2);
+    let (device, sources, compiled) = (gpu.device, Mutex::new(sources), Mutex::new(Vec::new()));
+    let take_turns = || {
+        for (ptx, name) in std::iter::from_fn(|| sources.lock().pop()) {
+            let code = device.enter().and_then(|gpu| machine_code(&gpu, &ptx));
+            compiled.lock().push((ptx, name, code));
+        }
     };
-    let emitted = emit::emit(&generated.kernel, &launch)?;
-    let pointers = generated.tensors().map(|(_, operand)| KernelArgument::Pointer { operand });
-    let call = KernelCall {
-        geometry: Geometry { grid: [emitted.blocks, 1, 1], block: [emitted.threads, 1, 1], shared_bytes: 0 },
-        attributes: Vec::new(),
-        arguments: pointers.chain(launch.guard.map(|_| KernelArgument::Guard)).collect(),
-        checks: launch.guard.map(|_| emitted.checks.into()),
-        ..call.clone()
+    with_helpers(helpers, &take_turns, take_turns);
+    let load = |(ptx, name, code): (Arc<str>, Arc<str>, Result<Vec<u8>>)| {
+        Ok((ptx.clone(), Kernel::emitted(gpu, &code?, ptx, &name)?))
     };
-    Ok((Step { work: Work::Kernel(call), ..step.clone() }, emitted.ptx))
+    std::mem::take(&mut *compiled.lock()).into_iter().map(load).collect()
 }
 
 impl Linked {
     /// Replaces every kernel that can be emitted.
     pub(super) fn emit_kernels(&mut self, destination: &Destination) -> Result<()> {
         let gpu = destination.gpu;
-        let mut compiled = HashMap::<String, Arc<Kernel>>::new();
+        let mut compiled = HashMap::<Arc<str>, Arc<Kernel>>::new();
+        let mut emitter = emitter_for(gpu);
         let mut count = 0;
         for index in self.plan.steps.indices() {
             let original = &self.plan.steps[index];
             let (Work::Kernel(call), Some(generated)) = (&original.work, original.generated()) else { continue };
-            let (mut step, ptx) = match emit_step(gpu, original, call, generated) {
+            let bodies = vec![Body::Kernel(generated.clone())];
+            let emitted = match emitter.call(&call.name, bodies, &original.operands, call.checks.is_some()) {
                 Ok(emitted) => emitted,
                 Err(why) => {
                     log_line!(Info, "kernel {} is not emitted, because it {why}", call.name);
                     continue;
                 }
             };
+            let ptx = emitted.ptx.clone().expect("it has been emitted");
+            let work = Work::Kernel(KernelCall { generated: call.generated.clone(), ..emitted });
+            let mut step = Step { work, ..original.clone() };
             if !compiled.contains_key(&ptx) {
-                let kernel = Kernel::compile(gpu, &ptx, &call.name)?;
+                let kernel = Kernel::emitted(gpu, &machine_code(gpu, &ptx)?, ptx.clone(), &call.name)?;
                 if destination.settings.kernels == KernelChoice::Compared {
                     let sides = [(original, self.code_of(index)), (&step, &Code::Kernel(kernel.clone()))];
                     compare(destination, self, sides)?;

@@ -7,6 +7,7 @@ use index_vec::IndexVec;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
+use super::emitted::compile_all;
 use super::{Destination, Recorder};
 use crate::device::Label;
 use crate::error::{Result, error};
@@ -16,7 +17,9 @@ use crate::nvidia::cublas;
 use crate::ops::{Code, KernelChoice, Library, reference};
 use crate::plan::operators::LibraryCall;
 use crate::plan::passes::{self, Peak};
-use crate::plan::{Access, Argument, CodeId, GRANULE, Layout, Operand, Plan, Role, Step, StepId, WeightId, Work};
+use crate::plan::{
+    Access, Argument, CodeId, GRANULE, KernelCall, Layout, Operand, Plan, Role, Step, StepId, WeightId, Work,
+};
 
 #[derive(Clone)]
 pub struct Linked {
@@ -53,10 +56,15 @@ impl Linked {
         let &Destination { gpu, program, skipped_passes, .. } = destination;
         let is_guarded = destination.settings.is_guarded();
         let mut plan = passes::run_all(plan, destination, skipped_passes, cfg!(debug_assertions) || gpu.device.debug)?;
-        let rereading =
-            Vec::from_iter(plan.steps.indices().filter(|&step| matches!(plan.steps[step].work, Work::Lines(_))));
-        for step in &mut plan.steps {
-            if step.code.is_none_or(|id| matches!(code[id], Code::Reference(_))) {
+        let emitted = compile_all(gpu, &plan)?;
+        let mut rereading = Vec::new();
+        for (index, step) in plan.steps.iter_mut_enumerated() {
+            if let Work::Kernel(KernelCall { ptx: Some(ptx), geometry, .. }) = &step.work {
+                emitted[ptx].admit(gpu, *geometry)?;
+                step.code = Some(code.push(Code::Kernel(emitted[ptx].clone())));
+                rereading.push(index);
+            } else if step.code.is_none_or(|id| matches!(code[id], Code::Reference(_))) {
+                rereading.extend(matches!(step.work, Work::Lines(_)).then_some(index));
                 step.code = Some(code.push(find_code(destination, step)?));
             }
         }
@@ -74,7 +82,8 @@ impl Linked {
             let steps = plan.uses_of(*buffer).map(|(step, _)| step).dedup().collect();
             let visits = |(step, operand): (StepId, &Operand)| match &plan.steps[step].work {
                 Work::Kernel(call) if rereading.contains(&step) && !operand.may_write() => {
-                    call.geometry.grid[0] as usize
+                    // However few bytes a block reads, they cross the bus as a whole packet.
+                    call.geometry.grid[0] as usize * GRANULE.div_ceil(operand.bytes.len().max(1))
                 }
                 _ => 1,
             };
@@ -123,6 +132,7 @@ fn find_code(destination: &Destination, step: &mut Step) -> Result<Code> {
             resources.builtins.strided_copy(gpu, to, from, &StridedCopy::new(layout, layout))?
         }
         Work::Lines(products) => resources.builtins.line_products(gpu, products, pointer)?,
+        Work::Attention(single) => resources.builtins.attend_single(gpu, single, |role| pointer(role, 0))?,
         Work::Library(call)
             if let LibraryCall::Product { problem, .. } = &**call
                 && settings.uses(Library::Cublas) =>

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::Weights;
+use super::emitted::emitter_for;
 use crate::device::Gpu;
 use crate::nvidia::cublas;
 use crate::ops::{Library, Resources, Settings};
 use crate::plan::operators::ProductProblem;
 use crate::plan::passes::Target;
-use crate::plan::{Optimizations, WeightId, WeightPlace};
+use crate::plan::{Emitter, Optimizations, WeightId, WeightPlace};
 
 pub struct Destination<'t, 'd> {
     pub gpu: &'t Gpu<'d>,
@@ -22,6 +23,8 @@ pub struct Destination<'t, 'd> {
     pub has_siblings: bool,
     /// Whether this is the only plan that the program can have.
     pub is_fixed: bool,
+    /// Whether the plan may have kernels that must first be compiled.
+    pub may_compile: bool,
 }
 
 impl Target for Destination<'_, '_> {
@@ -40,6 +43,10 @@ impl Target for Destination<'_, '_> {
             return Some(0);
         }
         cublas::choose(self.gpu, &self.resources.choices, problem).ok()?.map(|algorithm| algorithm.workspace_bytes)
+    }
+
+    fn emitter(&self) -> Option<Emitter> {
+        self.may_compile.then(|| emitter_for(self.gpu))
     }
 
     /// Each instance of each plan keeps its own.

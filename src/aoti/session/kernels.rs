@@ -15,9 +15,9 @@ use crate::aoti::file::obstacles::lacks_kernel;
 use crate::device::Gpu;
 use crate::error::{Result, error};
 use crate::kernel::{Kernel, Module};
-use crate::loops::{self, ParameterId};
+use crate::loops::{self, Call, ParameterId, Passed};
 use crate::ops::{Executor, Settings, Tensor};
-use crate::plan::{Access, Generated, Operand, Passed};
+use crate::plan::{Access, Operand};
 
 /// The library's handles are indices into these lists, plus one.
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Function {
     }
 
     /// What a launch with these arguments does. `pointers` are the offsets of the operands among them.
-    fn generated(&self, packed: &[u8], pointers: &[usize]) -> Option<Generated> {
+    fn generated(&self, packed: &[u8], pointers: &[usize]) -> Option<Call> {
         let kernel = self.source.clone()?;
         let mut place = 0;
         let passed = |parameter: &loops::Parameter| {
@@ -77,7 +77,7 @@ impl Function {
             })
         };
         let arguments = kernel.parameters.iter().map(passed).collect::<Option<_>>()?;
-        Some(Generated { kernel, arguments })
+        Some(Call { kernel, arguments })
     }
 }
 
@@ -149,7 +149,7 @@ impl Kernels {
         pointers: &[usize],
         operands: &mut [Operand],
         executor: &mut dyn Executor,
-    ) -> Result<Option<Generated>> {
+    ) -> Result<Option<Call>> {
         let started = Instant::now();
         let function = &mut self.functions[handle - 1];
         let generated = function.generated(packed, pointers);

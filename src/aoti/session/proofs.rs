@@ -8,9 +8,9 @@ use itertools::Itertools;
 
 use crate::error::{Error, error};
 use crate::logging::log_line;
-use crate::loops::{self, Fault, Given, ParameterId, Proof, Reach, Sources};
+use crate::loops::{self, Call, Fault, Given, ParameterId, Passed, Proof, Reach, Sources};
 use crate::ops::Executor;
-use crate::plan::{Base, Generated, Layout, Operand, Passed};
+use crate::plan::{Base, Layout, Operand};
 use crate::sync::Mutex;
 
 /// How many of a method's generated kernels are proved to stay inside their tensors, at the sizes of each call.
@@ -92,7 +92,7 @@ impl Verdicts {
     /// Narrows the operands to the bytes that the launch can touch. Returns what is left in doubt.
     pub fn prove(
         &mut self,
-        launch: &Generated,
+        launch: &Call,
         operands: &mut [Operand],
         executor: &dyn Executor,
         inputs: &[NamedInput],
@@ -100,6 +100,7 @@ impl Verdicts {
         let size = |parameter: ParameterId| launch.kernel.parameters[parameter].dtype.size() as i64;
         let given = launch.arguments.iter_enumerated().map(|(parameter, passed)| match *passed {
             Passed::Number(number) => Given::Number(number),
+            Passed::Split { .. } | Passed::Sum(_) => unreachable!("the wrapper launches no fused kernel"),
             Passed::Tensor { operand } => {
                 let address = operands[operand].address;
                 let (before, all) = (address.offset as i64, executor.bytes_of(address.base).unwrap_or(0) as i64);
@@ -130,7 +131,7 @@ impl Verdicts {
 
 fn refusal(
     fault: &Fault,
-    launch: &Generated,
+    launch: &Call,
     given: &IndexVec<ParameterId, Given>,
     operands: &[Operand],
     inputs: &[NamedInput],

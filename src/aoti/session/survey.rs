@@ -5,9 +5,9 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::loops::{Linear, Sized};
+use crate::loops::{Call, Linear, Sized};
 use crate::ops::Tensor;
-use crate::plan::{Address, Base, Generated, Layout, Operand};
+use crate::plan::{Address, Base, Layout, Operand};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Order {
@@ -126,7 +126,7 @@ impl Survey {
         }
     }
 
-    pub fn note_launch(&mut self, launch: Option<&Generated>, operands: &[Operand]) {
+    pub fn note_launch(&mut self, launch: Option<&Call>, operands: &[Operand]) {
         if let Some(launch) = launch.filter(|_| operands.iter().any(|it| self.results.contains_key(&it.address.base))) {
             self.read_signs(launch, operands);
         }
@@ -138,8 +138,8 @@ impl Survey {
     }
 
     /// Memory that is reused without a view keeps its layout, so any access to a result's memory shows that.
-    fn read_signs(&mut self, launch: &Generated, operands: &[Operand]) {
-        let sized = Sized::addressing(&launch.kernel, &launch.numbers());
+    fn read_signs(&mut self, launch: &Call, operands: &[Operand]) {
+        let sized = launch.sized();
         let accesses = launch.kernel.accesses().filter_map(|(_, access)| {
             Some((operands[launch.operand(access.tensor)?].address.base, &sized.sums[access.offset]))
         });

@@ -7,6 +7,8 @@ use crate::format::ptx_text::text_of;
 
 /// With these notes, code of ours names a later place to wait, and what to do until then.
 const OWN_PLACE: &str = "wait";
+/// An emitted kernel has this wherever it must wait, once on each way through it. Its loads before that are safe.
+const EVERY_PLACE: &str = "wait here";
 const IF_EARLY: &str = "if early:";
 /// The first architecture and the first version of PTX that can wait.
 pub const FIRST_ARCHITECTURE: u32 = 90;
@@ -47,6 +49,14 @@ fn make_load_plain(instruction: &mut Instruction) {
 }
 
 fn add_wait(body: &mut Vec<Statement>) -> Option<()> {
+    // Waiting comes first, so at most one earlier kernel is ever unfinished.
+    let wait = ["griddepcontrol.wait", "griddepcontrol.launch_dependents"];
+    let wait = wait.map(|it| Statement::Instruction(Instruction::new(None, it, "")));
+    let is_place = |it: &Statement| matches!(it, Statement::Note(EVERY_PLACE));
+    if body.iter().any(is_place) {
+        *body = body.drain(..).flat_map(|it| if is_place(&it) { wait.to_vec() } else { vec![it] }).collect();
+        return Some(());
+    }
     let is_load = |it: &Statement| it.instruction().is_some_and(|it| it.mnemonic() == "ld" && it.has("global"));
     let own_place = body.iter().take_while(|it| !is_load(it)).position(|it| matches!(it, Statement::Note(OWN_PLACE)));
     let mut start = Vec::new();
@@ -58,9 +68,7 @@ fn add_wait(body: &mut Vec<Statement>) -> Option<()> {
             other => start.push(other),
         }
     }
-    // Waiting comes first, so at most one earlier kernel is ever unfinished.
-    let wait = ["griddepcontrol.wait", "griddepcontrol.launch_dependents"].map(|it| Instruction::new(None, it, ""));
-    body.splice(..0, start.into_iter().chain(wait.map(Statement::Instruction)));
+    body.splice(..0, start.into_iter().chain(wait));
     Some(())
 }
 

@@ -28,7 +28,14 @@ pub struct Code {
     counts: [u32; 4],
     /// The results of instructions that would only give the same again.
     known: FxHashMap<String, Register>,
+    /// The same for loads from memory that the kernel does not write.
+    pub loaded: FxHashMap<String, Vec<Register>>,
     labels: u32,
+    /// What the branch that is being written has taken of the shared memory, and the most that any has.
+    shared_bytes: [i64; 2],
+    /// What follows `ld.global` in a load of 16 bytes.
+    pub cache_hint: &'static str,
+    pub prefetches: bool,
 }
 
 impl Class {
@@ -94,11 +101,50 @@ impl Code {
         self.text.push_str(statements);
     }
 
-    /// Places a new label.
-    pub fn label(&mut self) -> String {
+    pub fn new_label(&mut self) -> String {
         self.labels += 1;
-        _ = writeln!(self.text, "$L{}:", self.labels);
         format!("$L{}", self.labels)
+    }
+
+    pub fn place_label(&mut self, label: &str) {
+        _ = writeln!(self.text, "{label}:");
+    }
+
+    /// For code that may be reached without the code before it.
+    pub fn begin_branch(&mut self) {
+        self.known.clear();
+        self.loaded.clear();
+        self.shared_bytes[0] = 0;
+    }
+
+    /// The address of that much shared memory.
+    pub fn shared(&mut self, bytes: i64) -> Register {
+        let [taken, most] = self.shared_bytes;
+        let end = taken + (bytes + 15) / 16 * 16;
+        self.shared_bytes = [end, end.max(most)];
+        let start = self.compute(Class::Bits32, "mov.u32", "shared_memory");
+        self.index("add", start, taken)
+    }
+
+    pub fn shared_bytes(&self) -> i64 {
+        self.shared_bytes[1]
+    }
+
+    /// A word's two halves.
+    pub fn halves(&mut self, word: Register) -> [Register; 2] {
+        let halves = ["low", "high"].map(|half| format!("{half} of {word}"));
+        if let [Some(&low), Some(&high)] = halves.each_ref().map(|key| self.known.get(key)) {
+            return [low, high];
+        }
+        let [low, high] = [Class::Bits16; 2].map(|class| self.fresh(class));
+        self.line(format_args!("mov.b32 {{{low}, {high}}}, {word}"));
+        self.known.extend(halves.into_iter().zip([low, high]).chain([(format!("mov.b32 {{{low}, {high}}}"), word)]));
+        [low, high]
+    }
+
+    /// The word of two halves.
+    pub fn paired(&mut self, low: Register, high: Register) -> Register {
+        self.compute(Class::Bits32, "mov.b32", format_args!("{{{low}, {high}}}"))
     }
 
     /// An instruction with a new register for its result, which may be changed later.
@@ -110,7 +156,7 @@ impl Code {
 
     /// As [`Code::define`], for operands and a result that never change. The same instruction is written only once.
     ///
-    /// Any earlier result will do, since code is never skipped and a loop runs at least once.
+    /// Any earlier result will do, since a loop runs at least once, and other code is skipped only by whole branches.
     pub fn compute(&mut self, class: Class, opcode: impl Display, operands: impl Display) -> Register {
         let key = format!("{opcode} {operands}");
         if let Some(&known) = self.known.get(&key) {
@@ -164,7 +210,9 @@ impl Code {
     pub fn finish(self) -> String {
         let declare =
             |class: Class| format!(".reg .{} {}<{}>;\n", class.name(), class.prefix(), self.counts[class as usize] + 1);
-        Class::ALL.map(declare).concat() + &self.text
+        let shared = Some(self.shared_bytes()).filter(|&bytes| bytes > 0);
+        let shared = shared.map_or(String::new(), |bytes| format!(".shared .align 16 .b8 shared_memory[{bytes}];\n"));
+        Class::ALL.map(declare).concat() + &shared + &self.text
     }
 }
 

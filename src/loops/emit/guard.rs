@@ -3,14 +3,16 @@
 //! A thread that finds a bad index leaves out the accesses that use it, goes on, and notes the failure at its end.
 
 use super::code::{Class, Code, Register};
-use crate::loops::Kernel;
 
 pub struct Guard {
     has_fields: bool,
     /// Whether no earlier kernel has stopped, and the state is not spoiled.
     pub data_is_sound: Option<Register>,
     /// The number of a check that has failed, or 0.
-    failed_check: Option<Register>,
+    failed_check: Register,
+    /// Whether the body that is being written has made one.
+    has_checked: bool,
+    messages: Vec<String>,
 }
 
 fn field(code: &mut Code, name: &str) -> Register {
@@ -18,10 +20,14 @@ fn field(code: &mut Code, name: &str) -> Register {
 }
 
 impl Guard {
-    pub fn begin(code: &mut Code, kernel: &Kernel, has_fields: bool) -> Self {
-        let has_checks = kernel.assertions().next().is_some();
-        let follows_data = kernel.accesses().any(|(_, access)| kernel.follows_data(access));
-        let data_is_sound = (has_fields && (has_checks || follows_data)).then(|| {
+    pub fn new(code: &mut Code, has_fields: bool) -> Self {
+        let failed_check = code.define(Class::Bits32, "mov.b32", 0);
+        Self { has_fields, data_is_sound: None, failed_check, has_checked: false, messages: Vec::new() }
+    }
+
+    /// Finds out whether the data is sound, if that `matters` to the body.
+    pub fn ask(&mut self, code: &mut Code, matters: bool) {
+        self.data_is_sound = (self.has_fields && matters).then(|| {
             let addresses = ["is_spoiled", "failure"].map(|name| field(code, name));
             let may_follow_failure = code.resized(addresses[0], Class::Predicate, false);
             let [spoiled, failed] = addresses.map(|address| {
@@ -32,21 +38,30 @@ impl Guard {
             let either = code.define(Class::Bits64, "or.b64", format_args!("{spoiled}, {failed}"));
             code.define(Class::Predicate, "setp.eq.b64", format_args!("{either}, 0"))
         });
-        Self { has_fields, data_is_sound, failed_check: has_checks.then(|| code.define(Class::Bits32, "mov.b32", 0)) }
     }
 
-    /// `number` counts from 1. Of several that fail, the first is kept.
-    pub fn check(&self, code: &mut Code, number: usize, holds: Register, applies: Option<Register>) {
-        let failed_check = self.failed_check.expect("the kernel has checks");
+    /// Of several that fail, the first is kept.
+    pub fn check(&mut self, code: &mut Code, message: &str, holds: Register, applies: Option<Register>) {
+        if !self.messages.iter().any(|known| known == message) {
+            self.messages.push(message.into());
+        }
+        let number = 1 + self.messages.iter().take_while(|known| *known != message).count();
+        let failed_check = self.failed_check;
         let fails = code.compute(Class::Predicate, "not.pred", holds);
         let applies = code.both(applies, self.data_is_sound);
         let fails = code.both(Some(fails), applies).unwrap_or(fails);
         let is_first = code.define(Class::Predicate, "setp.eq.and.b32", format_args!("{failed_check}, 0, {fails}"));
         code.line(format_args!("@{is_first} mov.b32 {failed_check}, {number}"));
+        self.has_checked = true;
     }
 
-    pub fn end(&self, code: &mut Code) {
-        let Some(failed_check) = self.failed_check else { return code.line("ret") };
+    /// Ends a body.
+    pub fn end(&mut self, code: &mut Code) {
+        self.data_is_sound = None;
+        if !std::mem::take(&mut self.has_checked) {
+            return code.line("ret");
+        }
+        let failed_check = self.failed_check;
         let has_passed = code.define(Class::Predicate, "setp.eq.b32", format_args!("{failed_check}, 0"));
         code.line(format_args!("@{has_passed} ret"));
         if !self.has_fields {
@@ -61,5 +76,9 @@ impl Guard {
         let is_first = code.define(Class::Predicate, "setp.eq.b64", format_args!("{earlier}, 0"));
         code.line(format_args!("@{is_first} st.relaxed.sys.global.u64 [{report}], {note}"));
         code.line("ret");
+    }
+
+    pub fn into_messages(self) -> Vec<String> {
+        self.messages
     }
 }

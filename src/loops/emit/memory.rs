@@ -8,7 +8,7 @@ use super::places::{Point, Variation};
 use super::tiling::WIDEST;
 use super::{Emission, Emitter};
 use crate::format::DType;
-use crate::loops::{Access, Linear, ValueId};
+use crate::loops::{Access, Linear, Memory, ParameterId, Passed, ValueId};
 
 const FIRST_WITH_BFLOAT16_ATOMICS: u32 = 90;
 
@@ -73,7 +73,16 @@ fn list(registers: &[Register]) -> String {
 }
 
 impl Emitter<'_> {
-    fn place(&mut self, access: &Access, point: Point, mut predicate: Option<Register>) -> Place {
+    /// Where its loads come from, and where its stores go.
+    fn memory_of(&self, tensor: ParameterId) -> [Memory; 2] {
+        match self.call.arguments[tensor] {
+            Passed::Tensor { operand } => [Memory::Operand(operand); 2],
+            Passed::Split { from, to } => [from, to],
+            Passed::Number(_) | Passed::Sum(_) => unreachable!("it is a pointer"),
+        }
+    }
+
+    fn place(&mut self, access: &Access, memory: Memory, point: Point, mut predicate: Option<Register>) -> Place {
         for condition in access.conditions() {
             let holds = self.condition(condition, point);
             predicate = self.code.both(predicate, holds);
@@ -97,30 +106,30 @@ impl Emitter<'_> {
         let is_signed = self.kernel.values[access.offset].dtype != DType::Uint32;
         let class = if may_wrap { Class::Bits32 } else { self.class_for(&sum) };
         let elements = self.sum(&sum, class, point);
-        let elements = self.code.resized(elements, Class::Bits64, is_signed || !may_wrap);
-        let start = self.code.compute(Class::Bits64, "ld.param.u64", format_args!("[tensor{}]", access.tensor.index()));
-        let base = self.code.compute(Class::Bits64, "mad.lo.s64", format_args!("{elements}, {size}, {start}"));
-        let misalignment = self.launch.misalignments[access.tensor];
+        let (base, misalignment) = match memory {
+            Memory::Operand(operand) => {
+                let elements = self.code.resized(elements, Class::Bits64, is_signed || !may_wrap);
+                let start = self.code.compute(Class::Bits64, "ld.param.u64", format_args!("[operand_{operand}]"));
+                let base = self.code.compute(Class::Bits64, "mad.lo.s64", format_args!("{elements}, {size}, {start}"));
+                (base, self.launch.misalignments[operand])
+            }
+            Memory::Shared => {
+                let elements = self.code.resized(elements, Class::Bits32, true);
+                (self.code.scaled_plus(elements, size, self.staged.expect("a prologue has its memory")), 0)
+            }
+        };
         Place { predicate, base, offset: offset.unwrap_or(0), alignment: divisor, misalignment }
     }
 
     /// A register for each of the points.
     pub(super) fn load(&mut self, access: &Access, points: &[Point]) -> Vec<Register> {
         let dtype = self.kernel.parameters[access.tensor].dtype;
-        let places = Vec::from_iter(points.iter().map(|&point| self.place(access, point, None)));
+        let [memory, _] = self.memory_of(access.tensor);
+        let places = Vec::from_iter(points.iter().map(|&point| self.place(access, memory, point, None)));
         let mut loaded = Vec::new();
         for Run { first, points } in runs(&places, dtype.size() as i64) {
-            let (class, count, kind) = words(points.len(), dtype.size());
-            let words = Vec::from_iter((0..count).map(|_| match first.predicate {
-                Some(_) => self.code.define(class, format_args!("mov.{}", class.name()), 0),
-                None => self.code.fresh(class),
-            }));
-            self.code.line(format_args!(
-                "{}ld.global.{kind} {}, {}",
-                when(first.predicate),
-                list(&words),
-                first.address()
-            ));
+            let words = self.load_words(access.tensor, first, points.len());
+            let count = words.len();
             let per_word = points.len() / count;
             for (index, sharing) in points.iter().enumerate() {
                 let element = self.unpack(words[index / per_word], index % per_word, dtype);
@@ -130,15 +139,38 @@ impl Emitter<'_> {
         loaded.into_iter().sorted().map(|(_, element)| element).collect()
     }
 
+    fn load_words(&mut self, tensor: ParameterId, first: Place, elements: usize) -> Vec<Register> {
+        let size = self.kernel.parameters[tensor].dtype.size();
+        let (class, count, kind) = words(elements, size);
+        let is_wide = (elements * size) as i64 == WIDEST;
+        let opcode = match self.memory_of(tensor) {
+            [Memory::Shared, _] => format!("{}ld.shared.{kind}", when(first.predicate)),
+            _ => {
+                format!("{}ld.global{}.{kind}", when(first.predicate), if is_wide { self.code.cache_hint } else { "" })
+            }
+        };
+        if self.code.prefetches && is_wide {
+            self.code.line(format_args!("{}prefetch.global.L2 {}", when(first.predicate), first.address()));
+            return Vec::from_iter((0..count).map(|_| self.code.define(class, "mov.b32", 0)));
+        }
+        let key = format!("{opcode} {}", first.address());
+        if let Some(words) = self.code.loaded.get(&key).filter(|_| !self.kernel.writes(tensor)) {
+            return words.clone();
+        }
+        let words = Vec::from_iter((0..count).map(|_| match first.predicate {
+            Some(_) => self.code.define(class, format_args!("mov.{}", class.name()), 0),
+            None => self.code.fresh(class),
+        }));
+        self.code.line(format_args!("{opcode} {}, {}", list(&words), first.address()));
+        self.code.loaded.insert(key, words.clone());
+        words
+    }
+
     fn unpack(&mut self, word: Register, index: usize, dtype: DType) -> Register {
-        let code = &mut self.code;
+        let code = &mut *self.code;
         match (Class::of(dtype), dtype.size()) {
             (_, 4..) => word,
-            (Class::Bits16, 2) => {
-                let halves = [Class::Bits16; 2].map(|class| code.fresh(class));
-                code.line(format_args!("mov.b32 {}, {word}", list(&halves)));
-                halves[index]
-            }
+            (Class::Bits16, 2) => code.halves(word)[index],
             (class, size) => {
                 let letter = if crate::loops::types::is_signed(dtype) { 's' } else { 'u' };
                 let field = format!("{word}, {}, {}", 8 * size * index, 8 * size);
@@ -149,12 +181,10 @@ impl Emitter<'_> {
     }
 
     fn pack(&mut self, elements: &[Register], size: usize) -> Register {
-        let code = &mut self.code;
+        let code = &mut *self.code;
         match elements {
             _ if size >= 4 => elements[0],
-            [low, _] if size == 2 && low.class == Class::Bits16 => {
-                code.compute(Class::Bits32, "mov.b32", list(elements))
-            }
+            &[low, high] if size == 2 && low.class == Class::Bits16 => code.paired(low, high),
             _ => {
                 let mut word = code.resized(elements[0], Class::Bits32, false);
                 for (index, &element) in elements.iter().enumerate().skip(1) {
@@ -169,11 +199,14 @@ impl Emitter<'_> {
 
     fn written_place(&mut self, access: &Access, point: Point, variation: Variation) -> Place {
         let is_inside = self.is_inside(point, variation);
-        self.place(access, point, is_inside)
+        let [_, memory] = self.memory_of(access.tensor);
+        let is_stored = self.code.both(is_inside, self.stores_globally.filter(|_| memory != Memory::Shared));
+        self.place(access, memory, point, is_stored)
     }
 
     pub(super) fn store(&mut self, access: &Access, value: ValueId, variation: Variation) {
         let size = self.kernel.parameters[access.tensor].dtype.size();
+        let space = if self.memory_of(access.tensor)[1] == Memory::Shared { "shared" } else { "global" };
         let points = self.points(variation);
         let places = Vec::from_iter(points.iter().map(|&point| self.written_place(access, point, variation)));
         for run in runs(&places, size as i64) {
@@ -181,7 +214,7 @@ impl Emitter<'_> {
             let (_, count, kind) = words(elements.len(), size);
             let words = Vec::from_iter(elements.chunks(elements.len() / count).map(|chunk| self.pack(chunk, size)));
             self.code.line(format_args!(
-                "{}st.global.{kind} {}, {}",
+                "{}st.{space}.{kind} {}, {}",
                 when(run.first.predicate),
                 run.first.address(),
                 list(&words)
@@ -194,7 +227,7 @@ impl Emitter<'_> {
             DType::Float32 => "f32",
             DType::Float64 => "f64",
             DType::Float16 => "noftz.f16",
-            DType::Bfloat16 if self.launch.architecture >= FIRST_WITH_BFLOAT16_ATOMICS => "noftz.bf16",
+            DType::Bfloat16 if self.launch.gpu.architecture >= FIRST_WITH_BFLOAT16_ATOMICS => "noftz.bf16",
             DType::Int32 | DType::Uint32 => "u32",
             DType::Int64 | DType::Uint64 => "u64",
             other => return Err(format!("adds to {other} atomically, which this GPU has no instruction for")),

@@ -24,12 +24,12 @@ impl Emitter<'_> {
         levels
     }
 
-    pub(super) fn emit_passes(&mut self) -> Emission<()> {
+    pub(super) fn emit_passes(&mut self, block: Register) -> Emission<()> {
         let (kernel, tiling) = (self.kernel, self.tiling);
         if kernel.reduced_axes() == 0 {
-            self.take_kept_rounds();
+            self.take_kept_rounds(block);
         } else {
-            self.take_row();
+            self.take_row(block);
             if !self.loops() {
                 self.take_rounds(
                     &tiling.reduced,
@@ -86,7 +86,8 @@ impl Emitter<'_> {
         let results = Vec::from_iter(operands.chain(effects.iter().flat_map(|&effect| self.terms_of_effect(effect))));
         if !self.loops() {
             let totals = self.emit_turn(&results, reductions, &[], effects)?;
-            return self.finish_reductions(reductions, &totals);
+            self.finish_reductions(reductions, &totals);
+            return Ok(());
         }
         // Nothing that varies is left from an earlier loop.
         self.registers.retain(|&(term, _), _| self.variations[term] == 0);
@@ -98,7 +99,7 @@ impl Emitter<'_> {
         let (varying, steady): (Vec<_>, Vec<_>) = effects.iter().partition(|&&it| self.variation_of_effect(it) != 0);
         if !reductions.is_empty() || !varying.is_empty() {
             let totals = self.emit_loop(&results, reductions, &varying)?;
-            self.finish_reductions(reductions, &totals)?;
+            self.finish_reductions(reductions, &totals);
         }
         steady.into_iter().try_for_each(|effect| self.emit_effect(effect))
     }
@@ -117,7 +118,8 @@ impl Emitter<'_> {
             self.code.define(identity.class, format_args!("mov.{}", identity.class.name()), identity)
         }));
         let start = self.code.define(Class::Bits32, "mov.u32", 0);
-        let again = self.code.label();
+        let again = self.code.new_label();
+        self.code.place_label(&again);
         let first = self.code.define(Class::Bits32, "add.u32", format_args!("{start}, {}", self.thread.reducing));
         self.take_rounds(&tiling.reduced, first, last_start + tiling.reducing_threads, tiling.reducing_threads);
         for (total, new) in totals.iter().zip(self.emit_turn(results, reductions, &totals, effects)?) {
@@ -148,17 +150,22 @@ impl Emitter<'_> {
         Ok(reductions.iter().enumerate().map(|(index, &it)| self.accumulate(it, totals.get(index).copied())).collect())
     }
 
+    /// With all that they need, at the points in hand.
+    pub(super) fn emit_effects(&mut self, effects: &[ValueId]) -> Emission<()> {
+        let results = Vec::from_iter(effects.iter().flat_map(|&effect| self.terms_of_effect(effect)));
+        self.emit_turn(&results, &[], &[], effects).map(drop)
+    }
+
     fn emit_effect(&mut self, effect: ValueId) -> Emission<()> {
         let variation = self.variation_of_effect(effect);
         match &self.kernel.values[effect].op {
             Op::Store(access, value) => self.store(access, *value, variation),
             Op::AtomicAdd(access, value) => self.atomic_add(access, *value)?,
-            Op::Assert(condition, _) => {
-                let number = self.kernel.values[..=effect].iter().filter(|it| matches!(it.op, Op::Assert(..))).count();
+            Op::Assert(condition, message) => {
                 for point in self.points(variation) {
                     if let Some(holds) = self.condition(*condition, point) {
                         let is_inside = self.is_inside(point, variation);
-                        self.guard.check(&mut self.code, number, holds, is_inside);
+                        self.guard.check(self.code, message, holds, is_inside);
                     }
                 }
             }

@@ -58,6 +58,7 @@ impl Code {
             ("add", 0) | ("div" | "mul.lo", 1) => return index,
             ("div", _) if number.count_ones() == 1 => ("shr.u32".into(), number.ilog2().into()),
             ("rem", _) if number.count_ones() == 1 => ("and.b32".into(), number - 1),
+            ("add", _) => ("add.s32".into(), number),
             _ => (format!("{opcode}.u32"), number),
         };
         self.compute(Class::Bits32, opcode, format_args!("{index}, {number}"))
@@ -110,8 +111,14 @@ impl Emitter<'_> {
 
     /// Gives the digits their registers for the vector with that number, which is below `limit`. Returns whether that
     /// vector is in the domain.
-    fn locate(&mut self, factors: &[Factor], mut number: Register, limit: i64, round: usize) -> Option<Register> {
-        let code = &mut self.code;
+    pub(super) fn locate(
+        &mut self,
+        factors: &[Factor],
+        mut number: Register,
+        limit: i64,
+        round: usize,
+    ) -> Option<Register> {
+        let code = &mut *self.code;
         let vectors = tiling::count(factors);
         let mut is_inside = (limit > vectors).then(|| code.is_below(number, vectors));
         if is_inside.is_some() {
@@ -139,21 +146,20 @@ impl Emitter<'_> {
     }
 
     /// The number of the thread's first vector along the kept axes, and a bound on it, if a block has that many.
-    fn first_kept(&mut self, per_block: i64) -> (Register, i64) {
-        let block = self.code.compute(Class::Bits32, "mov.u32", "%ctaid.x");
+    fn first_kept(&mut self, block: Register, per_block: i64) -> (Register, i64) {
         let blocks = tiling::ceil_div(tiling::count(&self.tiling.kept), per_block);
         (self.code.scaled_plus(block, per_block, self.thread.kept), (blocks - 1) * per_block + self.tiling.kept_threads)
     }
 
     /// For a kernel with a reduction.
-    pub(super) fn take_row(&mut self) {
-        let (number, limit) = self.first_kept(self.tiling.kept_threads);
+    pub(super) fn take_row(&mut self, block: Register) {
+        let (number, limit) = self.first_kept(block, self.tiling.kept_threads);
         self.thread.is_inside = self.locate(&self.tiling.kept, number, limit, 0);
     }
 
     /// For a kernel with none.
-    pub(super) fn take_kept_rounds(&mut self) {
-        let (first, limit) = self.first_kept(self.tiling.kept_threads * self.tiling.rounds);
+    pub(super) fn take_kept_rounds(&mut self, block: Register) {
+        let (first, limit) = self.first_kept(block, self.tiling.kept_threads * self.tiling.rounds);
         self.take_rounds(&self.tiling.kept, first, limit, self.tiling.kept_threads);
     }
 

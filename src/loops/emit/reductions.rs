@@ -1,14 +1,13 @@
 //! Combines the points of a row: inside each thread, then across a warp's lanes, then across warps.
 
+use super::Emitter;
 use super::code::{Class, Register};
 use super::places::Point;
-use super::{Emission, Emitter};
 use crate::format::DType;
 use crate::loops::build::identity;
 use crate::loops::{Binary, Op, Sized, Term, TermId, ValueId};
 
 const WARP: i64 = 32;
-const MOST_SHARED_BYTES: i64 = 48 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Reduction {
@@ -30,7 +29,7 @@ pub fn reduction(sized: &Sized, term: TermId) -> Option<Reduction> {
 
 impl Emitter<'_> {
     fn combine(&mut self, reduction: Reduction, one: Register, other: Register) -> Register {
-        self.code.binary(reduction.combine, [one, other], reduction.dtype, self.launch.architecture)
+        self.code.binary(reduction.combine, [one, other], reduction.dtype, self.launch.gpu.architecture)
     }
 
     pub(super) fn identity(&mut self, reduction: Reduction) -> Register {
@@ -95,14 +94,14 @@ impl Emitter<'_> {
     }
 
     /// From each thread's totals to the results, which every thread of the row then has in hand.
-    pub(super) fn finish_reductions(&mut self, reductions: &[Reduction], totals: &[Register]) -> Emission<()> {
+    pub(super) fn finish_reductions(&mut self, reductions: &[Reduction], totals: &[Register]) {
         let lanes = self.lanes().1;
         let warps = self.tiling.reducing_threads / lanes;
         let in_warp =
             reductions.iter().zip(totals).map(|(&reduction, &total)| self.across_lanes(reduction, total, lanes));
         let mut totals = Vec::from_iter(in_warp);
         if warps > 1 {
-            let tables = totals.iter().map(|&total| self.share(total, lanes, warps)).collect::<Emission<Vec<_>>>()?;
+            let tables = Vec::from_iter(totals.iter().map(|&total| self.share(total, lanes, warps)));
             self.code.line("bar.sync 0");
             totals = reductions.iter().zip(tables).map(|(&it, table)| self.gather(it, table, lanes, warps)).collect();
         }
@@ -110,7 +109,6 @@ impl Emitter<'_> {
             let result = if reduction.is_truth { self.code.resized(total, Class::Predicate, false) } else { total };
             self.registers.insert((reduction.term, Point::default()), result);
         }
-        Ok(())
     }
 
     /// The address of a warp's total for the thread's row.
@@ -120,20 +118,13 @@ impl Emitter<'_> {
     }
 
     /// Each reduction has a table of its own, so one barrier is enough. Returns its address.
-    fn share(&mut self, total: Register, lanes: i64, warps: i64) -> Emission<Register> {
-        let name = format!("totals{}", self.shared_bytes);
-        let bytes = warps * self.tiling.kept_threads * i64::from(total.class.bits() / 8);
-        self.shared_bytes += bytes;
-        if self.shared_bytes > MOST_SHARED_BYTES {
-            return Err("has too many reductions".into());
-        }
-        self.code.line(format_args!(".shared .align 8 .b8 {name}[{bytes}]"));
-        let table = self.code.define(Class::Bits32, "mov.u32", name);
+    fn share(&mut self, total: Register, lanes: i64, warps: i64) -> Register {
+        let table = self.code.shared(warps * self.tiling.kept_threads * i64::from(total.class.bits() / 8));
         let warp = self.code.index("div", self.thread.reducing, lanes);
         let lane = self.code.index("rem", self.thread.reducing, lanes);
         let (address, is_first) = (self.entry(table, warp, total.class), self.code.is_below(lane, 1));
         self.code.line(format_args!("@{is_first} st.shared.{} [{address}], {total}", total.class.name()));
-        Ok(table)
+        table
     }
 
     fn gather(&mut self, reduction: Reduction, table: Register, lanes: i64, warps: i64) -> Register {

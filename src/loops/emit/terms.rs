@@ -64,13 +64,13 @@ impl Emitter<'_> {
     }
 
     fn operation(&mut self, id: ValueId, point: Point) -> Emission<Register> {
-        let (value, architecture) = (&self.kernel.values[id], self.launch.architecture);
+        let (value, architecture) = (&self.kernel.values[id], self.launch.gpu.architecture);
         let dtype = |operand: ValueId| self.kernel.values[operand].dtype;
         let operands = Vec::from_iter(value.op.operands().into_iter().map(|operand| self.value(operand, point)));
-        let code = &mut self.code;
+        let code = &mut *self.code;
         Ok(match value.op {
             Op::Integer(_) | Op::Real(_) => code.number(&value.op, value.dtype),
-            Op::Argument(parameter) => code.constant(Class::of(value.dtype), self.launch.numbers[parameter]),
+            Op::Argument(parameter) => code.constant(Class::of(value.dtype), self.call.numbers()[parameter]),
             Op::Unary(unary, _) => code.unary(unary, operands[0], value.dtype),
             Op::Binary(binary, left, _) => code.binary(binary, [operands[0], operands[1]], dtype(left), architecture),
             Op::Math(name, _) => self.calls.call(code, name, &operands),

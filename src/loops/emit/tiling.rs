@@ -26,8 +26,19 @@ pub struct Factor {
     pub weight: i64,
 }
 
+/// What the kernel around it leaves to choose.
+#[derive(Clone, Copy)]
+pub enum Room {
+    Any,
+    /// A block has that many threads.
+    Threads(i64),
+    /// The same, and one block should do it all.
+    OneBlock(i64),
+}
+
 #[derive(Default)]
 pub struct Tiling {
+    pub is_reduction: bool,
     /// By their terms.
     pub digits: Vec<Digit>,
     /// The digits that run inside a vector. There are at most two.
@@ -84,11 +95,12 @@ struct Chooser<'s, 'k> {
     streams: Vec<Stream>,
     /// The threads that fill the GPU.
     capacity: i64,
+    room: Room,
     tiling: Tiling,
 }
 
 impl Tiling {
-    pub fn choose(sized: &Sized, multiprocessors: u32) -> Self {
+    pub fn choose(sized: &Sized, multiprocessors: u32, room: Room) -> Self {
         let kernel = sized.kernel;
         let stream = |(id, access): (ValueId, &Access)| {
             let is_needed = sized.needed_for(sized.sums[access.offset].term_ids(), |_| false);
@@ -104,12 +116,12 @@ impl Tiling {
         };
         let streams = kernel.accesses().map(stream).sorted_by_key(|it| Reverse((it.bytes, it.writes))).collect();
         let capacity = i64::from(multiprocessors) * BUSY_THREADS;
-        let tiling = Self { reducing_threads: 1, ..Self::default() };
-        let mut chooser = Chooser { sized, streams, capacity, tiling };
-        if kernel.reduced_axes() == 0 {
-            chooser.pointwise()
-        } else {
+        let tiling = Self { is_reduction: kernel.reduced_axes() != 0, reducing_threads: 1, ..Self::default() };
+        let mut chooser = Chooser { sized, streams, capacity, room, tiling };
+        if chooser.tiling.is_reduction {
             chooser.reduction()
+        } else {
+            chooser.pointwise()
         }
         chooser.tiling
     }
@@ -178,7 +190,10 @@ impl Chooser<'_, '_> {
         let order = self.ordered(false, self.streams.iter().find(|it| it.writes));
         let points = self.points(&order);
         // A small kernel ends soonest with one point for each thread.
-        let per_thread = (4 * points / self.capacity).max(1);
+        let per_thread = match self.room {
+            Room::OneBlock(threads) => power_above(ceil_div(points, threads)),
+            _ => (4 * points / self.capacity).max(1),
+        };
         let crossing = order.first().and_then(|&first| {
             let is_across = |it: &&Stream| it.digits.contains(&first) && it.offset.factor_of(first) != 1;
             let stream = self.streams.iter().filter(|it| it.bytes >= self.streams[0].bytes / 4).find(is_across)?;
@@ -190,10 +205,16 @@ impl Chooser<'_, '_> {
             _ => Vec::new(),
         };
         let tiling = &mut self.tiling;
-        tiling.rounds = power_below((per_thread / 4).min(4) / tiling.vector_points());
-        tiling.unrolled = tiling.rounds;
         let vectors = count(&tiling.kept);
-        tiling.kept_threads = power_above(vectors).clamp(WARP, if vectors > self.capacity { 256 } else { 128 });
+        let usual_rounds = power_below((per_thread / 4).min(4) / tiling.vector_points());
+        (tiling.kept_threads, tiling.rounds) = match self.room {
+            Room::Any => {
+                (power_above(vectors).clamp(WARP, if vectors > self.capacity { 256 } else { 128 }), usual_rounds)
+            }
+            Room::Threads(threads) => (threads, usual_rounds),
+            Room::OneBlock(threads) => (threads, ceil_div(vectors, threads).min(MOST_KEPT)),
+        };
+        tiling.unrolled = tiling.rounds;
     }
 
     /// Some streams are contiguous along `first` and others along `second`. So a warp takes a tile that spans both.
@@ -232,7 +253,11 @@ impl Chooser<'_, '_> {
         // How many threads a row can have before the GPU is full.
         let spare = power_below(2 * self.capacity / rows);
 
-        let most_wide = if across_lanes { (length / spare.min(256)).max(length.min(2)) } else { 1 };
+        let most_wide = match self.room {
+            _ if !across_lanes => 1,
+            Room::OneBlock(threads) => power_above(ceil_div(rows * length, threads)),
+            _ => (length / spare.min(256)).max(length.min(2)),
+        };
         let width = reduced.first().map_or(1, |&first| self.width(first, most_wide));
         self.tiling.reduced = self.add_all(&reduced, width);
         self.tiling.kept = self.add_all(&kept, 1);
@@ -250,6 +275,13 @@ impl Chooser<'_, '_> {
             let filling = (128 / tiling.reducing_threads).max(lanes).min(power_above(rows));
             tiling.kept_threads = filling.max(WARP / tiling.reducing_threads);
         }
+        (tiling.kept_threads, tiling.reducing_threads) = match self.room {
+            Room::Any => (tiling.kept_threads, tiling.reducing_threads),
+            Room::Threads(threads) => {
+                ((threads / tiling.reducing_threads).max(1), tiling.reducing_threads.min(threads))
+            }
+            Room::OneBlock(threads) => (power_above(rows).min(threads), (threads / power_above(rows)).max(1)),
+        };
         tiling.reduces_across_lanes = across_lanes;
         tiling.rounds = ceil_div(vectors, tiling.reducing_threads);
         let is_kept = tiling.rounds * width <= MOST_KEPT / (1 + tiling.threads() / MOST_THREADS);

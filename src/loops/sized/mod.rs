@@ -3,6 +3,7 @@
 //! An axis is cut into *digits* wherever the kernel divides its index evenly, as a number is into its decimal digits. So
 //! `x % 60` and `x // 60` are two independent digits, and most addresses are linear in those.
 
+mod dense;
 mod interval;
 mod linear;
 mod runs;
@@ -11,6 +12,7 @@ mod simplify;
 use index_vec::{IndexSlice, IndexVec, index_vec};
 use smallvec::SmallVec;
 
+pub use self::dense::Dense;
 pub use self::interval::Interval;
 pub use self::linear::{Linear, TermId};
 use super::types::is_float;

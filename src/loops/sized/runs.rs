@@ -6,6 +6,7 @@ use super::{Linear, Sized};
 
 /// A loop along which each of some sums goes evenly.
 pub struct Run {
+    pub axis: usize,
     pub count: i64,
     /// One for each sum.
     pub strides: Vec<i64>,
@@ -20,17 +21,16 @@ impl Sized<'_> {
     /// The digits, with neighbours joined where no sum tells them apart. Other terms are not looked at.
     pub fn runs(&self, sums: &[&Linear]) -> Vec<Run> {
         let digits = self.digits().sorted_by_key(|(_, digit)| (digit.axis, digit.stride));
-        let runs = digits.map(|(term, digit)| {
-            (digit.axis, Run { count: digit.count, strides: sums.iter().map(|sum| sum.factor_of(term)).collect() })
-        });
-        let joined = runs.coalesce(|(axis, lower), (next_axis, upper)| {
+        let strides = |term| sums.iter().map(|sum| sum.factor_of(term)).collect();
+        let runs = digits.map(|(term, digit)| Run { axis: digit.axis, count: digit.count, strides: strides(term) });
+        let joined = runs.coalesce(|lower, upper| {
             let goes_on =
                 lower.strides.iter().zip(&upper.strides).all(|(it, &next)| it.checked_mul(lower.count) == Some(next));
-            if axis == next_axis && goes_on {
-                return Ok((axis, Run { count: lower.count * upper.count, ..lower }));
+            if lower.axis == upper.axis && goes_on {
+                return Ok(Run { count: lower.count * upper.count, ..lower });
             }
-            Err(((axis, lower), (next_axis, upper)))
+            Err((lower, upper))
         });
-        joined.map(|(_, run)| run).collect()
+        joined.collect()
     }
 }

@@ -1,7 +1,7 @@
 // What the attention kernels share. Each keeps a running maximum and sum for a query, and never stores its scores.
 #pragma once
 
-#include "ops/numbers.cuh"
+#include "ops/attention/softmax.cuh"
 
 // Indexed by batch, head, place in the sequence, and then a head's element or, for a bias, a key.
 struct Operand {
@@ -25,15 +25,6 @@ struct Job {
     i32 group, row_warps, splits, keys_per_split;  // How the tensor cores' kernel divides the work.
 };
 
-__device__ inline float minus_infinity() { return __uint_as_float(0xff800000); }
-
-// e to the power of `score - most`. Subtracting first keeps scores near the ends of the range apart.
-__device__ inline float weight(float score, float most) {
-    float result;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"((score - (most == minus_infinity() ? 0 : most)) * 1.44269504f));
-    return result;
-}
-
 __device__ inline const char *row_of(const Operand &operand, i64 batch, i64 head, i64 place) {
     return operand.start + batch * operand.steps[0] + head * operand.steps[1] + place * operand.steps[2];
 }
@@ -52,5 +43,3 @@ __device__ inline void store_log_sum(const Job &job, i64 batch, i64 head, i64 qu
     float *row = reinterpret_cast<float *>(job.log_sums) + (batch * job.heads + head) * job.log_sum_length;
     row[query] = sum == 0 ? job.empty_log_sum : most + __logf(sum);
 }
-
-__device__ inline float inverse(float sum) { return sum == 0 ? 0 : __frcp_rn(sum); }

@@ -4,6 +4,7 @@
 mod host;
 mod lines;
 mod matrix;
+mod single_query;
 mod window;
 
 use std::fmt;
@@ -11,6 +12,7 @@ use std::fmt;
 pub use self::host::{Arguments, HostCall, Value};
 pub use self::lines::{LinePart, LineProducts};
 pub use self::matrix::Matrix;
+pub use self::single_query::{AttentionPart, KeyRanges, SingleQuery};
 pub use self::window::{Window, order_of};
 use super::{Dims, Layout, Role};
 use crate::format::DType;

@@ -5,9 +5,10 @@
 
 use itertools::Itertools;
 
+use super::Target;
 use super::siblings::{groups, is_same_tensor, keep_firsts, merged_operands};
 use super::values::replaced_by;
-use super::{Target, separate_values};
+use super::values::separate;
 use crate::format::DType;
 use crate::plan::operators::{ALIGNMENT, LibraryCall, Matrix, ProductProblem};
 use crate::plan::{Address, Base, GRANULE, Plan, Role, Spacing, Step, StepId, WeightId, Work};
@@ -50,7 +51,7 @@ pub fn weights_to_join(recorded: &Plan) -> Vec<Vec<WeightId>> {
     if recorded.steps.iter().filter_map(product).count() < 2 {
         return Vec::new();
     }
-    let plan = separate_values(recorded.clone());
+    let plan = separate(recorded.clone(), false);
     let groups = candidates(&plan);
     let lists = groups
         .iter()

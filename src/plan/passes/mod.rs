@@ -1,25 +1,34 @@
 //! The functions from plan to plan that make a recorded run quick, and ready to replay.
 
 mod batches;
+mod bundles;
 mod constants;
 mod edges;
+mod flow;
+mod fusion;
 mod own_products;
 mod packing;
+mod repeats;
 mod schedule;
 mod shield;
 mod siblings;
 mod values;
+mod views;
 
 pub use self::batches::{batch_products, weights_to_join};
+pub use self::bundles::bundle;
 pub use self::constants::run_constants_once;
 pub use self::edges::connect;
+pub use self::fusion::fuse_products;
 pub use self::own_products::{merge_own_products, own_products};
 pub use self::packing::{Peak, pack};
+pub use self::repeats::drop_repeats;
 pub use self::schedule::{in_a_row, side_by_side};
 pub use self::shield::shield;
 pub use self::values::separate_values;
+pub use self::views::view_copies;
 use super::operators::ProductProblem;
-use super::{Optimization, Optimizations, Plan, WeightId, WeightPlace};
+use super::{Emitter, Optimization, Optimizations, Plan, WeightId, WeightPlace};
 use crate::error::{Result, error};
 
 /// What the passes may know of a program's weights and its GPU.
@@ -35,19 +44,26 @@ pub trait Target {
 
     /// How much memory an instance of the plan may spend on keeping the results of constant steps.
     fn bytes_for_constants(&self) -> usize;
+
+    /// `None` unless there is time to compile new kernels.
+    fn emitter(&self) -> Option<Emitter>;
 }
 
 type Pass = fn(Plan, &dyn Target) -> Plan;
 
 /// Each with its name, and with what turns it off unless every plan needs it. Those that add or change steps come before
 /// `connect`, and `pack` is the last.
-const PASSES: [(&str, Option<Optimization>, Pass); 10] = [
-    ("separate_values", Some(Optimization::Values), |plan, _| separate_values(plan)),
+const PASSES: [(&str, Option<Optimization>, Pass); 14] = [
+    ("separate_values", Some(Optimization::Values), separate_values),
+    ("drop_repeats", Some(Optimization::Repeats), drop_repeats),
+    ("view_copies", Some(Optimization::Views), |plan, _| view_copies(plan)),
+    ("fuse_products", Some(Optimization::Fuse), fuse_products),
     ("own_products", Some(Optimization::OwnProducts), |plan, _| own_products(plan)),
     ("merge_own_products", Some(Optimization::Merge), |plan, _| merge_own_products(plan)),
     ("shield", None, |plan, _| shield(plan)),
     ("batch_products", Some(Optimization::Merge), batch_products),
     ("run_constants_once", Some(Optimization::Constants), run_constants_once),
+    ("bundle", Some(Optimization::Bundle), bundle),
     ("connect", None, |plan, _| connect(plan)),
     ("in_a_row", None, |plan, _| in_a_row(plan)),
     ("side_by_side", Some(Optimization::Branches), |plan, _| side_by_side(plan)),

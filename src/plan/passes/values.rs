@@ -2,22 +2,30 @@
 
 use index_vec::{IndexVec, index_vec};
 
+use super::Target;
+use super::flow::{looks_into_kernels, replaced_by_kernel};
 use crate::plan::operators::LibraryCall;
 use crate::plan::{Base, BufferId, Optimization, Plan, Role, Step, StepId, Work};
 
-/// A step that is proved to replace all of a buffer gets a new one. That is known of the libraries' steps alone.
-pub fn separate_values(mut plan: Plan) -> Plan {
-    if plan.steps.iter().all(Step::can_be_patched) {
+/// A step that is proved to replace all of a buffer gets a new one.
+pub fn separate_values(plan: Plan, target: &dyn Target) -> Plan {
+    let with_kernels = looks_into_kernels(&plan, target);
+    separate(plan, with_kernels)
+}
+
+/// Of the results of libraries' steps, and of generated kernels too if it is to look into those.
+pub(super) fn separate(mut plan: Plan, with_kernels: bool) -> Plan {
+    if !with_kernels && plan.steps.iter().all(Step::can_be_patched) {
         return plan;
     }
     let mut current: IndexVec<BufferId, _> = plan.buffers.indices().collect();
     let mut is_used = index_vec![false; current.len()];
     for index in plan.steps.indices() {
-        if let Some(buffer) = replaced_by(&plan, index)
-            && is_used[buffer]
-            && plan.inputs().iter().all(|input| input.buffer != buffer)
-        {
-            current[buffer] = plan.buffers.push(plan.buffers[buffer]);
+        let by_kernel = if with_kernels { replaced_by_kernel(&plan, &plan.steps[index]) } else { Vec::new() };
+        for buffer in replaced_by(&plan, index).into_iter().chain(by_kernel) {
+            if is_used[buffer] && plan.inputs().iter().all(|input| input.buffer != buffer) {
+                current[buffer] = plan.buffers.push(plan.buffers[buffer]);
+            }
         }
         for operand in &mut plan.steps[index].operands {
             if let Base::Buffer(buffer) = &mut operand.address.base {
@@ -37,7 +45,7 @@ pub fn separate_values(mut plan: Plan) -> Plan {
     plan
 }
 
-/// The buffer whose every byte the step writes, and none of which it reads.
+/// The buffer whose every byte a library's step writes, and none of which it reads.
 pub(super) fn replaced_by(plan: &Plan, step: StepId) -> Option<BufferId> {
     let step = &plan.steps[step];
     let Work::Library(call) = &step.work else { return None };

@@ -33,6 +33,10 @@ impl Target for Imagined {
     fn bytes_for_constants(&self) -> usize {
         self.bytes_for_constants
     }
+
+    fn emitter(&self) -> Option<Emitter> {
+        None
+    }
 }
 
 /// The lines of the steps, without their geometry.

@@ -26,18 +26,18 @@ fn projections(make: fn(usize, usize, usize) -> Step) -> Plan {
 
 #[test]
 fn a_product_that_replaces_a_buffer_gets_a_new_one_and_a_kernel_does_not() {
-    let separated = shortened(&separate_values(projections(product)));
+    let separated = shortened(&separate_values(projections(product), &TARGET));
     assert!(separated[4].ends_with("writes out=b6") && separated[5].contains("reads b2 b6 b4"), "{separated:#?}");
     let rewritten = plan(&[256; 3], [kernel("one", [writes(1)]), kernel("other", [writes(1)])]);
-    assert_eq!(separate_values(rewritten).buffers.len(), 3);
+    assert_eq!(separate_values(rewritten, &TARGET).buffers.len(), 3);
     let in_part = plan(&[256, 512, 256], [kernel("one", [writes(1)]), product(1, 0, 0)]);
-    assert_eq!(separate_values(in_part).buffers.len(), 3);
+    assert_eq!(separate_values(in_part, &TARGET).buffers.len(), 3);
 }
 
 #[test]
 fn layers_on_one_input_become_one_launch_of_ours() {
     assert_eq!(
-        shortened(&merge_own_products(own_products(separate_values(projections(layer))))),
+        shortened(&merge_own_products(own_products(separate_values(projections(layer), &TARGET)))),
         [
             "step 0: norm; reads b0; writes b1",
             "step 1: product 8 rows of 8 + 8 + 8; reads b1 w0 w1 w2; writes b2 b3 b6",
@@ -57,7 +57,7 @@ fn a_layer_stays_behind_a_step_that_changes_its_input() {
 fn the_librarys_products_on_one_input_become_a_batch_into_one_buffer() {
     assert_eq!(weights_to_join(&projections(product)), [[0, 1, 2]]);
     assert_eq!(
-        shortened(&batch_products(separate_values(projections(product)), &TARGET)),
+        shortened(&batch_products(separate_values(projections(product), &TARGET), &TARGET)),
         [
             "step 0: norm; reads b0; writes b1",
             "step 1: cuBLAS product float32 [3, 8, 8]; reads left=b1 right=w0 w1 w2; writes out=b7 b7[256..512] b7[512..768]",
@@ -69,7 +69,7 @@ fn the_librarys_products_on_one_input_become_a_batch_into_one_buffer() {
 
 #[test]
 fn a_batch_states_how_its_weights_lie_and_fits_only_weights_that_lie_so() {
-    let batched = batch_products(separate_values(projections(product)), &TARGET);
+    let batched = batch_products(separate_values(projections(product), &TARGET), &TARGET);
     assert!(batched.to_string().contains("\nassumes: w0+0 w1+0 w2+0 lie 256 bytes apart\n"), "{batched}");
     assert_eq!(batched.changed_by, [Optimization::Values, Optimization::Merge].into());
     let fits = |addresses: [Option<usize>; 3]| batched.fits(|weight| addresses[weight.index()]);

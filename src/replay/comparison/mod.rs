@@ -12,10 +12,10 @@ use crate::driver::Nodes;
 use crate::error::Result;
 use crate::format::DType;
 use crate::kernel::Guard;
-use crate::loops::Origin;
+use crate::loops::{Call, Origin};
 use crate::memory::Block;
 use crate::ops::Code;
-use crate::plan::{Address, Base, Generated, Operand, Plan, Step};
+use crate::plan::{Address, Base, Operand, Plan, Step};
 
 /// Above the integers of the first trial. It is halved until no index check fails.
 const FIRST_LIMIT: u64 = 1 << 12;
@@ -35,7 +35,7 @@ pub struct Comparison<'c, 'd> {
     destination: &'c Destination<'c, 'd>,
     /// They have the same operands.
     sides: [(&'c Step, &'c Code); 2],
-    generated: &'c Generated,
+    generated: &'c Call,
     tensors: BTreeMap<Base, Tensor>,
     /// Where the guard notes a failure, and then its report.
     notes: Block,

@@ -16,10 +16,11 @@ use crate::error::{Error, Result};
 use crate::kernel::Kernel;
 use crate::logging::{Phases, log_line};
 use crate::ops::Library;
-use crate::plan::Optimization::{self, Branches, Constants, EarlyLaunch, OwnProducts, Timing};
+use crate::plan::Optimization::{self, Branches, Bundle, Constants, EarlyLaunch, Fuse, OwnProducts, Timing};
+use crate::plan::Optimizations;
 
 /// The passes that can make a plan slower. The cache has a bit for each, in this order.
-const DOUBTED: [Optimization; 4] = [EarlyLaunch, Branches, Constants, OwnProducts];
+const DOUBTED: [Optimization; 6] = [Fuse, Bundle, EarlyLaunch, Branches, Constants, OwnProducts];
 
 /// From the start of tuning. The next process finds what was compiled in the cache, and goes on.
 const RECOMPILING_PATIENCE: Duration = Duration::from_secs(10);
@@ -66,13 +67,14 @@ impl Tuner<'_, '_> {
     /// `dropped` has a bit for each of the doubted passes.
     fn without(&mut self, dropped: usize) -> Result<Linked> {
         let passes = DOUBTED.iter().enumerate().filter(|(bit, _)| dropped >> bit & 1 == 1).map(|(_, pass)| pass);
-        let skipped_passes = &passes.chain(self.destination.skipped_passes).copied().collect();
-        let destination = &Destination { skipped_passes, ..*self.destination };
+        let skipped_passes: &Optimizations = &passes.chain(self.destination.skipped_passes).copied().collect();
+        let may_compile = [Fuse, Bundle].iter().any(|pass| !skipped_passes.contains(pass));
+        let destination = &Destination { skipped_passes, may_compile, ..*self.destination };
         let mut phases = Phases::of(destination.program);
-        let has_other_steps = !self.usual.plan.changed_by.is_disjoint(skipped_passes);
+        let has_other_steps = may_compile || !self.usual.plan.changed_by.is_disjoint(skipped_passes);
         let mut linked = if has_other_steps { self.front.plan_again(destination)? } else { self.usual.clone() };
         linked.is_tuned = true;
-        phases.end(if has_other_steps { "planning with fewer passes" } else { "copying the plan" });
+        phases.end(if has_other_steps { "planning with other passes" } else { "copying the plan" });
         if let Some(algorithms) = &mut self.algorithms {
             algorithms.choose(destination, &mut linked)?;
             phases.end("choosing algorithms");

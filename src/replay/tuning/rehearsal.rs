@@ -15,7 +15,8 @@ pub(super) struct Rehearsal<'r, 'd> {
     destination: &'r Destination<'r, 'd>,
     front: &'r dyn Front,
     weights: Arc<Weights>,
-    is_safe: HashMap<Arc<str>, bool>,
+    /// By a kernel's name, and its text if it was emitted.
+    is_safe: HashMap<(Arc<str>, Option<Arc<str>>), bool>,
 }
 
 impl<'r, 'd> Rehearsal<'r, 'd> {
@@ -32,11 +33,13 @@ impl<'r, 'd> Rehearsal<'r, 'd> {
         let mut safe = linked.clone();
         for index in linked.plan.steps.indices() {
             let is_safe = match linked.code_of(index) {
-                Code::Kernel(kernel) => *self.is_safe.entry(kernel.name.clone()).or_insert_with(|| {
-                    let image = self.destination.image_of(self.front, kernel);
-                    let text = image.and_then(|image| text_of(&image, Some(gpu.device.properties.architecture)));
-                    text.is_some_and(|text| is_safe_on_any_data(&text, &kernel.name))
-                }),
+                Code::Kernel(kernel) => {
+                    *self.is_safe.entry((kernel.name.clone(), kernel.original().text.clone())).or_insert_with(|| {
+                        let image = self.destination.image_of(self.front, kernel);
+                        let text = image.and_then(|image| text_of(&image, Some(gpu.device.properties.architecture)));
+                        text.is_some_and(|text| is_safe_on_any_data(&text, &kernel.name))
+                    })
+                }
                 code => !matches!(code, Code::Host(_)),
             };
             if !is_safe {

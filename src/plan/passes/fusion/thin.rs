@@ -1,0 +1,100 @@
+//! A product of a few rows with many weights, whichever of its factors those are.
+
+use crate::format::DType;
+use crate::loops::emit::Product;
+use crate::plan::operators::{ALIGNMENT, LibraryCall, Matrix};
+use crate::plan::{Operand, Role, Step, Work};
+
+/// Strides are in elements.
+pub struct Thin<'s> {
+    pub dtype: DType,
+    pub batch: i64,
+    pub rows: i64,
+    pub columns: i64,
+    pub inner: i64,
+    /// With its strides by batch, row and inner index.
+    pub left: (&'s Operand, [i64; 3]),
+    /// By batch, column and inner index.
+    pub weights: (&'s Operand, [i64; 3]),
+    /// By batch, row and column.
+    pub out: (&'s Operand, [i64; 3]),
+    pub bias: Option<(&'s Operand, [i64; 3])>,
+}
+
+/// Its rows and columns, and its strides by batch, row and column.
+fn shape_of(matrix: &Matrix) -> ([i64; 2], [i64; 3]) {
+    let &Matrix { line, lines, leading, batch_stride, .. } = matrix;
+    if matrix.transposed {
+        ([line, lines], [batch_stride, 1, leading])
+    } else {
+        ([lines, line], [batch_stride, leading, 1])
+    }
+}
+
+fn transposed([batch, row, column]: [i64; 3]) -> [i64; 3] {
+    [batch, column, row]
+}
+
+impl<'s> Thin<'s> {
+    pub fn of(step: &'s Step) -> Option<Self> {
+        let Work::Library(call) = &step.work else { return None };
+        let LibraryCall::Product { problem, alpha_and_beta } = &**call else { return None };
+        let dtype = problem.left.dtype;
+        let is_plain = matches!(dtype, DType::Float16 | DType::Bfloat16)
+            && [problem.right.dtype, problem.out.dtype, problem.bias.unwrap_or(dtype)] == [dtype; 3]
+            && problem.scaling.is_none()
+            && alpha_and_beta.map(f64::from_bits) == [1.0, 0.0];
+        let [([above, inner], first), ([_, beside], second), (_, out)] =
+            [&problem.left, &problem.right, &problem.out].map(shape_of);
+        let [first, second] = [(step.operand(Role::Left)?, first), (step.operand(Role::Right)?, transposed(second))];
+        let (result, bias) =
+            (step.operand(Role::Out)?, step.operand(Role::Bias).map(|it| (it, [problem.bias_stride, 0, 1])));
+        let batch = problem.batch.into();
+        let thin = if above <= beside || bias.is_some() {
+            Self {
+                dtype,
+                batch,
+                rows: above,
+                columns: beside,
+                inner,
+                left: first,
+                weights: second,
+                out: (result, out),
+                bias,
+            }
+        } else {
+            Self {
+                dtype,
+                batch,
+                rows: beside,
+                columns: above,
+                inner,
+                left: second,
+                weights: first,
+                out: (result, transposed(out)),
+                bias,
+            }
+        };
+        (is_plain && thin.rows <= Product::MOST_ROWS && thin.is_in_words(thin.left, thin.rows)).then_some(thin)
+    }
+
+    /// Whether a factor's lines are contiguous, and start at multiples of 16 bytes.
+    pub fn is_in_words(&self, (operand, [batch, line, inner]): (&Operand, [i64; 3]), lines: i64) -> bool {
+        let steps = batch | if lines > 1 { line } else { 0 };
+        inner == 1 && (operand.address.offset | (steps as usize * self.dtype.size())).is_multiple_of(ALIGNMENT)
+    }
+
+    /// Whether one launch can make both.
+    pub fn shares_left_with(&self, other: &Self) -> bool {
+        let key = |it: &Self| (it.dtype, it.batch, it.rows, it.inner, it.left.0.address, it.left.1);
+        key(self) == key(other)
+    }
+
+    /// Whether the rows of all batches lie one after another, in lines of that length.
+    pub fn is_packed(&self, [batch, row, within]: [i64; 3], length: i64) -> bool {
+        let dimensions = [(length, within), (self.rows, row), (self.batch, batch)];
+        let mut steps = Vec::from_iter(dimensions.into_iter().filter(|&(size, _)| size > 1));
+        steps.sort_by_key(|&(_, stride)| stride);
+        steps.into_iter().try_fold(1, |packed, (size, stride)| (stride == packed).then_some(packed * size)).is_some()
+    }
+}

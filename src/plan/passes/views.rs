@@ -1,0 +1,72 @@
+//! Lets attention read keys and values where they are, in place of a copy such as that for grouped heads.
+
+use crate::loops::Strides;
+use crate::plan::operators::{ALIGNMENT, AttentionPart, SingleQuery};
+use crate::plan::{Access, Address, Operand, Optimization, Plan, Role, Step, StepId, Work};
+
+/// Keys or values in the tensor that they were copied from.
+struct Source {
+    operand: Operand,
+    steps: [i64; 3],
+    /// How many neighbouring heads are the same.
+    group: i64,
+    copy: StepId,
+}
+
+fn source(plan: &Plan, user: StepId, single: &SingleQuery, role: Role, steps: [i64; 3]) -> Option<Source> {
+    let read = plan.steps[user].operand(role)?;
+    let copy = plan.last_writer(user, read)?;
+    let (step, size) = (&plan.steps[copy], single.dtype.size() as i64);
+    let call = step.generated()?;
+    let (result, dense) = call.only_result()?;
+    let written = step.operands[call.operand(result)?].address;
+    let first = (read.address.offset as i64 - written.offset as i64) / size;
+    let shape = [single.batch, single.heads / single.group, single.keys, single.width].map(i64::from);
+    let strides = [steps[0] / size, steps[1] / size, steps[2] / size, 1];
+    let last = first + shape.iter().zip(strides).map(|(length, stride)| (length - 1) * stride).sum::<i64>();
+    let is_covered = first >= 0 && last < dense.elements && strides.iter().all(|&stride| stride >= 0);
+    if !is_covered || written.base != read.address.base || call.kernel.parameters[result].dtype != single.dtype {
+        return None;
+    }
+
+    let view = call.as_function(&shape, Strides { first, steps: &strides })?.as_view()?;
+    let [(1, row), (group, head), (1, key), (1, 1)] = view.dimensions[..] else { return None };
+    let original = &step.operands[view.operand];
+    let address = Address {
+        offset: original.address.offset.checked_add_signed((view.first * size) as isize)?,
+        ..original.address
+    };
+    let steps = [row, head, key].map(|stride| stride * size);
+    let is_aligned = steps.iter().chain([&(address.offset as i64)]).all(|bytes| bytes % ALIGNMENT as i64 == 0);
+    let operand = Operand { address, role, access: Access::Read, ..original.clone() };
+    (is_aligned && plan.can_move(&operand, copy, user, &[])).then_some(Source { operand, steps, group, copy })
+}
+
+pub fn view_copies(mut plan: Plan) -> Plan {
+    let mut copies = Vec::new();
+    for user in plan.steps.indices() {
+        let Some(AttentionPart::Attend(single)) = plan.steps[user].attention() else { continue };
+        let key = source(&plan, user, single, Role::Key, single.key_steps);
+        let value = source(&plan, user, single, Role::Value, single.value_steps);
+        let Some((key, value)) = key.zip(value).filter(|(key, value)| key.group == value.group) else { continue };
+        let group = single.group * key.group as i32;
+        let single = SingleQuery { group, key_steps: key.steps, value_steps: value.steps, ..single.clone() };
+        let operands = plan.steps[user].operands.iter().map(|operand| match operand.role {
+            Role::Key => key.operand.clone(),
+            Role::Value => value.operand.clone(),
+            _ => operand.clone(),
+        });
+        plan.steps[user] = Step::new(Work::Attention(single.into()), operands);
+        copies.extend([key.copy, value.copy]);
+    }
+    copies.sort_unstable();
+    copies.dedup();
+    let is_unused = |&copy: &StepId| {
+        let is_dead = |buffer| !plan.is_argument(buffer) && plan.later_users(copy, buffer).next().is_none();
+        plan.steps[copy].operands.iter().filter(|it| it.may_write()).all(|it| it.buffer().is_some_and(is_dead))
+    };
+    let (viewed, unused) = (copies.len(), Vec::from_iter(copies.iter().copied().filter(is_unused)));
+    plan.remove_steps(&unused);
+    plan.record_change(Optimization::Views, viewed, "copies that attention reads from their source");
+    plan
+}
