@@ -165,6 +165,30 @@ CHECK(topk_gives_the_first_few_of_a_sort) {
     expect(positions, {2, 2}, {1, 3, 0, 2});
 }
 
+CHECK(topk_of_long_rows_keeps_ties_in_order_for_any_count) {
+    const int64_t length = 9001;
+    Values values(length), order(length);
+    for (int64_t at = 0; at < length; ++at) values[at] = at * 7919 % 1009 - 500, order[at] = at;
+    std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return values[a] < values[b]; });
+    for (Type type : {F16, I64}) {
+        const Tensor source = make(type, {length}, values);
+        for (int64_t count : {1, 50, 1024, 2049, 5000}) {
+            Tensor best, positions;
+            ok(aoti_torch_cuda_topk(source, count, 0, false, true, &best, &positions));
+            Values first(order.begin(), order.begin() + count);
+            expect(positions, {count}, first);
+            for (double &it : first) it = values[it];
+            expect(best, {count}, first);
+        }
+    }
+}
+
+CHECK(a_sort_keeps_the_bits_of_each_zero_and_nan) {
+    const Tensor source = make(F32, {5}, {-NAN, 0.0, NAN, -0.0, -1});
+    const std::vector<uint32_t> bits = read<uint32_t>(source, F32);
+    require(read<uint32_t>(sorted(source, 0, false).first, F32) == std::vector{bits[4], bits[1], bits[3], bits[0], bits[2]});
+}
+
 // The bounds are seven or more standard errors wide.
 static void expect_moments(const Values &values, double mean, double deviation) {
     double sum = 0, squares = 0;

@@ -41,17 +41,50 @@ def masks(draw: Draw) -> Call:
     return Call(aten.masked_select.default, (source, draw.scattered(mask)))
 
 
+def exactly(values: Tensor) -> Tensor:
+    """Integers, which are compared with no tolerance. The zeros give the same one, and so do all NaNs."""
+    if not values.is_floating_point():
+        return values
+    return (values.double() + 0.0).masked_fill(values.isnan(), math.nan).view(torch.int64)
+
+
+def sort_or_topk(draw: Draw, source: Tensor, dim: int, most_kept: int) -> Call:
+    descends = draw.chance()
+    if draw.chance():
+        keywords = {"stable": True, "dim": dim, "descending": descends}
+        return Call(aten.sort.stable, (source,), keywords, compared=(0, 1), defined=lambda _, result: exactly(result))
+    count = min(draw.size(most_kept), source.shape[dim])
+
+    # PyTorch's order among equal values is not defined, so the positions are compared by what they point at.
+    def defined(number: int, result: Tensor) -> Tensor:
+        return exactly(source.cpu().gather(dim, result) if number == 1 else result)
+
+    return Call(aten.topk.default, (source, count, dim, descends), compared=(0, 1), defined=defined)
+
+
 @family
 def sorts(draw: Draw) -> Call:
     shape = draw.shape(6, (0, 2))
     dim = draw.randint(0, len(shape))
     shape.insert(dim, draw.size(draw.one(100, 20_000)))
-    source, descends = draw.tensor(shape, draw.one(*ORDERED)), draw.chance()
-    if draw.chance():
-        return Call(aten.sort.stable, (source,), {"stable": True, "dim": dim, "descending": descends}, compared=(0, 1))
-    # PyTorch's order among equal values is not defined.
-    count, has_ties = min(draw.size(1000), shape[dim]), source.dtype != F64
-    return Call(aten.topk.default, (source, count, dim, descends), compared=(0,) if has_ties else (0, 1))
+    return sort_or_topk(draw, draw.tensor(shape, draw.one(*ORDERED)), dim, 1000)
+
+
+@family
+def long_sorts(draw: Draw) -> Call:
+    """Rows that take several passes, with the extremes of their type, and in orders that make mergers lopsided."""
+    length = draw.one(draw.randint(2000, 140_000), (2048 << draw.randrange(6)) + draw.randint(-1, 1))
+    values = draw.values([draw.size(4, 0), length], draw.one(*ORDERED, torch.int16)).cpu()
+    if values.is_floating_point():
+        extremes = [0.0, -0.0, math.inf, -math.inf, math.nan, torch.finfo(values.dtype).min]
+    else:
+        extremes = [torch.iinfo(values.dtype).min, torch.iinfo(values.dtype).max]
+    for extreme in extremes:
+        values[torch.rand(values.shape) < draw.one(0, 0.001, 0.2)] = extreme
+    if draw.chance(0.3):
+        values = values.sort(descending=draw.chance()).values
+    dim = draw.randrange(2)
+    return sort_or_topk(draw, draw.scattered(values.movedim(1, dim).to(DEVICE)), dim, length)
 
 
 @family

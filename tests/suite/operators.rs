@@ -122,6 +122,8 @@ checks! { "operators":
     a_sort_takes_any_dimension_strides_and_size,
     a_row_as_long_as_a_vocabulary_is_sorted,
     topk_gives_the_first_few_of_a_sort,
+    topk_of_long_rows_keeps_ties_in_order_for_any_count,
+    a_sort_keeps_the_bits_of_each_zero_and_nan,
     random_numbers_have_their_range_mean_and_spread,
     an_index_past_the_end_fails_the_call => DEVBOUND_ERROR_BAD_INDEX "-3 <= index < 3",
     an_index_before_the_start_fails_the_call => DEVBOUND_ERROR_BAD_INDEX "-3 <= index < 3",

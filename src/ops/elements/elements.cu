@@ -1,4 +1,4 @@
-// Work on one element at a time, over tensors of any strides: conversion, indexing and the keys of a sort.
+// Work on one element at a time, over tensors of any strides: conversion and indexing.
 
 #include "kernel/builtin/guard.cuh"
 #include "ops/numbers.cuh"
@@ -10,7 +10,7 @@ __device__ Literal convert(Type to, Type from, Literal value) {
     return {to.kind == BOOL ? integer != 0 : integer};
 }
 
-enum Operation : u32 { ASSIGN, ADD, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM, ASCENDING_KEY, DESCENDING_KEY };
+enum Operation : u32 { ASSIGN, ADD, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM };
 
 __device__ u64 combine(u32 operation, Type type, u64 old, u64 bits) {
     if (operation == MINIMUM || operation == MAXIMUM) {
@@ -61,10 +61,6 @@ extern "C" __global__ void devbound_apply(const __grid_constant__ Apply job) {
         if (job.guiding == SHIFTS_SOURCE) from += load(guide, 8);
         if (job.guiding == SHIFTS_TARGET) to += load(guide, 8);
         const Literal given = job.walk.others[0] ? load_any(from, job.from.size) : job.literal;
-        if (job.operation >= ASCENDING_KEY) {
-            store(to, 8, sort_key(job.from, given.words[0]) ^ (job.operation == DESCENDING_KEY ? ~0ull : 0));
-            return;
-        }
         const Literal value = convert(job.to, job.from, given);
         if (job.operation != ASSIGN) return update(job.operation, job.to, to, value.words[0]);
         store_any(to, job.to.size, value);

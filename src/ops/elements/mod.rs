@@ -1,4 +1,4 @@
-//! Element-by-element work, on which conversion, indexing and sorting are built.
+//! Element-by-element work, on which conversion and indexing are built.
 
 pub use super::numbers::Term;
 use super::numbers::{Category, Literal, Type, Walk, category, is_float8, is_index};
@@ -16,7 +16,7 @@ parameters! { "elements.cu":
     struct Locate { index: Type, lowest: i64, size: i64, step: i64, adds: u64, guard: Guard, walk: Walk }
 }
 
-/// Those from `Add` to `Maximum` are atomic, and need a target whose elements have 4 or 8 bytes.
+/// All but `Assign` are atomic, and need a target whose elements have 4 or 8 bytes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Operation {
     Assign,
@@ -26,8 +26,6 @@ pub enum Operation {
     Divide,
     Minimum,
     Maximum,
-    AscendingKey,
-    DescendingKey,
 }
 
 /// A third tensor that steers each element: by an `int64` offset in bytes, or by whether it is touched at all.

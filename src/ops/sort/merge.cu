@@ -1,33 +1,61 @@
-// One pass of a stable merge sort of each row. Every element finds its own place, by a binary search of each of the
-// other runs that it is merged with, so one long row fills the GPU as well as many short ones.
+// A pass whose spans are two long runs. Each block makes one tile of their merger: it finds which items of each run
+// belong there, and merges those in shared memory. So one long row fills the GPU as well as many short ones.
+//
+// Builds sort_merge_32.ptx with -arch=compute_70 -DWORD=u32
+// Builds sort_merge_64.ptx with -arch=compute_70 -DWORD=u64
 
-#include "kernel/builtin/parameters.cuh"
+#include "ops/sort/pass.cuh"
 
-struct Merge {
-    Writes merged_keys, merged_positions;
-    Reads keys, positions;  // The positions are null in the first pass, where each key is still in its original place.
-    u64 items, length, run, merged_run;
-};
+constexpr u32 THREADS = 256, TILE = THREADS * PER_THREAD;
 
-extern "C" __global__ void devbound_merge(const __grid_constant__ Merge job) {
-    const u64 *keys = reinterpret_cast<const u64 *>(job.keys);
-    for (u64 item = first_item(); item < job.items; item += item_stride()) {
-        const u64 key = keys[item], position = item % job.length, row = item - position;
-        const u64 first = row + (position & ~(job.merged_run - 1)), end = min(first + job.merged_run, row + job.length);
-        u64 place = first;
-#pragma unroll 1
-        for (u64 start = first; start < end; start += job.run) {
-            u64 low = start, high = min(start + job.run, end);
-            if (low <= item && item < high) low = high = item;
-            while (low < high) {
-                const u64 middle = (low + high) / 2, other = keys[middle];
-                if (other < key || (other == key && middle < item)) low = middle + 1;
-                else high = middle;
-            }
-            place += low - start;
-        }
-        reinterpret_cast<u64 *>(job.merged_keys)[place] = key;
-        reinterpret_cast<u64 *>(job.merged_positions)[place] =
-            job.positions ? reinterpret_cast<const u64 *>(job.positions)[item] : position;
+// How many of the first `count` of the merger come from the left run. A whole warp searches, with a probe for each
+// lane, because every step waits for memory.
+__device__ Word share_of_left(const Item *left, Word left_count, const Item *right, Word right_count, Word count) {
+    Word least = count - min(count, right_count);
+    for (Word most = min(count, left_count); least < most;) {
+        const Word stride = (most - least + 31) / 32, probe = least + (threadIdx.x % 32 + 1) * stride - 1;
+        const Word at = min(probe, most - 1);
+        const bool is_among = Item(left[at]) < Item(right[count - 1 - at]);
+        least += __popc(__ballot_sync(WHOLE_WARP, is_among & probe < most)) * stride;
+        most = min(most, least + stride - 1);
     }
+    return least;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) devbound_sort_merge(const __grid_constant__ Pass pass) {
+    const u64 tiles = (pass.kept + TILE - 1) / TILE, number = block_number() / tiles;
+    const u64 row = number / pass.spans, pair = number % pass.spans;
+    const Word skipped = block_number() % tiles * TILE, both = min(pass.span, pass.length - pair * pass.span);
+    const Word kept = min(both, Word(pass.kept)), left_count = min(both, Word(pass.run));
+    if (row >= pass.rows || skipped >= kept) return;
+    const u32 count = min(kept - skipped, Word(TILE));
+    const Item *left = reinterpret_cast<const Item *>(pass.items) + row * pass.length + pair * pass.span;
+    const Item *right = left + left_count;
+
+    // One warp finds where the tile starts in the left run, and another where it ends.
+    __shared__ Word bounds[2];
+    if (const u32 warp = threadIdx.x / 32; warp < 2) {
+        const Word bound = share_of_left(left, left_count, right, both - left_count, skipped + warp * count);
+        if (threadIdx.x % 32 == 0) bounds[warp] = bound;
+    }
+    __syncthreads();
+    const u32 middle = bounds[1] - bounds[0];
+    left += bounds[0];
+    right += skipped - bounds[0];
+
+    Item stretch[PER_THREAD];
+#pragma unroll
+    for (u32 step = 0; step < PER_THREAD; ++step) {
+        const u32 at = min(threadIdx.x + step * THREADS, count - 1);
+        stretch[step] = *(at < middle ? left + at : right + (at - middle));
+    }
+#pragma unroll
+    for (u32 step = 0; step < PER_THREAD; ++step) staged(threadIdx.x + step * THREADS) = stretch[step];
+    __syncthreads();
+    const u32 own = threadIdx.x * PER_THREAD;
+    merge_stretch(0, middle, count, min(own, count), stretch);
+    __syncthreads();
+    stage_stretch(own, stretch);
+    __syncthreads();
+    write_staged(pass, row, pair * pass.kept + skipped, 0, count, threadIdx.x, THREADS);
 }

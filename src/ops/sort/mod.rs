@@ -1,9 +1,9 @@
 //! Sorting, which is always stable, and the largest or smallest few.
 
-mod merge;
-mod pieces;
+mod passes;
 
-use self::pieces::LONGEST_PIECE;
+use std::cmp::Reverse;
+
 use super::elements::refuse_unordered;
 use super::shapes::{dense_like, dimension};
 use super::{Operator, Queue, Tensor};
@@ -39,12 +39,12 @@ impl Operator<2> for Sort<'_> {
     fn compute(&self, queue: &mut Queue, [values, positions]: &[Tensor; 2]) -> Result<()> {
         let source = queue.on_device(self.source)?.at_least_1d()?;
         let (dim, outputs) = (dimension(&source.layout, self.dim)?, [values.at_least_1d()?, positions.at_least_1d()?]);
-        let (length, count) = (source.layout.shape[dim], outputs[0].layout.shape[dim]);
-        let fits_grid = source.layout.elements() <= i32::MAX as usize;
-        if fits_grid && (length <= LONGEST_PIECE || count <= LONGEST_PIECE / 4) {
-            self.in_pieces(queue, &source, dim, &outputs)
-        } else {
-            self.by_merging(queue, &source, dim, &outputs)
-        }
+        // The outputs are dense, so they are row-major with their dimensions in this order.
+        let mut order: Vec<usize> = (0..source.layout.shape.len()).collect();
+        order.sort_by_key(|&dim| Reverse(outputs[0].layout.strides[dim]));
+        let dim = order.iter().position(|&other| other == dim).expect("the order has every dimension");
+        let outputs = outputs.map(|output| output.permute(order.iter().copied()));
+        let source = queue.contiguous(&source.permute(order))?;
+        passes::sort(queue, &source, dim, self.descends, &outputs)
     }
 }

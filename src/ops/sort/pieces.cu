@@ -1,62 +1,88 @@
-// Sorts pieces of rows in shared memory, one to a block, and keeps the first few of each. It is a bitonic network that
-// breaks ties by position, which makes it stable.
+// A pass whose spans fit in shared memory. Each thread sorts a stretch in its registers, and runs are then merged in
+// pairs until one is left. A span is a power of two, and a block takes several if they are short.
+//
+// Builds sort_pieces_32.ptx with -arch=compute_70 -DWORD=u32
+// Builds sort_pieces_64.ptx with -arch=compute_70 -DWORD=u64
 
-#include "ops/numbers.cuh"
+#include "ops/sort/pass.cuh"
 
-// Both sides are [outer, length, inner] and row-major, and are sorted along the middle.
-struct Pieces {
-    Writes values, positions;
-    Reads source, source_positions;  // The positions are null if each value is still in its original place.
-    Type element;
-    u64 length, kept_length, inner, pieces;
-    u32 piece, kept;  // The length of a piece, which is a power of two, and how much of it is kept.
-    u64 flip;         // All ones for descending order.
-};
+// No branch lies between the loads, so all are under way at once.
+template <typename Element>
+__device__ void read_source(const Pass &pass, u64 row, Word first, u32 stride, Word (&bits)[PER_THREAD]) {
+    const Element *source = reinterpret_cast<const Element *>(pass.source) + row_start(pass, row, pass.length);
+#pragma unroll
+    for (u32 step = 0; step < PER_THREAD; ++step) bits[step] = source[min(first + step * stride, Word(pass.length - 1)) * pass.inner];
+}
 
-extern "C" __global__ void devbound_sort_pieces(const __grid_constant__ Pieces job) {
-    extern __shared__ u64 keys[];
-    u32 *places = reinterpret_cast<u32 *>(keys + job.piece);
-    const u64 row = blockIdx.x / job.pieces, piece = blockIdx.x % job.pieces;
-    const u64 outer = row / job.inner, within = row % job.inner;
-    const u64 first = (outer * job.length + piece * job.piece) * job.inner + within;
-    const u32 count = min(u64(job.piece), job.length - piece * job.piece), size = job.element.size;
-#pragma unroll 1
-    for (u32 at = threadIdx.x; at < job.piece; at += blockDim.x) {
-        keys[at] = at < count ? sort_key(job.element, load(job.source + (first + at * job.inner) * size, size)) ^ job.flip : ~0ull;
-        places[at] = at;
+// Takes every `stride`th element of a row from `first` on, so that a warp reads neighbours.
+__device__ void make_items(const Pass &pass, u64 row, Word first, u32 stride, Item (&stretch)[PER_THREAD]) {
+    Word bits[PER_THREAD];
+    if (pass.element_bytes == 1) read_source<unsigned char>(pass, row, first, stride, bits);
+    else if (pass.element_bytes == 2) read_source<unsigned short>(pass, row, first, stride, bits);
+    else if (pass.element_bytes == 4) read_source<u32>(pass, row, first, stride, bits);
+    else read_source<Word>(pass, row, first, stride, bits);
+#pragma unroll
+    for (u32 step = 0; step < PER_THREAD; ++step) {
+        const Word position = first + step * stride, key = key_of(pass.order, bits[step]);
+        const bool loses_bits = bits_of(pass.order, key) != bits[step];
+        stretch[step] = position < Word(pass.length) ? Item{2 * position + loses_bits, key} : filler();
+    }
+}
+
+// A bitonic network, which unrolls to exchanges between registers.
+__device__ void sort_stretch(Item (&stretch)[PER_THREAD]) {
+#pragma unroll
+    for (u32 run = 2; run <= PER_THREAD; run *= 2) {
+#pragma unroll
+        for (u32 gap = PER_THREAD / 2; gap > 0; gap /= 2) {
+#pragma unroll
+            for (u32 low = 0; low < PER_THREAD; ++low) {
+                if (gap >= run || low & gap) continue;
+                const Item a = stretch[low], b = stretch[low + gap];
+                const bool swaps = low & run ? a < b : b < a;
+                stretch[low] = swaps ? Item(b) : Item(a);
+                stretch[low + gap] = swaps ? Item(a) : Item(b);
+            }
+        }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(512) devbound_sort_pieces(const __grid_constant__ Pass pass) {
+    const u32 span = pass.span, threads = span / PER_THREAD, thread = threadIdx.x & threads - 1;
+    const u32 start = (threadIdx.x - thread) * PER_THREAD, own = thread * PER_THREAD;
+    const u64 wanted = (block_number() * blockDim.x + threadIdx.x) >> __popc(threads - 1);
+    // Threads beyond the last span repeat it without writing, since they must reach the barriers.
+    const u64 number = min(wanted, pass.rows * pass.spans - 1), row = number / pass.spans, piece = number % pass.spans;
+    const u32 count = min(pass.span, pass.length - piece * span);
+
+    Item stretch[PER_THREAD];
+    if (pass.items) {
+        const Item *items = reinterpret_cast<const Item *>(pass.items) + row * pass.length + piece * span;
+#pragma unroll
+        for (u32 step = 0; step < PER_THREAD; ++step) stretch[step] = items[min(thread + step * threads, count - 1)];
+#pragma unroll
+        for (u32 step = 0; step < PER_THREAD; ++step) {
+            const u32 at = thread + step * threads;
+            staged(start + at) = at < count ? Item(stretch[step]) : filler();
+        }
+    } else {
+        make_items(pass, row, piece * span + thread, threads, stretch);
+        sort_stretch(stretch);
+        stage_stretch(start + own, stretch);
     }
     __syncthreads();
-    const auto order = [&](u32 low, u32 high, bool ascends) {
-        const u64 a = keys[low], b = keys[high];
-        const u32 a_place = places[low], b_place = places[high];
-        if ((a > b || a == b && a_place > b_place) == ascends) {
-            keys[low] = b, keys[high] = a, places[low] = b_place, places[high] = a_place;
-        }
-    };
-    // Only the first `live` of each run can still be among the kept, so only those are sorted.
-    for (u32 run = 2, live = 1; run <= job.piece; run *= 2) {
-        const bool drops_half = live >= job.kept;
-        live *= drops_half ? 1 : 2;
-        const u32 spread = run / live, all_live = job.piece / spread;
-        const auto place_of = [&](u32 at) { return (at & -live) * spread + (at & live - 1); };
-        if (drops_half) {
-#pragma unroll 1
-            for (u32 at = threadIdx.x; at < all_live; at += blockDim.x) order(place_of(at), place_of(at) + run / 2, true);
-            __syncthreads();
-        }
-        for (u32 gap = live / 2; gap > 0; gap /= 2) {
-#pragma unroll 1
-            for (u32 pair = threadIdx.x; pair < all_live / 2; pair += blockDim.x) {
-                const u32 low = place_of(2 * pair - (pair & gap - 1));
-                order(low, low + gap, !(low & run));
-            }
-            __syncthreads();
-        }
+
+    // Once a run holds all that is kept, a merger drops its second half, and half of the threads fall idle.
+    for (u32 run = max(u32(pass.run), PER_THREAD), live = span; run < live;) {
+        const bool drops_half = run >= pass.kept;
+        const u32 merged = drops_half ? run : 2 * run, skipped = own & merged - 1;
+        const u32 pair = start + (own - skipped << drops_half);
+        live >>= drops_half;
+        if (own < live) merge_stretch(pair, pair + run, pair + 2 * run, skipped, stretch);
+        __syncthreads();
+        if (own < live) stage_stretch(start + own, stretch);
+        __syncthreads();
+        run = merged;
     }
-#pragma unroll 1
-    for (u32 at = threadIdx.x; at < min(count, job.kept); at += blockDim.x) {
-        const u64 from = first + places[at] * job.inner, to = (outer * job.kept_length + piece * job.kept + at) * job.inner + within;
-        store(job.values + to * size, size, load(job.source + from * size, size));
-        store(job.positions + to * 8, 8, job.source_positions ? load(job.source_positions + from * 8, 8) : piece * job.piece + places[at]);
-    }
+    if (wanted == number) write_staged(pass, row, piece * pass.kept, start, min(count, u32(pass.kept)), thread, threads);
 }
