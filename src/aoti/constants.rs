@@ -62,6 +62,15 @@ fn stored(constants: &[Constant]) -> impl Iterator<Item = &Constant> {
     constants.iter().filter(|constant| !constant.is_folded)
 }
 
+/// What a weight that the file gives no key must have in common with another method's, besides its bytes, to be shared.
+fn sharing_key(constant: &Constant, layout: &Layout, weight: &Weight) -> Option<String> {
+    let name = &constant.original_name;
+    (!is_literal(name)).then(|| format!("{name} {layout:?} {}", weight.bytes))
+}
+
+/// The weights that were compared with another method's, each with that one if they are equal.
+type Compared = HashMap<WeightId, Option<Arc<Weight>>>;
+
 impl Supplier<'_, '_> {
     pub fn load_weights(
         &mut self,
@@ -69,21 +78,22 @@ impl Supplier<'_, '_> {
         storages: &Storages,
         shared_weights: &Mutex<SharedWeights>,
     ) -> Result<()> {
-        match *source {
+        let own = self.upload.own_weights;
+        let compared = match *source {
             WeightSource::Keyed(payload::Weights::Named(weights), _) => return self.set_named(weights, storages),
-            _ if stored(&self.constants).next().is_none() => {}
+            _ if stored(&self.constants).next().is_none() => Compared::new(),
             WeightSource::Keyed(payload::Weights::Blob { key }, data) => {
                 let blob = data.get(key)?;
                 let check = check_of_blob(key, &blob).filter(|_| self.checks_weights);
-                check_beside(self.upload.own_weights.files, check.as_slice(), || self.load_blob(&blob))?
+                check_beside(own.files, check.as_slice(), || self.load_blob(&blob, shared_weights))?
             }
-            WeightSource::Blob(blob) => self.load_blob(blob)?,
-            WeightSource::InLibrary => {}
-        }
-        self.name_adopted(shared_weights)
+            WeightSource::Blob(blob) => self.load_blob(blob, shared_weights)?,
+            WeightSource::InLibrary => self.upload_unshared(own.library_file, shared_weights)?,
+        };
+        self.name_adopted(compared, shared_weights)
     }
 
-    fn load_blob(&mut self, blob: &[u8]) -> Result<()> {
+    fn load_blob(&mut self, blob: &[u8], shared_weights: &Mutex<SharedWeights>) -> Result<Compared> {
         const ALIGNMENT: usize = 64;
         let sizes = || stored(&self.constants).map(|constant| constant.bytes);
         let least = sizes().sum();
@@ -95,16 +105,39 @@ impl Supplier<'_, '_> {
         self.upload.total_bytes = least;
         // SAFETY: the length was just checked.
         unsafe { self.container.load_blob(&mut self.upload.caller(), blob) }?;
-        self.upload.wait()
+        self.upload_unshared(blob, shared_weights)
+    }
+
+    /// Uploads what the library asked to copy from `source`, except the weights that another method holds already.
+    fn upload_unshared(&mut self, source: &[u8], shared_weights: &Mutex<SharedWeights>) -> Result<Compared> {
+        let mut namesakes = HashMap::new();
+        let adopted = self.upload.own_weights.adopted.borrow();
+        for (constant, (index, layout, _)) in stored(&self.constants).zip(adopted.iter()) {
+            let Some(index) = *index else { continue };
+            let Some(key) = sharing_key(constant, layout, &self.upload.weights[index]) else { continue };
+            namesakes.extend(shared_weights.lock().on_device.get(&key).and_then(Weak::upgrade).map(|it| (index, it)));
+        }
+        let mut compared = Compared::new();
+        for (index, bytes) in self.upload.take_postponed(source)? {
+            let mut equal = None;
+            if let Some(other) = namesakes.remove(&index) {
+                equal = self.upload.has_bytes(&other, bytes)?.then_some(other);
+                compared.insert(index, equal.clone());
+            }
+            match equal {
+                Some(_) => self.upload.advance(bytes.len()),
+                None => self.upload.fill(index, bytes)?,
+            }
+        }
+        self.upload.wait().map(|()| compared)
     }
 
     /// The library makes its constants in order, which tells us their names.
-    fn name_adopted(&mut self, shared_weights: &Mutex<SharedWeights>) -> Result<()> {
+    fn name_adopted(&mut self, mut compared: Compared, shared_weights: &Mutex<SharedWeights>) -> Result<()> {
         let adopted = self.upload.own_weights.adopted.take();
         if adopted.len() != stored(&self.constants).count() {
             return Err(lacks_weights());
         }
-        self.upload.wait()?;
         let mut shared_weights = shared_weights.lock();
         for (constant, (index, layout, offset)) in stored(&self.constants).zip(adopted) {
             let Some(index) = index else {
@@ -118,11 +151,11 @@ impl Supplier<'_, '_> {
                 weight.mark_as_parameter();
             }
             // Equal weights are kept once. Whether a written one is shared is settled when the methods have been tried.
-            if !is_literal(&constant.original_name) {
-                let known = shared_weights
-                    .on_device
-                    .entry(format!("{} {layout:?} {}", constant.original_name, weight.bytes))
-                    .or_default();
+            if let Some(equal) = compared.remove(&index) {
+                *weight = equal.unwrap_or_else(|| weight.clone());
+            } else if let Some(key) = sharing_key(constant, &layout, weight) {
+                let known = shared_weights.on_device.entry(key).or_default();
+                // Another thread may have loaded a method meanwhile.
                 match known.upgrade() {
                     Some(other) if other.equals(self.upload.gpu, weight)? => *weight = other,
                     Some(_) => {}

@@ -198,7 +198,7 @@ fn from_library(
             .extend(parts.kernel_files.iter().zip(&files).map(|((name, _), file)| (name.clone(), file.copied())));
         let container =
             Container::open(&mut upload.caller(), &images, bound, kernels, foreign, options.settings.clone())?;
-        phases.end("opening the library and uploading the weights in it");
+        phases.end("opening the library");
         let mut supplier = Supplier {
             constants: container.constants()?,
             container,
@@ -215,7 +215,7 @@ fn from_library(
 
     let has_cpu_constants = own_weights.has_cpu_constants.get();
     let (weights, folding) = supplier.upload.finish()?;
-    phases.end("finishing, checking and folding the weights");
+    phases.end("uploading the library's own weights, checking and folding");
     let signature = discovery::outline(gpu, resources, &mut supplier.container, elf, parts.method)?;
     let opened = Opened {
         name,

@@ -1,13 +1,13 @@
 //! The executor for loading: it uploads each weight straight from its file, and runs constant folding.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
 use index_vec::IndexVec;
 
 use super::folding::{Folding, run_step};
 use super::link::Caller;
-use super::session::own_weights::{BLOB, OwnWeights};
+use super::session::own_weights::{BLOB, OwnWeights, unknown_way};
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
 use crate::ops::{Code, Executor, Place, Resources, Storage};
@@ -23,6 +23,9 @@ pub struct Upload<'u, 'd> {
     state: Arc<State>,
     pub own_weights: &'u OwnWeights<'u>,
     pub weights: IndexVec<WeightId, Arc<Weight>>,
+    /// The weights that the library has asked to copy, by the address of their bytes in the file. They have no memory
+    /// yet, since only their names will show whether another method holds them already.
+    postponed: BTreeMap<WeightId, usize>,
     /// Folding's tensors. Those that the library lets go of were only temporaries.
     folded: Vec<(WeightId, Weak<Storage>)>,
     folding: Folding,
@@ -44,8 +47,19 @@ impl<'u, 'd> Upload<'u, 'd> {
         own_weights: &'u OwnWeights<'u>,
         progress: Progress<'u>,
     ) -> Self {
-        let (weights, folded, folding) = Default::default();
-        Self { gpu, resources, state, own_weights, weights, folded, folding, progress, done_bytes: 0, total_bytes: 0 }
+        Self {
+            gpu,
+            resources,
+            state,
+            own_weights,
+            weights: IndexVec::new(),
+            postponed: BTreeMap::new(),
+            folded: Vec::new(),
+            folding: Folding::default(),
+            progress,
+            done_bytes: 0,
+            total_bytes: 0,
+        }
     }
 
     /// For a call into the library whose work is part of the load.
@@ -55,6 +69,38 @@ impl<'u, 'd> Upload<'u, 'd> {
 
     pub fn upload(&mut self, bytes: &[u8]) -> Result<WeightId> {
         let index = self.weights.push(Arc::new(Weight::new(bytes.len(), None)));
+        self.fill(index, bytes).map(|()| index)
+    }
+
+    /// The weights that the library has asked to copy from `source`. Each is zeros until it is filled or replaced.
+    pub fn take_postponed<'s>(&mut self, source: &'s [u8]) -> Result<BTreeMap<WeightId, &'s [u8]>> {
+        let find = |(index, address): (WeightId, usize)| {
+            let rest = address.checked_sub(source.as_ptr() as usize).and_then(|start| source.get(start..));
+            Ok((index, rest.and_then(|rest| rest.get(..self.weights[index].bytes)).ok_or_else(unknown_way)?))
+        };
+        std::mem::take(&mut self.postponed).into_iter().map(find).collect()
+    }
+
+    /// Whether `weight` was uploaded with those bytes of the file. Its upload must be complete.
+    pub fn has_bytes(&self, weight: &Weight, bytes: &[u8]) -> Result<bool> {
+        let mut rest = bytes;
+        for held in weight.chunks(self.gpu) {
+            let held = held?;
+            let Some(part) = rest.split_off(..held.len()) else { return Ok(false) };
+            let mut unmatched = Some(&held[..]);
+            self.own_weights.files.stream(part, |chunk| {
+                unmatched = unmatched.and_then(|held| held.strip_prefix(chunk));
+                Ok(())
+            })?;
+            if unmatched.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(rest.is_empty())
+    }
+
+    /// Gives its bytes to a weight that has no memory yet.
+    pub fn fill(&mut self, index: WeightId, bytes: &[u8]) -> Result<()> {
         let mut done = 0;
         self.own_weights.files.stream(bytes, |chunk| {
             // A weight of zeros gets no block, so that waits for the first other byte.
@@ -67,8 +113,7 @@ impl<'u, 'd> Upload<'u, 'd> {
             done += chunk.len();
             self.advance(chunk.len());
             Ok(())
-        })?;
-        Ok(index)
+        })
     }
 
     /// Returns the address of the weight's new block, whose first `zeros` bytes are cleared.
@@ -106,6 +151,9 @@ impl<'u, 'd> Upload<'u, 'd> {
 
     fn resolve(&self, address: Address) -> Result<usize> {
         let Base::Weight(index) = address.base else { fail!(DEVBOUND_ERROR_MODEL, "the model uses a stray pointer") };
+        if self.postponed.contains_key(&index) {
+            return Err(unknown_way());
+        }
         Ok(self.state.address(self.gpu, &self.weights[index], Access::Read)? + address.offset)
     }
 
@@ -170,7 +218,8 @@ impl Executor for Upload<'_, '_> {
             return self.copy_in(self.resolve(to)?, from);
         }
         self.own_weights.check_in_source(from.as_ptr() as usize, from.len())?;
-        let index = self.upload(from)?;
+        let index = self.weights.push(Arc::new(Weight::new(from.len(), None)));
+        self.postponed.insert(index, from.as_ptr() as usize);
         self.own_weights.note_part(to.offset, index, self.storage(index)?);
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use devbound::{ErrorKind, LoadOptions};
 
+use crate::shared_state::{load_both, twice};
 use crate::support::*;
 
 pub fn load_methods(gpu: i32, name: &str) -> devbound_model {
@@ -82,6 +83,43 @@ cases!(
         assert_eq!(gpu.memory_stats().unwrap().blocks_in_use, 2);
         assert_eq!(Decoder::feed(&model, &tokens[..4], 0, &stream), decoder.logits(&tokens[..4]));
         assert_eq!(Decoder::feed(&model, &tokens, 4, &stream), decoder.logits(&tokens));
+    }
+
+    #[needs(Sm90)]
+    fn the_load_of_a_package_never_holds_equal_weights_twice() {
+        let (gpu, name) = (start(), "pt2-encoder");
+        let methods = load_both(name, &twice(name), 0).unwrap();
+        assert!(stats(gpu).in_use_bytes > 0);
+        assert_eq!(stats(gpu).peak_in_use_bytes, stats(gpu).in_use_bytes);
+        for method in methods {
+            method.check_call(0, Place::Device, NULL);
+        }
+    }
+
+    #[needs(Sm90)]
+    fn a_further_delegate_never_holds_a_second_copy_of_a_blob_of_weights() {
+        let gpu = start();
+        let mut model = 0;
+        let mut add = || Lender::of("et12-mlp", <[u8]>::as_ptr).add(&mut model, c"forward", options()).unwrap();
+        let first = add();
+        let with_one = stats(gpu);
+        let second = add();
+        assert_eq!(stats(gpu).in_use_bytes, with_one.in_use_bytes);
+        assert_eq!(stats(gpu).peak_in_use_bytes, with_one.peak_in_use_bytes);
+        for method in [first, second] {
+            method.check_call(0, Place::Device, NULL);
+        }
+    }
+
+    fn weights_that_differ_only_in_their_last_element_are_not_shared() {
+        let (gpu, stream) = open_gpu();
+        let [one, mut other] = [1, 1].map(Decoder::new);
+        *other.embedding.last_mut().unwrap() += 1.0;
+        let package = zipped(&[one.members("prefill"), other.members("decode")].concat(), stored());
+        let options = LoadOptions::new().state_sharing(devbound::StateSharing::Shared);
+        let model = options.load_model_bytes(&gpu, &package, None).unwrap();
+        assert_eq!(Decoder::feed(&model, &[3, 15], 0, &stream), one.logits(&[3, 15]));
+        assert_eq!(Decoder::feed(&model, &[15], 0, &stream), other.logits(&[15]));
     }
 
     fn the_models_of_a_package_keep_different_weights_of_one_name_apart() {

@@ -90,7 +90,7 @@ unsafe fn function<T: Copy>(loaded: &Library, name: &str) -> Result<T> {
 }
 
 impl Container {
-    /// Weights that are linked into the library reach the executor during this call.
+    /// The library asks the executor during this call to copy the weights that are linked into it.
     pub fn open(
         caller: &mut Caller,
         images: &[Stored],

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::aoti::file::Files;
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, error, fail};
 use crate::ops::{Place, Storage};
 use crate::plan::{Address, Base, Layout, WeightId};
 
@@ -58,10 +58,7 @@ impl<'w> OwnWeights<'w> {
         let in_blob = Address::of(storage.address).filter(|address| address.base == BLOB);
         let (index, part) = in_blob.and_then(|address| self.parts.borrow().get(&address.offset).cloned()).unzip();
         if in_blob.is_some() && part.is_none() {
-            fail!(
-                DEVBOUND_ERROR_UNSUPPORTED,
-                "the model's library loads its weights in a way that devbound does not know"
-            );
+            return Err(unknown_way());
         }
         self.adopted.borrow_mut().push((index, layout.clone(), offset));
         self.has_cpu_constants.update(|has| has || storage.place == Place::Cpu);
@@ -74,6 +71,10 @@ impl<'w> OwnWeights<'w> {
         }
         Ok(part.unwrap_or(storage))
     }
+}
+
+pub fn unknown_way() -> Error {
+    error!(DEVBOUND_ERROR_UNSUPPORTED, "the model's library loads its weights in a way that devbound does not know")
 }
 
 pub fn copy_on_cpu(files: &Files, bytes: &[u8]) -> Result<Arc<Storage>> {
