@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+import decoders
 import features
 import foreign
 import generated
@@ -128,6 +129,9 @@ SMALL = {
     "pt2default-indexing": Fixture(generated.indexing, default_package),
     "pt2default-reductions": Fixture(generated.reductions, default_package),
     "pt2default-mathematics": Fixture(generated.mathematics, default_package),
+    "pt2default-decoder": Fixture(decoders.one_row, default_package),
+    "pt2default-decoder-rows": Fixture(decoders.several_rows, default_package),
+    "pt2default-experts": Fixture(decoders.experts, default_package),
     "pt2default-longer-table": Fixture(hazards.longer_table, default_package),
     "pt2default-many-pairs": Fixture(hazards.many_pairs, default_package),
     "pt2default-convolution-without-cudnn": Fixture(hazards.two_convolutions, package_without_cudnn),

@@ -25,7 +25,8 @@ const REFUSED: &[(&str, &str)] = &[
 const ONLY_ON_A_GPU: &[&str] = &["pt2default-tensor-maps", "pt2default-tma-products", "pt2default-torch216-tma"];
 
 /// The stand-in for cuBLASLt would take their products of 8 or 16 bits, and fail.
-const WITHOUT_THE_STAND_IN: &[&str] = &["pt2default-ops", "pt2default-quantized"];
+const WITHOUT_THE_STAND_IN: &[&str] =
+    &["pt2default-decoder", "pt2default-decoder-rows", "pt2default-experts", "pt2default-ops", "pt2default-quantized"];
 
 /// What the files of these do not show.
 const DECLARED: &[(&str, &str)] = &[
