@@ -26,7 +26,8 @@ class Distance:
 
     @property
     def share_of_allowed(self) -> float:
-        return self.ours / (2 * self.pytorch + SLACK)
+        """Never a NaN, since `max` would pass over one."""
+        return math.inf if math.isinf(self.ours) else self.ours / (2 * self.pytorch + SLACK)
 
 
 def distance(actual: Tensor, expected: Tensor) -> float:
@@ -77,7 +78,8 @@ def our_answers(
     """Each with its way and the number of its call. The command loads for each call, so it gets each shape once."""
     calls = [flatten(call) for call in case.calls]
     model = runners.load(file, precision)
-    if case.can_be_captured and precision != "strict":
+    # A .pte is only run at the strict precision, and a decoder's fastest kernels are made when it is prepared.
+    if case.can_be_captured and (precision != "strict" or (case.step and file.suffix == ".pte")):
         model.prepare(*calls[0])
     if precision != "strict":
         survive_bad_indices(model, calls[0])
@@ -92,11 +94,16 @@ def our_answers(
         yield from (("ExecuTorch", *each) for each in enumerate(runners.run_in_executorch(stage, file, calls)))
 
 
+def precisions(case: Case, file: Path) -> list[runners.Precision]:
+    # A .pte has no call that the precision applies to.
+    if file.suffix == ".pte":
+        return ["strict"]
+    return ["pytorch"] if case.is_slow_to_check else ["strict", "pytorch"]
+
+
 def distances(case: Case, file: Path, stage: Path) -> Iterator[Distance]:
     exact = reference(case)
-    # A .pte has no call that the precision applies to.
-    precisions: list[runners.Precision] = ["strict"] if file.suffix == ".pte" else ["strict", "pytorch"]
-    for precision in precisions:
+    for precision in precisions(case, file):
         runners.set_pytorch_precision(precision)
         theirs = pytorch_answers(case, file)
         if torch.cuda.is_available():
@@ -105,3 +112,11 @@ def distances(case: Case, file: Path, stage: Path) -> Iterator[Distance]:
             for index, (our, their, expected) in enumerate(zip(ours, theirs[number], exact[number], strict=True)):
                 where = f"{way} at {precision}, call {number}, output {index}"
                 yield Distance(where, distance(our, expected), distance(their, expected))
+
+
+def worst(case: Case, file: Path, stage: Path) -> dict[str, float | str]:
+    """Prints every distance, for the log."""
+    found = list(distances(case, file, stage))
+    print(*found, sep="\n", flush=True)
+    it = max(found, key=lambda distance: distance.share_of_allowed)
+    return {"share_of_allowed": it.share_of_allowed, "where": it.where, "error": it.ours, "pytorch_error": it.pytorch}

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import timm
@@ -15,7 +16,9 @@ from torch.export import Dim
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CALLS = 3
-DECODER_STEPS = 20
+DECODER_STEPS = 200
+# A cache of up to this many tokens is filled by stepping.
+LONGEST_FILLED_CACHE = 512
 
 Inputs = tuple[Tensor, ...] | dict[str, Tensor]
 
@@ -34,7 +37,7 @@ def flatten(inputs: Inputs) -> list[Tensor]:
 
 @dataclass
 class Case:
-    """The first of `calls` is also the example for the exporter, and the one that is timed."""
+    """The first of `calls` is also the example for the exporter, and the one that is timed, except in a decoder."""
 
     module: nn.Module
     calls: list[Inputs]
@@ -44,6 +47,12 @@ class Case:
     reference: Callable[[nn.Module], nn.Module] = in_float32
     # For a decoder: how many tokens its cache holds when it is timed.
     positions: tuple[int, ...] = ()
+    # For a decoder: the inputs of a step at a position.
+    step: Callable[[int], Inputs] | None = None
+    is_slow_to_check: bool = False
+
+    def timed_calls(self) -> list[Inputs]:
+        return [self.step(position) for position in self.positions] if self.step else self.calls[:1]
 
     def export(self) -> torch.export.ExportedProgram:
         return torch.export.export(
@@ -94,23 +103,48 @@ def padded_text(module: nn.Module, dtype: torch.dtype, batch: int, length: int) 
     return Case(ready(module, dtype), calls, dict.fromkeys(calls[0], {0: Dim.AUTO, 1: Dim.AUTO}))
 
 
-def with_cache(module: Any, batch: int, length: int) -> nn.Module:
+def with_cache(module: Any, batch: int, length: int, wrapper: Callable[[Any], nn.Module]) -> nn.Module:
     cache = {"batch_size": batch, "max_cache_len": length, "device": DEVICE}
     module.generation_config = hf.GenerationConfig(use_cache=True, cache_implementation="static", cache_config=cache)
-    return hf.TorchExportableModuleWithStaticCache(module)
+    return wrapper(module)
 
 
-def decode_step(module: nn.Module, batch: int = 1, length: int = 512, positions: tuple[int, ...] = (100,)) -> Case:
-    """One token for each row, against a static key-value cache that the module keeps as buffers."""
-    calls: list[Inputs] = [
-        {"input_ids": tokens(batch, 1), "cache_position": torch.tensor([position], device=DEVICE)}
-        for position in range(DECODER_STEPS)
-    ]
+def checked_positions(length: int) -> list[int]:
+    """In a long cache, the first steps are followed by some all along it, and by the last ones."""
+    if length <= LONGEST_FILLED_CACHE:
+        return list(range(length))
+    last = range(length - 4, length)
+    return [*range(DECODER_STEPS), *range(DECODER_STEPS, last.start, length // 32 - 1), *last]
 
-    def reference(_: nn.Module) -> nn.Module:
-        return with_cache(in_float32(module), batch, length)
 
-    return Case(with_cache(module, batch, length), calls, strict=True, reference=reference, positions=positions)
+def next_tokens(batch: int, length: int, position: int) -> dict[str, Tensor]:
+    return {"input_ids": tokens(batch, 1), "cache_position": torch.tensor([position], device=DEVICE)}
+
+
+def decode_step(
+    module: nn.Module,
+    batch: int = 1,
+    length: int = 512,
+    positions: tuple[int, ...] = (100,),
+    wrapper: Callable[[Any], nn.Module] = hf.TorchExportableModuleWithStaticCache,
+    draw: Callable[[int, int, int], Inputs] = next_tokens,
+    plain: nn.Module | None = None,
+) -> Case:
+    """One token for each row, against a static key-value cache that the module keeps as buffers.
+
+    `plain` is the reference for a module that cannot be converted to float32.
+    """
+    step = partial(draw, batch, length)
+    calls = [step(position) for position in checked_positions(length)]
+    return Case(
+        with_cache(module, batch, length, wrapper),
+        calls,
+        strict=True,
+        reference=lambda _: with_cache(in_float32(plain or module), batch, length, wrapper),
+        positions=positions,
+        step=step,
+        is_slow_to_check=length > LONGEST_FILLED_CACHE,
+    )
 
 
 def llama(layers: int) -> nn.Module:

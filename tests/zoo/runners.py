@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import devbound
 import numpy as np
@@ -57,10 +57,22 @@ def run_logged_command(
         return outputs, ended.stderr
 
 
-def run_in_executorch(stage: Path, file: Path, calls: list[Tensors]) -> list[Tensors]:
+def environment_for(backend: str, stage: Path) -> dict[str, str]:
+    """devbound's backend has the stock one's name, so the stock one needs the stage off the loader's path."""
+    if backend == "devbound":
+        return os.environ | {"LD_PRELOAD": str(stage / "lib/libexecutorch_backend_cuda.so")}
+    folders = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    others = [folder for folder in folders if Path(folder).resolve() != stage / "lib"]
+    return os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(others)}
+
+
+def run_in_executorch(
+    stage: Path, file: Path, calls: list[Tensors], backend: str = "devbound", wanted: str = "outputs"
+) -> list[Any]:
+    """For each call, its outputs or its microseconds. in_executorch.py lists the choices."""
     with tempfile.NamedTemporaryFile() as exchange:
         torch.save([[tensor.cpu() for tensor in call] for call in calls], exchange.name)
-        environment = os.environ | {"LD_PRELOAD": str(stage / "lib/libexecutorch_backend_cuda.so")}
         script = Path(__file__).with_name("in_executorch.py")
-        subprocess.run([sys.executable, script, file, exchange.name], env=environment, check=True)
+        command = [sys.executable, str(script), str(file), exchange.name, backend, wanted]
+        subprocess.run(command, env=environment_for(backend, stage), check=True)
         return torch.load(exchange.name)

@@ -3,19 +3,21 @@
 import itertools
 import os
 import statistics
+import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from unittest import mock
 
+import bandwidth
 import devbound
 import runners
 import torch
-from architectures import Case, flatten
+from architectures import Case, Inputs, flatten
 from devbound import _native, _nesting
 from torch.profiler import ProfilerActivity, profile
 
@@ -35,28 +37,38 @@ def milliseconds(work: Callable[[], Result]) -> tuple[float, Result]:
     return (time.perf_counter() - start) * 1e3, result
 
 
+def empty(caches: Path) -> None:
+    for kept in filter(Path.is_file, list(caches.rglob("*"))):
+        kept.unlink()
+
+
+def executorch_medians(case: Case, file: Path, stage: Path) -> dict[str, float]:
+    """Of the first timed call, on CPU tensors. A backend that fails is left out, and the log says why."""
+    calls, medians = [flatten(case.timed_calls()[0])], {}
+    for backend in "stock", "stock_graphs", "devbound":
+        with suppress(subprocess.CalledProcessError):
+            [medians[backend]] = runners.run_in_executorch(stage, file, calls, backend, "times")
+    return medians
+
+
 class Contest:
     """It needs the GPU to itself, since preparing a program times its steps."""
 
-    def __init__(self, case: Case, file: Path, caches: Path, with_passes_off: bool) -> None:
+    def __init__(self, case: Case, file: Path, caches: Path, with_passes_off: bool, with_starts: bool) -> None:
         runners.set_pytorch_precision(PRECISION)
         self.case, self.file = case, file
-        self.inputs, self.stream = flatten(case.calls[0]), torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        self.timed_calls = case.timed_calls()
+        self.inputs = [tensor.clone() for tensor in flatten(self.timed_calls[0])]
+        self.stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         self.calls: dict[str, Call] = {}
         self.costs: dict[str, float] = {}
         with self.noting_memory("pytorch_mib"):
             run, self.outputs = self.start_pytorch()
             self.enter_pytorch(run, case.can_be_captured)
-        with runners.load(file, PRECISION) as model:
-            self.out = _nesting.nest(model.forward._caller._outline, self.outputs)
-            self.source = model._source
-        self.gpu = _native.Gpu(runners.GPU)
-        devbound.trim(runners.GPU)
-        for kept in filter(Path.is_file, list(caches.rglob("*"))):
-            kept.unlink()
-        self.costs["cold_ms"] = self.devbound_start_ms()
-        starts = [(milliseconds(self.start_pytorch)[0], self.devbound_start_ms()) for _ in range(STARTS)]
-        self.costs["pytorch_ms"], self.costs["devbound_ms"] = map(statistics.median, zip(*starts, strict=True))
+        if with_starts:
+            self.time_starts(caches)
+        else:
+            empty(caches)
         devbound.trim(runners.GPU)
         with self.noting_memory("devbound_mib"):
             self.calls["devbound"] = self.start_devbound()
@@ -65,6 +77,30 @@ class Contest:
                 self.calls[f"without {skipped}"] = self.start_devbound()
         for call in self.calls.values():
             self.microseconds(call, UNTIMED_CALLS)
+
+    def time_starts(self, caches: Path) -> None:
+        with runners.load(self.file, PRECISION) as model:
+            self.source = model._source
+        self.gpu = _native.Gpu(runners.GPU)
+        devbound.trim(runners.GPU)
+        empty(caches)
+        self.costs["cold_ms"] = self.devbound_start_ms()
+        starts = [(milliseconds(self.start_pytorch)[0], self.devbound_start_ms()) for _ in range(STARTS)]
+        self.costs["pytorch_ms"], self.costs["devbound_ms"] = map(statistics.median, zip(*starts, strict=True))
+
+    def take_inputs(self, inputs: Inputs) -> None:
+        """In place, since PyTorch's graph holds the addresses."""
+        for kept, new in zip(self.inputs, flatten(inputs), strict=True):
+            kept.copy_(new)
+        torch.cuda.synchronize()
+
+    def for_each_timed_call(self, measure: Callable[[], Result]) -> list[Result]:
+        results = []
+        for inputs in self.timed_calls:
+            self.take_inputs(inputs)
+            results.append(measure())
+        self.take_inputs(self.timed_calls[0])
+        return results
 
     @contextmanager
     def noting_memory(self, name: str) -> Iterator[None]:
@@ -123,7 +159,7 @@ class Contest:
         model = runners.load(self.file, PRECISION)
         if self.case.can_be_captured:
             model.prepare(*self.inputs)
-        call = partial(model, *self.inputs, out=self.out)
+        call = partial(model, *self.inputs, out=_nesting.nest(model.forward._caller._outline, self.outputs))
         self.microseconds(call, 1)
         return call
 
@@ -152,6 +188,22 @@ class Contest:
             for name, call in calls.items():
                 samples[name] += self.microseconds(call, UNTIMED_CALLS + CALLS_IN_A_ROUND)[UNTIMED_CALLS:]
         return {name: statistics.median(each) for name, each in samples.items()}
+
+    def figures(self, with_guards: bool) -> dict[str, Any]:
+        """A decoder's `microseconds` are those of its first position."""
+        medians = self.for_each_timed_call(lambda: self.medians(self.calls))
+        figures = {"microseconds": medians[0], "costs": self.costs | (self.guard_costs() if with_guards else {})}
+        if not self.case.positions:
+            return figures
+        return figures | {
+            "positions": list(zip(self.case.positions, medians, strict=True)),
+            "weight_bytes": bandwidth.weight_bytes(self.case.module),
+            "bytes_per_microsecond": bandwidth.bytes_per_microsecond(),
+        }
+
+    def write_profiles(self, file: Path) -> None:
+        """One for each position, in their order."""
+        file.write_text("\n".join(self.for_each_timed_call(lambda: "\n".join(self.profiles()) + "\n")))
 
     def profiles(self) -> Iterator[str]:
         """For devbound and its closest rival, each kernel's time and launches in a call."""

@@ -29,11 +29,11 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
     # These read the environment.
     import accuracy
     import devbound
+    import emitted
     import exporting
-    import kernels
+    import timing
     import torch
     from devbound import _native
-    from timing import Contest
 
     torch.set_grad_enabled(False)
     with cores:
@@ -43,22 +43,22 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
             exporting.pack(case, file.parent)
     # It keeps the GPU initialized between loads, as a program that serves models would.
     gpu = _native.Gpu(0)
-    distances = [
-        (it.share_of_allowed, it.where, it.ours, it.pytorch) for it in accuracy.distances(case, file, options.stage)
-    ]
-    print(*distances, sep="\n", flush=True)
+    worst = {} if options.no_checks else accuracy.worst(case, file, options.stage)
     devbound.trim(gpu.device)
-    parent.send(max(distances))
+    torch.cuda.empty_cache()
+    parent.send(worst)
     parent.recv()
     if options.kernels:
-        return parent.send({"kernels": kernels.compare(case, file, options.stage)})
+        return parent.send({"kernels": emitted.compare(case, file, options.stage)})
     os.environ["DEVBOUND_CACHE"] = str(work / "caches/devbound")
-    contest = Contest(case, file, work / "caches", options.passes) if file.suffix == ".pt2" else None
-    medians = contest.medians(contest.calls) if contest else {}
-    if contest and options.guards:
-        contest.costs |= contest.guard_costs()
-    if contest and options.profile:
-        (options.out / f"{name}.profile.txt").write_text("\n".join(contest.profiles()) + "\n")
-    parent.send({"microseconds": medians, "costs": contest.costs if contest else {}})
+    if file.suffix == ".pt2":
+        contest = timing.Contest(case, file, work / "caches", options.passes, with_starts=not options.no_starts)
+        figures = contest.figures(options.guards)
+        if options.profile:
+            contest.write_profiles(options.out / f"{name}.profile.txt")
+    else:
+        backends = timing.executorch_medians(case, file, options.stage) if case.positions else None
+        figures = {"microseconds": {}, "executorch": backends}
+    parent.send(figures)
     # An exit would disturb the next model's timing, so it waits for the parent's.
     parent.poll(None)

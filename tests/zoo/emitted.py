@@ -26,7 +26,7 @@ def report(figures: dict[str, dict[str, Any]]) -> list[str]:
     misses, all_ratios = [], []
     print("| Model | Kernels that agree | Left out | Emitted time over Triton's | Worst |\n|---|" + "--:|" * 4)
     for name, figure in figures.items():
-        if "kernels" not in figure or not figure["share_of_allowed"] <= 1:
+        if "kernels" not in figure or not figure.get("share_of_allowed", 0) <= 1:
             misses.append(f"{name} failed, or is wrong with emitted kernels")
             continue
         ratios = [emitted / original for _, emitted, original in figure["kernels"]["nanoseconds"]]
