@@ -60,6 +60,19 @@ impl Composer {
         offset
     }
 
+    /// For each axis that counts: its number, a tile's length along it, and the steps within a tile and between tiles.
+    pub fn tiled_offset(&mut self, axes: &[(usize, i64, [i64; 2])]) -> ValueId {
+        let mut offset = self.number(0);
+        for &(axis, tile, steps) in axes {
+            let index = self.build.add(Op::Index(axis), DType::Int64);
+            for (part, step) in [Binary::Remainder, Binary::Divide].into_iter().zip(steps) {
+                let part = self.by_number(part, index, tile);
+                offset = self.scaled_plus(part, step, offset);
+            }
+        }
+        offset
+    }
+
     fn parameter(&mut self, passed: Passed, dtype: DType, is_pointer: bool) -> ParameterId {
         let name = format!("p{}", self.arguments.len());
         self.arguments.push(passed);
@@ -83,13 +96,19 @@ impl Composer {
         self.build.store(Op::Store, self.build.access(tensor, offset, None), value);
     }
 
-    /// One of a product's sums, as a `dtype`, after the bias.
-    pub fn sum(&mut self, index: usize, bias: Option<ValueId>, dtype: DType) -> ValueId {
+    pub fn convert(&mut self, value: ValueId, dtype: DType) -> ValueId {
+        self.build.convert(value, dtype)
+    }
+
+    /// One of a product's sums, as a `dtype`, after the scale and the bias.
+    pub fn sum(&mut self, index: usize, scale: Option<ValueId>, bias: Option<ValueId>, dtype: DType) -> ValueId {
         let parameter = self.parameter(Passed::Sum(index), DType::Float32, false);
         let mut sum = self.build.add(Op::Argument(parameter), DType::Float32);
-        if let Some(bias) = bias {
-            let bias = self.build.convert(bias, DType::Float32);
-            sum = self.build.binary(Binary::Add, sum, bias);
+        for (binary, other) in [(Binary::Multiply, scale), (Binary::Add, bias)] {
+            if let Some(other) = other {
+                let other = self.build.convert(other, DType::Float32);
+                sum = self.build.binary(binary, sum, other);
+            }
         }
         self.build.convert(sum, dtype)
     }

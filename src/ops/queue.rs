@@ -10,8 +10,8 @@ use crate::format::DType;
 use crate::kernel::{Builtin, Builtins, Parameter, Ready, spread_over};
 use crate::memory::{Memory, StridedCopy};
 use crate::nvidia::Choices;
-use crate::plan::operators::ALIGNMENT;
-use crate::plan::{Access, Address, Base, BufferId, Geometry, Layout, Step};
+use crate::plan::operators::{ALIGNMENT, Purpose};
+use crate::plan::{Access, Address, Base, BufferId, Geometry, Layout, Role, Step, Work};
 
 /// A reason for [`Executor::forbid_replay`].
 pub const STEPS_ON_CPU: &str = "it has steps that run on the CPU";
@@ -121,6 +121,21 @@ impl Queue<'_, '_> {
     /// Submits one of our kernels.
     pub fn launch(&mut self, builtin: Builtin, geometry: Geometry, job: &impl Parameter) -> Result<()> {
         self.submit(self.resources.builtins.ready(self.gpu, builtin, geometry, job)?)
+    }
+
+    /// Submits one with what the passes need to know of it. `roles` are those of its pointers that are not null.
+    pub fn submit_as(&mut self, ready: Ready, purpose: Purpose, roles: impl IntoIterator<Item = Role>) -> Result<()> {
+        let (mut step, kernel) = ready.into_step(None)?;
+        for (operand, role) in step.operands.iter_mut().zip(roles) {
+            operand.role = role;
+            if let Purpose::Product(product) = &purpose {
+                operand.bytes = operand.address.offset..operand.address.offset + product.bytes(role);
+            }
+        }
+        if let Work::Kernel(call) = &mut step.work {
+            call.purpose = Some(purpose.into());
+        }
+        self.executor.submit(step, Code::Kernel(kernel))
     }
 
     /// Submits one that loops over `items` with a stride of the whole grid.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::operators::AttentionPart;
+use super::operators::Purpose;
 use crate::loops::Call;
 
 #[derive(Clone, Hash)]
@@ -19,8 +19,7 @@ pub struct KernelCall {
     pub checks: Option<Arc<[String]>>,
     /// What the launch does, if the kernel's source could be read.
     pub generated: Option<Call>,
-    /// What it does, if it is a part of our attention for one query.
-    pub attention: Option<Box<AttentionPart>>,
+    pub purpose: Option<Box<Purpose>>,
     /// For a kernel that a pass has emitted, and that is yet to be compiled.
     pub ptx: Option<Arc<str>>,
 }
@@ -65,7 +64,7 @@ impl KernelCall {
             arguments,
             checks: None,
             generated: None,
-            attention: None,
+            purpose: None,
             ptx: None,
         }
     }

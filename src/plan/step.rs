@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::operators::{AttentionPart, HostCall, LibraryCall, LineProducts, SingleQuery};
+use super::operators::{AttentionPart, HostCall, LibraryCall, LineProducts, Purpose, SingleQuery};
 use super::{Address, Base, BufferId, CodeId, KernelArgument, KernelCall, Layout, WeightId};
 use crate::loops::Call;
 
@@ -147,8 +147,12 @@ impl Step {
         if let Work::Kernel(call) = &self.work { call.generated.as_ref() } else { None }
     }
 
+    pub fn purpose(&self) -> Option<&Purpose> {
+        if let Work::Kernel(call) = &self.work { call.purpose.as_deref() } else { None }
+    }
+
     pub fn attention(&self) -> Option<&AttentionPart> {
-        if let Work::Kernel(call) = &self.work { call.attention.as_deref() } else { None }
+        if let Some(Purpose::Attention(part)) = self.purpose() { Some(part) } else { None }
     }
 
     /// The launch, if it has a guard.

@@ -35,7 +35,6 @@ pub struct Code {
     shared_bytes: [i64; 2],
     /// What follows `ld.global` in a load of 16 bytes.
     pub cache_hint: &'static str,
-    pub prefetches: bool,
 }
 
 impl Class {

@@ -149,10 +149,6 @@ impl Emitter<'_> {
                 format!("{}ld.global{}.{kind}", when(first.predicate), if is_wide { self.code.cache_hint } else { "" })
             }
         };
-        if self.code.prefetches && is_wide {
-            self.code.line(format_args!("{}prefetch.global.L2 {}", when(first.predicate), first.address()));
-            return Vec::from_iter((0..count).map(|_| self.code.define(class, "mov.b32", 0)));
-        }
         let key = format!("{opcode} {}", first.address());
         if let Some(words) = self.code.loaded.get(&key).filter(|_| !self.kernel.writes(tensor)) {
             return words.clone();

@@ -20,7 +20,7 @@ use rustc_hash::FxHashMap;
 use self::code::{Class, Code, Register};
 use self::guard::Guard;
 use self::places::{Point, Round, Thread, Variation};
-pub use self::product::Product;
+pub use self::product::{Product, Weights};
 use self::tiling::{Room, Tiling, ceil_div};
 use super::{Call, Kernel, Op, Sized, TermId};
 

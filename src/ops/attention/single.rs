@@ -7,9 +7,9 @@ use crate::device::Gpu;
 use crate::error::Result;
 use crate::format::DType;
 use crate::kernel::{Builtin, Builtins, Reads, Ready, Writes, builtin, parameters};
-use crate::ops::{Code, Queue};
-use crate::plan::operators::{AttentionPart, KeyRanges, SingleQuery};
-use crate::plan::{Geometry, Optimization, Role, Work};
+use crate::ops::Queue;
+use crate::plan::operators::{AttentionPart, KeyRanges, Purpose, SingleQuery};
+use crate::plan::{Geometry, Optimization, Role};
 
 parameters! { "single.cu":
     struct Single {
@@ -48,6 +48,7 @@ const MOST_COLUMNS: i32 = 1024;
 /// Joining splits costs about as much as going through this many bytes of keys.
 const LEAST_SPLIT_BYTES: i32 = 32 << 10;
 const MOST_SPLITS: i32 = 32;
+const CACHED_KEY_BYTES: i64 = 8 << 20;
 
 fn builtin(dtype: DType, name: &'static CStr) -> Builtin {
     let file = match dtype {
@@ -77,8 +78,16 @@ impl Builtins {
             (8, c"devbound_attend_single_8"),
         ];
         let &SingleQuery { dtype, batch, heads, group, width, band: [first, end], .. } = single;
-        let has_room = |(together, _): &(i32, &CStr)| {
-            together * width <= MOST_COLUMNS && *together < 2 * group && *together <= knob("K_HEADS", 8)
+        // Heads in one block read their keys once. But while the keys fit in the GPU's cache, more blocks end sooner.
+        let key_bytes =
+            i64::from(batch * (heads / group)) * i64::from(end - first) * i64::from(width) * dtype.size() as i64;
+        let least_blocks = if key_bytes > CACHED_KEY_BYTES {
+            0
+        } else {
+            gpu.device.properties.multiprocessors as i32 / knob("K_HEADS", 5)
+        };
+        let has_room = |&(together, _): &(i32, &CStr)| {
+            together * width <= MOST_COLUMNS && together < 2 * group && batch * heads / together >= least_blocks
         };
         let (together, name) = KERNELS.into_iter().rfind(has_room).unwrap_or(KERNELS[0]);
         let blocks_per_group = num_integer::div_ceil(group, together);
@@ -120,18 +129,6 @@ impl Builtins {
     }
 }
 
-/// Submits a launch with what the passes need to know of it. `roles` are those of its pointers that are not null.
-fn submit(queue: &mut Queue, ready: Ready, part: AttentionPart, roles: impl Iterator<Item = Role>) -> Result<()> {
-    let (mut step, kernel) = ready.into_step(None)?;
-    for (operand, role) in step.operands.iter_mut().zip(roles) {
-        operand.role = role;
-    }
-    if let Work::Kernel(call) = &mut step.work {
-        call.attention = Some(part.into());
-    }
-    queue.executor.submit(step, Code::Kernel(kernel))
-}
-
 fn find_ranges(queue: &mut Queue, part: KeyRanges, bias: Reads, [ranges, counters]: [Writes; 2]) -> Result<()> {
     let &KeyRanges { dtype, rows, heads, steps, band: [first, end], counters: counter_count } = &part;
     let job = Ranges { bias, ranges, counters, steps, heads, first, end, counter_count };
@@ -139,7 +136,7 @@ fn find_ranges(queue: &mut Queue, part: KeyRanges, bias: Reads, [ranges, counter
     let geometry = Geometry { grid: [rows as u32, 1, 1], block: [threads, 1, 1], shared_bytes: 0 };
     let ready = queue.resources.builtins.ready(queue.gpu, builtin(dtype, c"devbound_key_ranges"), geometry, &job)?;
     let roles = (bias.0 != 0).then_some(Role::Bias).into_iter().chain([Role::KeyRanges, Role::Counters]);
-    submit(queue, ready, AttentionPart::KeyRanges(part), roles)
+    queue.submit_as(ready, Purpose::Attention(AttentionPart::KeyRanges(part)), roles)
 }
 
 impl Job {
@@ -215,6 +212,6 @@ impl Job {
         };
         let ready = queue.resources.builtins.attend_single(queue.gpu, &single, pointer)?;
         let roles = ROLES.into_iter().filter(|&role| pointer(role) != 0);
-        submit(queue, ready, AttentionPart::Attend(single), roles).map(|()| true)
+        queue.submit_as(ready, Purpose::Attention(AttentionPart::Attend(single)), roles).map(|()| true)
     }
 }

@@ -3,10 +3,10 @@
 use super::{BLOCK, Scaled};
 use crate::error::Result;
 use crate::format::DType;
-use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
+use crate::kernel::{Builtin, Reads, Writes, builtin, parameters, spread_over};
 use crate::ops::numbers::Type;
 use crate::ops::{Queue, Tensor};
-use crate::plan::operators::Scaling;
+use crate::plan::operators::{Packing, Purpose, QuantizedProduct, Scaling};
 
 const INT8: Builtin = builtin!("dots.ptx", c"devbound_dots_int8");
 const TILE: u64 = 4;
@@ -51,5 +51,19 @@ pub fn multiply(queue: &mut Queue, factors: &[Scaled; 2], bias: Option<&Tensor>,
         _ => c"devbound_dots_float8",
     };
     let tiles: u64 = sizes.iter().map(|&size| (size as u64).div_ceil(TILE)).product();
-    queue.launch_over(Builtin { name, ..INT8 }, 32 * tiles as usize, &job)
+    let (builtin, threads) = (Builtin { name, ..INT8 }, 32 * tiles as usize);
+    let Some(product) = of_weights_alone(factors, bias, out) else { return queue.launch_over(builtin, threads, &job) };
+    let ready = queue.resources.builtins.ready(queue.gpu, builtin, spread_over(queue.gpu, threads), &job)?;
+    queue.submit_as(ready, Purpose::Product(product), QuantizedProduct::ROLES)
+}
+
+/// The product as the passes know it, if only its weights are quantized.
+fn of_weights_alone([left, right]: &[Scaled; 2], bias: Option<&Tensor>, out: &Tensor) -> Option<QuantizedProduct> {
+    let (None, Some((scales, Scaling::Line)), None) = (&left.scale, &right.scale, bias) else { return None };
+    let is_dense =
+        [&left.lines, &right.lines, scales, out].iter().all(|it| it.layout.is_row_major() && !it.layout.is_empty());
+    let (left, packing) = (&left.lines.layout, Packing::Bytes { scale: scales.layout.dtype });
+    let [rows, columns, inner] = [out.layout.shape[0], out.layout.shape[1], left.shape[1]];
+    (is_dense && right.lines.layout.dtype == DType::Int8 && left.dtype == out.layout.dtype)
+        .then_some(QuantizedProduct { dtype: left.dtype, rows, columns, inner, packing })
 }

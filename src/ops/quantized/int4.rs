@@ -5,6 +5,7 @@ use crate::format::DType;
 use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
 use crate::ops::shapes::row_major;
 use crate::ops::{Operator, Queue, Tensor};
+use crate::plan::operators::{Packing, Purpose, QuantizedProduct};
 use crate::plan::{Geometry, Layout};
 
 const ONE_WORD: Builtin = builtin!("int4.ptx", c"devbound_int4_product_1");
@@ -75,6 +76,9 @@ impl Operator for Int4Product<'_> {
             _ => c"devbound_int4_product_4",
         };
         let geometry = Geometry { grid: [blocks as u32, 1, 1], block: [256, 1, 1], shared_bytes: 0 };
-        queue.launch(Builtin { name, ..ONE_WORD }, geometry, &job)
+        let ready = queue.resources.builtins.ready(queue.gpu, Builtin { name, ..ONE_WORD }, geometry, &job)?;
+        let packing = Packing::Nibbles { words_for_a_lane: weights.layout.shape[3], group: self.group };
+        let product = QuantizedProduct { dtype: out.layout.dtype, rows, columns, inner: job.inner.into(), packing };
+        queue.submit_as(ready, Purpose::Product(product), QuantizedProduct::ROLES)
     }
 }

@@ -4,6 +4,7 @@
 mod host;
 mod lines;
 mod matrix;
+mod quantized;
 mod single_query;
 mod window;
 
@@ -12,6 +13,7 @@ use std::fmt;
 pub use self::host::{Arguments, HostCall, Value};
 pub use self::lines::{LinePart, LineProducts};
 pub use self::matrix::Matrix;
+pub use self::quantized::{Packing, QuantizedProduct};
 pub use self::single_query::{AttentionPart, KeyRanges, SingleQuery};
 pub use self::window::{Window, order_of};
 use super::{Dims, Layout, Role};
@@ -19,6 +21,13 @@ use crate::format::DType;
 
 /// What a tensor's address must be a multiple of for the libraries' fastest kernels.
 pub const ALIGNMENT: usize = 16;
+
+/// What a launch of one of our kernels does, where a pass can make use of that.
+#[derive(Clone, Hash)]
+pub enum Purpose {
+    Attention(AttentionPart),
+    Product(QuantizedProduct),
+}
 
 #[derive(Clone, Hash)]
 pub enum LibraryCall {

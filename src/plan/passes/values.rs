@@ -4,8 +4,8 @@ use index_vec::{IndexVec, index_vec};
 
 use super::Target;
 use super::flow::{looks_into_kernels, replaced_by_kernel};
-use crate::plan::operators::LibraryCall;
-use crate::plan::{Base, BufferId, Optimization, Plan, Role, Step, StepId, Work};
+use crate::plan::operators::{LibraryCall, Purpose};
+use crate::plan::{Base, BufferId, Operand, Optimization, Plan, Role, Step, StepId, Work};
 
 /// A step that is proved to replace all of a buffer gets a new one.
 pub fn separate_values(plan: Plan, target: &dyn Target) -> Plan {
@@ -45,19 +45,25 @@ pub(super) fn separate(mut plan: Plan, with_kernels: bool) -> Plan {
     plan
 }
 
-/// The buffer whose every byte a library's step writes, and none of which it reads.
+/// The buffer whose every byte a product or a convolution writes, and none of which it reads.
 pub(super) fn replaced_by(plan: &Plan, step: StepId) -> Option<BufferId> {
     let step = &plan.steps[step];
-    let Work::Library(call) = &step.work else { return None };
     let out = step.operand(Role::Out)?;
-    let is_dense = match &**call {
+    let is_dense = match &step.work {
+        Work::Library(call) => fills_its_result(call, out),
+        _ => matches!(step.purpose(), Some(Purpose::Product(_))),
+    };
+    let is_alone = step.operands.iter().filter(|operand| operand.address.base == out.address.base).count() == 1;
+    out.buffer().filter(|&buffer| is_dense && is_alone && out.bytes == (0..plan.buffers[buffer]))
+}
+
+fn fills_its_result(call: &LibraryCall, out: &Operand) -> bool {
+    match call {
         LibraryCall::Product { problem, alpha_and_beta: [_, beta] } => {
             let elements = i64::from(problem.batch) * problem.out.lines * problem.out.line;
             f64::from_bits(*beta) == 0.0 && elements as usize * problem.out.dtype.size() == out.bytes.len()
         }
         LibraryCall::Convolution(_) => true,
         LibraryCall::Attention(_) | LibraryCall::Fourier { .. } => false,
-    };
-    let is_alone = step.operands.iter().filter(|operand| operand.address.base == out.address.base).count() == 1;
-    out.buffer().filter(|&buffer| is_dense && is_alone && out.bytes == (0..plan.buffers[buffer]))
+    }
 }

@@ -2,7 +2,7 @@
 
 use crate::format::DType;
 use crate::loops::emit::Product;
-use crate::plan::operators::{ALIGNMENT, LibraryCall, Matrix};
+use crate::plan::operators::{ALIGNMENT, LibraryCall, Matrix, Packing, Purpose, QuantizedProduct};
 use crate::plan::{Operand, Role, Step, Work};
 
 /// Strides are in elements.
@@ -19,6 +19,8 @@ pub struct Thin<'s> {
     /// By batch, row and column.
     pub out: (&'s Operand, [i64; 3]),
     pub bias: Option<(&'s Operand, [i64; 3])>,
+    /// How the weights are quantized, with their scales.
+    pub packing: Option<(Packing, &'s Operand)>,
 }
 
 /// Its rows and columns, and its strides by batch, row and column.
@@ -37,11 +39,28 @@ fn transposed([batch, row, column]: [i64; 3]) -> [i64; 3] {
 
 impl<'s> Thin<'s> {
     pub fn of(step: &'s Step) -> Option<Self> {
-        let Work::Library(call) = &step.work else { return None };
-        let LibraryCall::Product { problem, alpha_and_beta } = &**call else { return None };
+        let thin = match (&step.work, step.purpose()) {
+            (Work::Library(call), _) => Self::of_library(step, call)?,
+            (_, Some(Purpose::Product(product))) => Self::of_quantized(step, product)?,
+            _ => return None,
+        };
+        let has_tensor_cores = matches!(thin.dtype, DType::Float16 | DType::Bfloat16);
+        (has_tensor_cores && thin.rows <= Product::MOST_ROWS && thin.is_in_words(thin.left, thin.rows)).then_some(thin)
+    }
+
+    fn of_quantized(step: &'s Step, product: &QuantizedProduct) -> Option<Self> {
+        let &QuantizedProduct { dtype, rows, columns, inner, packing } = product;
+        let left = (step.operand(Role::Left)?, [0, inner, 1]);
+        let weights = (step.operand(Role::Right)?, [0, inner, 1]);
+        let out = (step.operand(Role::Out)?, [0, columns, 1]);
+        let packing = Some((packing, step.operand(Role::RightScale)?));
+        Some(Self { dtype, batch: 1, rows, columns, inner, left, weights, out, bias: None, packing })
+    }
+
+    fn of_library(step: &'s Step, call: &LibraryCall) -> Option<Self> {
+        let LibraryCall::Product { problem, alpha_and_beta } = call else { return None };
         let dtype = problem.left.dtype;
-        let is_plain = matches!(dtype, DType::Float16 | DType::Bfloat16)
-            && [problem.right.dtype, problem.out.dtype, problem.bias.unwrap_or(dtype)] == [dtype; 3]
+        let is_plain = [problem.right.dtype, problem.out.dtype, problem.bias.unwrap_or(dtype)] == [dtype; 3]
             && problem.scaling.is_none()
             && alpha_and_beta.map(f64::from_bits) == [1.0, 0.0];
         let [([above, inner], first), ([_, beside], second), (_, out)] =
@@ -50,32 +69,15 @@ impl<'s> Thin<'s> {
         let (result, bias) =
             (step.operand(Role::Out)?, step.operand(Role::Bias).map(|it| (it, [problem.bias_stride, 0, 1])));
         let batch = problem.batch.into();
-        let thin = if above <= beside || bias.is_some() {
-            Self {
-                dtype,
-                batch,
-                rows: above,
-                columns: beside,
-                inner,
-                left: first,
-                weights: second,
-                out: (result, out),
-                bias,
-            }
-        } else {
-            Self {
-                dtype,
-                batch,
-                rows: beside,
-                columns: above,
-                inner,
-                left: second,
-                weights: first,
-                out: (result, transposed(out)),
-                bias,
-            }
-        };
-        (is_plain && thin.rows <= Product::MOST_ROWS && thin.is_in_words(thin.left, thin.rows)).then_some(thin)
+        let (left, weights, out) = (first, second, (result, out));
+        let thin = Self { dtype, batch, rows: above, columns: beside, inner, left, weights, out, bias, packing: None };
+        is_plain.then(|| if above <= beside || bias.is_some() { thin } else { thin.transposed() })
+    }
+
+    /// With the factors in each other's places.
+    fn transposed(self) -> Self {
+        let out = (self.out.0, transposed(self.out.1));
+        Self { rows: self.columns, columns: self.rows, left: self.weights, weights: self.left, out, ..self }
     }
 
     /// Whether a factor's lines are contiguous, and start at multiples of 16 bytes.
@@ -87,7 +89,7 @@ impl<'s> Thin<'s> {
     /// Whether one launch can make both.
     pub fn shares_left_with(&self, other: &Self) -> bool {
         let key = |it: &Self| (it.dtype, it.batch, it.rows, it.inner, it.left.0.address, it.left.1);
-        key(self) == key(other)
+        key(self) == key(other) && self.packing.map(|it| it.0) == other.packing.map(|it| it.0)
     }
 
     /// Whether the rows of all batches lie one after another, in lines of that length.
