@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Semaphore
@@ -37,6 +38,7 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
 
     torch.set_grad_enabled(False)
     with cores:
+        signal.alarm(options.limit)
         case = exporting.seeded_case(name)
         file = exporting.obtain(case, options.out / name)
         if options.pack:
@@ -46,6 +48,7 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
     worst = {} if options.no_checks else accuracy.worst(case, file, options.stage)
     devbound.trim(gpu.device)
     torch.cuda.empty_cache()
+    signal.alarm(0)
     parent.send(worst)
     parent.recv()
     if options.kernels:
