@@ -94,8 +94,8 @@ cases!(
         prepare(&model);
         assert_eq!(
             phases(),
-            "planning; copying the plan; loading the kernels that start early; all tuning; building the graphs; \
-             the whole prepare"
+            "planning; proving a run's launches; planning with other passes; loading the kernels that start early; \
+             all tuning; building the graphs; the whole prepare"
         );
     }
 
@@ -116,7 +116,7 @@ cases!(
         plan();
         let [file] = &files_in(&cache.path().join("plans"))[..] else { panic!("there is one plan") };
         for (choice, passes) in
-            [("usual", [true, true]), ("1", [false, true]), ("4", [true, false]), ("15", [false; 2])]
+            [("usual", [true, true]), ("4", [false, true]), ("16", [true, false]), ("63", [false; 2])]
         {
             std::fs::write(file, format!("{choice}\n")).unwrap();
             let plan = plan();
