@@ -116,7 +116,9 @@ pub struct Address {
 pub enum Space {
     Shared,
     Global,
-    /// Local and parameter variables have generic addresses, so those spaces are this one too.
+    /// Its variables have generic addresses, of which a kernel may keep only the low half.
+    Local,
+    /// Parameters have generic addresses, so their space is this one too.
     Generic,
 }
 
@@ -158,7 +160,8 @@ impl<'a> Memory<'a> {
                 address &= OFFSET_BITS;
                 on_chip(0, &mut self.shared, true)
             }
-            (Space::Generic, LOCAL_WINDOW) => {
+            (Space::Local, _) | (Space::Generic, LOCAL_WINDOW) => {
+                address = address & OFFSET_BITS | LOCAL_WINDOW;
                 let bytes = warp.local.len() / LANES;
                 on_chip(LOCAL_WINDOW, &mut warp.local[lane * bytes..][..bytes], true)
             }

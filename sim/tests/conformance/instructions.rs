@@ -143,6 +143,17 @@ cases!(
         ]);
     }
 
+    // Triton's sine and cosine keep such a pointer while they reduce a large angle.
+    #[needs(Sm90)]
+    fn a_local_address_may_be_cut_to_32_bits() {
+        let stored =
+            ".local .align 4 .b8 words[8]; mov.u64 %d, words; cvt.u32.u64 %s, %d; st.local.b32 [%s + 4], %lane";
+        assert_lanes(&[
+            (&format!("{stored}; ld.local.b32 %r, [%d + 4]"), &|lane| lane),
+            (&format!("{stored}; cvt.u64.u32 %d, %s; cvta.local.u64 %d, %d; ld.b32 %r, [%d + 4]"), &|lane| lane),
+        ]);
+    }
+
     #[needs(Sm90)]
     fn the_lanes_of_a_warp_exchange_values() {
         assert_lanes(&[

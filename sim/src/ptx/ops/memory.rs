@@ -25,6 +25,7 @@ pub fn lower(op: &mut Op) -> Lowered {
         "cvta" => match (op.space(), op.has("to")) {
             (Space::Shared, true) => op.compute(|[address]| address & OFFSET_BITS),
             (Space::Shared, false) => op.compute(|[address]| address & OFFSET_BITS | SHARED_WINDOW),
+            (Space::Local, false) => op.compute(|[address]| address & OFFSET_BITS | LOCAL_WINDOW),
             _ => op.compute(|[address]| address),
         },
         "isspacep" => {

@@ -113,6 +113,7 @@ impl<'l, 'a> Op<'l, 'a> {
         ]) {
             Some("shared" | "shared::cta") => Space::Shared,
             Some("global" | "const") => Space::Global,
+            Some("local") => Space::Local,
             _ => Space::Generic,
         }
     }
