@@ -66,8 +66,11 @@ impl<'p> Draft<'p> {
     /// The generated kernel that fills what the products read there, if nothing else needs that.
     fn maker(&self, read: &Operand, readers: &[StepId]) -> Option<(StepId, &'p Call)> {
         let (maker, buffer) = (self.plan.last_writer(readers[0], read)?, read.buffer()?);
-        let is_private =
-            !self.plan.is_argument(buffer) && self.plan.later_users(maker, buffer).all(|it| readers.contains(&it));
+        // A product may use it twice, as `x @ x.T` does.
+        let uses =
+            |step: StepId| self.plan.steps[step].operands.iter().filter(|it| it.buffer() == Some(buffer)).count();
+        let is_private = !self.plan.is_argument(buffer)
+            && self.plan.later_users(maker, buffer).all(|it| readers.contains(&it) && uses(it) == 1);
         self.plan.steps[maker].generated().filter(|_| is_private).map(|call| (maker, call))
     }
 
