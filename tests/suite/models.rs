@@ -84,6 +84,17 @@ fn check_networks_on(gpu: i32) {
 }
 
 cases!(
+    // The kernel reduces such an angle with a table and local memory.
+    #[needs(Sm90)]
+    fn the_sine_of_a_large_angle_is_right() {
+        let (gpu, stream) = open_gpu();
+        let (program, fixture) = load_fixture(&gpu, "pt2-branch");
+        let (mut call, angles) = (fixture.calls[0].clone(), (0..64).map(|at| 2e5 * 1.5f32.powi(at)));
+        call.inputs[0].bytes = angles.clone().flat_map(f32::to_ne_bytes).collect();
+        call.outputs[0].bytes = angles.flat_map(|angle| (angle.sin() + 1.0).to_ne_bytes()).collect();
+        call.outputs[0].assert_close(&answer(&program, &call, &stream), 1e-5);
+    }
+
     #[needs(Sm90, Gpus(2))]
     fn the_networks_run_on_gpu_1_while_gpu_0_is_current() {
         host::use_gpu(0);
