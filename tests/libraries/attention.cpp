@@ -37,7 +37,7 @@ struct Problem {
     Tensor query = swapped(sample(type, {batch, queries, heads, width}));
     Tensor key = sample(type, {batch, key_heads, keys, width}), value = sample(type, {batch, key_heads, keys, value_width});
 
-    // A query sees the keys from `earliest` to `latest` places after its own. The bias is the same for every head.
+    // A query sees the keys from `earliest` to `latest` places after its own. The bias repeats until each query has a row.
     void expect(Tensor out, int64_t earliest, int64_t latest, const Values &bias = {}, Tensor log_sums = nullptr) const {
         const Values q = read(query), k = read(key), v = read(value), actual = read(out), logs = log_sums ? read(log_sums) : Values{};
         const double tolerance = type == F32 ? 3e-6 : type == F16 ? 2e-3 : 2e-2;
@@ -45,19 +45,25 @@ struct Problem {
         for (int64_t row = 0; row < batch * heads * queries; ++row) {
             const int64_t place = row % queries, first_key = row / queries / (heads / key_heads) * keys;
             Values sums(value_width);
+            const double *biases = bias.empty() ? nullptr : &bias[row * keys % bias.size()];
+            // A bias near the end of float32's range masks its key, even if no other is left.
+            const double best = biases ? std::max(*std::max_element(biases, biases + keys), -1e30) : 0;
             double total = 0;
             for (int64_t at = std::max<int64_t>(place + earliest, 0); at < std::min(place + latest + 1, keys); ++at) {
                 double score = 0;
                 for (int64_t i = 0; i < width; ++i) score += q[row * width + i] * k[(first_key + at) * width + i];
-                const double weight = std::exp(score / std::sqrt(width) + (bias.empty() ? 0 : bias[place * keys + at]));
+                const double weight = std::exp(score / std::sqrt(width) + (biases ? biases[at] - best : 0));
                 for (int64_t i = 0; i < value_width; ++i) sums[i] += weight * v[(first_key + at) * value_width + i];
                 total += weight;
             }
             for (int64_t i = 0; i < value_width; ++i) {
                 const double wanted = total == 0 ? 0 : sums[i] / total;
-                require(std::abs(actual[row * value_width + i] - wanted) <= tolerance, " in row " + std::to_string(row));
+                const double found = actual[row * value_width + i];
+                // A score is rounded to float32 along with its bias.
+                const double slack = total == 0 ? 0 : std::abs(best) * 1e-7;
+                require(std::isnan(wanted) ? std::isnan(found) : std::abs(found - wanted) <= tolerance + slack, " in row " + std::to_string(row));
             }
-            require(!log_sums || total == 0 || std::abs(logs[row] - std::log(total)) < 1e-4, " for a log sum");
+            require(!log_sums || total == 0 || std::abs(logs[row] - std::log(total) - best) < 1e-4, " for a log sum");
         }
     }
 
@@ -66,6 +72,16 @@ struct Problem {
         ok(aoti_torch_cuda__scaled_dot_product_cudnn_attention(query, key, value, {}, 1, dropout, is_causal, 0, {}, &out, &log_sums, {}, {}, {}, {}, {}, {}, {}));
         require(strides_of(swapped(out)) == strides_of(empty(type, shape_of(swapped(out)))) || heads == 1, " for the strides");
         expect(out, -ANY, is_causal ? 0 : ANY, {}, log_sums);
+    }
+
+    // `bias_of` takes a key, and the number of a row of the bias. Those are for each of `rows` and `bias_heads`.
+    template <class Function> void check_mask(int64_t rows, int64_t bias_heads, Function bias_of) const {
+        Values values;
+        for (int64_t at = 0; at < rows * bias_heads * keys; ++at) values.push_back(bias_of(at % keys, at / keys));
+        const Tensor bias = make(type, {rows, bias_heads, 1, keys}, values);
+        Tensor out;
+        ok(aoti_torch_cuda__scaled_dot_product_cudnn_attention(query, key, value, &bias, 0, 0, 0, 0, {}, &out, {}, {}, {}, {}, {}, {}, {}, {}));
+        expect(out, -ANY, ANY, read(view(bias, {batch, heads, 1, keys}, {rows > 1 ? bias_heads * keys : 0, bias_heads > 1 ? keys : 0, 0, 1})));
     }
 
     void check_flash(bool is_causal) const {
@@ -129,6 +145,52 @@ CHECK(one_query_takes_every_type_head_size_and_mask) {
             problem.expect(problem.efficient(0, &bias), -ANY, ANY, values);
         }
     }
+}
+
+// Each has keys enough to be split, and for the masked ones to be skipped.
+static std::vector<Problem> long_caches() { return {{BF16, 6, 2, 1, 600, 64}, {F16, 3, 1, 1, 300, 128, 128, 2}, {F32, 2, 2, 1, 420, 40, 40, 2}}; }
+
+static double lowest(Type type) { return type == F16 ? -65504 : type == BF16 ? -0x1.fep127 : -0x1.fffffep127; }
+
+CHECK(one_query_skips_masked_keys_whatever_value_masks_them) {
+    for (const Problem &problem : long_caches()) {
+        const int64_t keys = problem.keys;
+        const auto keeping = [&](int64_t first, int64_t end, double masked) {
+            problem.check_mask(1, 1, [=](int64_t key, int64_t) { return key >= first && key < end ? key % 5 / 2.0 : masked; });
+        };
+        keeping(0, 1, -INFINITY);
+        keeping(keys - 1, keys, lowest(problem.type));
+        keeping(7, keys - 9, -65536);
+        keeping(keys / 2, keys / 2 + 33, -1e4);
+        // These still have a weight.
+        keeping(40, 50, -3);
+        // With no key left, what matters is whether the mask counts as a number.
+        for (double masked : {-double(INFINITY), lowest(problem.type), -1e4}) keeping(0, 0, masked);
+    }
+}
+
+CHECK(each_row_and_head_of_one_query_may_have_its_own_mask) {
+    for (const Problem &problem : long_caches()) {
+        const int64_t keys = problem.keys;
+        // Windows that lie apart, of which the second is empty, and then left padding with holes.
+        const auto window = [=](int64_t key, int64_t row) { return row != 1 && key / 45 == row * 5 % 6 ? 0 : -INFINITY; };
+        const auto padded = [=](int64_t key, int64_t row) { return key >= keys - 290 + 50 * row && key % 7 ? 0 : -1e4; };
+        problem.check_mask(problem.batch, problem.heads, window);
+        problem.check_mask(1, problem.heads, padded);
+        problem.check_mask(problem.batch, 1, padded);
+    }
+}
+
+CHECK(a_nan_among_masked_keys_spoils_only_its_head) {
+    for (const Problem &problem : long_caches()) {
+        const auto bias_of = [&](int64_t key, int64_t row) { return key < 20 ? 0 : row == 1 && key == problem.keys - 2 ? NAN : -INFINITY; };
+        problem.check_mask(problem.batch, problem.heads, bias_of);
+    }
+}
+
+CHECK(one_query_takes_any_group_of_heads) {
+    for (int64_t group : {1, 2, 3, 5, 8, 11})
+        Problem{BF16, group, 1, 1, 200, group % 2 ? 256 : 96}.check_mask(1, 1, [](int64_t key, int64_t) { return key < 3 ? -INFINITY : 0; });
 }
 
 CHECK(many_rows_share_a_block) { Problem{F16, 40, 40, 120, 20, 8, 8, 2}.check_flash(true); }
