@@ -1,4 +1,5 @@
 mod checks;
+mod fusion;
 mod optimizer;
 mod passes;
 mod properties;
@@ -8,14 +9,16 @@ use std::ops::Range;
 use super::operators::{FourierProblem, HostCall, LibraryCall, Matrix, ProductProblem};
 use super::*;
 use crate::format::DType;
+use crate::loops::emit::Machine;
 use crate::plan::passes::Target;
 
 /// Its weights are constant, and each has 256 bytes of one block.
 struct Imagined {
     bytes_for_constants: usize,
+    may_compile: bool,
 }
 
-const TARGET: Imagined = Imagined { bytes_for_constants: 1024 };
+const TARGET: Imagined = Imagined { bytes_for_constants: 1024, may_compile: false };
 
 impl Target for Imagined {
     fn is_constant(&self, _weight: WeightId) -> bool {
@@ -35,7 +38,7 @@ impl Target for Imagined {
     }
 
     fn emitter(&self) -> Option<Emitter> {
-        None
+        self.may_compile.then(|| Emitter::new(Machine { architecture: 90, multiprocessors: 4 }, ""))
     }
 }
 

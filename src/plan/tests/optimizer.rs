@@ -118,7 +118,10 @@ fn state_a_buffer_that_a_call_writes_and_too_much_memory_are_not_constant() {
     };
     assert_eq!(constant_steps(kernel("update", [weight(1, Access::Unknown)])), 0);
     assert_eq!(constant_steps(kernel("scatter", [reads(0), writes(1)])), 0);
-    assert_eq!(run_constants_once(rearranged_twice(), &Imagined { bytes_for_constants: 511 }).constant_steps, 0);
+    assert_eq!(
+        run_constants_once(rearranged_twice(), &Imagined { bytes_for_constants: 511, ..TARGET }).constant_steps,
+        0
+    );
 }
 
 #[test]
@@ -139,7 +142,7 @@ fn large_constants_that_generated_kernels_read_are_still_made_just_before() {
         ]
     });
     let recorded = |bytes| plan(&[&[256][..], &[bytes; 8], &[256]].concat(), layers.clone());
-    let roomy = Imagined { bytes_for_constants: 64 << 20 };
+    let roomy = Imagined { bytes_for_constants: 64 << 20, ..TARGET };
     assert_eq!(run_all(recorded(256), &roomy, &Optimizations::new(), true).unwrap().constant_steps, 8);
     let finished = run_all(recorded(1 << 20), &roomy, &Optimizations::new(), true).unwrap();
     assert_eq!((finished.constant_steps, finished.depths().raw), (0, Vec::from_iter(0..16)));
