@@ -132,6 +132,8 @@ SMALL = {
     "pt2default-decoder": Fixture(decoders.one_row, default_package),
     "pt2default-decoder-rows": Fixture(decoders.several_rows, default_package),
     "pt2default-experts": Fixture(decoders.experts, default_package),
+    "pt2default-ragged-products": Fixture(decoders.ragged_products, default_package),
+    "pt2default-shared-factors": Fixture(decoders.shared_factors, default_package),
     "pt2default-longer-table": Fixture(hazards.longer_table, default_package),
     "pt2default-many-pairs": Fixture(hazards.many_pairs, default_package),
     "pt2default-convolution-without-cudnn": Fixture(hazards.two_convolutions, package_without_cudnn),

@@ -220,3 +220,60 @@ def experts() -> Model:
     return Model(
         module, calls([draw((0, 1), (4, 2), (3, 0)), draw((2, 2), (2, 2), (2, 2)), draw((-1, 0), (1, -5), (4, 3))])
     )
+
+
+class RaggedProducts(nn.Module):
+    """No width fills a tile of the tensor cores, and no inner size divides among a block's warps."""
+
+    def __init__(self, width: int, columns: int) -> None:
+        super().__init__()
+        self.gate = nn.Linear(width, columns)
+        self.up = nn.Linear(width, columns, bias=False)
+        self.mix = nn.Linear(width, width, bias=False)
+        self.norm = RmsNorm(width)
+        self.head = nn.Linear(width, columns + 2)
+        self.heads = nn.Parameter(periodic(3, columns, 96))
+        self.int8 = nn.Buffer((50 * periodic(columns, width)).clamp(-128, 127).to(torch.int8))
+        self.scales = nn.Buffer((1 + torch.rand(columns)) / 800)
+        self.memory = nn.Buffer(periodic(columns, width) / width**0.5)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        gated = functional.silu(self.gate(x)) * self.up(x)
+        # The norm's kernel also leaves this sum, in place of the product.
+        residual = self.mix(x) + x
+        normed = self.head(self.norm(residual))
+        windows = torch.stack([x[:, start : start + 96] for start in (0, 8, 24)])
+        # These weights are state, which the step before their product writes.
+        self.memory[1] = (self.memory[1] + x[0] / 8) / 2
+        return (
+            gated,
+            normed,
+            residual * normed[:, :1].tanh(),
+            torch.bmm(windows, self.heads.mT).relu(),
+            functional.linear(x, self.int8.to(x.dtype)) * self.scales,
+            functional.linear(x, self.memory),
+        )
+
+
+def shared_factors() -> Model:
+    """Products that use one kernel's result twice, so that it must still be stored."""
+
+    def work(m: nn.Module, x: Tensor, pair: Tensor, row: Tensor) -> tuple[Tensor, ...]:
+        squashed, unit, shifted = x.tanh() / 4, functional.normalize(pair), row.sin()
+        return squashed @ squashed.T, unit @ unit.T, torch.addmm(shifted, shifted, m.get_parameter("square").T)
+
+    module = Function(work, square=nn.Parameter((periodic(64, 64) / 8).half()))
+    return Model(module, calls(tuple(torch.randn(rows, 64).half() for rows in (8, 2, 1)) for _ in range(2)))
+
+
+def ragged_products() -> Model:
+    def draw(rows: int) -> tuple[Tensor, ...]:
+        return torch.randn(rows, 160).half(), torch.randn(rows, 320).bfloat16()
+
+    module = Function(
+        lambda m, narrow, wide: m.narrow(narrow) + m.wide(wide),
+        narrow=with_periodic_weights(RaggedProducts(160, 37), torch.float16),
+        wide=with_periodic_weights(RaggedProducts(320, 43), torch.bfloat16),
+    )
+    rows = {0: torch.export.Dim("rows", min=2, max=64)}
+    return Model(module, calls(map(draw, (9, 2, 2, 19, 32))), dynamic_shapes=(rows, rows))

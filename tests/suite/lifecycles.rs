@@ -1,7 +1,7 @@
 //! Every fixture gives its answers after an update, a replacement, a fork and a restore, with the optimiser and timing on
 //! and off. A new fixture joins by itself, unless one of the tables here must name it.
 
-use devbound::{DType, ErrorKind, Gpu, LoadOptions, Precision, Program, Stream, TensorView, WeightInfo};
+use devbound::{ErrorKind, Gpu, LoadOptions, Precision, Program, Stream, TensorView, WeightInfo};
 use serde_json::Value;
 
 use crate::nvidia_libraries::{CUBLAS, CUDNN};
@@ -25,8 +25,15 @@ const REFUSED: &[(&str, &str)] = &[
 const ONLY_ON_A_GPU: &[&str] = &["pt2default-tensor-maps", "pt2default-tma-products", "pt2default-torch216-tma"];
 
 /// The stand-in for cuBLASLt would take their products of 8 or 16 bits, and fail.
-const WITHOUT_THE_STAND_IN: &[&str] =
-    &["pt2default-decoder", "pt2default-decoder-rows", "pt2default-experts", "pt2default-ops", "pt2default-quantized"];
+const WITHOUT_THE_STAND_IN: &[&str] = &[
+    "pt2default-decoder",
+    "pt2default-decoder-rows",
+    "pt2default-experts",
+    "pt2default-ops",
+    "pt2default-quantized",
+    "pt2default-ragged-products",
+    "pt2default-shared-factors",
+];
 
 /// What the files of these do not show.
 const DECLARED: &[(&str, &str)] = &[
@@ -108,10 +115,7 @@ impl Subject<'_> {
     /// The call with the outputs that the model gives it, and with its inputs as they are afterwards.
     fn run(&self, model: &devbound::Model, call: &fixture::Call) -> fixture::Call {
         let mut made = fixture::Call { inputs_after: call.inputs.clone(), ..call.clone() };
-        let inputs =
-            Vec::from_iter(made.inputs_after.iter_mut().map(|fixture::Tensor { bytes, shape, dtype, .. }| {
-                TensorView::of_mut_slice(bytes, shape).with_dtype(DType::from_name(dtype).unwrap())
-            }));
+        let inputs = views_of(&mut made.inputs_after);
         let outputs = method(model, call).run(&inputs, self.stream).unwrap();
         assert_eq!(outputs.len(), made.outputs.len());
         for (made, output) in made.outputs.iter_mut().zip(outputs) {

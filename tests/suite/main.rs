@@ -17,6 +17,7 @@ mod cpp;
 mod cpu_packages;
 mod custom_operators;
 mod damage;
+mod decoding;
 mod devices;
 mod disk_cache;
 mod errata;

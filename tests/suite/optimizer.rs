@@ -6,9 +6,10 @@ use crate::nvidia_libraries::{CUBLAS, CUDNN};
 use crate::plans::use_the_stand_in_for_cublas;
 use crate::support::*;
 
-const PASSES: [&str; 5] = ["values", "own_products", "merge", "constants", "branches"];
+pub const PASSES: [&str; 10] =
+    ["values", "masks", "views", "repeats", "own_products", "merge", "constants", "branches", "fuse", "bundle"];
 
-fn skip(passes: &str) {
+pub fn skip(passes: &str) {
     unsafe { std::env::set_var("DEVBOUND_SKIP_PASSES", passes) };
 }
 
@@ -36,6 +37,9 @@ pub fn check_with_each_pass_off(names: &[&str]) -> Vec<&'static str> {
     effective
 }
 
+/// How a plan shows a fused product, which comes only with a prepare.
+pub const FUSED: &str = "devbound_product";
+
 /// See tests/libraries/layers.cpp.
 fn check_layers(dtype: devbound::DType, rows: usize, inner: usize, columns: &[usize], kernel: &str) {
     let sizes = Vec::from_iter([dtype.torch() as usize, rows, inner].iter().chain(columns).map(usize::to_string));
@@ -44,6 +48,9 @@ fn check_layers(dtype: devbound::DType, rows: usize, inner: usize, columns: &[us
     let (gpu, path) = (Gpu::open(0).unwrap(), folder.path().join("model.pt2"));
     write_package(&path, &[("layers.so", &staged_library("layers"))]);
     let program = Program::load(&gpu, path).unwrap();
+    if kernel == FUSED {
+        program.prepare(&[], 1).unwrap();
+    }
     let plan = program.plan(&[]).unwrap().to_string();
     assert_eq!((plan.matches(kernel).count(), plan.contains("cuBLAS")), (columns.len().div_ceil(4), false), "{plan}");
 
@@ -132,6 +139,17 @@ cases!(
         check_layers(devbound::DType::Bfloat16, 1, 264, &[20001, 7], "devbound_lines_1x4");
         check_layers(devbound::DType::Float32, 1, 132, &[20001], "devbound_lines_1x4");
         check_layers(devbound::DType::Float32, 127, 260, &[701, 43], "devbound_lines_4x8");
+    }
+
+    // The inner sizes have from 1 to 33 pieces of 32, which few numbers of warps divide.
+    #[needs(Sm90, Seconds(300))]
+    fn fused_products_are_exact_for_each_number_of_rows() {
+        for rows in 1..=32 {
+            let dtype = [devbound::DType::Float16, devbound::DType::Bfloat16][(rows + rows / 8) % 2];
+            let inner = 32 * [1, 2, 3, 5, 7, 9, 13, 17, 33][rows % 9];
+            let columns = [rows + 1 + rows * 7 % 16, 3 + rows * 5 % 31, 16];
+            check_layers(dtype, rows, inner, &columns[..1 + rows % 3], FUSED);
+        }
     }
 
     #[needs(Sm90)]

@@ -25,7 +25,8 @@ PRECISION: runners.Precision = "pytorch"
 ROUNDS, CALLS_IN_A_ROUND, UNTIMED_CALLS = 5, 40, 3
 PROFILED_CALLS, STARTS, GUARD_COPIES = 10, 11, 5
 GUARD_MICROSECONDS = 2500
-PASSES = "values", "own_products", "merge", "constants", "branches", "timing", "early_launch"
+PASSES = ["values", "masks", "views", "repeats", "own_products", "merge", "constants", "branches"]
+PASSES += ["fuse", "bundle", "timing", "early_launch"]
 
 Call = Callable[[], object]
 Result = TypeVar("Result")

@@ -25,7 +25,7 @@ pub use self::package::{
     Members, load_package, members_of, run_check, staged_library, stored, unzipped, with_metadata, without_source,
     write_package, zipped,
 };
-pub use self::rust::{answer, check_answer, fails, load_fixture, open_gpu};
+pub use self::rust::{answer, check_answer, fails, load_fixture, open_gpu, views_of};
 
 pub type Pointer = *mut c_void;
 pub const NULL: Pointer = std::ptr::null_mut();

@@ -16,14 +16,17 @@ pub fn load_fixture(gpu: &Gpu, name: &str) -> (Program, Fixture) {
     (Program::load(gpu, &fixture.model).unwrap(), fixture)
 }
 
+pub fn views_of(tensors: &mut [fixture::Tensor]) -> Vec<TensorView<'_>> {
+    Vec::from_iter(tensors.iter_mut().map(|fixture::Tensor { bytes, shape, dtype, .. }| {
+        TensorView::of_mut_slice(bytes, shape).with_dtype(DType::from_name(dtype).unwrap())
+    }))
+}
+
 /// The first output, which is `float32`, for a fixture's call.
 #[track_caller]
 pub fn answer(program: &Program, call: &fixture::Call, stream: &Stream) -> Vec<f32> {
     let mut copies = call.inputs.clone();
-    let inputs = Vec::from_iter(copies.iter_mut().map(|fixture::Tensor { bytes, shape, dtype, .. }| {
-        TensorView::of_mut_slice(bytes, shape).with_dtype(DType::from_name(dtype).unwrap())
-    }));
-    program.run(&inputs, stream).unwrap().remove(0).unwrap().to_vec().unwrap()
+    program.run(&views_of(&mut copies), stream).unwrap().remove(0).unwrap().to_vec().unwrap()
 }
 
 #[track_caller]
