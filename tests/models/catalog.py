@@ -133,6 +133,7 @@ SMALL = {
     "pt2default-decoder-rows": Fixture(decoders.several_rows, default_package),
     "pt2default-experts": Fixture(decoders.experts, default_package),
     "pt2default-ragged-products": Fixture(decoders.ragged_products, default_package),
+    "pt2default-packed-weights": Fixture(decoders.packed_weights, default_package),
     "pt2default-shared-factors": Fixture(decoders.shared_factors, default_package),
     "pt2default-longer-table": Fixture(hazards.longer_table, default_package),
     "pt2default-many-pairs": Fixture(hazards.many_pairs, default_package),

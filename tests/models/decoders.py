@@ -255,6 +255,64 @@ class RaggedProducts(nn.Module):
         )
 
 
+class Int4Linear(nn.Module):
+    """Only a GPU has the operators that pack and multiply, so the packing is written out."""
+
+    def __init__(self, inner: int, columns: int, words: int, group: int) -> None:
+        super().__init__()
+        self.group = group
+        self.nibbles = nn.Buffer((4 * periodic(columns, inner) + 8).clamp(0, 15).to(torch.int32))
+        self.scales_and_zeros = nn.Buffer(periodic(inner // group, columns, 2) / (4 * inner**0.5))
+        # By eight columns, column, piece, word, eight places, lane of the column, and neighbour.
+        places = self.nibbles.view(-1, 8, inner // (32 * words), words, 4, 4, 2)
+        shifts = 4 * torch.arange(4)[:, None, None] + 16 * torch.arange(2)
+        packed = (places.long() << shifts).sum((4, 6)).permute(0, 2, 1, 4, 3)
+        self.packed = nn.Buffer(packed.flatten(2, 3).to(torch.int32).contiguous())
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda:
+            return torch.ops.aten._weight_int4pack_mm(x, self.packed, self.group, self.scales_and_zeros)
+        scales, zeros = self.scales_and_zeros.float().repeat_interleave(self.group, 0).unbind(2)
+        return (x.float() @ ((self.nibbles.T - 8) * scales + zeros).bfloat16().float()).bfloat16()
+
+
+class Int8Linear(nn.Module):
+    def __init__(self, inner: int, columns: int) -> None:
+        super().__init__()
+        self.whole = nn.Buffer((40 * periodic(columns, inner)).clamp(-128, 127).to(torch.int8))
+        self.scales = nn.Buffer((1 + torch.rand(columns)) / (60 * inner**0.5))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.aten._weight_int8pack_mm(x, self.whole, self.scales)
+
+
+def packed_weights() -> Model:
+    """Two gated layers after norms, with each packing of int4 and with int8."""
+
+    def work(m: nn.Module, x: Tensor) -> tuple[Tensor, ...]:
+        layer = m.get_submodule
+        first = layer("first_norm")(x)
+        x = x + layer("down4")(functional.silu(layer("gate4")(first)) * layer("up4")(first))
+        second = layer("second_norm")(x)
+        hidden = functional.silu(layer("gate8")(second)) * layer("up8")(second)
+        return x + layer("down8")(hidden), layer("head4")(hidden)
+
+    layers = {
+        "first_norm": RmsNorm(256),
+        "gate4": Int4Linear(256, 192, words=4, group=64),
+        "up4": Int4Linear(256, 192, words=4, group=64),
+        "down4": Int4Linear(192, 256, words=2, group=32),
+        "second_norm": RmsNorm(256),
+        "gate8": Int8Linear(256, 128),
+        "up8": Int8Linear(256, 128),
+        "down8": Int8Linear(128, 256),
+        "head4": Int4Linear(128, 24, words=1, group=128),
+    }
+    module = with_periodic_weights(Function(work, **layers), torch.bfloat16)
+    rows = {0: torch.export.Dim("rows", min=2, max=64)}
+    return Model(module, calls((torch.randn(count, 256).bfloat16(),) for count in (5, 2, 2, 20)), (rows,))
+
+
 def shared_factors() -> Model:
     """Products that use one kernel's result twice, so that it must still be stored."""
 

@@ -183,6 +183,19 @@ cases!(
         subject.check_from(0);
     }
 
+    #[needs(Sm90, Seconds(300))]
+    fn products_of_int4_and_int8_take_in_the_work_around_them_and_are_right() {
+        let subject = Subject::prepared(&open_gpu().0, "pt2default-packed-weights");
+        let plan = subject.plan(1);
+        for word in ["int4_product", "dots", "silu", "rsqrt"] {
+            assert!(
+                !plan.lines().any(|line| line.starts_with("step") && line.contains(word) && !line.contains("_after_")),
+                "{word}: {plan}"
+            );
+        }
+        subject.check_from(0);
+    }
+
     #[needs(Sm90)]
     fn a_result_that_a_product_uses_twice_is_still_stored() {
         Subject::prepared(&open_gpu().0, "pt2default-shared-factors").check_from(0);

@@ -30,6 +30,7 @@ const WITHOUT_THE_STAND_IN: &[&str] = &[
     "pt2default-decoder-rows",
     "pt2default-experts",
     "pt2default-ops",
+    "pt2default-packed-weights",
     "pt2default-quantized",
     "pt2default-ragged-products",
     "pt2default-shared-factors",

@@ -116,7 +116,7 @@ cases!(
         plan();
         let [file] = &files_in(&cache.path().join("plans"))[..] else { panic!("there is one plan") };
         for (choice, passes) in
-            [("usual", [true, true]), ("4", [false, true]), ("16", [true, false]), ("63", [false; 2])]
+            [("usual", [true, true]), ("1", [false, true]), ("4", [true, false]), ("63", [false; 2])]
         {
             std::fs::write(file, format!("{choice}\n")).unwrap();
             let plan = plan();

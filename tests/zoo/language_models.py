@@ -91,12 +91,6 @@ def llama_1b_4_layers_decode_int8() -> Case:
 
 
 @model
-def llama_1b_4_layers_decode_int8_tuned() -> Case:
-    """As torchao sets Inductor up by default, which then writes and tunes its own products of one row."""
-    return quantized_llama(lambda q: q.Int8WeightOnlyConfig())
-
-
-@model
 def llama_1b_4_layers_decode_float8() -> Case:
     return quantized_llama(lambda q: q.Float8WeightOnlyConfig(set_inductor_config=False))
 

@@ -33,8 +33,8 @@ constexpr u32 THREADS = 256, LANES = 32, WARPS = THREADS / LANES, COUNT = 16 / S
 constexpr u32 DEPTH = 4;
 // Of all a block's heads together.
 constexpr u32 MOST_COLUMNS = 1024;
-// A key whose bias is this far below the best has no weight, unless its score is greater by almost as much.
-constexpr float HOPELESS = 8192;
+// A key whose bias is this far below the best is masked. The lowest float16 is the mildest value that masks use for "never".
+constexpr float HOPELESS = 65000;
 
 // Each thread gets the result.
 template <class T, class Combine> __device__ inline T over_block(T value, T *table, Combine combine) {

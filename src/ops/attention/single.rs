@@ -24,10 +24,6 @@ parameters! { "single.cu":
     }
 }
 
-fn knob(name: &str, default: i32) -> i32 {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}
-
 /// In the order of the kernel's pointers.
 const ROLES: [Role; 9] = [
     Role::Query,
@@ -60,7 +56,7 @@ fn builtin(dtype: DType, name: &'static CStr) -> Builtin {
 }
 
 fn least_keys(dtype: DType, width: i32) -> i32 {
-    knob("K_SPLIT", LEAST_SPLIT_BYTES) / (width * dtype.size() as i32)
+    LEAST_SPLIT_BYTES / (width * dtype.size() as i32)
 }
 
 /// How many splits keep the GPU busy, if there are that many blocks for each.
@@ -81,11 +77,8 @@ impl Builtins {
         // Heads in one block read their keys once. But while the keys fit in the GPU's cache, more blocks end sooner.
         let key_bytes =
             i64::from(batch * (heads / group)) * i64::from(end - first) * i64::from(width) * dtype.size() as i64;
-        let least_blocks = if key_bytes > CACHED_KEY_BYTES {
-            0
-        } else {
-            gpu.device.properties.multiprocessors as i32 / knob("K_HEADS", 5)
-        };
+        let least_blocks =
+            if key_bytes > CACHED_KEY_BYTES { 0 } else { gpu.device.properties.multiprocessors as i32 / 5 };
         let has_room = |&(together, _): &(i32, &CStr)| {
             together * width <= MOST_COLUMNS && together < 2 * group && batch * heads / together >= least_blocks
         };

@@ -20,7 +20,7 @@ use crate::plan::Optimization::{self, Branches, Bundle, Constants, EarlyLaunch, 
 use crate::plan::Optimizations;
 
 /// The passes that can make a plan slower. The cache has a bit for each, in this order.
-const DOUBTED: [Optimization; 6] = [Fuse, Bundle, EarlyLaunch, Branches, Constants, OwnProducts];
+const DOUBTED: [Optimization; 6] = [EarlyLaunch, Branches, Constants, OwnProducts, Fuse, Bundle];
 
 /// From the start of tuning. The next process finds what was compiled in the cache, and goes on.
 const RECOMPILING_PATIENCE: Duration = Duration::from_secs(10);
@@ -99,7 +99,7 @@ impl Tuner<'_, '_> {
                 continue;
             }
             let outcome = self.without(dropped | 1 << bit).and_then(|rival| {
-                let [with, without] = rehearsal.compare([&best, &rival])?;
+                let Some([with, without]) = rehearsal.compare(&best, &rival)? else { return Ok(Some(None)) };
                 log_line!(Debug, "a call takes {with:?} with pass {}, and {without:?} without it", pass.name());
                 Ok(Some((without.mul_f64(LEAST_GAIN) < with).then_some(rival)))
             });

@@ -27,10 +27,10 @@ impl<'r, 'd> Rehearsal<'r, 'd> {
     }
 
     /// Zeros need not be a valid input, so each kernel that follows its data, and each operator of the host's, gives its
-    /// place to a kernel that does next to nothing.
-    fn without_risk(&mut self, linked: &Linked) -> Result<Arc<Linked>> {
+    /// place to a kernel that does next to nothing. Also returns how many do.
+    fn without_risk(&mut self, linked: &Linked) -> Result<(Arc<Linked>, usize)> {
         let &Destination { gpu, resources, .. } = self.destination;
-        let mut safe = linked.clone();
+        let (mut safe, mut left_out) = (linked.clone(), 0);
         for index in linked.plan.steps.indices() {
             let is_safe = match linked.code_of(index) {
                 Code::Kernel(kernel) => {
@@ -44,19 +44,26 @@ impl<'r, 'd> Rehearsal<'r, 'd> {
             };
             if !is_safe {
                 safe.plan.steps[index] = safe.clock_reading(gpu, resources)?;
+                left_out += 1;
             }
         }
         safe.guarded_as = None;
-        Ok(Arc::new(safe))
+        Ok((Arc::new(safe), left_out))
     }
 
     /// The median time of a call of each, with its wait. They take turns.
-    pub fn compare(&mut self, plans: [&Linked; 2]) -> Result<[Duration; 2]> {
+    ///
+    /// `None` if more of the rival's steps would be left out, so that it could win by not doing the work.
+    pub fn compare(&mut self, best: &Linked, rival: &Linked) -> Result<Option<[Duration; 2]>> {
         const ROUNDS: std::ops::RangeInclusive<usize> = 2..=25;
         const PATIENCE: Duration = Duration::from_millis(60);
         let gpu = self.destination.gpu;
-        let mut start = |linked| Instance::for_rehearsal(gpu, &self.without_risk(linked)?, &self.weights);
-        let mut runners = [(start(plans[0])?, Vec::new()), (start(plans[1])?, Vec::new())];
+        let [(best, ours), (rival, theirs)] = [self.without_risk(best)?, self.without_risk(rival)?];
+        if theirs > ours {
+            return Ok(None);
+        }
+        let start = |linked| Instance::for_rehearsal(gpu, linked, &self.weights);
+        let mut runners = [(start(&best)?, Vec::new()), (start(&rival)?, Vec::new())];
         let deadline = Instant::now() + PATIENCE;
         for _ in (0..*ROUNDS.end()).take_while(|round| round < ROUNDS.start() || Instant::now() < deadline) {
             for (instance, times) in &mut runners {
@@ -64,9 +71,9 @@ impl<'r, 'd> Rehearsal<'r, 'd> {
                 times.push(instance.rehearse(gpu).and_then(|_| instance.rehearse(gpu))?);
             }
         }
-        Ok(runners.map(|(_, mut times)| {
+        Ok(Some(runners.map(|(_, mut times)| {
             let middle = (times.len() - 1) / 2;
             *times.select_nth_unstable(middle).1
-        }))
+        })))
     }
 }

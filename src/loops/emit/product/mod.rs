@@ -28,10 +28,10 @@ const ROWS: i64 = 8;
 const QUAD: i64 = 4;
 /// Of the code, which has no loop.
 const MOST_PIECES_FOR_A_WARP: i64 = 64;
-
-fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}
+/// Of each line, in a lane. Memory is only kept busy if each asks for this much at once.
+const ELEMENTS_AHEAD: i64 = 64;
+/// On a multiprocessor. It leaves each thread registers for those.
+const RESIDENT_THREADS: i64 = 512;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Product {
@@ -92,10 +92,9 @@ impl Product {
 
     /// How many turns ahead a lane loads its weights, and the left factor. Both together must fit in its registers.
     fn depths(&self) -> [i64; 2] {
-        let elements = 8 * knob("K_DEPTH", 8);
         let groups = ceil_div(self.rows, ROWS);
-        let of_weights = if self.has_nibbles() { knob("K_NIBBLES", 4) } else { elements / self.width() };
-        [of_weights, (knob("K_LEFT", 64) / groups / self.width()).clamp(1, of_weights)]
+        let of_weights = if self.has_nibbles() { 4 } else { ELEMENTS_AHEAD / groups.min(2) / self.width() };
+        [of_weights, (ELEMENTS_AHEAD / groups / self.width()).clamp(1, of_weights)]
     }
 
     fn pieces(&self) -> i64 {
@@ -104,16 +103,14 @@ impl Product {
 
     pub(super) fn threads(&self, gpu: Machine) -> i64 {
         // Few blocks need more warps each, to keep enough loads under way.
-        let is_sparse = self.blocks() <= i64::from(gpu.multiprocessors) && self.pieces() >= knob("K_SPARSE", 32);
+        let is_sparse = self.blocks() <= i64::from(gpu.multiprocessors) && self.pieces() >= 128;
         let least = if self.prologue.is_some() { 4 } else { 1 };
-        let warps = ((self.pieces() / knob("K_PER", 2)).max(1) as u64).next_power_of_two() as i64;
-        WARP * warps.clamp(least, if is_sparse { 16 } else { knob("K_WARPS", 8) })
+        let warps = ((self.pieces() / 2).max(1) as u64).next_power_of_two() as i64;
+        WARP * warps.clamp(least, if is_sparse { 16 } else { 8 })
     }
 
-    /// There must be room for the next kernel's blocks, so that they can start early.
     pub(super) fn resident_blocks(&self, threads: i64) -> i64 {
-        let resident_threads = knob("K_RESIDENT", 512);
-        (resident_threads / threads).clamp(1, 16)
+        RESIDENT_THREADS / threads
     }
 }
 

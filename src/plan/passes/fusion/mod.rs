@@ -55,17 +55,7 @@ impl Fuser {
         let choices = itertools::iproduct!((1..=products.len()).rev(), [true, false], [true, false]);
         let mut drafts = choices.filter_map(|(count, with_epilogues, with_prologue)| {
             let draft = Draft::new(&self.plan, &self.written_weights, &products[..count], self.emitter.gpu);
-            let fused = draft.finish(with_prologue, with_epilogues);
-            if std::env::var("K_WHY").is_ok() {
-                eprintln!(
-                    "WHY {first:?} {count} {with_prologue} {with_epilogues} {:?}",
-                    fused.as_ref().map(|fused| self
-                        .emitter
-                        .call(&fused.name, fused.bodies.clone(), &fused.operands, fused.is_guarded)
-                        .err())
-                );
-            }
-            let fused = fused?;
+            let fused = draft.finish(with_prologue, with_epilogues)?;
             let call = self.emitter.call(&fused.name, fused.bodies.clone(), &fused.operands, fused.is_guarded).ok()?;
             Some((fused, call))
         });

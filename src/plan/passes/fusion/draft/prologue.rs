@@ -5,14 +5,13 @@ use crate::loops::{Call, Memory, Passed};
 use crate::plan::passes::flow::fills;
 use crate::plan::{Access, Operand};
 
-fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}
+/// Each block reads all that the prologue does, so it must be little beside the block's weights.
+const MOST_ROWS: i64 = 2;
+/// With more, the prologues add up to more than a launch of their own.
+const MOST_BLOCKS_FOR_A_MULTIPROCESSOR: i64 = 16;
 
 impl Draft<'_> {
     pub(super) fn prologue(&mut self, blocks: i64) -> Option<Call> {
-        /// Each block reads all that the prologue does, so it must be little beside the block's weights.
-        const MOST_ROWS: i64 = 2;
         let thin = self.thin(self.products[0]);
         let (left, strides) = thin.left;
         let (maker, call) = self.maker(left, self.products)?;
@@ -21,11 +20,10 @@ impl Draft<'_> {
             .tensors()
             .find(|&(_, it)| step.operands[it].address == left.address && step.operands[it].may_write())?;
         let elements = thin.rows * thin.inner;
-        // With many waves of blocks, the prologues add up to more than a launch of their own.
         let is_cheap = thin.batch == 1
             && thin.rows <= MOST_ROWS
             && call.sized().points() == elements
-            && blocks <= knob("K_PROLOGUE", 8) * i64::from(self.gpu.multiprocessors);
+            && blocks <= MOST_BLOCKS_FOR_A_MULTIPROCESSOR * i64::from(self.gpu.multiprocessors);
         let is_exact = thin.is_packed(strides, thin.inner)
             && call.sized().filled(staged) == elements
             && left.bytes == step.operands[call.operand(staged)?].bytes;
