@@ -5,6 +5,9 @@ use crate::loops::emit::Product;
 use crate::plan::operators::{ALIGNMENT, LibraryCall, Matrix, Packing, Purpose, QuantizedProduct};
 use crate::plan::{Operand, Role, Step, Work};
 
+/// Their order makes each lane load the left factor a pair at a time. With more rows, that costs what fusing gains.
+const MOST_ROWS_FOR_NIBBLES: i64 = 8;
+
 /// Strides are in elements.
 pub struct Thin<'s> {
     pub dtype: DType,
@@ -50,6 +53,9 @@ impl<'s> Thin<'s> {
 
     fn of_quantized(step: &'s Step, product: &QuantizedProduct) -> Option<Self> {
         let &QuantizedProduct { dtype, rows, columns, inner, packing } = product;
+        if matches!(packing, Packing::Nibbles { .. }) && rows > MOST_ROWS_FOR_NIBBLES {
+            return None;
+        }
         let left = (step.operand(Role::Left)?, [0, inner, 1]);
         let weights = (step.operand(Role::Right)?, [0, inner, 1]);
         let out = (step.operand(Role::Out)?, [0, columns, 1]);
