@@ -64,25 +64,32 @@ fn splits_to_fill(gpu: &Gpu, blocks: i64) -> i32 {
     (2 * i64::from(gpu.device.properties.multiprocessors) / blocks).max(1) as i32
 }
 
+/// The kernel, and how many heads each of its blocks takes.
+///
+/// Heads in one block read their keys once. But while the keys fit in the GPU's cache, more blocks end sooner.
+fn choose_kernel(gpu: &Gpu, single: &SingleQuery) -> (i32, &'static CStr) {
+    const KERNELS: [(i32, &CStr); 4] = [
+        (1, c"devbound_attend_single_1"),
+        (2, c"devbound_attend_single_2"),
+        (4, c"devbound_attend_single_4"),
+        (8, c"devbound_attend_single_8"),
+    ];
+    let &SingleQuery { dtype, batch, heads, group, width, band: [first, end], .. } = single;
+    let all_heads = i64::from(batch) * i64::from(heads);
+    let key_bytes = all_heads / i64::from(group) * i64::from(end - first) * i64::from(width) * dtype.size() as i64;
+    let least_blocks = if key_bytes > CACHED_KEY_BYTES { 0 } else { gpu.device.properties.multiprocessors / 5 };
+    let suits = |&(together, _): &(i32, &CStr)| {
+        let has_room = together * width <= MOST_COLUMNS && together < 2 * group;
+        has_room && all_heads / i64::from(together) >= i64::from(least_blocks)
+    };
+    KERNELS.into_iter().rfind(suits).unwrap_or(KERNELS[0])
+}
+
 impl Builtins {
     /// `pointer` gives the one for a role, or 0.
     pub fn attend_single(&self, gpu: &Gpu, single: &SingleQuery, pointer: impl Fn(Role) -> usize) -> Result<Ready> {
-        const KERNELS: [(i32, &CStr); 4] = [
-            (1, c"devbound_attend_single_1"),
-            (2, c"devbound_attend_single_2"),
-            (4, c"devbound_attend_single_4"),
-            (8, c"devbound_attend_single_8"),
-        ];
         let &SingleQuery { dtype, batch, heads, group, width, band: [first, end], .. } = single;
-        // Heads in one block read their keys once. But while the keys fit in the GPU's cache, more blocks end sooner.
-        let key_bytes =
-            i64::from(batch * (heads / group)) * i64::from(end - first) * i64::from(width) * dtype.size() as i64;
-        let least_blocks =
-            if key_bytes > CACHED_KEY_BYTES { 0 } else { gpu.device.properties.multiprocessors as i32 / 5 };
-        let has_room = |&(together, _): &(i32, &CStr)| {
-            together * width <= MOST_COLUMNS && together < 2 * group && batch * heads / together >= least_blocks
-        };
-        let (together, name) = KERNELS.into_iter().rfind(has_room).unwrap_or(KERNELS[0]);
+        let (together, name) = choose_kernel(gpu, single);
         let blocks_per_group = num_integer::div_ceil(group, together);
         let across = heads / group * blocks_per_group;
         let splits = single.most_splits.min(splits_to_fill(gpu, i64::from(across) * i64::from(batch)));
@@ -185,7 +192,8 @@ impl Job {
             let bias = if skips_keys { self.bias.start } else { Reads(0) };
             find_ranges(queue, part, bias, [ranges.writes(), counters.writes()])?;
         }
-        let own = [&ranges, &partials, &counters].map(|tensor| tensor.as_ref().map_or(0, |it| it.pointer()));
+        let [ranges, partials, counters] =
+            [&ranges, &partials, &counters].map(|tensor| tensor.as_ref().map_or(0, |it| it.pointer()));
         let pointer = |role| match role {
             Role::Query => self.query.start.0,
             Role::Key => self.key.start.0,
@@ -193,15 +201,10 @@ impl Job {
             Role::Bias => self.bias.start.0,
             Role::Out => self.out.0,
             Role::LogSums => self.log_sums.0,
-            Role::KeyRanges => own[0],
-            Role::Partials => own[1],
-            _ => {
-                if is_split {
-                    own[2]
-                } else {
-                    0
-                }
-            }
+            Role::KeyRanges => ranges,
+            Role::Partials => partials,
+            Role::Counters if is_split => counters,
+            _ => 0,
         };
         let ready = queue.resources.builtins.attend_single(queue.gpu, &single, pointer)?;
         let roles = ROLES.into_iter().filter(|&role| pointer(role) != 0);
