@@ -33,9 +33,10 @@ def draw_calls(figures: dict[str, Any]) -> Figure:
 def draw_zoo(figures: dict[str, Any]) -> Figure:
     timed = {name: figure["microseconds"] for name, figure in figures.items() if figure.get("microseconds")}
     speeds = sorted((times.get("graph", times["pytorch"]) / times["devbound"], name) for name, times in timed.items())
-    figure, axes = plt.subplots(figsize=(8, 4.5), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 1 + len(speeds) / 5), layout="constrained")
     bars = axes.barh([name for _, name in speeds], [speed for speed, _ in speeds], color=BARS["host"][1])
     axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.margins(x=0.1, y=0.01)
     axes.axvline(1, color="black", linewidth=0.6)
     axes.set_xlabel("times faster than PyTorch in a CUDA graph")
     return figure
