@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::comparison::{Comparison, Finding};
+use super::compiling::compile_each;
 use super::{Destination, Linked};
 use crate::device::Gpu;
 use crate::error::{Result, error};
@@ -12,7 +13,6 @@ use crate::logging::log_line;
 use crate::loops::emit::{Body, Machine};
 use crate::ops::{Code, KernelChoice};
 use crate::plan::{Emitter, KernelCall, Plan, Step, Work};
-use crate::sync::{Mutex, with_helpers};
 
 pub(super) fn emitter_for(gpu: &Gpu) -> Emitter {
     let properties = &gpu.device.properties;
@@ -20,26 +20,18 @@ pub(super) fn emitter_for(gpu: &Gpu) -> Emitter {
     Emitter::new(machine, Guard::PTX_PARAMETERS)
 }
 
-/// The kernels that passes have emitted for a plan, by their PTX. Several threads compile, and this one loads.
+/// The kernels that passes have emitted for a plan, by their PTX.
 pub(super) fn compile_all(gpu: &Gpu, plan: &Plan) -> Result<HashMap<Arc<str>, Arc<Kernel>>> {
-    const HELPERS: usize = 4;
+    const JOBS_FOR_A_HELPER: usize = 2;
     let source = |step: &Step| {
         if let Work::Kernel(call) = &step.work { Some((call.ptx.clone()?, call.name.clone())) } else { None }
     };
     let sources = Vec::from_iter(HashMap::<_, _>::from_iter(plan.steps.iter().filter_map(source)));
-    let helpers = HELPERS.min(sources.len() / 2);
-    let (device, sources, compiled) = (gpu.device, Mutex::new(sources), Mutex::new(Vec::new()));
-    let take_turns = || {
-        for (ptx, name) in std::iter::from_fn(|| sources.lock().pop()) {
-            let code = device.enter().and_then(|gpu| machine_code(&gpu, &ptx));
-            compiled.lock().push((ptx, name, code));
-        }
-    };
-    with_helpers(helpers, &take_turns, take_turns);
-    let load = |(ptx, name, code): (Arc<str>, Arc<str>, Result<Vec<u8>>)| {
-        Ok((ptx.clone(), Kernel::emitted(gpu, &code?, ptx, &name)?))
-    };
-    std::mem::take(&mut *compiled.lock()).into_iter().map(load).collect()
+    let compiled = compile_each(gpu, sources, JOBS_FOR_A_HELPER, None, |gpu, (ptx, _)| machine_code(gpu, ptx));
+    compiled
+        .into_iter()
+        .map(|((ptx, name), code)| Ok((ptx.clone(), Kernel::emitted(gpu, &code?, ptx, &name)?)))
+        .collect()
 }
 
 impl Linked {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod comparison;
+mod compiling;
 mod emitted;
 mod entry;
 mod instance;

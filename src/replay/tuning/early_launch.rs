@@ -11,8 +11,8 @@ use crate::kernel::code::waiting::FIRST_ARCHITECTURE;
 use crate::kernel::{Kernel, WaitingCode};
 use crate::ops::Code;
 use crate::plan::{Optimization, Step, Work};
+use crate::replay::compiling::compile_each;
 use crate::replay::{Destination, Linked};
-use crate::sync::{Mutex, with_helpers};
 
 /// No kernel begins to compile after the `deadline`.
 pub(super) fn recompile(
@@ -59,28 +59,18 @@ pub(super) fn recompile(
     Ok(())
 }
 
-/// Several threads compile, but one loads: they would queue up inside the driver, and take twice as long.
 fn make_early_forms<'k>(
     destination: &Destination,
     front: &dyn Front,
     deadline: Option<Instant>,
     kernels: impl Iterator<Item = &'k Arc<Kernel>>,
 ) -> Result<()> {
-    const HELPERS: usize = 4;
+    const JOBS_FOR_A_HELPER: usize = 4;
     let jobs = Vec::from_iter(kernels.filter_map(|kernel| Some((kernel, destination.image_of(front, kernel)?))));
-    let device = destination.gpu.device;
-    let helpers = HELPERS.min(jobs.len() / 4);
-    let jobs = Mutex::new(jobs);
-    let compiled = Mutex::new(Vec::new());
-    let take_turns = || {
-        let has_time = |_: &_| deadline.is_none_or(|deadline| Instant::now() < deadline);
-        for (kernel, image) in std::iter::from_fn(|| jobs.lock().pop()).take_while(has_time) {
-            let code = device.enter().and_then(|gpu| WaitingCode::compile(&gpu, &image));
-            compiled.lock().push((kernel, code));
-        }
-    };
-    with_helpers(helpers, &take_turns, take_turns);
-    for (kernel, code) in compiled.lock().drain(..) {
+    let compiled = compile_each(destination.gpu, jobs, JOBS_FOR_A_HELPER, deadline, |gpu, (_, image)| {
+        WaitingCode::compile(gpu, image)
+    });
+    for ((kernel, _), code) in compiled {
         let loaded = code.and_then(|code| code.map(|code| code.load_for(destination.gpu, kernel)).transpose());
         let may_pass = loaded.as_ref().is_err_and(|error| error.is_out_of_memory());
         if forgive(loaded, &kernel.label)?.is_none() && !may_pass {
