@@ -15,13 +15,14 @@ mod tiling;
 
 use index_vec::IndexVec;
 use itertools::Itertools;
+use num_integer::div_ceil;
 use rustc_hash::FxHashMap;
 
 use self::code::{Class, Code, Register};
 use self::guard::Guard;
 use self::places::{Point, Round, Thread, Variation};
 pub use self::product::{Product, Weights};
-use self::tiling::{Room, Tiling, ceil_div};
+use self::tiling::{Room, Tiling};
 use super::{Call, Kernel, Op, Sized, TermId};
 
 /// The error says why there is no PTX, as a predicate.
@@ -243,6 +244,6 @@ impl Writer<'_> {
 
 impl Tiling {
     fn blocks(&self) -> i64 {
-        ceil_div(tiling::count(&self.kept), self.kept_threads * if self.is_reduction { 1 } else { self.rounds })
+        div_ceil(tiling::count(&self.kept), self.kept_threads * if self.is_reduction { 1 } else { self.rounds })
     }
 }

@@ -2,10 +2,11 @@
 
 use index_vec::IndexVec;
 
+use num_integer::div_ceil;
+
 use super::code::{Class, Register};
 use super::places::Variation;
 use super::reductions::{Reduction, reduction};
-use super::tiling::ceil_div;
 use super::{Emission, Emitter};
 use crate::loops::{Op, Term, TermId, ValueId};
 
@@ -112,7 +113,7 @@ impl Emitter<'_> {
     ) -> Emission<Vec<Register>> {
         let tiling = self.tiling;
         let per_turn = tiling.unrolled * tiling.reducing_threads;
-        let last_start = (ceil_div(tiling.rounds, tiling.unrolled) - 1) * per_turn;
+        let last_start = (div_ceil(tiling.rounds, tiling.unrolled) - 1) * per_turn;
         let totals = Vec::from_iter(reductions.iter().map(|&reduction| {
             let identity = self.identity(reduction);
             self.code.define(identity.class, format_args!("mov.{}", identity.class.name()), identity)

@@ -1,6 +1,7 @@
 //! Where in the domain a thread is, in each of its rounds.
 
 use index_vec::IndexVec;
+use num_integer::div_ceil;
 
 use super::Emitter;
 use super::code::{Class, Code, Register};
@@ -147,7 +148,7 @@ impl Emitter<'_> {
 
     /// The number of the thread's first vector along the kept axes, and a bound on it, if a block has that many.
     fn first_kept(&mut self, block: Register, per_block: i64) -> (Register, i64) {
-        let blocks = tiling::ceil_div(tiling::count(&self.tiling.kept), per_block);
+        let blocks = div_ceil(tiling::count(&self.tiling.kept), per_block);
         (self.code.scaled_plus(block, per_block, self.thread.kept), (blocks - 1) * per_block + self.tiling.kept_threads)
     }
 

@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 
 use itertools::Itertools;
+use num_integer::div_ceil;
 
 use crate::loops::{Access, Digit, Linear, Sized, TermId, ValueId};
 
@@ -83,10 +84,6 @@ fn power_above(number: i64) -> i64 {
 
 fn power_below(number: i64) -> i64 {
     1 << number.max(1).ilog2()
-}
-
-pub fn ceil_div(number: i64, by: i64) -> i64 {
-    num_integer::div_ceil(number, by)
 }
 
 struct Chooser<'s, 'k> {
@@ -191,7 +188,7 @@ impl Chooser<'_, '_> {
         let points = self.points(&order);
         // A small kernel ends soonest with one point for each thread.
         let per_thread = match self.room {
-            Room::OneBlock(threads) => power_above(ceil_div(points, threads)),
+            Room::OneBlock(threads) => power_above(div_ceil(points, threads)),
             _ => (4 * points / self.capacity).max(1),
         };
         let crossing = order.first().and_then(|&first| {
@@ -212,7 +209,7 @@ impl Chooser<'_, '_> {
                 (power_above(vectors).clamp(WARP, if vectors > self.capacity { 256 } else { 128 }), usual_rounds)
             }
             Room::Threads(threads) => (threads, usual_rounds),
-            Room::OneBlock(threads) => (threads, ceil_div(vectors, threads).min(MOST_KEPT)),
+            Room::OneBlock(threads) => (threads, div_ceil(vectors, threads).min(MOST_KEPT)),
         };
         tiling.unrolled = tiling.rounds;
     }
@@ -234,7 +231,7 @@ impl Chooser<'_, '_> {
                 // A short side is taken whole, where a tile would be mostly empty.
                 let lanes = if rest.count < 4 * lanes && rest.count % lanes != 0 { rest.count } else { lanes };
                 factors.push(Factor { count: lanes, ..rest });
-                *side = Some(Factor { count: ceil_div(rest.count, lanes), weight: rest.weight * lanes, ..rest })
+                *side = Some(Factor { count: div_ceil(rest.count, lanes), weight: rest.weight * lanes, ..rest })
                     .filter(|it| it.count > 1);
             }
         }
@@ -255,7 +252,7 @@ impl Chooser<'_, '_> {
 
         let most_wide = match self.room {
             _ if !across_lanes => 1,
-            Room::OneBlock(threads) => power_above(ceil_div(rows * length, threads)),
+            Room::OneBlock(threads) => power_above(div_ceil(rows * length, threads)),
             _ => (length / spare.min(256)).max(length.min(2)),
         };
         let width = reduced.first().map_or(1, |&first| self.width(first, most_wide));
@@ -265,13 +262,13 @@ impl Chooser<'_, '_> {
         let vectors = length / width;
         if across_lanes {
             // Enough to keep a row in registers, where a block can.
-            let least = power_above(ceil_div(length, MOST_KEPT)).max(WARP.min(power_above(ceil_div(vectors, 2))));
+            let least = power_above(div_ceil(length, MOST_KEPT)).max(WARP.min(power_above(div_ceil(vectors, 2))));
             let few_rounds = if vectors > 512 { vectors / 2 } else { vectors };
             tiling.reducing_threads = spare.min(power_above(few_rounds)).max(least).min(MOST_THREADS);
             tiling.kept_threads = (if rows > 256 { 128 } else { WARP } / tiling.reducing_threads).max(1);
         } else {
             let lanes = if rows < 4096 && length > 256 { 8 } else { WARP };
-            tiling.reducing_threads = spare.min(power_above(ceil_div(vectors, 2))).min(MOST_THREADS / 2 / lanes);
+            tiling.reducing_threads = spare.min(power_above(div_ceil(vectors, 2))).min(MOST_THREADS / 2 / lanes);
             let filling = (128 / tiling.reducing_threads).max(lanes).min(power_above(rows));
             tiling.kept_threads = filling.max(WARP / tiling.reducing_threads);
         }
@@ -283,7 +280,7 @@ impl Chooser<'_, '_> {
             Room::OneBlock(threads) => (power_above(rows).min(threads), (threads / power_above(rows)).max(1)),
         };
         tiling.reduces_across_lanes = across_lanes;
-        tiling.rounds = ceil_div(vectors, tiling.reducing_threads);
+        tiling.rounds = div_ceil(vectors, tiling.reducing_threads);
         let is_kept = tiling.rounds * width <= MOST_KEPT / (1 + tiling.threads() / MOST_THREADS);
         tiling.unrolled = if is_kept { tiling.rounds } else { (16 / width).min(8).min(tiling.rounds) };
     }

@@ -2,11 +2,12 @@
 //!
 //! The inner dimension is cut into *pieces*, of which a warp does one in each *turn*. Four lanes share a piece of a line.
 
+use num_integer::div_ceil;
+
 use super::{LINES, Product, QUAD, ROWS, Seat};
 use crate::loops::Call;
 use crate::loops::emit::code::{Class, Code, Register};
 use crate::loops::emit::function::Function;
-use crate::loops::emit::tiling::ceil_div;
 use crate::loops::emit::{Emission, Writer};
 
 /// Weights are read once, so they should not push the left factor out of the multiprocessor's cache.
@@ -67,7 +68,7 @@ impl<'p> Factors<'p> {
         };
         let left = Function::new(&product.left, if product.has_nibbles() { 2 } else { product.width() })?;
         let weights = product.weights.iter().map(functions).collect::<Emission<_>>()?;
-        let turns = ceil_div(product.pieces(), warps);
+        let turns = div_ceil(product.pieces(), warps);
         let first_piece = code.index("mul.lo", seat.warp, turns);
         Ok(Self { product, seat, left, weights, warps, turns, first_piece })
     }

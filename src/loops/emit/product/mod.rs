@@ -10,12 +10,13 @@ mod sums;
 use std::collections::VecDeque;
 
 use itertools::Itertools;
+use num_integer::div_ceil;
 
 pub use self::factors::Weights;
 use self::factors::{Factors, Line};
 use super::code::{Class, Register};
 use super::function::Function;
-use super::tiling::{Room, ceil_div};
+use super::tiling::Room;
 use super::{Emission, Machine, Writer, tile};
 use crate::format::DType;
 use crate::loops::Call;
@@ -73,7 +74,7 @@ impl Product {
     }
 
     pub fn blocks(&self) -> i64 {
-        self.batch * ceil_div(self.columns, self.columns_in_a_block())
+        self.batch * div_ceil(self.columns, self.columns_in_a_block())
     }
 
     fn has_nibbles(&self) -> bool {
@@ -92,7 +93,7 @@ impl Product {
 
     /// How many turns ahead a lane loads its weights, and the left factor. Both together must fit in its registers.
     fn depths(&self) -> [i64; 2] {
-        let groups = ceil_div(self.rows, ROWS);
+        let groups = div_ceil(self.rows, ROWS);
         let of_weights = if self.has_nibbles() { 4 } else { ELEMENTS_AHEAD / groups.min(2) / self.width() };
         [of_weights, (ELEMENTS_AHEAD / groups / self.width()).clamp(1, of_weights)]
     }
@@ -173,7 +174,7 @@ impl Writer<'_> {
         mut weights: VecDeque<[Line; 2]>,
     ) -> Emission<Vec<[Register; 4]>> {
         let zero = self.code.constant(Class::Bits32, 0);
-        let groups = ceil_div(product.rows, ROWS) as usize;
+        let groups = div_ceil(product.rows, ROWS) as usize;
         // With one group of rows, two sums take turns, so that each instruction need not wait for the last.
         let mut sums = vec![[zero; 4]; groups.max(2)];
         let [weights_depth, left_depth] = product.depths();
