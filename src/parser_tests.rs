@@ -94,8 +94,14 @@ fn read_kernels(bytes: &[u8]) -> bool {
         let passed =
             |it: &loops::Parameter| if it.is_pointer { Passed::Tensor { operand: 0 } } else { Passed::Number(size) };
         let call = Call { kernel: (*kernel).clone(), arguments: kernel.parameters.iter().map(passed).collect() };
-        let gpu = Machine { architecture: 90, multiprocessors: 8 };
-        let launch = Launch { bodies: vec![Body::Kernel(call)], misalignments: vec![0], guard: None, gpu };
+        let gpu = Machine { architecture: 90, multiprocessors: 8, shared_bytes: 1 << 16 };
+        let launch = Launch {
+            bodies: vec![Body::Kernel(call)],
+            misalignments: vec![0],
+            ready_operands: Vec::new(),
+            guard: None,
+            gpu,
+        };
         std::hint::black_box(loops::emit::emit("k", &launch).is_ok());
     }
     !kernels.is_empty()

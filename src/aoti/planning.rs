@@ -62,7 +62,7 @@ impl Compiled {
             skipped_passes: &self.settings.skipped_passes,
             has_siblings: self.has_siblings,
             is_fixed: self.signature.is_fixed(),
-            may_compile: false,
+            workshop: None,
         }
     }
 }

@@ -51,10 +51,6 @@ impl Kernel {
         Self { name, label, function, early_form: OnceLock::new(), original: None, allowed_shared_bytes, text: None }
     }
 
-    pub fn waits(&self) -> bool {
-        self.original.is_some()
-    }
-
     /// Itself, unless it is an early form.
     pub fn original(self: &Arc<Self>) -> Arc<Self> {
         self.original.as_ref().and_then(Weak::upgrade).unwrap_or_else(|| self.clone())

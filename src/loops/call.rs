@@ -56,6 +56,16 @@ impl Call {
         Self { kernel: self.kernel.clone(), arguments: self.arguments.iter_enumerated().map(passed).collect() }
     }
 
+    /// Unlike [`Kernel::may_meet_a_bad_index`], it knows which assertions hold at these sizes.
+    pub fn may_meet_a_bad_index(&self) -> bool {
+        let kernel = &self.kernel;
+        let may_fail = || {
+            let sized = Sized::whole(kernel, &self.numbers());
+            kernel.assertions().any(|(condition, _)| sized.sums[condition].as_constant() != Some(1))
+        };
+        kernel.accesses().any(|(_, access)| kernel.follows_data(access)) || kernel.may_meet_a_bad_index() && may_fail()
+    }
+
     /// Whether it only computes values and stores them, with no reduction.
     pub fn is_pointwise(&self) -> bool {
         self.kernel.reduced_axes() == 0 && self.kernel.gap.is_none() && !self.kernel.has_atomics()

@@ -7,9 +7,12 @@ use super::{Axis, Binary, Call, Dense, Op, Origin, Parameter, ParameterId, Passe
 use crate::format::DType;
 
 pub struct Composer {
-    build: Builder,
+    pub build: Builder,
     arguments: IndexVec<ParameterId, Passed>,
 }
+
+/// Sees each load and store that is copied, with the pointer that it had. It may change that, or give a value in its place.
+pub type Hook<'h> = &'h mut dyn FnMut(&mut Composer, ParameterId, &mut Op) -> Option<ValueId>;
 
 /// Where a tensor's element lies at each point, in elements from its pointer.
 #[derive(Clone, Copy)]
@@ -37,16 +40,60 @@ impl Composer {
         composer
     }
 
-    fn number(&mut self, number: i64) -> ValueId {
+    /// The same, with the last axis reduced.
+    pub fn reducing(lengths: &[i64]) -> Self {
+        let mut composer = Self::new(lengths);
+        composer.build.kernel.axes[lengths.len() - 1].is_reduced = true;
+        composer
+    }
+
+    /// The same work as that call's, but for what the hook changes.
+    pub fn rewrite(call: &Call, hook: Hook) -> Call {
+        let mut composer = Self::new(&call.sized().lengths);
+        for (axis, old) in composer.build.kernel.axes.iter_mut().zip(&call.kernel.axes) {
+            axis.is_reduced = old.is_reduced;
+        }
+        composer.build.kernel.name = call.kernel.name.clone();
+        let indices = composer.indices();
+        composer.splice(call, &indices, hook);
+        composer.finish()
+    }
+
+    /// The place along each axis.
+    pub fn indices(&mut self) -> Vec<ValueId> {
+        (0..self.build.kernel.axes.len()).map(|axis| self.build.add(Op::Index(axis), DType::Int64)).collect()
+    }
+
+    /// `index / stride % count`.
+    pub fn digit(&mut self, index: ValueId, stride: i64, count: i64) -> ValueId {
+        let above = self.by_number(Binary::Divide, index, stride);
+        self.by_number(Binary::Remainder, above, count)
+    }
+
+    /// `None` stands for a condition that always holds.
+    pub fn both(&mut self, one: Option<ValueId>, other: Option<ValueId>) -> Option<ValueId> {
+        let (Some(one), Some(other)) = (one, other) else { return one.or(other) };
+        Some(self.build.binary(Binary::And, one, other))
+    }
+
+    /// The value, or zero where the mask is false.
+    pub fn masked(&mut self, value: ValueId, mask: Option<ValueId>) -> ValueId {
+        let is_zero_there = self.build.op(value).access().is_some_and(|load| load.mask.is_some());
+        let Some(mask) = mask.filter(|_| !is_zero_there) else { return value };
+        let zero = self.build.integer(0, self.build.dtype(value), Origin::Sizes);
+        self.build.select(mask, value, zero)
+    }
+
+    pub fn number(&mut self, number: i64) -> ValueId {
         self.build.integer(number, DType::Int64, Origin::Index)
     }
 
-    fn by_number(&mut self, binary: Binary, index: ValueId, number: i64) -> ValueId {
+    pub fn by_number(&mut self, binary: Binary, index: ValueId, number: i64) -> ValueId {
         let number = self.number(number);
         self.build.binary(binary, index, number)
     }
 
-    fn scaled_plus(&mut self, index: ValueId, factor: i64, rest: ValueId) -> ValueId {
+    pub fn scaled_plus(&mut self, index: ValueId, factor: i64, rest: ValueId) -> ValueId {
         let scaled = self.by_number(Binary::Multiply, index, factor);
         self.build.binary(Binary::Add, rest, scaled)
     }
@@ -74,6 +121,12 @@ impl Composer {
     }
 
     fn parameter(&mut self, passed: Passed, dtype: DType, is_pointer: bool) -> ParameterId {
+        let is_same = |&known: &ParameterId| {
+            self.arguments[known] == passed && self.build.kernel.parameters[known].dtype == dtype
+        };
+        if let (Passed::Tensor { .. }, Some(known)) = (passed, self.arguments.indices().find(is_same)) {
+            return known;
+        }
         let name = format!("p{}", self.arguments.len());
         self.arguments.push(passed);
         self.build.kernel.parameters.push(Parameter {
@@ -87,8 +140,12 @@ impl Composer {
     }
 
     pub fn load(&mut self, tensor: Passed, dtype: DType, offset: ValueId) -> ValueId {
+        self.load_if(tensor, dtype, offset, None)
+    }
+
+    pub fn load_if(&mut self, tensor: Passed, dtype: DType, offset: ValueId, mask: Option<ValueId>) -> ValueId {
         let tensor = self.parameter(tensor, dtype, true);
-        self.build.load(self.build.access(tensor, offset, None), None)
+        self.build.load(self.build.access(tensor, offset, mask), None)
     }
 
     pub fn store(&mut self, tensor: Passed, offset: ValueId, value: ValueId) {
@@ -102,8 +159,23 @@ impl Composer {
 
     /// One of a product's sums, as a `dtype`, after the scale and the bias.
     pub fn sum(&mut self, index: usize, scale: Option<ValueId>, bias: Option<ValueId>, dtype: DType) -> ValueId {
+        let sum = self.product_sum(index);
+        self.finish_sum(sum, scale, bias, dtype)
+    }
+
+    /// As the tensor cores leave it.
+    pub fn product_sum(&mut self, index: usize) -> ValueId {
         let parameter = self.parameter(Passed::Sum(index), DType::Float32, false);
-        let mut sum = self.build.add(Op::Argument(parameter), DType::Float32);
+        self.build.add(Op::Argument(parameter), DType::Float32)
+    }
+
+    pub fn finish_sum(
+        &mut self,
+        mut sum: ValueId,
+        scale: Option<ValueId>,
+        bias: Option<ValueId>,
+        dtype: DType,
+    ) -> ValueId {
         for (binary, other) in [(Binary::Multiply, scale), (Binary::Add, bias)] {
             if let Some(other) = other {
                 let other = self.build.convert(other, DType::Float32);
@@ -115,48 +187,89 @@ impl Composer {
 
     /// Does what a pointwise kernel does at the point that has the element at `offset` in `tensor`.
     ///
-    /// `loaded` may give what a load through a pointer would find. Returns what the kernel stores, if `stores` is false.
+    /// `loaded` may give what a load through a pointer would find.
     pub fn inline(
         &mut self,
         call: &Call,
         (tensor, offset): (&Dense, ValueId),
         loaded: impl Fn(ParameterId) -> Option<ValueId>,
-        stores: bool,
-    ) -> Option<ValueId> {
-        let kernel = &call.kernel;
-        let mut indices = vec![self.number(0); kernel.axes.len()];
-        for &(digit, step) in &tensor.digits {
-            let above = self.by_number(Binary::Divide, offset, step);
-            let value = self.by_number(Binary::Remainder, above, digit.count);
+    ) {
+        let indices = self.point_of(call, tensor, offset);
+        self.splice(call, &indices, &mut |_, tensor, op| loaded(tensor).filter(|_| !op.writes()));
+    }
+
+    /// What a pointwise kernel would store at `offset` through that pointer, or zero where the mask is false.
+    pub fn stored_by(
+        &mut self,
+        call: &Call,
+        (result, dense): (ParameterId, &Dense),
+        offset: ValueId,
+        mask: Option<ValueId>,
+    ) -> ValueId {
+        let indices = self.point_of(call, dense, offset);
+        let mut stored = None;
+        self.splice(call, &indices, &mut |composer, tensor, op| match op {
+            Op::Store(_, value) => {
+                stored = stored.filter(|_| tensor != result).or((tensor == result).then_some(*value));
+                Some(*value)
+            }
+            Op::Load(access) => {
+                access.mask = composer.both(access.mask, mask);
+                None
+            }
+            _ => None,
+        });
+        self.masked(stored.expect("the kernel stores there"), mask)
+    }
+
+    /// The indices of the call's point that has the element at `offset` in `tensor`.
+    fn point_of(&mut self, call: &Call, tensor: &Dense, offset: ValueId) -> Vec<ValueId> {
+        let mut indices = vec![self.number(0); call.kernel.axes.len()];
+        for (place, &(digit, step)) in tensor.digits.iter().enumerate() {
+            // An offset beyond the tensor is masked, so the last digit need not wrap around.
+            let value = match place + 1 == tensor.digits.len() {
+                true => self.by_number(Binary::Divide, offset, step),
+                false => self.digit(offset, step, digit.count),
+            };
             indices[digit.axis] = self.scaled_plus(value, digit.stride, indices[digit.axis]);
         }
+        indices
+    }
+
+    /// Copies the call's values, with those for its indices.
+    fn splice(&mut self, call: &Call, indices: &[ValueId], hook: Hook) {
+        let kernel = &call.kernel;
+        let keeps_checks = call.may_meet_a_bad_index();
         let copy = |(&passed, it): (&Passed, &Parameter)| self.parameter(passed, it.dtype, it.is_pointer);
         let parameters: IndexVec<ParameterId, _> = call.arguments.iter().zip(&kernel.parameters).map(copy).collect();
 
         let mut new = IndexVec::<ValueId, ValueId>::new();
-        let mut stored = None;
         for value in &kernel.values {
             let mut op = value.op.clone();
             for operand in op.operands_mut() {
                 *operand = new[*operand];
             }
             let known = match &mut op {
-                Op::Index(axis) => Some(self.build.convert(indices[*axis], value.dtype)),
-                Op::Load(access) if let Some(known) = loaded(access.tensor) => Some(known),
-                Op::Store(_, result) if !stores => Some(*stored.insert(*result)),
+                Op::Index(axis) => Some(self.index_as(indices[*axis], value.dtype)),
                 Op::Argument(parameter) => {
                     *parameter = parameters[*parameter];
                     None
                 }
-                Op::Load(access) | Op::Store(access, _) => {
-                    access.tensor = parameters[access.tensor];
-                    None
+                Op::Assert(condition, _) if !keeps_checks => Some(*condition),
+                Op::Load(access) | Op::Store(access, _) | Op::AtomicAdd(access, _) => {
+                    let old = access.tensor;
+                    access.tensor = parameters[old];
+                    access.checks.retain(|_| keeps_checks);
+                    hook(self, old, &mut op)
                 }
                 _ => None,
             };
             new.push(known.unwrap_or_else(|| self.build.add_from(op, value.dtype, value.origin)));
         }
-        stored
+    }
+
+    fn index_as(&mut self, index: ValueId, dtype: DType) -> ValueId {
+        if self.build.dtype(index) == dtype { index } else { self.build.add(Op::Convert(index), dtype) }
     }
 
     pub fn finish(self) -> Call {
@@ -168,64 +281,5 @@ impl Composer {
         let nowhere = self.number(0);
         self.store(Passed::Number(0), nowhere, result);
         self.finish()
-    }
-}
-
-/// Where a tensor that is only a copy has its elements in the original.
-pub struct View {
-    pub operand: usize,
-    /// In elements, as the strides are.
-    pub first: i64,
-    /// For each dimension, how many neighbours are the same element, and the stride between those that are not.
-    pub dimensions: Vec<(i64, i64)>,
-}
-
-impl Call {
-    /// The pointer that it stores through, if it is pointwise and stores one element at each point and nothing else.
-    pub fn only_result(&self) -> Option<(ParameterId, Dense)> {
-        let mut stores = self.kernel.accesses().filter(|&(id, _)| self.kernel.values[id].op.writes());
-        let (Some((_, store)), None, true) = (stores.next(), stores.next(), self.is_pointwise()) else { return None };
-        let dense = self.sized().one_to_one(store.tensor).filter(|_| !self.kernel.reads(store.tensor))?;
-        Some((store.tensor, dense))
-    }
-
-    /// The function that gives the elements of a view of its only result.
-    pub fn as_function(&self, shape: &[i64], strides: Strides) -> Option<Self> {
-        let (_, dense) = self.only_result()?;
-        let mut composer = Composer::new(shape);
-        let offset = composer.offset(strides);
-        let result = composer.inline(self, (&dense, offset), |_| None, false)?;
-        Some(composer.finish_with(result))
-    }
-
-    /// If this function only moves elements, by strides.
-    pub fn as_view(&self) -> Option<View> {
-        let (kernel, sized) = (&self.kernel, self.sized());
-        let Op::Load(load) = &kernel.values[kernel.result()?].op else { return None };
-        let sum = &sized.sums[load.offset];
-        if load.conditions().next().is_some() || kernel.assertions().next().is_some() || !sized.is_strided(sum) {
-            return None;
-        }
-        let runs = sized.runs(&[sum]);
-        let dimension = |axis| match Vec::from_iter(runs.iter().filter(|run| run.axis == axis))[..] {
-            [] => Some((1, 0)),
-            [only] => Some((1, only.strides[0])),
-            [same, outer] if same.strides[0] == 0 => Some((same.count, outer.strides[0])),
-            _ => None,
-        };
-        let dimensions = (0..kernel.axes.len()).map(dimension).collect::<Option<_>>()?;
-        Some(View { operand: self.operand(load.tensor)?, first: sum.constant, dimensions })
-    }
-
-    /// For a function: the bytes of an element of the narrowest tensor that it reads along its last axis. `None` unless
-    /// it reads one, and jumps about in none.
-    pub fn streamed_bytes(&self) -> Option<usize> {
-        let sized = self.sized();
-        let (first, _) =
-            sized.digits().find(|(_, digit)| (digit.axis + 1, digit.stride) == (sized.lengths.len(), 1))?;
-        let steps =
-            self.kernel.accesses().map(|(_, access)| (sized.sums[access.offset].factor_of(first), access.tensor));
-        let along = steps.filter(|&(step, _)| step != 0);
-        along.map(|(step, tensor)| (step == 1).then(|| self.kernel.parameters[tensor].dtype.size())).min()?
     }
 }

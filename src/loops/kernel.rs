@@ -19,6 +19,9 @@ define_index_type! {
     pub struct ParameterId = u32;
 }
 
+/// The [`Op::Math`] for `a * b + c` in `float32`, with one rounding.
+pub const MULTIPLY_ADD: &str = "multiply_add";
+
 /// Some of a kernel's axes, one bit for each.
 pub type Axes = u8;
 

@@ -14,10 +14,13 @@ mod sized;
 mod tests;
 mod text;
 mod types;
+mod views;
 
 pub use self::call::{Call, Memory, Passed};
 pub use self::compose::{Composer, Strides};
-pub use self::kernel::{Access, Axes, Axis, Binary, Kernel, Op, Origin, Parameter, ParameterId, Unary, Value, ValueId};
+pub use self::kernel::{
+    Access, Axes, Axis, Binary, Kernel, MULTIPLY_ADD, Op, Origin, Parameter, ParameterId, Unary, Value, ValueId,
+};
 pub use self::proof::{Fault, Given, Proof, Reach, prove};
 pub use self::read::{Sources, plain_message};
 pub use self::sized::{Dense, Digit, Linear, Numbers, Sized, Term, TermId};

@@ -13,7 +13,7 @@ use crate::error::{Result, error};
 use crate::format::DType;
 use crate::kernel::{Kernel, Ready};
 use crate::nvidia::{Choices, cublas, cudnn, cufft};
-use crate::plan::operators::LibraryCall;
+use crate::plan::operators::{ConvolutionProblem, LibraryCall};
 use crate::plan::{Access, Address, Operand, Role, Step, Work};
 
 #[derive(Clone)]
@@ -35,6 +35,11 @@ impl Code {
             Self::Cudnn(plan) => plan.workspace_bytes,
             Self::Cufft(plan) => plan.workspace_bytes,
         }
+    }
+
+    /// `None` if cuDNN has no engine for it.
+    pub fn for_convolution(gpu: &Gpu, choices: &Choices, problem: &ConvolutionProblem) -> Result<Option<Self>> {
+        Ok(choices.get(gpu, problem, || problem.plan(gpu, None))?.map(Self::Cudnn))
     }
 
     /// For a call whose library suggests several ways: all that the best of them depends on, beside the GPU.

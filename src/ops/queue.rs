@@ -160,7 +160,7 @@ impl Queue<'_, '_> {
         self.executor.submit(step, Code::Kernel(kernel))
     }
 
-    fn submit(&mut self, ready: Ready) -> Result<()> {
+    pub fn submit(&mut self, ready: Ready) -> Result<()> {
         let (step, kernel) = ready.into_step(None)?;
         self.executor.submit(step, Code::Kernel(kernel))
     }

@@ -3,9 +3,46 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::operators::ALIGNMENT;
-use super::{Geometry, KernelArgument, KernelCall, Operand};
-use crate::loops::emit::{Body, Emission, Launch, Machine, emit};
+use super::{Access, Geometry, KernelArgument, KernelCall, Operand, Role, Step, Work};
+use crate::loops::Passed;
+use crate::loops::emit::{Body, Emission, Launch, Machine, check, emit};
+
+/// A step that is yet to be emitted.
+#[derive(Clone)]
+pub struct Recipe {
+    pub name: String,
+    pub body: Body,
+    /// The kernel may read those in [`Role::Weight`] while the step before it still runs.
+    pub operands: Vec<Operand>,
+}
+
+impl Recipe {
+    /// Keeps the operands that the body uses, each with the access that it makes.
+    pub fn new(name: &str, mut body: Body, all: &[Operand]) -> Self {
+        let (mut kept, mut operands) = (Vec::new(), Vec::<Operand>::new());
+        for call in body.calls_mut() {
+            let kernel = call.kernel.clone();
+            *call = call.with_tensors(|tensor, old| {
+                if !kernel.reads(tensor) && !kernel.writes(tensor) {
+                    return Passed::Number(0);
+                }
+                let operand = kept.iter().position(|&known| known == old).unwrap_or_else(|| {
+                    kept.push(old);
+                    operands.push(Operand { role: Role::Argument, ..all[old].as_read() });
+                    kept.len() - 1
+                });
+                if kernel.writes(tensor) {
+                    operands[operand].access = Access::Write;
+                }
+                Passed::Tensor { operand }
+            });
+        }
+        Self { name: name.into(), body, operands }
+    }
+}
 
 /// A model's layers are alike, so it writes each kernel once.
 pub struct Emitter {
@@ -28,12 +65,18 @@ impl Emitter {
         operands: &[Operand],
         is_guarded: bool,
     ) -> Emission<KernelCall> {
-        // Every buffer and weight is aligned, a caller's tensor included.
-        let misalignments = operands.iter().map(|operand| (operand.address.offset % ALIGNMENT) as i64).collect();
-        let launch = Launch { bodies, misalignments, guard: is_guarded.then_some(self.guard), gpu: self.gpu };
+        let launch = Launch {
+            bodies,
+            // Every buffer and weight is aligned, a caller's tensor included.
+            misalignments: operands.iter().map(|operand| (operand.address.offset % ALIGNMENT) as i64).collect(),
+            ready_operands: operands.iter().positions(|operand| operand.role == Role::Weight).collect(),
+            guard: is_guarded.then_some(self.guard),
+            gpu: self.gpu,
+        };
         let write = |(name, launch): &(Arc<str>, Launch)| {
             let emitted = emit(name, launch)?;
-            let geometry = Geometry { grid: [emitted.blocks, 1, 1], block: [emitted.threads, 1, 1], shared_bytes: 0 };
+            let (grid, block) = ([emitted.blocks, 1, 1], [emitted.threads, 1, 1]);
+            let geometry = Geometry { grid, block, shared_bytes: emitted.dynamic_shared_bytes };
             let pointers = (0..operands.len()).map(|operand| KernelArgument::Pointer { operand });
             Ok(KernelCall {
                 arguments: pointers.chain(is_guarded.then_some(KernelArgument::Guard)).collect(),
@@ -43,5 +86,23 @@ impl Emitter {
             })
         };
         self.known.entry((name.into(), launch)).or_insert_with_key(write).clone()
+    }
+
+    /// A generated kernel is only checked for now, since a later pass may join it with another.
+    pub fn step(&mut self, Recipe { name, body, operands }: &Recipe) -> Emission<Step> {
+        let work = match body {
+            Body::Kernel(call) => check(call, self.gpu).map(|()| Work::Generated(name[..].into(), call.clone()))?,
+            _ => Work::Kernel(self.call(name, vec![body.clone()], operands, false)?),
+        };
+        Ok(Step::new(work, operands.iter().cloned()))
+    }
+
+    /// Makes a launch of such a step, and leaves any other alone.
+    pub fn finish(&mut self, step: &mut Step) -> Emission<()> {
+        if let Work::Generated(name, call) = &step.work {
+            let launch = self.call(name, vec![Body::Kernel(call.clone())], &step.operands, false)?;
+            step.work = Work::Kernel(KernelCall { generated: Some(call.clone()), ..launch });
+        }
+        Ok(())
     }
 }

@@ -22,6 +22,8 @@ pub struct KernelCall {
     pub purpose: Option<Box<Purpose>>,
     /// For a kernel that a pass has emitted, and that is yet to be compiled.
     pub ptx: Option<Arc<str>>,
+    /// Whether it may be launched while the kernel before it still runs. Its code then waits for that one.
+    pub starts_early: bool,
 }
 
 /// All but scalars get their bytes when the launch is queued.
@@ -66,6 +68,7 @@ impl KernelCall {
             generated: None,
             purpose: None,
             ptx: None,
+            starts_early: false,
         }
     }
 }

@@ -24,7 +24,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use index_vec::IndexVec;
 
 pub use self::address::{Address, Base};
-pub use self::emitted::Emitter;
+pub use self::emitted::{Emitter, Recipe};
 pub use self::graphviz::Graphviz;
 pub use self::ids::{BufferId, CodeId, StepId, WeightId};
 pub use self::launch::{Attribute, Geometry, KernelArgument, KernelCall, Tiling};

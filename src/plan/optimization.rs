@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Plan;
 
-/// docs/optimizer.md describes each. The last four happen only when a program is prepared.
+/// docs/optimizer.md describes each. Those from `Fuse` on happen only when a program is prepared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Optimization {
     Values,
@@ -16,6 +16,10 @@ pub enum Optimization {
     Constants,
     Branches,
     Fuse,
+    Layouts,
+    Attention,
+    Tiles,
+    Kernels,
     Bundle,
     Timing,
     EarlyLaunch,
@@ -24,7 +28,7 @@ pub enum Optimization {
 pub type Optimizations = BTreeSet<Optimization>;
 
 impl Optimization {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 16] = [
         Self::Values,
         Self::Masks,
         Self::Views,
@@ -34,10 +38,18 @@ impl Optimization {
         Self::Constants,
         Self::Branches,
         Self::Fuse,
+        Self::Layouts,
+        Self::Attention,
+        Self::Tiles,
+        Self::Kernels,
         Self::Bundle,
         Self::Timing,
         Self::EarlyLaunch,
     ];
+
+    /// Those that write kernels.
+    pub const EMITTING: [Self; 6] =
+        [Self::Fuse, Self::Layouts, Self::Attention, Self::Tiles, Self::Kernels, Self::Bundle];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -50,6 +62,10 @@ impl Optimization {
             Self::Views => "views",
             Self::Repeats => "repeats",
             Self::Fuse => "fuse",
+            Self::Layouts => "layouts",
+            Self::Attention => "attention",
+            Self::Tiles => "tiles",
+            Self::Kernels => "kernels",
             Self::Bundle => "bundle",
             Self::Timing => "timing",
             Self::EarlyLaunch => "early_launch",

@@ -1,6 +1,7 @@
 //! One piece of GPU work, and the bytes that it uses.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -19,6 +20,8 @@ pub struct Step {
 #[derive(Clone, Hash)]
 pub enum Work {
     Kernel(KernelCall),
+    /// A kernel that a pass has made, with its name. It is emitted once no pass can change it any more.
+    Generated(Arc<str>, Call),
     /// Of the elements that the layout places, from [`Role::Input`] to [`Role::Out`].
     Copy(Box<Layout>),
     Lines(Box<LineProducts>),
@@ -96,6 +99,10 @@ impl Operand {
         if let Base::Weight(weight) = self.address.base { Some(weight) } else { None }
     }
 
+    pub fn as_read(&self) -> Self {
+        Self { access: Access::Read, ..self.clone() }
+    }
+
     pub fn may_write(&self) -> bool {
         self.access != Access::Read
     }
@@ -144,7 +151,11 @@ impl Step {
     }
 
     pub fn generated(&self) -> Option<&Call> {
-        if let Work::Kernel(call) = &self.work { call.generated.as_ref() } else { None }
+        match &self.work {
+            Work::Kernel(call) => call.generated.as_ref(),
+            Work::Generated(_, call) => Some(call),
+            _ => None,
+        }
     }
 
     pub fn purpose(&self) -> Option<&Purpose> {

@@ -30,6 +30,7 @@ impl Display for Work {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         match self {
             Self::Kernel(call) => out.write_str(&call.name),
+            Self::Generated(name, _) => out.write_str(name),
             Self::Copy(layout) => write!(out, "copy of {layout}"),
             Self::Lines(products) => {
                 let columns = products.parts.iter().map(|part| part.columns).join(" + ");

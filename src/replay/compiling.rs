@@ -7,7 +7,7 @@ use crate::device::Gpu;
 use crate::error::Result;
 use crate::sync::{Mutex, with_helpers};
 
-const MOST_HELPERS: usize = 4;
+const MOST_HELPERS: usize = 11;
 
 /// Returns the jobs that were begun, in any order, each with its outcome. None begins after the `deadline`.
 pub(super) fn compile_each<Job: Send, Code: Send>(

@@ -1,37 +1,34 @@
-//! Compiles the kernels that devbound emits, and on request puts one in the place of each generated kernel.
+//! On request, puts a kernel that devbound emits in the place of each generated one.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::comparison::{Comparison, Finding};
-use super::compiling::compile_each;
 use super::{Destination, Linked};
 use crate::device::Gpu;
+use crate::driver::Properties;
 use crate::error::{Result, error};
 use crate::kernel::{Guard, Kernel, machine_code};
 use crate::logging::log_line;
 use crate::loops::emit::{Body, Machine};
 use crate::ops::{Code, KernelChoice};
-use crate::plan::{Emitter, KernelCall, Plan, Step, Work};
+use crate::plan::{Emitter, KernelCall, Step, Work};
 
-pub(super) fn emitter_for(gpu: &Gpu) -> Emitter {
-    let properties = &gpu.device.properties;
-    let machine = Machine { architecture: properties.architecture, multiprocessors: properties.multiprocessors };
-    Emitter::new(machine, Guard::PTX_PARAMETERS)
+/// What kernels are emitted for. Tests can ask for an earlier architecture than the GPU's, with the least memory of those.
+pub(super) fn machine_of(gpu: &Gpu) -> Machine {
+    const LEAST_SHARED_BYTES: u32 = 99 << 10;
+    static ASKED: LazyLock<Option<u32>> = LazyLock::new(|| std::env::var("DEVBOUND_EMIT_FOR").ok()?.parse().ok());
+    let &Properties { architecture, multiprocessors, max_shared_bytes: shared_bytes, .. } = &gpu.device.properties;
+    match ASKED.filter(|&asked| asked < architecture) {
+        Some(architecture) => {
+            Machine { architecture, multiprocessors, shared_bytes: shared_bytes.min(LEAST_SHARED_BYTES) }
+        }
+        None => Machine { architecture, multiprocessors, shared_bytes },
+    }
 }
 
-/// The kernels that passes have emitted for a plan, by their PTX.
-pub(super) fn compile_all(gpu: &Gpu, plan: &Plan) -> Result<HashMap<Arc<str>, Arc<Kernel>>> {
-    const JOBS_FOR_A_HELPER: usize = 2;
-    let source = |step: &Step| {
-        if let Work::Kernel(call) = &step.work { Some((call.ptx.clone()?, call.name.clone())) } else { None }
-    };
-    let sources = Vec::from_iter(HashMap::<_, _>::from_iter(plan.steps.iter().filter_map(source)));
-    let compiled = compile_each(gpu, sources, JOBS_FOR_A_HELPER, None, |gpu, (ptx, _)| machine_code(gpu, ptx));
-    compiled
-        .into_iter()
-        .map(|((ptx, name), code)| Ok((ptx.clone(), Kernel::emitted(gpu, &code?, ptx, &name)?)))
-        .collect()
+pub(super) fn emitter_for(gpu: &Gpu) -> Emitter {
+    Emitter::new(machine_of(gpu), Guard::PTX_PARAMETERS)
 }
 
 impl Linked {
@@ -43,7 +40,9 @@ impl Linked {
         let mut count = 0;
         for index in self.plan.steps.indices() {
             let original = &self.plan.steps[index];
-            let (Work::Kernel(call), Some(generated)) = (&original.work, original.generated()) else { continue };
+            let Work::Kernel(call @ KernelCall { generated: Some(generated), ptx: None, .. }) = &original.work else {
+                continue;
+            };
             let bodies = vec![Body::Kernel(generated.clone())];
             let emitted = match emitter.call(&call.name, bodies, &original.operands, call.checks.is_some()) {
                 Ok(emitted) => emitted,
@@ -77,7 +76,7 @@ fn compare(destination: &Destination, linked: &Linked, sides: [(&Step, &Code); 2
     let comparison = Comparison::new(destination, &linked.plan, sides)?;
     match comparison.run()? {
         Finding::Agrees => {
-            let [original, emitted] = comparison.times()?.map(|time| time.as_nanos());
+            let [original, emitted] = comparison.time()?.map(|time| time.as_nanos());
             log_line!(
                 Info,
                 "kernel {name} agrees with its emitted copy, which takes {emitted} ns against {original} ns"

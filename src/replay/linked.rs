@@ -7,19 +7,15 @@ use index_vec::IndexVec;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::emitted::compile_all;
+use super::linking::give_code;
+use super::target::Linker;
 use super::{Destination, Recorder};
 use crate::device::Label;
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::logging::log_line;
-use crate::memory::StridedCopy;
-use crate::nvidia::cublas;
-use crate::ops::{Code, KernelChoice, Library, reference};
-use crate::plan::operators::LibraryCall;
+use crate::ops::{Code, KernelChoice};
 use crate::plan::passes::{self, Peak};
-use crate::plan::{
-    Access, Argument, CodeId, GRANULE, KernelCall, Layout, Operand, Plan, Role, Step, StepId, WeightId, Work,
-};
+use crate::plan::{Access, Argument, CodeId, GRANULE, Layout, Operand, Plan, Step, StepId, WeightId, Work};
 
 #[derive(Clone)]
 pub struct Linked {
@@ -55,18 +51,15 @@ impl Linked {
         refusal.map_or(Ok(()), Err)?;
         let &Destination { gpu, program, skipped_passes, .. } = destination;
         let is_guarded = destination.settings.is_guarded();
-        let mut plan = passes::run_all(plan, destination, skipped_passes, cfg!(debug_assertions) || gpu.device.debug)?;
-        let emitted = compile_all(gpu, &plan)?;
-        let mut rereading = Vec::new();
-        for (index, step) in plan.steps.iter_mut_enumerated() {
-            if let Work::Kernel(KernelCall { ptx: Some(ptx), geometry, .. }) = &step.work {
-                emitted[ptx].admit(gpu, *geometry)?;
-                step.code = Some(code.push(Code::Kernel(emitted[ptx].clone())));
-                rereading.push(index);
-            } else if step.code.is_none_or(|id| matches!(code[id], Code::Reference(_))) {
-                rereading.extend(matches!(step.work, Work::Lines(_)).then_some(index));
-                step.code = Some(code.push(find_code(destination, step)?));
-            }
+        let target = Linker { destination, code: &code };
+        let mut plan = passes::run_all(plan, &target, skipped_passes, cfg!(debug_assertions) || gpu.device.debug)?;
+        let rereads = |step: &Step| match &step.work {
+            Work::Kernel(call) => call.ptx.is_some(),
+            work => matches!(work, Work::Lines(_)),
+        };
+        let rereading = Vec::from_iter(plan.steps.indices().filter(|&step| rereads(&plan.steps[step])));
+        if give_code(destination, &mut plan, &mut code)? {
+            plan = passes::pack(plan);
         }
         log_line!(
             Debug,
@@ -119,43 +112,6 @@ impl Linked {
     pub fn draws_random_numbers(&self) -> bool {
         !self.seeded.is_empty()
     }
-}
-
-/// For a step that a pass made, or that goes to a reference kernel. Unless a library does it, it becomes a launch.
-fn find_code(destination: &Destination, step: &mut Step) -> Result<Code> {
-    let &Destination { gpu, resources, settings, .. } = destination;
-    let pointer = |role, part| step.operand_of_part(role, part).and_then(|it| it.address.pointer().ok()).unwrap_or(0);
-    step.operands.iter().try_for_each(|operand| operand.address.pointer().map(drop))?;
-    let ready = match &step.work {
-        Work::Copy(layout) => {
-            let [to, from] = [Role::Out, Role::Input].map(|role| pointer(role, 0));
-            resources.builtins.strided_copy(gpu, to, from, &StridedCopy::new(layout, layout))?
-        }
-        Work::Lines(products) => resources.builtins.line_products(gpu, products, pointer)?,
-        Work::Attention(single) => resources.builtins.attend_single(gpu, single, |role| pointer(role, 0))?,
-        Work::Library(call)
-            if let LibraryCall::Product { problem, .. } = &**call
-                && settings.uses(Library::Cublas) =>
-        {
-            let room = step.operand(Role::Workspace).map_or(0, |it| it.bytes.len() - LibraryCall::WORKSPACE_ALIGNMENT);
-            let algorithm = cublas::choose(gpu, &resources.choices, problem)?.filter(|it| it.workspace_bytes <= room);
-            let changed = || error!(DEVBOUND_ERROR_DRIVER, "cuBLASLt no longer offers its algorithm for {problem:?}");
-            return algorithm.map(Code::Cublas).ok_or_else(changed);
-        }
-        Work::Library(call) => {
-            let kernel = reference::kernel_for(gpu, &resources.builtins, call)?;
-            reference::launch_of(gpu, kernel, call, |role| pointer(role, 0))
-        }
-        work => unreachable!("no pass makes a {work}"),
-    };
-    let (launch, kernel) = ready.into_step(None)?;
-    // The step keeps its own operands, which say exactly what bytes it uses.
-    // A batch finds its later parts by a stride, so it has no pointers to them.
-    let is_passed = |operand: &&Operand| operand.part == 0 || !matches!(step.work, Work::Library(_));
-    let addresses = |step: &Step| step.operands.iter().filter(is_passed).map(|operand| operand.address).collect_vec();
-    assert_eq!(addresses(step), addresses(&launch), "our kernel takes the step's operands in their order");
-    step.work = launch.work;
-    Ok(Code::Kernel(kernel))
 }
 
 fn label(program: &str, steps: &[Step]) -> Label {

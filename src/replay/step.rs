@@ -96,11 +96,11 @@ impl<Resolve: Fn(Address) -> usize> Runnable<'_, Resolve> {
 
     /// Returns the nodes with which the step ends. A kernel has one.
     pub(super) fn add_to(&self, gpu: &Gpu, graph: &mut Graph, after: &[Node]) -> Result<Nodes> {
-        let Code::Kernel(kernel) = self.code else {
+        let Work::Kernel(call) = &self.step.work else {
             return gpu.add_captured(graph, after, |stream| self.call(gpu, stream));
         };
         let early = match *after {
-            [only] if kernel.waits() && gpu.is_kernel(only)? => Some(only),
+            [only] if call.starts_early && gpu.is_kernel(only)? => Some(only),
             _ => None,
         };
         let after = if early.is_some() { &[] } else { after };

@@ -1,15 +1,21 @@
 //! What the passes are told of a program on its GPU.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
-use super::Weights;
+use index_vec::IndexVec;
+
 use super::emitted::emitter_for;
+use super::referee::Referee;
+use super::{Weights, Workshop};
 use crate::device::Gpu;
+use crate::error::Result;
+use crate::logging::log_line;
 use crate::nvidia::cublas;
-use crate::ops::{Library, Resources, Settings};
+use crate::ops::{Code, Library, Resources, Settings};
 use crate::plan::operators::ProductProblem;
-use crate::plan::passes::Target;
-use crate::plan::{Emitter, Optimizations, WeightId, WeightPlace};
+use crate::plan::passes::{Contest, Target};
+use crate::plan::{CodeId, Emitter, Optimizations, Plan, WeightId, WeightPlace};
 
 pub struct Destination<'t, 'd> {
     pub gpu: &'t Gpu<'d>,
@@ -23,11 +29,36 @@ pub struct Destination<'t, 'd> {
     pub has_siblings: bool,
     /// Whether this is the only plan that the program can have.
     pub is_fixed: bool,
-    /// Whether the plan may have kernels that must first be compiled.
-    pub may_compile: bool,
+    /// `None` unless the plan may have kernels that must first be compiled.
+    pub workshop: Option<&'t Workshop>,
 }
 
-impl Target for Destination<'_, '_> {
+/// A destination, with the code of the steps that were recorded for it.
+pub(super) struct Linker<'l, 'd> {
+    pub destination: &'l Destination<'l, 'd>,
+    pub code: &'l IndexVec<CodeId, Code>,
+}
+
+impl Destination<'_, '_> {
+    /// Where our kernels took every step, a plan does not show what they were timed against.
+    pub(super) fn rivals(&self) -> String {
+        format!("{:?}", [Library::Cublas, Library::Cudnn].map(|library| self.settings.uses(library)))
+    }
+
+    pub(super) fn report_progress(&self, done: usize, all: usize) {
+        log_line!(Info, "program {} is being prepared: {done} of {all} kinds of step are timed", self.program);
+    }
+}
+
+impl<'l, 'd> Deref for Linker<'l, 'd> {
+    type Target = Destination<'l, 'd>;
+
+    fn deref(&self) -> &Self::Target {
+        self.destination
+    }
+}
+
+impl Target for Linker<'_, '_> {
     fn is_constant(&self, weight: WeightId) -> bool {
         let weight = &self.weights.all[weight];
         weight.uploaded().is_some() && !self.weights.state.has_copy_of(weight)
@@ -46,7 +77,12 @@ impl Target for Destination<'_, '_> {
     }
 
     fn emitter(&self) -> Option<Emitter> {
-        self.may_compile.then(|| emitter_for(self.gpu))
+        self.workshop.map(|_| emitter_for(self.gpu))
+    }
+
+    fn judge(&self, plan: &Plan, contests: &[Contest]) -> Result<Vec<Option<usize>>> {
+        let workshop = self.workshop.expect("candidates come from the emitter");
+        Referee { destination: self.destination, workshop, code: self.code }.judge(plan, contests)
     }
 
     /// Each instance of each plan keeps its own.

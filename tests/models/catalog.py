@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 import decoders
+import drawn
 import features
 import foreign
 import generated
@@ -135,6 +136,11 @@ SMALL = {
     "pt2default-ragged-products": Fixture(decoders.ragged_products, default_package),
     "pt2default-packed-weights": Fixture(decoders.packed_weights, default_package),
     "pt2default-shared-factors": Fixture(decoders.shared_factors, default_package),
+    **{
+        f"pt2default-drawn-{make.__name__}-{seed}": Fixture(partial(make, seed), default_package)
+        for make in (drawn.convolutions, drawn.products, drawn.attention)
+        for seed in range(drawn.SEEDS)
+    },
     "pt2default-longer-table": Fixture(hazards.longer_table, default_package),
     "pt2default-many-pairs": Fixture(hazards.many_pairs, default_package),
     "pt2default-convolution-without-cudnn": Fixture(hazards.two_convolutions, package_without_cudnn),

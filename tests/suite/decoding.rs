@@ -143,8 +143,8 @@ fn check_bad_index(name: &str, input: usize, size: i64) {
 }
 
 /// Reverses the elements of each matrix that can change.
-fn reverse_weights(subject: &Subject) {
-    let weights = subject.program.weights();
+pub fn reverse_weights(program: &Program, stream: &Stream) {
+    let weights = program.weights();
     let listed = weights.list().unwrap();
     let listed =
         Vec::from_iter(listed.iter().filter(|it| it.shape.len() > 1 && !it.is_state && it.why_fixed.is_none()));
@@ -155,7 +155,7 @@ fn reverse_weights(subject: &Subject) {
         .iter()
         .zip(&reversed)
         .map(|(it, bytes)| (it.name.as_str(), TensorView::of_slice(bytes, &it.shape).with_dtype(it.dtype)));
-    weights.update(&Vec::from_iter(tensors), &subject.stream).unwrap();
+    weights.update(&Vec::from_iter(tensors), stream).unwrap();
 }
 
 cases!(
@@ -258,7 +258,7 @@ cases!(
             let (subject, reference) = (Subject::prepared(&gpu, name), Subject::load(&gpu, name, false));
             let call = &subject.fixture.calls[0];
             let before = [&subject, &reference].map(|it| it.run(call).unwrap());
-            [&subject, &reference].into_iter().for_each(reverse_weights);
+            [&subject, &reference].into_iter().for_each(|it| reverse_weights(&it.program, &it.stream));
             assert!(subject.plan(0).contains(FUSED), "{name} is still prepared");
             let expected = reference.run(call).unwrap();
             assert_agree(&subject.run(call).unwrap(), &expected);

@@ -6,8 +6,22 @@ use crate::nvidia_libraries::{CUBLAS, CUDNN};
 use crate::plans::use_the_stand_in_for_cublas;
 use crate::support::*;
 
-pub const PASSES: [&str; 10] =
-    ["values", "masks", "views", "repeats", "own_products", "merge", "constants", "branches", "fuse", "bundle"];
+pub const PASSES: [&str; 14] = [
+    "values",
+    "masks",
+    "views",
+    "repeats",
+    "own_products",
+    "merge",
+    "constants",
+    "branches",
+    "fuse",
+    "layouts",
+    "attention",
+    "tiles",
+    "kernels",
+    "bundle",
+];
 
 pub fn skip(passes: &str) {
     unsafe { std::env::set_var("DEVBOUND_SKIP_PASSES", passes) };

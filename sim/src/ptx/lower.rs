@@ -34,6 +34,8 @@ pub struct Kernel {
     pub parameters: Vec<Range<usize>>,
     pub required_block: Option<[u32; 3]>,
     pub max_threads: Option<u32>,
+    /// How many neighbouring blocks make a cluster.
+    pub cluster_blocks: usize,
     pub shared_bytes: usize,
     pub local_bytes: usize,
     pub(super) registers: usize,
@@ -71,6 +73,7 @@ pub enum Action {
     Jump(Label),
     /// Waits for the block. A tally counts the threads whose predicate (first) holds into a register (second).
     Barrier(Option<(Register, Register)>),
+    ClusterBarrier,
     Exit,
 }
 
@@ -177,12 +180,13 @@ pub struct Lowering<'a> {
 
 impl<'a> Lowering<'a> {
     fn kernel(module: &'a Module<'a>, globals: HashMap<&'a str, Symbol>, entry: &'a Function<'a>) -> Lowered<Kernel> {
-        let mut kernel = Kernel { name: entry.name.into(), ..Kernel::default() };
+        let mut kernel = Kernel { name: entry.name.into(), cluster_blocks: 1, ..Kernel::default() };
         for directive in &entry.directives {
             let sizes = || directive.parse_values().map(|values| extent(&values)).map_err(|error| error.message);
             match directive.name {
                 ".reqntid" => kernel.required_block = Some(sizes()?),
                 ".maxntid" => kernel.max_threads = Some(sizes()?.into_iter().fold(1, u32::saturating_mul)),
+                ".reqnctapercluster" if let [blocks, 1, 1] = sizes()? => kernel.cluster_blocks = blocks as usize,
                 ".minnctapersm" | ".maxnreg" | ".pragma" | ".noreturn" => {}
                 other => return Err(format!("unknown directive '{other}'")),
             }

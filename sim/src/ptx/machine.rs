@@ -15,6 +15,8 @@ pub const SHARED_WINDOW: u64 = 0xffff_ff01 << 32;
 pub const LOCAL_WINDOW: u64 = 0xffff_ff02 << 32;
 pub const PARAMETER_WINDOW: u64 = 0xffff_ff03 << 32;
 pub const OFFSET_BITS: u64 = 0xffff_ffff;
+/// From this bit on, an address in shared memory may have a block's rank in its cluster, plus one.
+pub const RANK_SHIFT: u32 = 24;
 
 /// Why a kernel died.
 pub struct Fault {
@@ -72,6 +74,8 @@ pub struct Warp<'a> {
     pub rows: &'a mut [Row],
     /// Every lane's local memory, end to end.
     pub local: &'a mut [u8],
+    /// In its block.
+    pub number: usize,
 }
 
 impl Warp<'_> {
@@ -129,7 +133,10 @@ pub struct Access {
 }
 
 pub struct Memory<'a> {
-    pub shared: Vec<u8>,
+    /// That of each block of the cluster. It is empty once its block has ended.
+    pub shared: Vec<Vec<u8>>,
+    /// Of the block that runs.
+    pub rank: usize,
     parameters: Vec<u8>,
     global: &'a dyn GlobalMemory,
     recent: Window,
@@ -139,10 +146,17 @@ pub struct Memory<'a> {
 }
 
 impl<'a> Memory<'a> {
-    pub fn new(shared_bytes: usize, parameters: &[u8], global: &'a dyn GlobalMemory) -> Self {
+    pub fn new(parameters: &[u8], global: &'a dyn GlobalMemory) -> Self {
         let recent = Window { start: 0, bytes: 0, host: std::ptr::null_mut(), writable: false };
-        let (shared, parameters) = (vec![0; shared_bytes], parameters.to_vec());
-        Self { shared, parameters, global, recent, is_watched: global.is_watched(), is_atomic: false }
+        Self {
+            shared: Vec::new(),
+            rank: 0,
+            parameters: parameters.to_vec(),
+            global,
+            recent,
+            is_watched: global.is_watched(),
+            is_atomic: false,
+        }
     }
 
     /// Checks one lane's access and returns host memory that is valid for `access.bytes`.
@@ -157,8 +171,9 @@ impl<'a> Memory<'a> {
         };
         let window = match (at.space, address & !OFFSET_BITS) {
             (Space::Shared, _) | (Space::Generic, SHARED_WINDOW) => {
-                address &= OFFSET_BITS;
-                on_chip(0, &mut self.shared, true)
+                let rank = ((address & OFFSET_BITS) >> RANK_SHIFT).checked_sub(1).map_or(self.rank, |it| it as usize);
+                address &= (1 << RANK_SHIFT) - 1;
+                on_chip(0, self.shared.get_mut(rank).ok_or_else(|| refusal(address, access))?, true)
             }
             (Space::Local, _) | (Space::Generic, LOCAL_WINDOW) => {
                 address = address & OFFSET_BITS | LOCAL_WINDOW;

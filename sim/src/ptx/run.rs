@@ -1,4 +1,4 @@
-//! Runs a grid: blocks one after another, and each block's warps in turn from barrier to barrier.
+//! Runs a grid: clusters one after another, and their blocks and each block's warps in turn from barrier to barrier.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -47,15 +47,18 @@ pub fn run(kernel: &Kernel, shape: Shape, parameters: &[u8], globals: u64, globa
     let spares = || SPARE_ROWS.lock().unwrap_or_else(PoisonError::into_inner);
     let threads = volume(&shape.block) as usize;
     let warp_count = threads.div_ceil(LANES);
+    let all_warps = warp_count * kernel.cluster_blocks;
     let (registers, local_bytes) = (kernel.registers.max(1), (kernel.local_bytes * LANES).max(1));
     let mut rows = spares().pop().unwrap_or_default();
-    rows.resize(rows.len().max(warp_count * registers), [0; LANES]);
-    let mut local = vec![POISON; warp_count * local_bytes];
+    rows.resize(rows.len().max(all_warps * registers), [0; LANES]);
+    let mut local = vec![POISON; all_warps * local_bytes];
     let storage = rows.chunks_mut(registers).zip(local.chunks_mut(local_bytes));
-    let mut warps: Vec<Warp> = storage.map(|(rows, local)| Warp { rows, local }).collect();
+    let mut warps: Vec<Warp> =
+        storage.zip((0..warp_count).cycle()).map(|((rows, local), number)| Warp { rows, local, number }).collect();
     let dynamic_shared =
         if shape.dynamic_shared_bytes == 0 { kernel.shared_bytes } else { kernel.shared_bytes.next_multiple_of(16) };
-    let mut memory = Memory::new(dynamic_shared + shape.dynamic_shared_bytes as usize, parameters, global);
+    let mut memory = Memory::new(parameters, global);
+    memory.shared.resize(kernel.cluster_blocks, Vec::new());
 
     let value = |preset: Preset, block: u64, thread: usize| match preset {
         Preset::Value(value) => value,
@@ -72,40 +75,58 @@ pub fn run(kernel: &Kernel, shape: Shape, parameters: &[u8], globals: u64, globa
             [own - 1, own, !(2 * own - 1)].iter().zip(chosen).map(|(part, chosen)| part * u64::from(chosen)).sum()
         }
     };
-    let outcome = (0..volume(&shape.grid)).try_for_each(|block| {
+    let outcome = (0..volume(&shape.grid)).step_by(kernel.cluster_blocks).try_for_each(|first| {
         for (&preset, &register) in
-            kernel.presets.iter().filter(|(preset, _)| block == 0 || matches!(preset, Preset::Block(_)))
+            kernel.presets.iter().filter(|(preset, _)| first == 0 || matches!(preset, Preset::Block(_)))
         {
             for (index, warp) in warps.iter_mut().enumerate() {
-                warp.rows[register] = std::array::from_fn(|lane| value(preset, block, index * LANES + lane));
+                let block = first + (index / warp_count) as u64;
+                warp.rows[register] = std::array::from_fn(|lane| value(preset, block, warp.number * LANES + lane));
             }
         }
-        memory.shared.fill(POISON);
-        run_block(kernel, &mut warps, threads, &mut memory)
+        for shared in &mut memory.shared {
+            shared.resize(dynamic_shared + shape.dynamic_shared_bytes as usize, POISON);
+        }
+        run_cluster(kernel, &mut warps, threads, &mut memory)
     });
     spares().push(rows);
     outcome
 }
 
-fn run_block(kernel: &Kernel, warps: &mut [Warp], threads: usize, memory: &mut Memory) -> Outcome {
+fn run_cluster(kernel: &Kernel, warps: &mut [Warp], threads: usize, memory: &mut Memory) -> Outcome {
     let start = |first: usize| Path {
         step: 0,
         mask: Mask::MAX >> (first + LANES).saturating_sub(threads),
         state: State::Ready,
     };
-    let mut paths: Vec<Vec<Path>> = (0..threads).step_by(LANES).map(|first| vec![start(first)]).collect();
+    let paths = Vec::from_iter((0..threads).step_by(LANES).map(|first| vec![start(first)]));
+    let mut blocks = Vec::from_iter(warps.chunks_mut(paths.len()).map(|warps| (warps, paths.clone())).enumerate());
+    while !blocks.is_empty() {
+        for (rank, (warps, paths)) in &mut blocks {
+            memory.rank = *rank;
+            run_block(kernel, warps, paths, memory)?;
+        }
+        blocks.retain(|(_, (_, paths))| paths.iter().any(|paths| !paths.is_empty()));
+    }
+    Ok(())
+}
+
+/// Until it ends, or comes to a barrier of its cluster.
+fn run_block(kernel: &Kernel, warps: &mut [Warp], paths: &mut [Vec<Path>], memory: &mut Memory) -> Outcome {
     let tally = |path: &Path| match kernel.steps[path.step].action {
         Action::Barrier(tally) => tally,
         _ => None,
     };
     while paths.iter().any(|paths| !paths.is_empty()) {
         let mut count = 0u32;
-        for (warp, paths) in warps.iter_mut().zip(&mut paths) {
+        for (warp, paths) in warps.iter_mut().zip(&mut *paths) {
             run_to_barrier(kernel, warp, paths, memory)?;
             let votes = paths.iter().filter_map(|path| Some(warp.ballot(tally(path)?.0) & path.mask));
             count += votes.map(Mask::count_ones).sum::<u32>();
         }
-        for (warp, paths) in warps.iter_mut().zip(&mut paths) {
+        let waits_for_cluster =
+            paths.iter().flatten().any(|it| matches!(kernel.steps[it.step].action, Action::ClusterBarrier));
+        for (warp, paths) in warps.iter_mut().zip(&mut *paths) {
             for path in paths {
                 if let Some((_, total)) = tally(path) {
                     lanes(path.mask).for_each(|lane| warp.rows[total][lane] = count.into());
@@ -113,7 +134,11 @@ fn run_block(kernel: &Kernel, warps: &mut [Warp], threads: usize, memory: &mut M
                 (path.step, path.state) = (path.step + 1, State::Ready);
             }
         }
+        if waits_for_cluster {
+            return Ok(());
+        }
     }
+    memory.shared[memory.rank].clear();
     Ok(())
 }
 
@@ -156,7 +181,7 @@ fn advance(kernel: &Kernel, warp: &mut Warp, mut path: Path, others: &mut Vec<Pa
                 others.push(Path { step: kernel.labels[*label], mask: active, state: State::Ready });
                 leaving = active;
             }
-            Action::Barrier(_) => {
+            Action::Barrier(_) | Action::ClusterBarrier => {
                 others.push(Path { step: path.step, mask: active, state: State::AtBarrier });
                 leaving = active;
             }

@@ -4,14 +4,12 @@ use ptx::{Instruction, Module, Statement, Version, parse_statements};
 
 use crate::format::image::target_of;
 use crate::format::ptx_text::text_of;
+use crate::loops::emit::FIRST_THAT_WAITS;
 
 /// With these notes, code of ours names a later place to wait, and what to do until then.
 const OWN_PLACE: &str = "wait";
-/// An emitted kernel has this wherever it must wait, once on each way through it. Its loads before that are safe.
-const EVERY_PLACE: &str = "wait here";
 const IF_EARLY: &str = "if early:";
-/// The first architecture and the first version of PTX that can wait.
-pub const FIRST_ARCHITECTURE: u32 = 90;
+/// The first version of PTX that can wait.
 const FIRST_VERSION: Version = Version(7, 8);
 
 /// The image's module as PTX in which every kernel first waits for the one before it. `None` if the image does not hold
@@ -19,11 +17,11 @@ const FIRST_VERSION: Version = Version(7, 8);
 pub fn waiting_ptx(image: &[u8], architecture: u32) -> Option<String> {
     let text = text_of(image, Some(architecture))?;
     let mut module = Module::parse(&text).ok()?;
-    if architecture < FIRST_ARCHITECTURE || module.header.version < FIRST_VERSION {
+    if architecture < FIRST_THAT_WAITS || module.header.version < FIRST_VERSION {
         return None;
     }
-    if target_of(&module.header)?.sm < FIRST_ARCHITECTURE {
-        module.header.target = vec![format!("sm_{FIRST_ARCHITECTURE}").into()];
+    if target_of(&module.header)?.sm < FIRST_THAT_WAITS {
+        module.header.target = vec![format!("sm_{FIRST_THAT_WAITS}").into()];
     }
     for function in module.functions_mut() {
         let body = function.body.as_mut()?;
@@ -52,11 +50,6 @@ fn add_wait(body: &mut Vec<Statement>) -> Option<()> {
     // Waiting comes first, so at most one earlier kernel is ever unfinished.
     let wait = ["griddepcontrol.wait", "griddepcontrol.launch_dependents"];
     let wait = wait.map(|it| Statement::Instruction(Instruction::new(None, it, "")));
-    let is_place = |it: &Statement| matches!(it, Statement::Note(EVERY_PLACE));
-    if body.iter().any(is_place) {
-        *body = body.drain(..).flat_map(|it| if is_place(&it) { wait.to_vec() } else { vec![it] }).collect();
-        return Some(());
-    }
     let is_load = |it: &Statement| it.instruction().is_some_and(|it| it.mnemonic() == "ld" && it.has("global"));
     let own_place = body.iter().take_while(|it| !is_load(it)).position(|it| matches!(it, Statement::Note(OWN_PLACE)));
     let mut start = Vec::new();

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::format::DType;
@@ -33,8 +34,21 @@ pub struct Code {
     labels: u32,
     /// What the branch that is being written has taken of the shared memory, and the most that any has.
     shared_bytes: [i64; 2],
+    /// How much it uses of the shared memory whose size is given at the launch.
+    pub dynamic_bytes: i64,
     /// What follows `ld.global` in a load of 16 bytes.
     pub cache_hint: &'static str,
+}
+
+pub struct Loop {
+    pub turn: Register,
+    counter: Register,
+    again: String,
+}
+
+pub struct Branch {
+    end: String,
+    counts: [u32; 4],
 }
 
 impl Class {
@@ -73,6 +87,11 @@ pub fn arithmetic_type(dtype: DType) -> String {
         'u'
     };
     format!("{letter}{}", Class::of(dtype).bits())
+}
+
+/// A vector operand.
+pub fn list(registers: &[Register]) -> String {
+    if let [only] = registers { only.to_string() } else { format!("{{{}}}", registers.iter().join(", ")) }
 }
 
 /// What goes before an instruction that happens only if the predicate holds.
@@ -129,6 +148,43 @@ impl Code {
         self.shared_bytes[1]
     }
 
+    /// The address of that much shared memory, which starts at a multiple of 1,024. A body may ask only once.
+    pub fn dynamic_shared(&mut self, bytes: i64) -> Register {
+        self.dynamic_bytes = self.dynamic_bytes.max(bytes);
+        self.compute(Class::Bits32, "mov.u32", "dynamic_memory")
+    }
+
+    /// Starts a loop, which runs at least once.
+    pub fn begin_loop(&mut self, first: Register) -> Loop {
+        let counter = self.define(Class::Bits32, "mov.u32", first);
+        let again = self.new_label();
+        self.place_label(&again);
+        // What is computed from a copy is never taken for what was computed from another value of the counter.
+        Loop { turn: self.define(Class::Bits32, "mov.u32", counter), counter, again }
+    }
+
+    /// `end` is a register or a number.
+    pub fn end_loop(&mut self, Loop { counter, again, .. }: Loop, end: impl Display) {
+        self.line(format_args!("add.u32 {counter}, {counter}, 1"));
+        let goes_on = self.define(Class::Predicate, "setp.lt.u32", format_args!("{counter}, {end}"));
+        self.line(format_args!("@{goes_on} bra.uni {again}"));
+    }
+
+    /// Starts code that the block skips unless the condition holds.
+    pub fn begin_if(&mut self, condition: Register) -> Branch {
+        let end = self.new_label();
+        self.line(format_args!("@!{condition} bra.uni {end}"));
+        Branch { end, counts: self.counts }
+    }
+
+    /// Forgets what was computed since.
+    pub fn end_if(&mut self, Branch { end, counts }: Branch) {
+        let is_older = |register: &Register| register.number <= counts[register.class as usize];
+        self.known.retain(|_, register| is_older(register));
+        self.loaded.retain(|_, registers| registers.iter().all(is_older));
+        self.place_label(&end);
+    }
+
     /// A word's two halves.
     pub fn halves(&mut self, word: Register) -> [Register; 2] {
         let halves = ["low", "high"].map(|half| format!("{half} of {word}"));
@@ -157,11 +213,15 @@ impl Code {
     ///
     /// Any earlier result will do, since a loop runs at least once, and other code is skipped only by whole branches.
     pub fn compute(&mut self, class: Class, opcode: impl Display, operands: impl Display) -> Register {
-        let key = format!("{opcode} {operands}");
+        self.once(format!("{opcode} {operands}"), |code| code.define(class, opcode, operands))
+    }
+
+    /// The same for the work that `key` stands for.
+    pub fn once(&mut self, key: String, write: impl FnOnce(&mut Self) -> Register) -> Register {
         if let Some(&known) = self.known.get(&key) {
             return known;
         }
-        let result = self.define(class, opcode, operands);
+        let result = write(self);
         self.known.insert(key, result);
         result
     }

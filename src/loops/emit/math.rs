@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 use ptx::{Item, Module};
 
-use super::code::{Code, Register};
+use super::code::{Code, Register, list};
 
 const UNARY: [&str; 24] = [
     "acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "erfc", "erfinv", "exp", "exp2", "expm1",
@@ -27,20 +27,27 @@ pub fn function(name: &str, operands: usize) -> Option<&'static str> {
 #[derive(Default)]
 pub struct Calls(BTreeSet<String>);
 
+fn write_call(code: &mut Code, function: &str, operands: &[Register]) -> Register {
+    let class = operands[0].class;
+    let kind = class.name();
+    code.append("{\n");
+    for (place, operand) in operands.iter().enumerate() {
+        code.line(format_args!(".param .{kind} operand{place}"));
+        code.line(format_args!("st.param.{kind} [operand{place}], {operand}"));
+    }
+    let names = (0..operands.len()).map(|place| format!("operand{place}")).join(", ");
+    code.line(format_args!(".param .{kind} result"));
+    code.line(format_args!("call (result), {function}, ({names})"));
+    let result = code.define(class, format_args!("ld.param.{kind}"), "[result]");
+    code.append("}\n");
+    result
+}
+
 impl Calls {
     pub fn call(&mut self, code: &mut Code, name: &str, operands: &[Register]) -> Register {
-        let class = operands[0].class;
-        let (function, kind) = (format!("devbound_{name}_f{}", class.bits()), class.name());
-        code.append("{\n");
-        for (place, operand) in operands.iter().enumerate() {
-            code.line(format_args!(".param .{kind} operand{place}"));
-            code.line(format_args!("st.param.{kind} [operand{place}], {operand}"));
-        }
-        let list = (0..operands.len()).map(|place| format!("operand{place}")).join(", ");
-        code.line(format_args!(".param .{kind} result"));
-        code.line(format_args!("call (result), {function}, ({list})"));
-        let result = code.define(class, format_args!("ld.param.{kind}"), "[result]");
-        code.append("}\n");
+        let function = format!("devbound_{name}_f{}", operands[0].class.bits());
+        let key = format!("{function} {}", list(operands));
+        let result = code.once(key, |code| write_call(code, &function, operands));
         self.0.insert(function);
         result
     }

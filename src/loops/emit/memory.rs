@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use num_integer::gcd;
 
-use super::code::{Class, Register, when};
+use super::code::{Class, Register, list, when};
 use super::places::{Point, Variation};
 use super::tiling::WIDEST;
 use super::{Emission, Emitter};
@@ -66,10 +66,6 @@ fn words(elements: usize, element_bytes: usize) -> (Class, usize, String) {
     let count = bytes.div_ceil(class.bits() as usize / 8);
     let kind = if count > 1 { format!("v{count}.{}", class.name()) } else { format!("u{}", 8 * bytes) };
     (class, count, kind)
-}
-
-fn list(registers: &[Register]) -> String {
-    if let [only] = registers { only.to_string() } else { format!("{{{}}}", registers.iter().join(", ")) }
 }
 
 impl Emitter<'_> {

@@ -4,6 +4,7 @@ mod code;
 mod function;
 mod guard;
 pub(super) mod math;
+mod matrix;
 mod memory;
 mod passes;
 mod places;
@@ -19,7 +20,9 @@ use num_integer::div_ceil;
 use rustc_hash::FxHashMap;
 
 use self::code::{Class, Code, Register};
+use self::function::Function;
 use self::guard::Guard;
+pub use self::matrix::{Attention, Factor, Reach, Tile, Tiled, vector_width};
 use self::places::{Point, Round, Thread, Variation};
 pub use self::product::{Product, Weights};
 use self::tiling::{Room, Tiling};
@@ -34,12 +37,17 @@ const MOST_POINTS: i64 = 1 << 40;
 /// Vectors and blocks are numbered in 32 bits.
 const MOST_VECTORS: i64 = 1 << 30;
 const MOST_SHARED_BYTES: i64 = 48 << 10;
+/// From this architecture on, a kernel can be launched while the one before it still runs.
+pub const FIRST_THAT_WAITS: u32 = 90;
 
 /// The work of some of a launch's blocks. No body of a launch may depend on another.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Body {
     Kernel(Call),
     Product(Box<Product>),
+    /// These two have a launch to themselves.
+    Tiled(Box<Tiled>),
+    Attention(Box<Attention>),
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -47,6 +55,8 @@ pub struct Launch {
     pub bodies: Vec<Body>,
     /// For each operand, how many bytes it lies after a multiple of 16.
     pub misalignments: Vec<i64>,
+    /// Those that the kernel before leaves alone.
+    pub ready_operands: Vec<usize>,
     /// The declarations of the guard's fields, which then follow the operands. Without them, a failed check traps.
     pub guard: Option<&'static str>,
     pub gpu: Machine,
@@ -56,12 +66,15 @@ pub struct Launch {
 pub struct Machine {
     pub architecture: u32,
     pub multiprocessors: u32,
+    /// The most that a block can have.
+    pub shared_bytes: u32,
 }
 
 pub struct Emitted {
     pub ptx: String,
     pub blocks: u32,
     pub threads: u32,
+    pub dynamic_shared_bytes: u32,
     /// What each assertion says. The kernel reports them by their place here, plus one.
     pub checks: Vec<String>,
 }
@@ -76,6 +89,8 @@ struct Writer<'w> {
     block: Register,
     /// The address of a product's left factor in shared memory.
     staged: Option<Register>,
+    /// Whether the kernel has instructions that only Hopper has.
+    is_for_hopper: bool,
 }
 
 /// Writes one call's part.
@@ -92,7 +107,7 @@ struct Emitter<'e> {
     thread: Thread,
     /// Where several blocks do the same work, whether this is the one that stores to the GPU's memory.
     stores_globally: Option<Register>,
-    variations: IndexVec<TermId, Variation>,
+    variations: &'e IndexVec<TermId, Variation>,
     /// Those that are in hand.
     rounds: Vec<Round>,
     registers: FxHashMap<(TermId, Point), Register>,
@@ -104,28 +119,44 @@ pub fn emit(name: &str, launch: &Launch) -> Emission<Emitted> {
     let mut code = Code::default();
     let block = code.fresh(Class::Bits32);
     let guard = Guard::new(&mut code, launch.guard.is_some());
-    let mut writer = Writer { launch, code, calls: math::Calls::default(), guard, block, staged: None };
+    let mut writer =
+        Writer { launch, code, calls: math::Calls::default(), guard, block, staged: None, is_for_hopper: false };
     let mut blocks = 0;
     for body in &launch.bodies {
         blocks += writer.write_body(body, blocks, threads)?;
     }
-    if blocks > MOST_VECTORS || writer.code.shared_bytes() > MOST_SHARED_BYTES {
+    let dynamic_bytes = writer.code.dynamic_bytes;
+    let has_room = writer.code.shared_bytes() <= MOST_SHARED_BYTES && dynamic_bytes <= launch.gpu.shared_bytes.into();
+    if blocks > MOST_VECTORS || !has_room {
         return Err("needs too many blocks or too much shared memory".into());
     }
 
     let mut module = writer.calls.module();
     let target = ARCHITECTURES.into_iter().find(|&it| it <= launch.gpu.architecture).unwrap_or(70);
-    module.header.target = vec![format!("sm_{target}").into()];
+    module.header.target = vec![format!("sm_{target}{}", if writer.is_for_hopper { "a" } else { "" }).into()];
     let operands = (0..launch.misalignments.len()).map(|operand| format!(".param .u64 operand_{operand}"));
     let parameters =
         operands.chain(launch.guard.unwrap_or_default().split_terminator(';').map(String::from)).join(", ");
-    let resident = launch.bodies.iter().map(|body| body.resident_blocks(threads)).min().unwrap_or(1);
-    let bounds = format!(
-        ".maxntid {threads}, 1, 1{}",
-        if resident > 0 { format!("\n.minnctapersm {resident}") } else { String::new() }
-    );
-    let ptx = format!("{module}\n.visible .entry {name}({parameters})\n{bounds}\n{{\n{}}}\n", writer.code.finish());
-    Ok(Emitted { ptx, blocks: blocks as u32, threads: threads as u32, checks: writer.guard.into_messages() })
+    let mut bounds = format!(".maxntid {threads}, 1, 1");
+    if let Some(resident @ 1..) = launch.bodies.iter().map(|body| body.resident_blocks(threads)).min() {
+        bounds += &format!("\n.minnctapersm {resident}");
+    }
+    if let [Body::Tiled(product)] = &launch.bodies[..]
+        && product.tile.splits > 1
+    {
+        bounds += &format!("\n.reqnctapercluster {}, 1, 1", product.tile.splits);
+    }
+    let memory = if dynamic_bytes > 0 { ".extern .shared .align 1024 .b8 dynamic_memory[];\n" } else { "" };
+    Ok(Emitted {
+        ptx: format!(
+            "{module}\n{memory}.visible .entry {name}({parameters})\n{bounds}\n{{\n{}}}\n",
+            writer.code.finish()
+        ),
+        blocks: blocks as u32,
+        threads: threads as u32,
+        dynamic_shared_bytes: dynamic_bytes as u32,
+        checks: writer.guard.into_messages(),
+    })
 }
 
 impl Body {
@@ -134,13 +165,42 @@ impl Body {
         match self {
             Self::Kernel(call) => Ok(tile(call, gpu, Room::Any)?.threads()),
             Self::Product(product) => Ok(product.threads(gpu)),
+            Self::Tiled(product) => Ok(product.tile.threads()),
+            Self::Attention(attention) => Ok(attention.tile.threads()),
         }
     }
 
     /// How many blocks must fit on a multiprocessor, or 0 if the assembler may choose.
     fn resident_blocks(&self, threads: i64) -> i64 {
-        if let Self::Product(product) = self { product.resident_blocks(threads) } else { 0 }
+        match self {
+            Self::Kernel(_) => 0,
+            Self::Product(product) => product.resident_blocks(threads),
+            Self::Tiled(product) => product.tile.resident_blocks(),
+            Self::Attention(attention) => attention.resident_blocks(),
+        }
     }
+
+    /// Of one that is not a product of a few rows.
+    pub fn calls_mut(&mut self) -> Vec<&mut Call> {
+        match self {
+            Self::Kernel(call) => vec![call],
+            Self::Product(_) => unreachable!("its pass keeps its own operands"),
+            Self::Tiled(product) => {
+                vec![&mut product.left.elements, &mut product.right.elements, &mut product.epilogue]
+            }
+            Self::Attention(attention) => attention.calls_mut(),
+        }
+    }
+}
+
+/// Whether a generated kernel can be emitted, in far less time than that takes.
+pub fn check(call: &Call, gpu: Machine) -> Emission<()> {
+    let converted = call.kernel.values.iter().filter_map(|value| match value.op {
+        Op::Convert(from) => Some((call.kernel.values[from].dtype, value.dtype)),
+        _ => None,
+    });
+    converted.into_iter().try_for_each(|(from, to)| scalars::check_conversion(from, to, gpu.architecture))?;
+    tile(call, gpu, Room::Any).map(drop)
 }
 
 fn tile(call: &Call, gpu: Machine, room: Room) -> Emission<Tiling> {
@@ -184,13 +244,15 @@ fn check_order_is_free(sized: &Sized) -> Emission<()> {
 impl Writer<'_> {
     /// For the blocks from `first` on. Returns how many it takes.
     fn write_body(&mut self, body: &Body, first: i64, threads: i64) -> Emission<i64> {
-        let tiling = match body {
-            Body::Kernel(call) => Some(tile(call, self.launch.gpu, Room::Threads(threads))?),
-            Body::Product(_) => None,
-        };
-        let blocks = match (body, &tiling) {
-            (Body::Product(product), _) => product.blocks(),
-            (_, tiling) => tiling.as_ref().map_or(0, Tiling::blocks),
+        let mut tiling = Tiling::default();
+        let blocks = match body {
+            Body::Kernel(call) => {
+                tiling = tile(call, self.launch.gpu, Room::Threads(threads))?;
+                tiling.blocks()
+            }
+            Body::Product(product) => product.blocks(),
+            Body::Tiled(product) => product.tile.blocks(product.lengths),
+            Body::Attention(attention) => attention.blocks(),
         };
         self.code.begin_branch();
         let launched = self.code.compute(Class::Bits32, "mov.u32", "%ctaid.x");
@@ -200,13 +262,14 @@ impl Writer<'_> {
             let is_ours = self.code.is_below(self.block, blocks);
             self.code.line(format_args!("@!{is_ours} bra.uni {next}"));
         }
-        match (body, &tiling) {
-            (Body::Kernel(call), Some(tiling)) => {
+        match body {
+            Body::Kernel(call) => {
                 self.wait(&[call]);
-                self.with_emitter(call, tiling, |emitter, block| emitter.emit_passes(block))?;
+                self.with_emitter(&Function::tiled(call, tiling), |emitter, block| emitter.emit_passes(block))?;
             }
-            (Body::Product(product), _) => self.write_product(product, threads)?,
-            (Body::Kernel(_), None) => unreachable!("a kernel has been tiled"),
+            Body::Product(product) => self.write_product(product, threads)?,
+            Body::Tiled(product) => self.write_tiled(product)?,
+            Body::Attention(attention) => self.write_attention(attention)?,
         }
         self.guard.end(&mut self.code);
         self.code.place_label(&next);
@@ -215,17 +278,20 @@ impl Writer<'_> {
 
     /// Where a launch that starts early waits for the kernel before it. These calls come after that.
     fn wait(&mut self, calls: &[&Call]) {
-        self.code.append("//! wait here\n");
+        if self.launch.gpu.architecture >= FIRST_THAT_WAITS {
+            // Waiting comes first, so at most one earlier kernel is ever unfinished.
+            self.code.append("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;\n");
+        }
         self.guard.ask(&mut self.code, calls.iter().any(|call| call.kernel.may_meet_a_bad_index()));
     }
 
     /// `work` also gets the block's number.
-    fn with_emitter<T>(&mut self, call: &Call, tiling: &Tiling, work: impl FnOnce(&mut Emitter, Register) -> T) -> T {
-        let sized = Sized::with_digits(&call.kernel, &call.numbers(), &tiling.digits);
+    fn with_emitter<T>(&mut self, function: &Function, work: impl FnOnce(&mut Emitter, Register) -> T) -> T {
+        let Function { call, tiling, sized, variations } = function;
         let mut emitter = Emitter {
             call,
             kernel: &call.kernel,
-            sized: &sized,
+            sized,
             tiling,
             launch: self.launch,
             thread: Thread::new(&mut self.code, tiling),
@@ -234,7 +300,7 @@ impl Writer<'_> {
             guard: &mut self.guard,
             staged: self.staged,
             stores_globally: None,
-            variations: places::variations(&sized, tiling),
+            variations,
             rounds: Vec::new(),
             registers: FxHashMap::default(),
         };

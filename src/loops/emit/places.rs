@@ -75,13 +75,18 @@ impl Code {
     }
 }
 
-pub fn variations(sized: &Sized, tiling: &Tiling) -> IndexVec<TermId, Variation> {
+pub fn variations(
+    sized: &Sized,
+    tiling: &Tiling,
+    differs_everywhere: impl Fn(TermId) -> bool,
+) -> IndexVec<TermId, Variation> {
     let by_round = if sized.kernel.reduced_axes() == 0 { &tiling.kept } else { &tiling.reduced };
     let mut variations = IndexVec::<TermId, Variation>::new();
     for term in sized.terms.indices() {
         let own = match tiling.inner.iter().position(|&inner| inner == term) {
             Some(place) => 1 << place,
             None if by_round.iter().any(|factor| factor.digit == term) => BY_ROUND,
+            None if differs_everywhere(term) => Variation::MAX,
             None => 0,
         };
         let inherited = sized.operands(term).into_iter().fold(own, |all, operand| all | variations[operand]);

@@ -10,6 +10,19 @@ const FIRST_WITH_BFLOAT16: u32 = 80;
 const FIRST_WITH_NAN_EXTREMES: u32 = 80;
 const FIRST_WITH_FLOAT8: u32 = 89;
 
+fn is_eight(dtype: DType) -> bool {
+    is_float(dtype) && dtype.size() == 1
+}
+
+pub fn check_conversion(from: DType, to: DType, architecture: u32) -> Emission<()> {
+    if (is_eight(from) || is_eight(to)) && architecture < FIRST_WITH_FLOAT8
+        || to == DType::Bfloat16 && architecture < FIRST_WITH_BFLOAT16
+    {
+        return Err(format!("converts {from} to {to}, which this GPU has no instruction for"));
+    }
+    Ok(())
+}
+
 impl Code {
     /// `op` is an `Op::Integer` or an `Op::Real`.
     pub fn number(&mut self, op: &Op, dtype: DType) -> Register {
@@ -106,12 +119,7 @@ impl Code {
     pub fn convert(&mut self, value: Register, from: DType, to: DType, architecture: u32) -> Emission<Register> {
         let (class, target) = (Class::of(to), arithmetic_type(to));
         let eights = |dtype| if dtype == DType::Float8E5m2 { "e5m2x2" } else { "e4m3x2" };
-        let is_eight = |dtype: DType| is_float(dtype) && dtype.size() == 1;
-        if (is_eight(from) || is_eight(to)) && architecture < FIRST_WITH_FLOAT8
-            || to == DType::Bfloat16 && architecture < FIRST_WITH_BFLOAT16
-        {
-            return Err(format!("converts {from} to {to}, which this GPU has no instruction for"));
-        }
+        check_conversion(from, to, architecture)?;
         let result = match (from, to) {
             (DType::Bfloat16, _) => {
                 let zero = self.constant(Class::Bits16, 0);

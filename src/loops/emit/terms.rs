@@ -1,11 +1,13 @@
 //! The registers for terms and for sums of them, at each point that a thread has in hand.
 
+use itertools::Itertools;
+
 use super::code::{Class, Register, literal};
 use super::places::Point;
 use super::{Emission, Emitter};
 use crate::format::DType;
 use crate::loops::types::{self, is_float};
-use crate::loops::{Linear, Op, Term, TermId, ValueId};
+use crate::loops::{Linear, MULTIPLY_ADD, Op, Term, TermId, ValueId};
 
 impl Emitter<'_> {
     fn is_in_hand(&self, term: TermId) -> bool {
@@ -50,9 +52,11 @@ impl Emitter<'_> {
     fn is_negative(&mut self, sum: &Linear, point: Point) -> Register {
         let Linear { constant, terms } = self.outer_part(sum, point);
         // An integer that may be anything has no room to be negated or added to.
-        let (compared, test, limit) = match terms[..] {
-            [(term, -1)] => (term.into(), "gt", constant),
-            _ => (Linear { constant: 0, terms }, "lt", -constant),
+        let varying = Linear { constant: 0, terms };
+        // Both bounds of an index then test one register.
+        let (compared, test, limit) = match varying.times(-1) {
+            Some(negated) if varying.terms.first().is_some_and(|it| it.1 < 0) => (negated, "gt", constant),
+            _ => (varying, "lt", -constant),
         };
         let class = self.class_for(&compared).max(self.class_for(&limit.into()));
         let compared = self.sum(&compared, class, point);
@@ -73,6 +77,9 @@ impl Emitter<'_> {
             Op::Argument(parameter) => code.constant(Class::of(value.dtype), self.call.numbers()[parameter]),
             Op::Unary(unary, _) => code.unary(unary, operands[0], value.dtype),
             Op::Binary(binary, left, _) => code.binary(binary, [operands[0], operands[1]], dtype(left), architecture),
+            Op::Math(MULTIPLY_ADD, _) => {
+                code.compute(Class::Bits32, "fma.rn.f32", operands.iter().format(", ").to_string())
+            }
             Op::Math(name, _) => self.calls.call(code, name, &operands),
             Op::Select(..) => code.select(operands[0], operands[1], operands[2]),
             Op::Convert(operand) => code.convert(operands[0], dtype(operand), value.dtype, architecture)?,

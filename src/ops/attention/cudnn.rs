@@ -66,18 +66,10 @@ fn problem(attention: &Attention, bias: Option<&Tensor>, out: &Tensor, log_sums:
     let Attention { query, key, value, flavor, .. } = attention;
     let queries = query.layout.shape[2];
     let keys = key.layout.shape[2];
-    let reach = attention.reach();
-    let is_causal = *reach.end() < keys - 1;
-    let has_plain_mask = *reach.start() <= 1 - queries && (!is_causal || *reach.end() == 0);
+    let is_causal = attention.is_causal()?;
     let has_plain_heads =
         [key, value].iter().all(|tensor| matches!(tensor.layout.shape[3], 8..=256) && tensor.layout.shape[3] % 8 == 0);
-    if query.layout.dtype.size() != 2
-        || !has_plain_mask
-        || !has_plain_heads
-        || queries == 1
-        || keys <= 1
-        || attention.scale() <= 0.0
-    {
+    if query.layout.dtype.size() != 2 || !has_plain_heads || queries == 1 || keys <= 1 || attention.scale() <= 0.0 {
         return None;
     }
     let bias = match bias {

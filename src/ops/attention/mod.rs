@@ -15,6 +15,7 @@ use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::plan::Layout;
+use crate::plan::operators::AttentionProblem;
 
 /// Our kernels count places in 32 bits, and add two of them.
 const LARGEST_SIZE: i64 = 1 << 29;
@@ -87,6 +88,30 @@ impl Attention<'_> {
         let earliest = self.band.before.map_or(-queries, |before| diagonal.saturating_sub(before));
         let latest = self.band.after.map_or(keys, |after| diagonal.saturating_add(after));
         earliest.clamp(-queries, keys)..=latest.clamp(-queries, keys)
+    }
+
+    /// `None` if the band is neither causal from the start nor everything.
+    fn is_causal(&self) -> Option<bool> {
+        let (queries, keys, reach) = (self.query.layout.shape[2], self.key.layout.shape[2], self.reach());
+        let is_causal = *reach.end() < keys - 1;
+        (*reach.start() <= 1 - queries && (!is_causal || *reach.end() == 0)).then_some(is_causal)
+    }
+
+    /// With the layouts as they are, and no log-sums.
+    fn problem(&self, bias: Option<&Tensor>, out: &Tensor) -> Option<AttentionProblem> {
+        let mut transposed_key = self.key.layout.clone();
+        transposed_key.shape.swap(2, 3);
+        transposed_key.strides.swap(2, 3);
+        Some(AttentionProblem {
+            out: out.layout.clone(),
+            log_sums: None,
+            query: self.query.layout.clone(),
+            transposed_key,
+            value: self.value.layout.clone(),
+            bias: bias.map(|bias| bias.layout.clone()),
+            scale_bits: (self.scale() as f32).to_bits(),
+            is_causal: self.is_causal()?,
+        })
     }
 
     fn scores_shape(&self) -> [i64; 4] {
@@ -167,7 +192,8 @@ impl Operator<2> for Attention<'_> {
             return Ok(());
         }
         let job = Job::new(self, bias.as_ref(), out, log_sums);
-        if job.attend_single(queue, out.layout.dtype)? || job.attend_by_tiles(queue, out.layout.dtype)? {
+        let problem = || self.problem(bias.as_ref(), out).filter(|_| log_sums.is_none());
+        if job.attend_single(queue, out.layout.dtype)? || job.attend_by_tiles(queue, out.layout.dtype, problem)? {
             return Ok(());
         }
         job.attend_by_rows(queue)

@@ -6,7 +6,8 @@ use crate::error::Result;
 use crate::format::DType;
 use crate::kernel::{Builtin, builtin};
 use crate::ops::Queue;
-use crate::plan::Geometry;
+use crate::plan::operators::{AttentionProblem, Purpose};
+use crate::plan::{Geometry, Role};
 
 const MOST_WARPS: u32 = 8;
 
@@ -78,8 +79,13 @@ impl Job {
         })
     }
 
-    /// Queues the work, and says whether the kernel could take it.
-    pub fn attend_by_tiles(mut self, queue: &mut Queue, dtype: DType) -> Result<bool> {
+    /// Queues the work, and says whether the kernel could take it. `problem` tells the passes what it does.
+    pub fn attend_by_tiles(
+        mut self,
+        queue: &mut Queue,
+        dtype: DType,
+        problem: impl FnOnce() -> Option<AttentionProblem>,
+    ) -> Result<bool> {
         let gpu = &queue.gpu.device.properties;
         let Some(geometry) = (gpu.architecture >= 80 && self.is_in_words()).then(|| self.divide(gpu)).flatten() else {
             return Ok(false);
@@ -87,7 +93,13 @@ impl Job {
         let shape = [self.splits, self.batch, self.heads, self.queries, self.value_width + 4].map(i64::from);
         let partials = (self.splits > 1).then(|| queue.scratch(DType::Float32, &shape)).transpose()?;
         self.partials = partials.as_ref().map(|partials| partials.writes()).unwrap_or_default();
-        queue.launch(kernel(dtype, self.columns()), geometry, &self)?;
+        let ready = queue.resources.builtins.ready(queue.gpu, kernel(dtype, self.columns()), geometry, &self)?;
+        if let Some(problem) = problem().filter(|_| partials.is_none()) {
+            let bias = problem.bias.is_some().then_some(Role::Bias);
+            let roles = [Role::Query, Role::Key, Role::Value].into_iter().chain(bias).chain([Role::Out]);
+            return queue.submit_as(ready, Purpose::Scores(problem.into()), roles).map(|()| true);
+        }
+        queue.submit(ready)?;
         if partials.is_some() {
             queue.launch_over(
                 JOIN_SPLITS,

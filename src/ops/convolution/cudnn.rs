@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Convolution, in_format};
+use super::Convolution;
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::format::DType;
@@ -14,11 +14,6 @@ use crate::plan::Layout;
 use crate::plan::operators::{ConvolutionProblem as Problem, LibraryCall, Window};
 
 impl Problem {
-    /// Of the output, the input and the weight.
-    pub(in crate::ops) fn layouts(&self) -> [Layout; 3] {
-        self.shapes.each_ref().map(|shape| in_format(&Layout::row_major(self.dtype, shape), self.channels_last))
-    }
-
     /// `rank` is as in [`Wish`].
     pub(in crate::ops) fn plan(&self, gpu: &Gpu, rank: Option<usize>) -> Result<Option<Arc<Plan>>> {
         let mut unwanted = vec![Note::NarrowsInputs];
@@ -63,10 +58,8 @@ fn padded(queue: &mut Queue, tensor: &Tensor, layout: Layout) -> Result<Tensor> 
 fn try_format(queue: &mut Queue, convolution: &Convolution, output: &Tensor, problem: &Problem) -> Result<bool> {
     let call = LibraryCall::Convolution(problem.clone().into());
     let code = if queue.settings.uses(Library::Cudnn) {
-        let Some(plan) = queue.resources.choices.get(queue.gpu, problem, || problem.plan(queue.gpu, None))? else {
-            return Ok(false);
-        };
-        Code::Cudnn(plan)
+        let Some(code) = Code::for_convolution(queue.gpu, &queue.resources.choices, problem)? else { return Ok(false) };
+        code
     } else {
         queue.reference_for(&call)?
     };

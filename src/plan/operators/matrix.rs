@@ -33,6 +33,16 @@ impl Matrix {
         })
     }
 
+    /// How many it has of each, and its strides by batch, row and column.
+    pub fn rows_and_columns(&self) -> ([i64; 2], [i64; 3]) {
+        let &Self { line, lines, leading, batch_stride, .. } = self;
+        if self.transposed {
+            ([line, lines], [batch_stride, 1, leading])
+        } else {
+            ([lines, line], [batch_stride, leading, 1])
+        }
+    }
+
     /// As [`Matrix::new`], for a result.
     pub fn result(layout: &Layout, pointer: usize) -> Option<Self> {
         Self::new(layout, pointer).filter(|matrix| !matrix.transposed && !layout.may_repeat())

@@ -26,6 +26,8 @@ pub const ALIGNMENT: usize = 16;
 #[derive(Clone, Hash)]
 pub enum Purpose {
     Attention(AttentionPart),
+    /// Attention for many queries.
+    Scores(Box<AttentionProblem>),
     Product(QuantizedProduct),
 }
 
@@ -142,6 +144,13 @@ pub struct ConvolutionProblem {
     pub window: Window,
     pub channels_last: bool,
     pub is_strict: bool,
+}
+
+impl ConvolutionProblem {
+    /// Of the output, the input and the weight.
+    pub fn layouts(&self) -> [Layout; 3] {
+        self.shapes.each_ref().map(|shape| Layout::dense(self.dtype, shape, order_of(shape.len(), self.channels_last)))
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]

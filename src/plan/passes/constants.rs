@@ -1,13 +1,15 @@
 //! Runs once the steps that read only weights, such as the change of layout before a convolution.
 
+use std::collections::HashSet;
+
 use index_vec::{IndexVec, index_vec};
 use itertools::Itertools;
 
 use super::Target;
 use crate::format::DType;
-use crate::plan::{Access, Base, BufferId, Layout, Operand, Optimization, Plan, Step, StepId, Work};
+use crate::plan::{Access, Base, BufferId, Layout, Operand, Optimization, Plan, Role, Step, StepId, Work};
 
-/// A constant that is made just before its use is still in the GPU's cache. The libraries' kernels do as well without
+/// A constant that is made just before its use is still in the GPU's cache. Products do as well without
 /// that, but a generated one can lose more than is saved, so beyond this many bytes theirs are made on every call.
 const MOST_FOR_KERNELS: usize = 4 << 20;
 
@@ -58,6 +60,38 @@ fn choose(plan: &Plan, target: &dyn Target) -> Option<IndexVec<StepId, bool>> {
         choice.let_vary(too_costly);
     }
     None
+}
+
+/// What is the same on every call, whether or not there is room to keep it.
+pub struct Steadiness {
+    steps: IndexVec<StepId, bool>,
+    tensors: HashSet<Base>,
+}
+
+impl Steadiness {
+    pub fn of(plan: &Plan, target: &dyn Target) -> Self {
+        let mut choice = Choice::of_candidates(plan, target);
+        while choice.sweep(plan, |_| true) {}
+        let written = plan.written_weights();
+        let is_steady = |base: &Base| match *base {
+            Base::Buffer(buffer) => !choice.varies[buffer],
+            Base::Weight(weight) => !written.contains_key(&weight) && target.is_constant(weight),
+        };
+        let tensors = plan.operands().map(|(_, operand)| operand.address.base).filter(is_steady).collect();
+        Self { steps: choice.is_constant, tensors }
+    }
+
+    pub fn is_constant(&self, step: StepId) -> bool {
+        self.steps[step]
+    }
+
+    pub fn holds(&self, operand: &Operand) -> bool {
+        self.tensors.contains(&operand.address.base)
+    }
+
+    pub fn add(&mut self, buffer: BufferId) {
+        self.tensors.insert(Base::Buffer(buffer));
+    }
 }
 
 struct Choice {
@@ -113,8 +147,9 @@ impl Choice {
                 costs[buffer] += plan.buffers[buffer];
             }
         }
-        let by_kernels =
-            plan.operands().filter(|&(step, _)| !self.is_constant[step] && plan.steps[step].can_be_patched());
+        let by_kernels = plan.operands().filter(|&(step, operand)| {
+            !self.is_constant[step] && plan.steps[step].can_be_patched() && operand.role != Role::Weight
+        });
         let kept = by_kernels.filter_map(|(_, operand)| operand.buffer()).filter(|&buffer| costs[buffer] > 0);
         let for_kernels = Vec::from_iter(kept.sorted_unstable().dedup());
         if for_kernels.iter().map(|&buffer| costs[buffer]).sum::<usize>() > MOST_FOR_KERNELS {

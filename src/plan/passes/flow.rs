@@ -52,6 +52,12 @@ impl Plan {
         self.steps.indices().skip(after.index() + 1).filter(uses)
     }
 
+    /// Whether nothing needs what the step writes.
+    pub(super) fn is_unused(&self, step: StepId) -> bool {
+        let is_dead = |buffer| !self.is_argument(buffer) && self.later_users(step, buffer).next().is_none();
+        self.steps[step].operands.iter().filter(|it| it.may_write()).all(|it| it.buffer().is_some_and(is_dead))
+    }
+
     /// Whether a step could do at `to` what it does at `from`, as far as one operand goes. Steps that `are_gone` do not count.
     pub(super) fn can_move(&self, operand: &Operand, from: StepId, to: StepId, are_gone: &[StepId]) -> bool {
         let steps = between(from, to).map(StepId::new).filter(|step| !are_gone.contains(step));

@@ -3,9 +3,11 @@
 mod batches;
 mod bundles;
 mod constants;
+mod contests;
 mod edges;
 mod flow;
 mod fusion;
+mod layouts;
 mod own_products;
 mod packing;
 mod repeats;
@@ -15,11 +17,14 @@ mod siblings;
 mod values;
 mod views;
 
+use self::Pass::{Informed, Judged, Plain};
 pub use self::batches::{batch_products, weights_to_join};
 pub use self::bundles::bundle;
 pub use self::constants::run_constants_once;
+pub use self::contests::{Contest, fuse_attention, merge_kernels, tile_products};
 pub use self::edges::connect;
 pub use self::fusion::fuse_products;
+pub use self::layouts::choose_layouts;
 pub use self::own_products::{merge_own_products, own_products};
 pub use self::packing::{Peak, pack};
 pub use self::repeats::drop_repeats;
@@ -47,34 +52,50 @@ pub trait Target {
 
     /// `None` unless there is time to compile new kernels.
     fn emitter(&self) -> Option<Emitter>;
+
+    /// For each contest, the candidate that is to take the place of its steps, if any.
+    fn judge(&self, plan: &Plan, contests: &[Contest]) -> Result<Vec<Option<usize>>>;
 }
 
-type Pass = fn(Plan, &dyn Target) -> Plan;
+enum Pass {
+    Plain(fn(Plan) -> Plan),
+    Informed(fn(Plan, &dyn Target) -> Plan),
+    /// It has the target run some steps.
+    Judged(fn(Plan, &dyn Target) -> Result<Plan>),
+}
 
 /// Each with its name, and with what turns it off unless every plan needs it. Those that add or change steps come before
 /// `connect`, and `pack` is the last.
-const PASSES: [(&str, Option<Optimization>, Pass); 14] = [
-    ("separate_values", Some(Optimization::Values), separate_values),
-    ("drop_repeats", Some(Optimization::Repeats), drop_repeats),
-    ("view_copies", Some(Optimization::Views), |plan, _| view_copies(plan)),
-    ("fuse_products", Some(Optimization::Fuse), fuse_products),
-    ("own_products", Some(Optimization::OwnProducts), |plan, _| own_products(plan)),
-    ("merge_own_products", Some(Optimization::Merge), |plan, _| merge_own_products(plan)),
-    ("shield", None, |plan, _| shield(plan)),
-    ("batch_products", Some(Optimization::Merge), batch_products),
-    ("run_constants_once", Some(Optimization::Constants), run_constants_once),
-    ("bundle", Some(Optimization::Bundle), bundle),
-    ("connect", None, |plan, _| connect(plan)),
-    ("in_a_row", None, |plan, _| in_a_row(plan)),
-    ("side_by_side", Some(Optimization::Branches), |plan, _| side_by_side(plan)),
-    ("pack", None, |plan, _| pack(plan)),
+const PASSES: [(&str, Option<Optimization>, Pass); 18] = [
+    ("separate_values", Some(Optimization::Values), Informed(separate_values)),
+    ("choose_layouts", Some(Optimization::Layouts), Informed(choose_layouts)),
+    ("fuse_attention", Some(Optimization::Attention), Judged(fuse_attention)),
+    ("drop_repeats", Some(Optimization::Repeats), Informed(drop_repeats)),
+    ("view_copies", Some(Optimization::Views), Plain(view_copies)),
+    ("fuse_products", Some(Optimization::Fuse), Informed(fuse_products)),
+    ("own_products", Some(Optimization::OwnProducts), Plain(own_products)),
+    ("merge_own_products", Some(Optimization::Merge), Plain(merge_own_products)),
+    ("batch_products", Some(Optimization::Merge), Informed(batch_products)),
+    ("tile_products", Some(Optimization::Tiles), Judged(tile_products)),
+    ("merge_kernels", Some(Optimization::Kernels), Judged(merge_kernels)),
+    ("shield", None, Plain(shield)),
+    ("run_constants_once", Some(Optimization::Constants), Informed(run_constants_once)),
+    ("bundle", Some(Optimization::Bundle), Informed(bundle)),
+    ("connect", None, Plain(connect)),
+    ("in_a_row", None, Plain(in_a_row)),
+    ("side_by_side", Some(Optimization::Branches), Plain(side_by_side)),
+    ("pack", None, Plain(pack)),
 ];
 
 /// With `checks`, a pass that leaves a wrong plan is named.
 pub fn run_all(mut plan: Plan, target: &dyn Target, skipped: &Optimizations, checks: bool) -> Result<Plan> {
     let mut is_connected = false;
     for (name, _, run) in PASSES.iter().filter(|(_, option, _)| option.is_none_or(|it| !skipped.contains(&it))) {
-        plan = run(plan, target);
+        plan = match run {
+            Plain(run) => run(plan),
+            Informed(run) => run(plan, target),
+            Judged(run) => run(plan, target)?,
+        };
         is_connected |= *name == "connect";
         if checks {
             let verdict = if is_connected { plan.check() } else { plan.check_operands() };

@@ -1,7 +1,5 @@
 //! Drops the steps that only make again what an earlier one made, such as the mask that every layer builds.
 
-use std::sync::Arc;
-
 use index_vec::index_vec;
 
 use super::Target;
@@ -14,7 +12,7 @@ const MOST_BYTES: usize = 1 << 20;
 
 fn is_same_work(one: &Step, other: &Step) -> bool {
     match (one.generated().zip(other.generated()), one.attention().zip(other.attention())) {
-        (Some((one, other)), _) => Arc::ptr_eq(&one.kernel, &other.kernel) && one.arguments == other.arguments,
+        (Some((one, other)), _) => one.arguments == other.arguments && one.kernel == other.kernel,
         (_, Some((AttentionPart::KeyRanges(one), AttentionPart::KeyRanges(other)))) => one == other,
         _ => false,
     }

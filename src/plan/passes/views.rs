@@ -61,11 +61,7 @@ pub fn view_copies(mut plan: Plan) -> Plan {
     }
     copies.sort_unstable();
     copies.dedup();
-    let is_unused = |&copy: &StepId| {
-        let is_dead = |buffer| !plan.is_argument(buffer) && plan.later_users(copy, buffer).next().is_none();
-        plan.steps[copy].operands.iter().filter(|it| it.may_write()).all(|it| it.buffer().is_some_and(is_dead))
-    };
-    let (viewed, unused) = (copies.len(), Vec::from_iter(copies.iter().copied().filter(is_unused)));
+    let (viewed, unused) = (copies.len(), Vec::from_iter(copies.iter().copied().filter(|&copy| plan.is_unused(copy))));
     plan.remove_steps(&unused);
     plan.record_change(Optimization::Views, viewed, "copies that attention reads from their source");
     plan

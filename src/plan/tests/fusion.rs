@@ -32,7 +32,7 @@ fn changing(base: Base) -> Step {
 fn only_weights_that_no_step_writes_are_loaded_before_the_wait() {
     let loads_early = |other: Step, weights| {
         let launches = fused([other, thin(3, 0, weights)]);
-        launches[0].split_once("//! wait here").unwrap().0.contains("ld.global")
+        launches[0].split_once("griddepcontrol.wait").unwrap().0.contains("ld.global")
     };
     assert!(loads_early(changing(weight_at(1)), weight_at(0)));
     assert!(!loads_early(changing(weight_at(0)), weight_at(0)));

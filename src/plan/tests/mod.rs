@@ -10,7 +10,7 @@ use super::operators::{FourierProblem, HostCall, LibraryCall, Matrix, ProductPro
 use super::*;
 use crate::format::DType;
 use crate::loops::emit::Machine;
-use crate::plan::passes::Target;
+use crate::plan::passes::{Contest, Target};
 
 /// Its weights are constant, and each has 256 bytes of one block.
 struct Imagined {
@@ -38,7 +38,12 @@ impl Target for Imagined {
     }
 
     fn emitter(&self) -> Option<Emitter> {
-        self.may_compile.then(|| Emitter::new(Machine { architecture: 90, multiprocessors: 4 }, ""))
+        self.may_compile
+            .then(|| Emitter::new(Machine { architecture: 90, multiprocessors: 4, shared_bytes: 1 << 17 }, ""))
+    }
+
+    fn judge(&self, _plan: &Plan, contests: &[Contest]) -> crate::error::Result<Vec<Option<usize>>> {
+        Ok(vec![Some(0); contests.len()])
     }
 }
 

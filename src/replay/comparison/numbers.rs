@@ -35,7 +35,8 @@ fn precision(dtype: DType) -> Option<f64> {
 }
 
 impl Draw {
-    pub fn tensor(self, dtype: DType, bytes: usize) -> Vec<u8> {
+    /// The start of a tensor of that size, which the rest repeats.
+    pub fn period(self, dtype: DType, bytes: usize) -> Vec<u8> {
         let mut random = fastrand::Rng::with_seed(self.seed);
         let step = random.u64(..) | 1;
         let mut element = |index: u64| {
@@ -51,10 +52,7 @@ impl Draw {
             }
         };
         let elements = (0..PERIOD.min(bytes.div_ceil(dtype.size())) as u64).map(|index| element(index).to_le_bytes());
-        let period = Vec::from_iter(elements.flat_map(|bits| bits.into_iter().take(dtype.size())));
-        let mut tensor = period.repeat(bytes.div_ceil(period.len().max(1)));
-        tensor.truncate(bytes);
-        tensor
+        elements.flat_map(|bits| bits.into_iter().take(dtype.size())).collect()
     }
 }
 
@@ -72,17 +70,31 @@ fn decode(dtype: DType, element: &[u8]) -> f64 {
     }
 }
 
-/// How the second differs from the first, as a predicate. Unless `is_exact`, it may be off by rounding, and a few of its
-/// elements by more, where rounding has tipped a comparison.
-pub fn difference(dtype: DType, [first, second]: [&[u8]; 2], is_exact: bool) -> Option<String> {
+/// How far two results may be apart.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Slack {
+    None,
+    /// By rounding, and a few elements by more, where that has tipped a comparison.
+    Rounding,
+    /// By the rounding of long sums in 16 bits or of TF32, which later arithmetic may magnify. No element may by more.
+    Sums,
+}
+
+/// How the second differs from the first, as a predicate.
+pub fn difference(dtype: DType, [first, second]: [&[u8]; 2], slack: Slack) -> Option<String> {
     const ELEMENTS_PER_OUTLIER: usize = 2000;
     let size = dtype.size();
     let finite = first.chunks_exact(size).take(PERIOD).map(|it| decode(dtype, it).abs()).filter(|it| it.is_finite());
     let mut sizes = Vec::from_iter(finite.filter(|&it| it > 0.0));
     sizes.sort_by(f64::total_cmp);
     // A sum is rounded at the size of its terms, however near to zero it ends.
-    let usual = sizes.get(sizes.len() / 2).copied().unwrap_or(0.0);
-    let tolerance = precision(dtype).filter(|_| !is_exact).unwrap_or(0.0);
+    let usual = |tenths: usize| sizes.get(sizes.len() * tenths / 10).copied().unwrap_or(0.0);
+    let (precision, elements) = (precision(dtype).unwrap_or(0.0), first.len() / size);
+    let (tolerance, usual, outliers) = match slack {
+        Slack::None => (0.0, 0.0, 0),
+        Slack::Rounding => (precision, usual(5), elements / ELEMENTS_PER_OUTLIER),
+        Slack::Sums => (4.0 * precision.max(2e-3), usual(9), 0),
+    };
     let differs = |(_, (one, other)): &(usize, (&[u8], &[u8]))| {
         let agrees = |one: f64, other: f64| {
             one == other
@@ -91,9 +103,8 @@ pub fn difference(dtype: DType, [first, second]: [&[u8]; 2], is_exact: bool) -> 
         };
         one != other && !(is_float(dtype) && agrees(decode(dtype, one), decode(dtype, other)))
     };
-    let elements = first.len() / size;
     let mut different = first.chunks_exact(size).zip(second.chunks_exact(size)).enumerate().filter(differs);
-    let (index, (expected, found)) = different.nth(if is_exact { 0 } else { elements / ELEMENTS_PER_OUTLIER })?;
+    let (index, (expected, found)) = different.nth(outliers)?;
     Some(format!("gives {} and not {} at element {index} of {elements}", decode(dtype, found), decode(dtype, expected)))
 }
 
@@ -104,9 +115,10 @@ mod tests {
     #[test]
     fn rounding_is_forgiven_only_where_there_is_arithmetic_and_an_error_never() {
         let tensor = |last: f32| Vec::from_iter([1.0, -2.0, f32::NAN, last].iter().flat_map(|it| it.to_le_bytes()));
-        let differs = |last, is_exact| difference(DType::Float32, [&tensor(3.0), &tensor(last)], is_exact);
-        assert_eq!([differs(3.0, true), differs(3.00001, false)], [None, None]);
-        assert!(differs(3.00001, true).is_some() && differs(f32::NAN, false).is_some());
-        assert_eq!(differs(3.5, false).unwrap(), "gives 3.5 and not 3 at element 3 of 4");
+        let differs = |last, slack| difference(DType::Float32, [&tensor(3.0), &tensor(last)], slack);
+        assert_eq!([differs(3.0, Slack::None), differs(3.00001, Slack::Rounding)], [None, None]);
+        assert!(differs(3.00001, Slack::None).is_some() && differs(f32::NAN, Slack::Rounding).is_some());
+        assert!(differs(3.01, Slack::Sums).is_none() && differs(3.1, Slack::Sums).is_some());
+        assert_eq!(differs(3.5, Slack::Rounding).unwrap(), "gives 3.5 and not 3 at element 3 of 4");
     }
 }

@@ -8,22 +8,23 @@ mod timing;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::memo::Memo;
+pub(super) use self::early_launch::mark_early;
+pub(super) use self::memo::Memo;
 use self::rehearsal::Rehearsal;
 use self::timing::Algorithms;
-use super::{Destination, Linked};
+use super::{Destination, Linked, Workshop};
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
 use crate::logging::{Phases, log_line};
-use crate::ops::Library;
-use crate::plan::Optimization::{self, Branches, Bundle, Constants, EarlyLaunch, Fuse, OwnProducts, Timing};
+use crate::plan::Optimization::{self, Branches, Bundle, Constants, EarlyLaunch, Fuse, Layouts, OwnProducts, Timing};
 use crate::plan::Optimizations;
 
 /// The passes that can make a plan slower. The cache has a bit for each, in this order.
-const DOUBTED: [Optimization; 6] = [EarlyLaunch, Branches, Constants, OwnProducts, Fuse, Bundle];
+const DOUBTED: [Optimization; 7] = [EarlyLaunch, Branches, Constants, OwnProducts, Fuse, Bundle, Layouts];
 
-/// From the start of tuning. The next process finds what was compiled in the cache, and goes on.
-const RECOMPILING_PATIENCE: Duration = Duration::from_secs(10);
+/// From the start of tuning. The next process finds what was decided and compiled in the cache, and goes on.
+const CONTESTS_PATIENCE: Duration = Duration::from_secs(18);
+const RECOMPILING_PATIENCE: Duration = Duration::from_secs(22);
 
 /// What tuning needs of the front end.
 pub trait Front {
@@ -42,19 +43,20 @@ struct Tuner<'t, 'd> {
     algorithms: Option<Algorithms>,
     /// For recompiling kernels. Without timing there is none, so that every process gets the same ones.
     deadline: Option<Instant>,
+    workshop: Workshop,
 }
 
 impl Linked {
     pub fn tuned(&self, destination: &Destination, front: &dyn Front) -> Result<Self> {
         let times = !destination.skipped_passes.contains(&Timing);
-        let deadline = times.then(|| Instant::now() + RECOMPILING_PATIENCE);
-        let mut tuner = Tuner { destination, front, usual: self, algorithms: times.then(Algorithms::new), deadline };
+        let [deadline, of_contests] =
+            [RECOMPILING_PATIENCE, CONTESTS_PATIENCE].map(|it| times.then(|| Instant::now() + it));
+        let (algorithms, workshop) = (times.then(Algorithms::new), Workshop::until(of_contests));
+        let mut tuner = Tuner { destination, front, usual: self, algorithms, deadline, workshop };
         if !times {
             return tuner.without(0);
         }
-        // Where our kernel took every product, the plan does not show what it was timed against.
-        let rival = if destination.settings.uses(Library::Cublas) { "" } else { " without cuBLASLt" };
-        let key = format!("{:x} {:?}{rival}", self.plan.fingerprint(0), destination.skipped_passes);
+        let key = format!("{:x} {:?} {}", self.plan.fingerprint(0), destination.skipped_passes, destination.rivals());
         let memo = Memo::new(destination.gpu, "plans", &key);
         match memo.read(1 << DOUBTED.len()) {
             Some(dropped) => tuner.without(dropped.unwrap_or(0)),
@@ -68,8 +70,9 @@ impl Tuner<'_, '_> {
     fn without(&mut self, dropped: usize) -> Result<Linked> {
         let passes = DOUBTED.iter().enumerate().filter(|(bit, _)| dropped >> bit & 1 == 1).map(|(_, pass)| pass);
         let skipped_passes: &Optimizations = &passes.chain(self.destination.skipped_passes).copied().collect();
-        let may_compile = [Fuse, Bundle].iter().any(|pass| !skipped_passes.contains(pass));
-        let destination = &Destination { skipped_passes, may_compile, ..*self.destination };
+        let may_compile = Optimization::EMITTING.iter().any(|pass| !skipped_passes.contains(pass));
+        let workshop = may_compile.then_some(&self.workshop);
+        let destination = &Destination { skipped_passes, workshop, ..*self.destination };
         let mut phases = Phases::of(destination.program);
         let has_other_steps = may_compile || !self.usual.plan.changed_by.is_disjoint(skipped_passes);
         let mut linked = if has_other_steps { self.front.plan_again(destination)? } else { self.usual.clone() };
@@ -124,7 +127,7 @@ impl Destination<'_, '_> {
 }
 
 /// What cannot be tuned stays as it is, unless the GPU is lost.
-fn forgive<T>(outcome: Result<Option<T>>, what: impl std::fmt::Display) -> Result<Option<T>> {
+pub(super) fn forgive<T>(outcome: Result<Option<T>>, what: impl std::fmt::Display) -> Result<Option<T>> {
     outcome.or_else(|error: Error| {
         log_line!(Info, "{what} is not tuned: {error}");
         if error.is_terminal() { Err(error) } else { Ok(None) }

@@ -1,5 +1,6 @@
 //! Times the libraries' suggestions for each of a plan's products and convolutions, on zeros in memory of its own.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -27,13 +28,13 @@ const MOST_NODES: usize = 64;
 /// The choices of one `prepare`, whose plans have most of their problems in common.
 pub(super) struct Algorithms {
     chosen: HashMap<String, Option<Code>>,
-    /// What is left then is timed by the next process, which finds the rest in the cache.
-    deadline: Instant,
+    /// It counts from the first choice. What is left then is timed by the next process, which finds the rest in the cache.
+    deadline: LazyCell<Instant>,
 }
 
 impl Algorithms {
     pub fn new() -> Self {
-        Self { chosen: HashMap::new(), deadline: Instant::now() + PATIENCE }
+        Self { chosen: HashMap::new(), deadline: LazyCell::new(|| Instant::now() + PATIENCE) }
     }
 
     pub fn choose(&mut self, destination: &Destination, linked: &mut Linked) -> Result<()> {
@@ -49,7 +50,7 @@ impl Algorithms {
                     Some(rank) => {
                         rank.map_or(Ok(None), |rank| Code::suggestion(gpu, &destination.resources.choices, call, rank))
                     }
-                    None if Instant::now() > self.deadline => Ok(None),
+                    None if Instant::now() > *self.deadline => Ok(None),
                     None => self.fastest(destination, step, call, &linked.code[code]).map(|best| {
                         let (rank, code) = best.unzip();
                         memo.write(rank);
@@ -84,7 +85,7 @@ impl Algorithms {
         let in_graph = if bench.fits_a_graph(usual)? { bench.time_in_graph(usual, once)? } else { once };
         let mut to_beat = in_graph.div_f64(LEAST_GAIN);
         let mut best = None;
-        for rank in (1..RANKS).take_while(|_| Instant::now() < self.deadline) {
+        for rank in (1..RANKS).take_while(|_| Instant::now() < *self.deadline) {
             let Some(code) = Code::suggestion(destination.gpu, &destination.resources.choices, call, rank)? else {
                 continue;
             };

@@ -135,17 +135,24 @@ impl Array {
         Self::assert_within(actual, expected, None);
     }
 
+    fn dtype_of(tensor: &fixture::Tensor) -> DType {
+        DType::from_name(&tensor.dtype.replace("complex64", "float32")).unwrap()
+    }
+
+    /// Of its floats' sizes, and at least 1.
+    pub fn largest(tensor: &fixture::Tensor) -> f64 {
+        let dtype = Self::dtype_of(tensor);
+        let numbers = tensor.bytes.chunks(dtype.size()).filter_map(|bytes| as_f64(dtype, bytes));
+        numbers.fold(1.0, |all, it| it.abs().max(all))
+    }
+
     /// Integers must be equal. Floats must by default be within 1e-4 or, for 16 bits, a few units in the last place of
     /// the largest.
     #[track_caller]
     pub fn assert_within(actual: &[u8], expected: &fixture::Tensor, tolerance: Option<f64>) {
-        let dtype = DType::from_name(&expected.dtype.replace("complex64", "float32")).unwrap();
+        let dtype = Self::dtype_of(expected);
         assert_eq!(actual.len(), expected.bytes.len(), "{}", expected.file);
-        let largest = expected
-            .bytes
-            .chunks(dtype.size())
-            .filter_map(|bytes| as_f64(dtype, bytes))
-            .fold(1.0, |all, it| it.abs().max(all));
+        let largest = Self::largest(expected);
         let tolerance = tolerance.unwrap_or(match dtype {
             DType::Bfloat16 => largest / 64.0,
             DType::Float16 => largest / 512.0,

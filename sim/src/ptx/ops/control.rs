@@ -31,6 +31,7 @@ pub fn lower(op: &mut Op) -> Lowered {
         "bar" | "barrier" => return barrier(op),
         // A kernel here starts only when those before it have ended.
         "griddepcontrol" => _ = op.one_of(&["wait", "launch_dependents"])?,
+        "fence" if op.has("proxy") => _ = op.one_of(&["async"]).map(|_| op.space())?,
         "membar" | "fence" | "nanosleep" => op.code.run(|_, _, _| {
             fence(Ordering::SeqCst);
             Ok(())
@@ -58,6 +59,8 @@ fn call(op: &mut Op) -> Lowered {
 
 fn barrier(op: &mut Op) -> Lowered {
     match op.operands.len() {
+        0 if op.has("arrive") => {}
+        0 if op.has("wait") => op.code.emit(Action::ClusterBarrier),
         1 if op.has("warp") => {
             // The first step gathers the lanes that can meet here; the second lets those that sync elsewhere catch up.
             let members = op.source(0, Type::U32)?;

@@ -50,7 +50,7 @@ fn transfer(op: &mut Op) -> Lowered<Effect> {
 }
 
 /// A matrix spread over a warp's registers in tiles of eight rows. Four lanes share each row of a tile.
-struct Fragment {
+pub struct Fragment {
     registers: Vec<Register>,
     format: Format,
     rows: usize,
@@ -60,7 +60,7 @@ struct Fragment {
 }
 
 impl Fragment {
-    fn new(
+    pub fn new(
         op: &Op,
         registers: Vec<Register>,
         ty: Type,
@@ -83,9 +83,22 @@ impl Fragment {
         (element / self.per_register, row % 8 * 4 + column / self.run % 4, element % self.per_register * 16)
     }
 
-    fn read(&self, warp: &Warp, columns: usize) -> Vec<f64> {
+    pub fn read(&self, warp: &Warp, columns: usize) -> Vec<f64> {
         let places = (0..self.rows * columns).map(|index| self.place(index / columns, index % columns));
         places.map(|(index, lane, shift)| self.format.decode(warp.rows[self.registers[index]][lane] >> shift)).collect()
+    }
+
+    /// Makes it `a * transposed(b) + c`, which has 16 rows.
+    pub fn write_product(&self, warp: &mut Warp, mask: Mask, [a, b, c]: [&[f64]; 3], depth: usize) {
+        let mut results = vec![[0; LANES]; self.registers.len()];
+        for (row, (a_row, c_row)) in a.chunks(depth).zip(c.chunks(b.len() / depth)).enumerate() {
+            for (column, b_column) in b.chunks(depth).enumerate() {
+                let sum = c_row[column] + a_row.iter().zip(b_column).map(|(a, b)| a * b).sum::<f64>();
+                let (index, lane, shift) = self.place(row, column);
+                results[index][lane] |= self.format.encode(sum.into(), Rounding::Nearest) << shift;
+            }
+        }
+        self.registers.iter().zip(&results).for_each(|(&to, values)| warp.write(to, mask, values));
     }
 }
 
@@ -103,15 +116,7 @@ fn multiply(op: &mut Op) -> Lowered<Effect> {
     let (a, b) = (Fragment::new(op, a, a_type, [16, depth], false)?, Fragment::new(op, b, b_type, [8, depth], false)?);
     Ok(Box::new(move |warp, _, mask| {
         let (a, b, c) = (a.read(warp, depth), b.read(warp, depth), c.read(warp, 8));
-        let mut results = [[0; LANES]; 4];
-        for (row, a_row) in a.chunks(depth).enumerate() {
-            for (column, b_column) in b.chunks(depth).enumerate() {
-                let sum = c[row * 8 + column] + a_row.iter().zip(b_column).map(|(a, b)| a * b).sum::<f64>();
-                let (index, lane, shift) = d.place(row, column);
-                results[index][lane] |= d.format.encode(sum.into(), Rounding::Nearest) << shift;
-            }
-        }
-        d.registers.iter().zip(&results).for_each(|(&to, values)| warp.write(to, mask, values));
+        d.write_product(warp, mask, [&a, &b, &c], depth);
         Ok(())
     }))
 }

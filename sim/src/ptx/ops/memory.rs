@@ -9,8 +9,8 @@ use super::{Lowered, Op, Operand};
 use crate::ptx::float::{Exact, Rounding};
 use crate::ptx::lower::Preset;
 use crate::ptx::machine::{
-    Access, Address, LANES, LOCAL_WINDOW, Memory, OFFSET_BITS, Outcome, PARAMETER_WINDOW, SHARED_WINDOW, Space, Warp,
-    lanes,
+    Access, Address, LANES, LOCAL_WINDOW, Memory, OFFSET_BITS, Outcome, PARAMETER_WINDOW, RANK_SHIFT, SHARED_WINDOW,
+    Space, Warp, lanes,
 };
 use crate::ptx::types::Type;
 
@@ -28,6 +28,9 @@ pub fn lower(op: &mut Op) -> Lowered {
             (Space::Local, false) => op.compute(|[address]| address & OFFSET_BITS | LOCAL_WINDOW),
             _ => op.compute(|[address]| address),
         },
+        "mapa" if op.space() == Space::Shared => {
+            op.compute(|[address, rank]| address & OFFSET_BITS | (rank + 1) << RANK_SHIFT)
+        }
         "isspacep" => {
             let space = op.one_of(&["shared", "local", "param", "global"])?;
             let (to, from) = (op.destination()?, op.source(1, Type::U64)?);

@@ -4,6 +4,7 @@ mod collective;
 mod compare;
 mod control;
 mod convert;
+mod group_matrix;
 mod integer;
 mod matrix;
 mod memory;
@@ -51,11 +52,12 @@ pub fn lower<'a>(code: &mut Lowering<'a>, instruction: &'a Instruction<'a>) -> L
     match name {
         "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "bar" | "barrier" | "membar" | "fence" | "nanosleep"
         | "griddepcontrol" => control::lower(op),
-        "ld" | "ldu" | "st" | "atom" | "red" | "cp" | "cvta" | "isspacep" | "createpolicy" | "prefetch" => {
+        "ld" | "ldu" | "st" | "atom" | "red" | "cp" | "cvta" | "mapa" | "isspacep" | "createpolicy" | "prefetch" => {
             memory::lower(op)
         }
         "shfl" | "vote" | "redux" | "match" | "activemask" => collective::lower(op),
         "ldmatrix" | "stmatrix" | "mma" => matrix::lower(op),
+        "wgmma" => group_matrix::lower(op),
         "setp" | "set" | "selp" | "testp" => compare::lower(op),
         "mov" | "cvt" => convert::lower(op),
         "add" if op.has("s16x2") || op.has("u16x2") => integer::add_halves(op),
@@ -104,6 +106,7 @@ impl<'l, 'a> Op<'l, 'a> {
         match self.any_of(&[
             "shared",
             "shared::cta",
+            "shared::cluster",
             "global",
             "const",
             "local",
@@ -111,7 +114,7 @@ impl<'l, 'a> Op<'l, 'a> {
             "param::entry",
             "param::func",
         ]) {
-            Some("shared" | "shared::cta") => Space::Shared,
+            Some("shared" | "shared::cta" | "shared::cluster") => Space::Shared,
             Some("global" | "const") => Space::Global,
             Some("local") => Space::Local,
             _ => Space::Generic,

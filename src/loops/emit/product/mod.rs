@@ -14,7 +14,7 @@ use num_integer::div_ceil;
 
 pub use self::factors::Weights;
 use self::factors::{Factors, Line};
-use super::code::{Class, Register};
+use super::code::{Class, Register, list};
 use super::function::Function;
 use super::tiling::Room;
 use super::{Emission, Machine, Writer, tile};
@@ -161,7 +161,7 @@ impl Writer<'_> {
             let halves = 0..product.weights.len() as i64;
             let totals =
                 Vec::from_iter(halves.map(|half| self.total(product, table, result.entry, half * LINES / 2, warps)));
-            self.finish_epilogue(&epilogue, (&result.place, result.is_inside), loaded, &totals)?;
+            self.finish_epilogue(&epilogue, (&result.place, result.is_inside), loaded, &[totals])?;
         }
         Ok(())
     }
@@ -214,7 +214,7 @@ impl Writer<'_> {
             return Err("has a prologue that is too large for a block".into());
         }
         self.staged = Some(self.code.shared(product.rows * product.inner * product.dtype.size() as i64));
-        self.with_emitter(prologue, &tiling, |emitter, _| {
+        self.with_emitter(&Function::tiled(prologue, tiling), |emitter, _| {
             let launched = emitter.code.compute(Class::Bits32, "mov.u32", "%ctaid.x");
             emitter.stores_globally = Some(emitter.code.is_below(launched, 1));
             let only = emitter.code.constant(Class::Bits32, 0);
@@ -233,7 +233,7 @@ impl Writer<'_> {
     ) -> [Register; 4] {
         let kind = if dtype == DType::Float16 { "f16" } else { "bf16" };
         let new = [Class::Bits32; 4].map(|class| self.code.fresh(class));
-        let operands = [&new[..], &lines, &rows, &sums].map(|registers| format!("{{{}}}", registers.iter().join(", ")));
+        let operands = [&new[..], &lines, &rows, &sums].map(list);
         self.code.line(format_args!("mma.sync.aligned.m16n8k16.row.col.f32.{kind}.{kind}.f32 {}", operands.join(", ")));
         new
     }

@@ -26,16 +26,6 @@ pub struct Thin<'s> {
     pub packing: Option<(Packing, &'s Operand)>,
 }
 
-/// Its rows and columns, and its strides by batch, row and column.
-fn shape_of(matrix: &Matrix) -> ([i64; 2], [i64; 3]) {
-    let &Matrix { line, lines, leading, batch_stride, .. } = matrix;
-    if matrix.transposed {
-        ([line, lines], [batch_stride, 1, leading])
-    } else {
-        ([lines, line], [batch_stride, leading, 1])
-    }
-}
-
 fn transposed([batch, row, column]: [i64; 3]) -> [i64; 3] {
     [batch, column, row]
 }
@@ -70,7 +60,7 @@ impl<'s> Thin<'s> {
             && problem.scaling.is_none()
             && alpha_and_beta.map(f64::from_bits) == [1.0, 0.0];
         let [([above, inner], first), ([_, beside], second), (_, out)] =
-            [&problem.left, &problem.right, &problem.out].map(shape_of);
+            [&problem.left, &problem.right, &problem.out].map(Matrix::rows_and_columns);
         let [first, second] = [(step.operand(Role::Left)?, first), (step.operand(Role::Right)?, transposed(second))];
         let (result, bias) =
             (step.operand(Role::Out)?, step.operand(Role::Bias).map(|it| (it, [problem.bias_stride, 0, 1])));

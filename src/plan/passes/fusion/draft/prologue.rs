@@ -2,8 +2,8 @@
 
 use super::Draft;
 use crate::loops::{Call, Memory, Passed};
+use crate::plan::Operand;
 use crate::plan::passes::flow::fills;
-use crate::plan::{Access, Operand};
 
 /// Each block reads all that the prologue does, so it must be little beside the block's weights.
 const MOST_ROWS: i64 = 2;
@@ -35,7 +35,7 @@ impl Draft<'_> {
         let prologue = call.with_tensors(|tensor, operand| {
             let operand = &step.operands[operand];
             let is_read = call.kernel.reads(tensor);
-            let read = Operand { access: Access::Read, ..operand.clone() };
+            let read = operand.as_read();
             if tensor == staged {
                 let from = if is_read { Memory::Operand(self.operand(maker, &read)) } else { Memory::Shared };
                 return Passed::Split { from, to: Memory::Shared };
