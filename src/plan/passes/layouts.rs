@@ -58,7 +58,8 @@ fn with_channels_first(step: &Step) -> Option<&ConvolutionProblem> {
     let Work::Library(call) = &step.work else { return None };
     let LibraryCall::Convolution(problem) = &**call else { return None };
     let has_tensor_cores = problem.dtype.size() == 2 || problem.dtype == DType::Float32 && !problem.is_strict;
-    (!problem.channels_last && has_tensor_cores).then_some(problem)
+    let has_formats = ROLES.into_iter().any(|role| Images::of(problem, role).is_some());
+    (!problem.channels_last && has_tensor_cores && has_formats).then_some(problem)
 }
 
 /// The buffers whose elements can change places.
