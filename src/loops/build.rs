@@ -155,7 +155,14 @@ impl Builder {
         if binary.compares() {
             return self.add(Op::Binary(binary, left, right), DType::Bool);
         }
-        let result = self.add(Op::Binary(binary, left, right), self.dtype(left));
+        let op = match (binary, self.op(left), self.dtype(left)) {
+            // As in GELU, where the two together take half the time.
+            (Binary::Add, Op::Math("erf", operands), DType::Float32) if self.constant(right) == Some(1.0) => {
+                Op::Math("one_plus_erf", operands.clone())
+            }
+            _ => Op::Binary(binary, left, right),
+        };
+        let result = self.add(op, self.dtype(left));
         self.convert(result, dtype)
     }
 

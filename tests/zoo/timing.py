@@ -26,7 +26,7 @@ ROUNDS, CALLS_IN_A_ROUND, UNTIMED_CALLS = 5, 40, 3
 PROFILED_CALLS, STARTS, GUARD_COPIES = 10, 11, 5
 GUARD_MICROSECONDS = 2500
 PASSES = ["values", "masks", "views", "repeats", "own_products", "merge", "constants", "branches"]
-PASSES += ["fuse", "bundle", "timing", "early_launch"]
+PASSES += ["fuse", "layouts", "attention", "tiles", "kernels", "bundle", "timing", "early_launch"]
 
 Call = Callable[[], object]
 Result = TypeVar("Result")

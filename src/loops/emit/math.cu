@@ -39,3 +39,13 @@ BINARY(fmod)
 BINARY(hypot)
 BINARY(nextafter)
 BINARY(pow)
+
+// The sum needs no digits of a small erf, so one polynomial serves: that of log2(erfc(x)) / x, from a weighted fit.
+// Its absolute error is below 2e-7, which is that of adding 1 to erff.
+extern "C" __device__ float devbound_one_plus_erf_f32(float x) {
+    const float terms[] = {3.3128093e-4f, -1.1578855e-3f, -1.2548193e-3f, 2.8620692e-2f, -0.14862524f, -0.918391f, -1.62791f};
+    float sum = -2.9978195e-5f, tail;
+    for (const float term : terms) sum = fmaf(sum, fabsf(x), term);
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail) : "f"(sum * fabsf(x)));
+    return x < 0 ? tail : 2 - tail;
+}

@@ -1,6 +1,6 @@
 //! Calls of CUDA's mathematical functions. `math.cu` has them, and an emitted module takes those that it needs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
 use itertools::Itertools;
@@ -16,6 +16,34 @@ const BINARY: [&str; 6] = ["atan2", "copysign", "fmod", "hypot", "nextafter", "p
 
 static LIBRARY: LazyLock<Module> =
     LazyLock::new(|| Module::parse(include_str!("../../kernel/generated/math.ptx")).expect("our own PTX parses"));
+
+/// The assembler leaves a call as it is, which costs more than these functions do.
+static INLINED: LazyLock<HashMap<&str, String>> =
+    LazyLock::new(|| LIBRARY.functions().filter_map(|function| Some((function.name, as_scope(function)?))).collect());
+
+/// A short function's body, on registers such as `%operand0` and `%result`.
+fn as_scope(function: &ptx::Function) -> Option<String> {
+    const MOST_INSTRUCTIONS: usize = 40;
+    let mut text = String::new();
+    for statement in function.body.as_ref().filter(|_| function.instructions().count() <= MOST_INSTRUCTIONS)? {
+        let Some(instruction) = statement.instruction() else {
+            text += &format!("{statement}\n").replace('%', "%own_");
+            continue;
+        };
+        let (kind, operands) = (instruction.opcode.rsplit('.').next()?, instruction.operands.replace('%', "%own_"));
+        let moved = operands.split_once(',').filter(|_| instruction.has("param"));
+        text += &match (instruction.mnemonic(), moved) {
+            ("ld", Some((to, from))) => {
+                format!("mov.{kind} {to}, %operand{};\n", from.rsplit('_').next()?.strip_suffix(']')?)
+            }
+            ("st", Some((_, from))) => format!("mov.{kind} %result, {from};\n"),
+            ("ret", _) if std::ptr::eq(instruction, function.instructions().last()?) => continue,
+            ("ret" | "call" | "ld" | "st", _) => return None,
+            _ => format!("{statement}\n").replace('%', "%own_"),
+        };
+    }
+    Some(format!("{{\n{text}}}\n"))
+}
 
 /// The name, if there is such a function of that many operands.
 pub fn function(name: &str, operands: usize) -> Option<&'static str> {
@@ -47,9 +75,19 @@ impl Calls {
     pub fn call(&mut self, code: &mut Code, name: &str, operands: &[Register]) -> Register {
         let function = format!("devbound_{name}_f{}", operands[0].class.bits());
         let key = format!("{function} {}", list(operands));
-        let result = code.once(key, |code| write_call(code, &function, operands));
-        self.0.insert(function);
-        result
+        let Some(scope) = INLINED.get(&*function) else {
+            let result = code.once(key, |code| write_call(code, &function, operands));
+            self.0.insert(function);
+            return result;
+        };
+        code.once(key, |code| {
+            let result = code.fresh(operands[0].class);
+            let with_operand = |text: String, (place, operand): (usize, &Register)| {
+                text.replace(&format!("%operand{place}"), &operand.to_string())
+            };
+            code.append(&operands.iter().enumerate().fold(scope.replace("%result", &result.to_string()), with_operand));
+            result
+        })
     }
 
     /// A module with those functions, and all that they use in turn.
@@ -67,6 +105,13 @@ impl Calls {
             _ => None,
         };
         Module { header: LIBRARY.header.clone(), items: LIBRARY.items.iter().filter_map(private).collect() }
+    }
+}
+
+#[test]
+fn the_functions_of_common_activations_are_inlined() {
+    for name in ["exp", "erf", "tanh", "one_plus_erf"] {
+        assert!(INLINED.contains_key(&*format!("devbound_{name}_f32")), "{name}");
     }
 }
 

@@ -53,12 +53,22 @@ impl Thread {
 }
 
 impl Code {
-    /// Arithmetic on an index that is not negative and fits in 32 bits.
+    /// Arithmetic on an index that is not negative and fits in 31 bits.
     pub fn index(&mut self, opcode: &str, index: Register, number: i64) -> Register {
         let (opcode, number) = match (opcode, number) {
             ("add", 0) | ("div" | "mul.lo", 1) => return index,
             ("div", _) if number.count_ones() == 1 => ("shr.u32".into(), number.ilog2().into()),
             ("rem", _) if number.count_ones() == 1 => ("and.b32".into(), number - 1),
+            // The assembler would divide, even by a number that it knows.
+            ("div", _) => {
+                let shift = number.ilog2();
+                let high = self.index("mul.hi", index, div_ceil(1 << (32 + shift), number));
+                return self.index("div", high, 1 << shift);
+            }
+            ("rem", _) => {
+                let quotient = self.index("div", index, number);
+                return self.compute(Class::Bits32, "mad.lo.s32", format_args!("{quotient}, {}, {index}", -number));
+            }
             ("add", _) => ("add.s32".into(), number),
             _ => (format!("{opcode}.u32"), number),
         };

@@ -42,6 +42,9 @@ impl Emitter<'_> {
         let class = self.class_for(sum).max(self.class_for(&divisor.into()));
         let dividend = self.sum(sum, class, point);
         let letter = if self.sized.over_all(sum).low >= 0.0 { 'u' } else { 's' };
+        if (class, letter) == (Class::Bits32, 'u') {
+            return Ok(self.code.index(opcode, dividend, divisor));
+        }
         Ok(self.code.compute(
             class,
             format_args!("{opcode}.{letter}{}", class.bits()),

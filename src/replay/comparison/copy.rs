@@ -76,7 +76,7 @@ impl<'c, 'd> Comparison<'c, 'd> {
         let mut limit = if is_bounded { FIRST_LIMIT } else { 2 };
         for (seed, is_signed) in [(1, true), (2, false)] {
             loop {
-                let draw = Draw { seed, is_signed, limit };
+                let draw = Draw { seed, is_signed, scale: 1.0, limit };
                 match [self.outcome(0, draw)?, self.outcome(1, draw)?] {
                     [Some(first), Some(second)] => match self.difference(&first, &second) {
                         Some(difference) => return Ok(Finding::Differs(difference)),

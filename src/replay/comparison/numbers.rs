@@ -13,6 +13,8 @@ pub struct Draw {
     pub seed: u64,
     /// Otherwise roots and logarithms have something to work on.
     pub is_signed: bool,
+    /// What every float of 16 bits or more is multiplied by.
+    pub scale: f64,
     /// A power of two above every integer. That many in a row all differ, as indices to write at should.
     pub limit: u64,
 }
@@ -41,6 +43,7 @@ impl Draw {
         let step = random.u64(..) | 1;
         let mut element = |index: u64| {
             let real = if self.is_signed { 4.0 * random.f64() - 2.0 } else { 0.25 + 2.0 * random.f64() };
+            let real = real * self.scale;
             match dtype {
                 DType::Float64 => real.to_bits(),
                 DType::Float32 => (real as f32).to_bits().into(),

@@ -18,6 +18,8 @@ pub struct Wanted {
     pub dtype: DType,
     /// Such as a variance, or weights whose sum could otherwise be near zero and magnify any rounding.
     pub is_positive: bool,
+    /// Such as a product's weights, whose sums would otherwise saturate the activation after them.
+    pub is_small: bool,
     /// Launches take them in turn, so that none finds its own in the GPU's cache.
     pub copies: usize,
 }
@@ -35,7 +37,7 @@ impl Wanted {
             Base::Weight(weight) => destination.weights.all[weight].bytes,
         };
         let reached = if operand.bytes == Operand::WHOLE { 0 } else { operand.bytes.end };
-        Self { bytes: bytes.max(reached), dtype: DType::Uint8, is_positive: false, copies: 1 }
+        Self { bytes: bytes.max(reached), dtype: DType::Uint8, is_positive: false, is_small: false, copies: 1 }
     }
 
     fn stride(&self) -> usize {
@@ -66,7 +68,9 @@ impl<'s, 'd> StandIns<'s, 'd> {
         let stream = self.gpu.service_stream().raw;
         for ((_, (wanted, block)), place) in self.tensors.iter().zip(0..).filter(|it| is_chosen(*it.0.0)) {
             let bytes = wanted.stride() * wanted.copies;
-            let draw = Draw { seed: draw.seed << 32 | place, is_signed: draw.is_signed && !wanted.is_positive, ..draw };
+            let (is_signed, scale) =
+                (draw.is_signed && !wanted.is_positive, if wanted.is_small { 1.0 / 32.0 } else { 1.0 });
+            let draw = Draw { seed: draw.seed << 32 | place, is_signed, scale, ..draw };
             let period = draw.period(wanted.dtype, bytes);
             // SAFETY: the block holds that many bytes, and the driver has read a pageable source when it returns.
             unsafe { self.gpu.copy(block.address, period.as_ptr() as usize, period.len(), stream) }?;

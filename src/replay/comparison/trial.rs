@@ -23,7 +23,7 @@ const FLUSHED_BYTES: usize = 96 << 20;
 /// A model with more weights than this finds them in memory on each call, and not in the cache.
 const CACHED_BYTES: usize = 24 << 20;
 /// The integers are those of a mask.
-const DRAW: Draw = Draw { seed: 1, is_signed: true, limit: 2 };
+const DRAW: Draw = Draw { seed: 1, is_signed: true, scale: 1.0, limit: 2 };
 
 /// Places in a trial's steps.
 pub struct Side {
@@ -69,7 +69,10 @@ fn wanted(destination: &Destination, plan: &Plan, contest: &Contest, is_cold: bo
     }
     for step in plan.steps.iter().filter(|step| matches!(step.work, Work::Library(_))) {
         for operand in &step.operands {
-            tensors.entry(operand.address.base).and_modify(|it| it.is_positive = false);
+            tensors.entry(operand.address.base).and_modify(|it| {
+                it.is_positive = false;
+                it.is_small |= matches!(operand.role, Role::Right | Role::Weight);
+            });
         }
     }
     tensors

@@ -39,7 +39,7 @@ pub struct Panel<'p> {
     pub part: Register,
 }
 
-/// How many elements of that function can be copied at a time, if two bytes are not the most.
+/// How many elements of that function can be copied at a time, if more than one.
 pub fn vector_width(call: &Call, misalignment_of: impl Fn(usize) -> i64) -> Option<i64> {
     Some(widest(call, misalignment_of)?.width())
 }
@@ -48,7 +48,7 @@ fn widest(call: &Call, misalignment_of: impl Fn(usize) -> i64) -> Option<Functio
     let load = call.moved()?;
     let size = call.kernel.parameters[load.tensor].dtype.size() as i64;
     let misalignment = misalignment_of(call.operand(load.tensor)?);
-    [16, 8, 4].into_iter().find_map(|bytes| {
+    [16, 8, 4].into_iter().filter(|&bytes| bytes > size).find_map(|bytes| {
         let function = Function::new(call, bytes / size).ok().filter(|it| it.width() == bytes / size)?;
         let Function { sized, tiling, variations, .. } = &function;
         let sum = &sized.sums[load.offset];
@@ -147,7 +147,13 @@ impl Writer<'_> {
             let present =
                 is_present.map(|it| code.compute(Class::Bits32, "selp.b32", format_args!("{bytes}, 0, {it}")));
             let present = present.map_or(String::new(), |present| format!(", {present}"));
-            let cache = if bytes == 16 { "cg" } else { "ca" };
+            let cache = if bytes == 16 && !(gather.load.mask.is_some() && std::env::var("K_CA").is_ok())
+            /* KNOB */
+            {
+                "cg"
+            } else {
+                "ca"
+            };
             code.line(format_args!("{}cp.async.{cache}.shared.global {to}, [{from}], {bytes}{present}", when(exists)));
         }
         Ok(())
@@ -184,7 +190,7 @@ impl Writer<'_> {
     pub(super) fn round_panel(&mut self, gather: &Gather, seat: &Seat, panel: Panel) {
         let code = &mut self.code;
         let count = gather.function.width();
-        let kind = if count > 1 { format!("v{count}.b32") } else { "b32".into() };
+        let kind = format!("v{count}.b32");
         let shares = gather.shares(code, seat, panel);
         let vectors = Vec::from_iter(shares.iter().map(|(_, _, address, exists)| {
             let elements = Vec::from_iter((0..count).map(|_| code.fresh(Class::Bits32)));

@@ -225,8 +225,8 @@ impl Writer<'_> {
             None => rows.iter().map(|row| self.begin_epilogue(&results.function, &row.place)).try_collect()?,
         };
         let totals = Vec::from_iter(rows.iter().map(|row| results.totals(&mut self.code, table, row)));
-        // No block may end while another reads its table.
-        let leave = |code: &mut Code| code.line("barrier.cluster.arrive.relaxed");
+        // No block may end while another reads its table. Arriving waits for those loads.
+        let leave = |code: &mut Code| code.line("barrier.cluster.arrive");
         if is_split && turns.is_none() {
             leave(&mut self.code);
         }

@@ -222,7 +222,9 @@ impl<'p> Site<'p> {
 
     /// The name of a kernel that does all of the site's work.
     pub fn name(&self, own: &str) -> String {
-        self.consumer.as_ref().map_or(own.into(), |consumer| format!("{own}_then_{}", self.plan.steps[consumer.step].work))
+        self.consumer
+            .as_ref()
+            .map_or(own.into(), |consumer| format!("{own}_then_{}", self.plan.steps[consumer.step].work))
     }
 
     pub fn contest(self, candidates: Vec<Candidate>, is_promising: bool) -> Option<Contest> {

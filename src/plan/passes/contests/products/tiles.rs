@@ -12,17 +12,19 @@ const MOST_STAGES: i64 = 8;
 const RESERVED_BYTES: i64 = 1 << 10;
 
 /// Rows, columns and groups.
-const SHAPES: [(i64, i64, [i64; 2]); 15] = [
+const SHAPES: [(i64, i64, [i64; 2]); 17] = [
     (64, 16, [1, 1]),
     (64, 32, [1, 1]),
     (64, 32, [1, 2]),
     (64, 64, [1, 1]),
     (64, 64, [1, 2]),
+    (64, 96, [1, 1]),
     (64, 96, [1, 2]),
     (64, 128, [1, 2]),
     (128, 16, [2, 1]),
     (128, 32, [2, 1]),
     (128, 64, [2, 1]),
+    (128, 96, [2, 1]),
     (128, 128, [2, 1]),
     (128, 192, [2, 1]),
     (128, 256, [2, 1]),
@@ -35,10 +37,17 @@ struct Guesser {
     lengths: [i64; 4],
     /// Of a tile that is not split.
     turns: i64,
+    /// Whether the factors are rounded in shared memory.
+    rounds: bool,
 }
 
 pub fn likeliest(gpu: Machine, dtype: DType, lengths: [i64; 4], is_transposed: bool) -> Vec<Tile> {
-    let guesser = Guesser { gpu, lengths, turns: div_ceil(lengths[3] * dtype.size() as i64, Tile::LINE_BYTES) };
+    let guesser = Guesser {
+        gpu,
+        lengths,
+        turns: div_ceil(lengths[3] * dtype.size() as i64, Tile::LINE_BYTES),
+        rounds: dtype == DType::Float32,
+    };
     let shapes = SHAPES.into_iter().filter(|&(_, columns, groups)| !is_transposed || (columns / groups[1]) % 64 == 0);
     let tiles = iproduct!(shapes, [1, 2, 4, 8], [1, 2, 4])
         .filter_map(|(shape, splits, sharing)| guesser.tile(shape, splits, sharing));
@@ -64,16 +73,20 @@ impl Guesser {
         i64::from(self.gpu.shared_bytes) + RESERVED_BYTES
     }
 
-    /// A rough time, which only has to put the best tile among the first.
+    /// A rough time, which only has to put the best tile among the first. Its numbers were fitted on an H100.
     fn cycles(&self, tile: &Tile) -> i64 {
-        let in_a_row = div_ceil(tile.blocks(self.lengths), self.gpu.multiprocessors.into());
-        let together =
-            tile.resident_blocks().min(self.shared_bytes() / (tile.shared_bytes() + RESERVED_BYTES)).min(in_a_row);
+        // Large clusters leave some multiprocessors over.
+        let processors = i64::from(self.gpu.multiprocessors);
+        let in_a_row =
+            div_ceil(tile.blocks(self.lengths), processors - if tile.splits > 2 { processors / 11 } else { 0 });
+        let room = tile.resident_blocks().min(self.shared_bytes() / (tile.shared_bytes() + RESERVED_BYTES));
         let (turns, area) = (div_ceil(self.turns, tile.splits), tile.rows * tile.columns);
-        let turn = (area / 30).max(tile.stage_bytes() / 48);
-        let epilogue = area / tile.splits * 24 / tile.threads();
-        let waits = 1200 + turns * 800 / tile.stages + if tile.splits > 1 { 900 + 40 * tile.splits } else { 0 };
-        let alone = turns * turn + epilogue + waits;
-        (in_a_row * (turns * turn + epilogue / 2)).max(div_ceil(in_a_row, together) * alone) + alone / 4
+        let turn = (area / 48).max(tile.stage_bytes() / if self.rounds { 49 } else { 88 });
+        let (joining, meeting) = if tile.splits > 1 { (area / 9, 1000) } else { (0, 0) };
+        let work = turns * turn + area / tile.splits * 26 / tile.threads() + joining;
+        let alone = work + meeting + 1300 + turns * (16 + 1100 / tile.stages);
+        // The next kernel's blocks can load their weights early only if there is room for them.
+        let crowding = if room <= in_a_row { 600 } else { 0 };
+        (in_a_row * turns * turn).max(div_ceil(in_a_row, room) * alone) + in_a_row * work + crowding
     }
 }
