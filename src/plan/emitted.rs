@@ -1,14 +1,15 @@
 //! Launches of kernels that devbound writes itself.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::operators::ALIGNMENT;
 use super::{Access, Geometry, KernelArgument, KernelCall, Operand, Role, Step, Work};
 use crate::loops::Passed;
 use crate::loops::emit::{Body, Emission, Launch, Machine, check, emit};
+use crate::sync::map_on_threads;
 
 /// A step that is yet to be emitted.
 #[derive(Clone)]
@@ -49,12 +50,40 @@ pub struct Emitter {
     pub gpu: Machine,
     /// The declarations of a guard's fields.
     guard: &'static str,
-    known: HashMap<(Arc<str>, Launch), Emission<KernelCall>>,
+    known: FxHashMap<Order, Emission<KernelCall>>,
+}
+
+/// A kernel's name, and what it does.
+type Order = (Arc<str>, Launch);
+
+fn write((name, launch): &Order) -> Emission<KernelCall> {
+    let emitted = emit(name, launch)?;
+    let (grid, block) = ([emitted.blocks, 1, 1], [emitted.threads, 1, 1]);
+    let geometry = Geometry { grid, block, shared_bytes: emitted.dynamic_shared_bytes };
+    let pointers = (0..launch.misalignments.len()).map(|operand| KernelArgument::Pointer { operand });
+    Ok(KernelCall {
+        arguments: pointers.chain(launch.guard.map(|_| KernelArgument::Guard)).collect(),
+        checks: launch.guard.map(|_| emitted.checks.into()),
+        ptx: Some(emitted.ptx.into()),
+        ..KernelCall::new(name.clone(), geometry, &[], Vec::new())
+    })
 }
 
 impl Emitter {
     pub fn new(gpu: Machine, guard: &'static str) -> Self {
-        Self { gpu, guard, known: HashMap::new() }
+        Self { gpu, guard, known: FxHashMap::default() }
+    }
+
+    fn order(&self, name: &str, bodies: Vec<Body>, operands: &[Operand], is_guarded: bool) -> Order {
+        let launch = Launch {
+            bodies,
+            // Every buffer and weight is aligned, a caller's tensor included.
+            misalignments: operands.iter().map(|operand| (operand.address.offset % ALIGNMENT) as i64).collect(),
+            ready_operands: operands.iter().positions(|operand| operand.role == Role::Weight).collect(),
+            guard: is_guarded.then_some(self.guard),
+            gpu: self.gpu,
+        };
+        (name.into(), launch)
     }
 
     /// For a step with those operands.
@@ -65,27 +94,20 @@ impl Emitter {
         operands: &[Operand],
         is_guarded: bool,
     ) -> Emission<KernelCall> {
-        let launch = Launch {
-            bodies,
-            // Every buffer and weight is aligned, a caller's tensor included.
-            misalignments: operands.iter().map(|operand| (operand.address.offset % ALIGNMENT) as i64).collect(),
-            ready_operands: operands.iter().positions(|operand| operand.role == Role::Weight).collect(),
-            guard: is_guarded.then_some(self.guard),
-            gpu: self.gpu,
-        };
-        let write = |(name, launch): &(Arc<str>, Launch)| {
-            let emitted = emit(name, launch)?;
-            let (grid, block) = ([emitted.blocks, 1, 1], [emitted.threads, 1, 1]);
-            let geometry = Geometry { grid, block, shared_bytes: emitted.dynamic_shared_bytes };
-            let pointers = (0..operands.len()).map(|operand| KernelArgument::Pointer { operand });
-            Ok(KernelCall {
-                arguments: pointers.chain(is_guarded.then_some(KernelArgument::Guard)).collect(),
-                checks: is_guarded.then(|| emitted.checks.into()),
-                ptx: Some(emitted.ptx.into()),
-                ..KernelCall::new(name.clone(), geometry, &[], Vec::new())
-            })
-        };
-        self.known.entry((name.into(), launch)).or_insert_with_key(write).clone()
+        self.known.entry(self.order(name, bodies, operands, is_guarded)).or_insert_with_key(write).clone()
+    }
+
+    /// Writes on several threads the kernels that will be asked for.
+    fn write_ahead(&mut self, orders: impl Iterator<Item = Order>) {
+        let new = FxHashSet::from_iter(orders.filter(|order| !self.known.contains_key(order)));
+        self.known.extend(map_on_threads(Vec::from_iter(new), 3, |order| Some(write(order))));
+    }
+
+    /// Makes [`Emitter::step`] quick for those.
+    pub fn expect<'r>(&mut self, recipes: impl Iterator<Item = &'r Recipe>) {
+        let whole = recipes.filter(|recipe| !matches!(recipe.body, Body::Kernel(_)));
+        let orders = Vec::from_iter(whole.map(|it| self.order(&it.name, vec![it.body.clone()], &it.operands, false)));
+        self.write_ahead(orders.into_iter());
     }
 
     /// A generated kernel is only checked for now, since a later pass may join it with another.
@@ -97,11 +119,19 @@ impl Emitter {
         Ok(Step::new(work, operands.iter().cloned()))
     }
 
-    /// Makes a launch of such a step, and leaves any other alone.
-    pub fn finish(&mut self, step: &mut Step) -> Emission<()> {
-        if let Work::Generated(name, call) = &step.work {
-            let launch = self.call(name, vec![Body::Kernel(call.clone())], &step.operands, false)?;
-            step.work = Work::Kernel(KernelCall { generated: Some(call.clone()), ..launch });
+    /// Makes a launch of each such step, and leaves the others alone.
+    pub fn finish(&mut self, steps: &mut [Step]) -> Emission<()> {
+        let order = |step: &Step| {
+            let Work::Generated(name, call) = &step.work else { return None };
+            Some(self.order(name, vec![Body::Kernel(call.clone())], &step.operands, false))
+        };
+        let orders = Vec::from_iter(steps.iter().map(order));
+        self.write_ahead(orders.iter().flatten().cloned());
+        for (step, order) in steps.iter_mut().zip(orders) {
+            if let Some(order) = order {
+                step.work =
+                    Work::Kernel(KernelCall { generated: step.generated().cloned(), ..self.known[&order].clone()? });
+            }
         }
         Ok(())
     }

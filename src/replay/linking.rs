@@ -16,11 +16,8 @@ use crate::plan::{CodeId, KernelCall, Operand, Plan, Role, Step, Work};
 pub(super) fn give_code(destination: &Destination, plan: &mut Plan, code: &mut IndexVec<CodeId, Code>) -> Result<bool> {
     let gpu = destination.gpu;
     if let Some(workshop) = destination.workshop {
-        let mut emitter = emitter_for(gpu);
-        for step in &mut plan.steps {
-            let bug = |why| error!(DEVBOUND_ERROR_INTERNAL, "a bug in devbound: a kernel that a pass has made {why}");
-            emitter.finish(step).map_err(bug)?;
-        }
+        let bug = |why| error!(DEVBOUND_ERROR_INTERNAL, "a bug in devbound: a kernel that a pass has made {why}");
+        emitter_for(gpu).finish(&mut plan.steps.raw).map_err(bug)?;
         workshop.compile(gpu, &plan.steps)?;
     }
     let mut has_grown = false;

@@ -49,7 +49,7 @@ impl Lineup {
     }
 
     fn add(&mut self, mut steps: Vec<Step>, setup: usize, emitter: &mut Emitter) -> Option<()> {
-        steps.iter_mut().try_for_each(|step| emitter.finish(step)).ok()?;
+        emitter.finish(&mut steps).ok()?;
         let first = self.steps.len();
         self.steps.extend(steps);
         self.sides.push(Side { setup: first..first + setup, work: first + setup..self.steps.len() });
@@ -79,6 +79,7 @@ impl Referee<'_, '_> {
         let mut emitter = emitter_for(self.destination.gpu);
         for (round, some) in open.chunks(AT_A_TIME).enumerate().take_while(|_| Instant::now() < deadline) {
             self.destination.report_progress(round * AT_A_TIME, open.len());
+            emitter.expect(some.iter().flat_map(|(contest, _)| &contest.candidates).flat_map(|it| &it.work));
             let lineups = Vec::from_iter(some.iter().map(|(contest, _)| Lineup::new(plan, contest, &mut emitter)));
             let steps = lineups.iter().flat_map(|lineup| &lineup.steps);
             if self.forgive(self.workshop.compile(self.destination.gpu, steps).map(Some))?.is_none() {

@@ -5,7 +5,7 @@ mod helper;
 
 use std::sync::{self, MutexGuard, PoisonError, RwLockReadGuard, RwLockWriteGuard, TryLockError};
 
-pub use self::helper::{with_help, with_helpers};
+pub use self::helper::{map_on_threads, with_help, with_helpers};
 
 #[derive(Default)]
 pub struct Mutex<T>(sync::Mutex<T>);

@@ -38,7 +38,7 @@ def draw_ending(draw: random.Random) -> Callable[[Tensor], tuple[Tensor, ...]]:
         lambda x: (x,),
         lambda x: (activation(x),),
         lambda x: (x, activation(x) * 2),
-        lambda x: (activation(x).float(),),
+        lambda x: (activation(x).bfloat16(),),
         lambda x: (activation(x).transpose(1, -1).contiguous(),),
         lambda x: (activation(x).flatten(1).mean(1), x.amax(-1)),
         lambda x: (functional.pad(activation(x), (1, 2)),),

@@ -103,6 +103,8 @@ impl Subject<'_> {
     }
 
     fn load(&self) -> devbound::Model {
+        // The fixtures' tolerances have no room for TF32, which tiles would use.
+        crate::optimizer::skip(if self.settings.precision == Precision::Tf32 { "tiles" } else { "" });
         let model = self.try_load().unwrap();
         model.methods().next().unwrap().1.seed(Self::SEED).unwrap();
         model
@@ -232,12 +234,16 @@ impl Subject<'_> {
 }
 
 /// Checks every `PARTS`th fixture, from that one on.
+fn is_without_the_stand_in(name: &str) -> bool {
+    WITHOUT_THE_STAND_IN.contains(&name) || name.starts_with("pt2default-drawn-")
+}
+
 fn check_part(part: usize) {
     const PARTS: usize = 8;
     let mut names = Vec::from_iter(fixture_names().into_iter().skip(part).step_by(PARTS));
     if sim::is_simulated() {
         crate::plans::use_the_stand_in_for_cublas();
-        names.retain(|name| !ONLY_ON_A_GPU.contains(&&**name) && !WITHOUT_THE_STAND_IN.contains(&&**name));
+        names.retain(|name| !ONLY_ON_A_GPU.contains(&&**name) && !is_without_the_stand_in(name));
     }
     check_fixtures(&names);
 }
@@ -289,7 +295,7 @@ fn check_fixtures(names: &[String]) {
 cases!(
     #[needs(Simulator, Timing, Seconds(300))]
     fn fixtures_that_the_stand_in_cannot_multiply_keep_their_answers_on_the_simulator() {
-        check_fixtures(&Vec::from_iter(WITHOUT_THE_STAND_IN.iter().map(|&name| name.into())));
+        check_fixtures(&Vec::from_iter(fixture_names().into_iter().filter(|name| is_without_the_stand_in(name))));
     }
 
     #[needs(Sm90, Env("DEVBOUND_KERNELS", "compared"), Seconds(300))]

@@ -172,8 +172,8 @@ cases!(
         let error = Program::load(&Gpu::open(0).unwrap(), Fixture::load("et16-mlp").model).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidArgument);
         assert!(error.to_string().ends_with(
-            "has \"fusion\"; list some of branches, bundle, constants, early_launch, fuse, masks, merge, own_products, \
-             repeats, timing, values, views"
+            "has \"fusion\"; list some of attention, branches, bundle, constants, early_launch, fuse, kernels, layouts, \
+             masks, merge, own_products, repeats, tiles, timing, values, views"
         ));
     }
 );

@@ -126,6 +126,7 @@ cases!(
 
     #[needs(Simulator, Timing, Env("STAND_IN_KERNELS", "300"), Seconds(300))]
     fn a_suggestion_of_very_many_kernels_is_never_made_a_graph() {
+        crate::optimizer::skip("tiles");
         use_the_stand_in_for_cublas();
         let model = Model::load(start(), "pt2default-projections");
         let calls = sim::trace(|| prepare(&model));
@@ -141,6 +142,7 @@ cases!(
     // The stand-in's first suggestion does its work three times. Which one timing picks is left to the benchmarks.
     #[needs(Simulator, Timing, Seconds(300))]
     fn choices_are_kept_on_disk_and_a_bad_cache_costs_only_time() {
+        crate::optimizer::skip("tiles");
         use_the_stand_in_for_cublas();
         let cache = tempfile::tempdir().unwrap();
         let plan = |options| prepared(options, "pt2default-projections");

@@ -99,9 +99,13 @@ impl Calls {
             pending.extend(instructions.flat_map(|it| ptx::names(&it.operands)).filter(|name| needed.insert(name)));
         }
         // What is visible from outside would be compiled once more by itself.
-        let private = |item: &Item<'static>| match item.clone() {
-            Item::Function(it) if needed.contains(it.name) => Some(Item::Function(ptx::Function { linkage: "", ..it })),
-            Item::Variable(it) if needed.contains(it.name) => Some(Item::Variable(ptx::Variable { linkage: "", ..it })),
+        let private = |item: &Item<'static>| match item {
+            Item::Function(it) if needed.contains(it.name) => {
+                Some(Item::Function(ptx::Function { linkage: "", ..it.clone() }))
+            }
+            Item::Variable(it) if needed.contains(it.name) => {
+                Some(Item::Variable(ptx::Variable { linkage: "", ..it.clone() }))
+            }
             _ => None,
         };
         Module { header: LIBRARY.header.clone(), items: LIBRARY.items.iter().filter_map(private).collect() }

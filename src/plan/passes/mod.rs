@@ -66,7 +66,7 @@ enum Pass {
 
 /// Each with its name, and with what turns it off unless every plan needs it. Those that add or change steps come before
 /// `connect`, and `pack` is the last.
-const PASSES: [(&str, Option<Optimization>, Pass); 18] = [
+const PASSES: [(&str, Option<Optimization>, Pass); 19] = [
     ("separate_values", Some(Optimization::Values), Informed(separate_values)),
     ("choose_layouts", Some(Optimization::Layouts), Informed(choose_layouts)),
     ("fuse_attention", Some(Optimization::Attention), Judged(fuse_attention)),
@@ -79,6 +79,8 @@ const PASSES: [(&str, Option<Optimization>, Pass); 18] = [
     ("tile_products", Some(Optimization::Tiles), Judged(tile_products)),
     ("merge_kernels", Some(Optimization::Kernels), Judged(merge_kernels)),
     ("shield", None, Plain(shield)),
+    // Those whose results are outputs can be joined only now.
+    ("batch_products", Some(Optimization::Merge), Informed(batch_products)),
     ("run_constants_once", Some(Optimization::Constants), Informed(run_constants_once)),
     ("bundle", Some(Optimization::Bundle), Informed(bundle)),
     ("connect", None, Plain(connect)),

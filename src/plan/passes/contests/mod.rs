@@ -83,8 +83,11 @@ fn hold(plan: &mut Plan, target: &dyn Target, emitter: &mut Emitter, mut contest
     contests.sort_by_key(|contest| contest.steps[0]);
     let mut steps: index_vec::IndexVec<StepId, Option<Vec<Step>>> = plan.steps.iter().map(|_| None).collect();
     let (mut counts, mut bypassed) = ([0, 0], Vec::new());
-    for (contest, winner) in contests.iter().zip(target.judge(plan, &contests)?) {
-        let Some(mut new) = winner.and_then(|winner| contest.candidates[winner].steps(emitter)) else { continue };
+    let verdicts = contests.iter().zip(target.judge(plan, &contests)?);
+    let won = Vec::from_iter(verdicts.filter_map(|(contest, winner)| Some((contest, &contest.candidates[winner?]))));
+    emitter.expect(won.iter().flat_map(|(_, winner)| &winner.work));
+    for (contest, winner) in won {
+        let Some(mut new) = winner.steps(emitter) else { continue };
         for &step in contest.steps.iter().rev() {
             steps[step] = Some(std::mem::take(&mut new));
         }
