@@ -2,18 +2,17 @@
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use devbound::{Buffer, Profile, TensorView};
-use indicatif::ProgressBar;
 use serde_json::json;
 
 use crate::array::Array;
 use crate::files::{NewFiles, refuse_overwriting};
 use crate::inputs::InputArguments;
 use crate::model::{LoadArguments, Model};
-use crate::{Report, precision, profile};
+use crate::{Report, precision, profile, progress};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -90,12 +89,7 @@ fn prepare(model: &Model, inputs: &[Array]) -> Result<()> {
     // Recording the plan shows whether there can be one.
     let shapes = Vec::from_iter(inputs.iter().map(|input| &input.shape[..]));
     if model.program.plan(&shapes).is_ok() && model.program.why_not_replayed()?.is_none() {
-        // It draws only on a terminal.
-        let spinner = ProgressBar::new_spinner().with_message("tuning, which is quicker the next time");
-        spinner.enable_steady_tick(Duration::from_millis(100));
-        let prepared = model.program.prepare(&shapes, 1);
-        spinner.finish_and_clear();
-        prepared?;
+        progress::while_tuning(|| model.program.prepare(&shapes, 1))?;
     }
     Ok(())
 }

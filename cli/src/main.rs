@@ -1,5 +1,5 @@
 //! The `devbound` command, for trying a compiled model before writing C. Each module uses only those listed after it.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod bench;
 
@@ -27,6 +27,10 @@ mod array;
 mod names;
 
 mod precision;
+
+// Only the C interface hands over the log.
+#[allow(unsafe_code)]
+mod progress;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -67,6 +71,9 @@ fn main() -> ExitCode {
     let Arguments { command, json } = Arguments::parse();
     // A file that passes the limit on sizes is then an error like any other.
     _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
+    if !json {
+        progress::follow_log();
+    }
     let report = match command {
         Command::Devices => devices::list(),
         Command::Inspect(arguments) => inspect::describe(&arguments),

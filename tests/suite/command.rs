@@ -418,6 +418,21 @@ cases!(
         assert!(printed(&format!("{bench} --no-replay")).contains("not replayed: "));
     }
 
+    #[needs(Sm90, Timing, Env("DEVBOUND_CACHE", "off"), Seconds(600))]
+    fn bench_shows_the_progress_of_a_cold_prepare_once_and_not_with_json() {
+        const COUNT: &str = " kinds of step are timed";
+        let _folder = enter_scratch();
+        let model = "models/pt2default-drawn-convolutions-0/model.pt2";
+        let bench = format!("bench {model} -d 0 --calls 1 --warmup 0 --precision pytorch");
+        let plain = child::succeed(&mut devbound(&bench));
+        assert!(plain.stderr.starts_with("tuning, pass 1: 0 of ") && !plain.stdout.contains(COUNT), "{plain}");
+        assert!(plain.stderr.lines().all(|line| line.starts_with("tuning, pass ") && line.ends_with(COUNT)), "{plain}");
+
+        let logged = child::succeed(devbound(&bench).env("DEVBOUND_LOG", "info"));
+        assert!(logged.stderr.contains(COUNT) && !logged.stderr.contains("tuning, pass "), "{logged}");
+        assert_eq!(report(&bench)["calls"], 1);
+    }
+
     #[needs(Sm90)]
     fn the_precision_is_a_flag_and_inspect_says_where_it_may_matter() {
         let _folder = enter_scratch();
