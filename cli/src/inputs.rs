@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 use crate::array::Array;
 use crate::names::{label, list_paths};
+use crate::ranges::Ranges;
+use crate::shapes::{self, Size};
 use crate::{npy, npz};
 
 #[derive(clap::Args)]
@@ -19,10 +21,10 @@ pub struct InputArguments {
     /// A .npy file for the named input or else for the next one, or a .npz of named inputs [default: made-up inputs]
     #[arg(long = "input", short = 'i', value_name = "[NAME=]FILE")]
     files: Vec<PathBuf>,
-    /// The shape of a made-up input, as in 0=8x32 or mask=8x32 [default: as the others demand, or else the least from
-    /// 2]
-    #[arg(long = "shape", value_name = "INPUT=SIZES", value_parser = parse_shape, conflicts_with = "files")]
-    shapes: Vec<(String, Vec<i64>)>,
+    /// The shape of a made-up input, as in 0=8x32 or mask=8x32. With ranges, as in 0=2..8x32, bench draws each call's
+    /// sizes [default: as the others demand, or else the least from 2]
+    #[arg(long = "shape", value_name = "INPUT=SIZES", value_parser = shapes::parse, conflicts_with = "files")]
+    shapes: Vec<(String, Vec<Size>)>,
 }
 
 pub struct Inputs {
@@ -59,16 +61,11 @@ struct Wanted {
     paths: Vec<String>,
 }
 
-fn parse_shape(text: &str) -> Result<(String, Vec<i64>)> {
-    let parse = || {
-        let (input, sizes) = text.rsplit_once('=')?;
-        let sizes = sizes.split(['x', ',']).map(|size| size.trim().parse().ok().filter(|&size| size >= 0));
-        Some((input.into(), sizes.collect::<Option<_>>()?))
-    };
-    parse().context("write the input's index or name and its sizes, as in 0=8x32")
-}
-
 impl Wanted {
+    fn of(program: &Program) -> Result<Self> {
+        Ok(Self { inputs: program.inputs()?, paths: program.interface()?.input_paths })
+    }
+
     /// By its path, by the compiled code's name, or by its index, as `numpy.savez` writes that too.
     fn find(&self, name: &str) -> Option<usize> {
         let number = ["input", "arr_"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
@@ -136,8 +133,17 @@ impl Wanted {
 }
 
 impl InputArguments {
+    pub fn has_ranges(&self) -> bool {
+        self.shapes.iter().flat_map(|(_, sizes)| sizes).any(|size| size.range().is_some())
+    }
+
+    pub fn ranges<'p>(&self, program: &'p Program) -> Result<Ranges<'p>> {
+        Ranges::new(program, &self.sizes_by_input(&Wanted::of(program)?)?)
+    }
+
     pub fn read(&self, program: &Program) -> Result<Inputs> {
-        let wanted = Wanted { inputs: program.inputs()?, paths: program.interface()?.input_paths };
+        ensure!(!self.has_ranges(), "only bench draws sizes from a range; give --shape one number for each size");
+        let wanted = Wanted::of(program)?;
         if self.files.is_empty() {
             return Ok(Inputs { arrays: self.made_up(program, &wanted)?, files: Vec::new(), paths: wanted.paths });
         }
@@ -153,7 +159,7 @@ impl InputArguments {
         Ok(Inputs { arrays, files, paths: wanted.paths })
     }
 
-    fn made_up(&self, program: &Program, wanted: &Wanted) -> Result<Vec<Array>> {
+    fn sizes_by_input(&self, wanted: &Wanted) -> Result<Vec<Option<&[Size]>>> {
         let mut given = vec![None; wanted.inputs.len()];
         for (name, shape) in &self.shapes {
             let index = name.parse().or_else(|_| wanted.require(name))?;
@@ -162,7 +168,11 @@ impl InputArguments {
             };
             *place = Some(&shape[..]);
         }
-        let shapes = program.input_shapes(&given)?;
+        Ok(given)
+    }
+
+    fn made_up(&self, program: &Program, wanted: &Wanted) -> Result<Vec<Array>> {
+        let shapes = shapes::complete(program, &shapes::fixed_sizes(&self.sizes_by_input(wanted)?))?;
         wanted.inputs.iter().zip(shapes).map(|(input, shape)| Array::made_up(input.dtype, shape)).collect()
     }
 }

@@ -12,9 +12,17 @@ mod proofs;
 
 mod run;
 
+mod traffic;
+
+mod times;
+
 mod files;
 
 mod inputs;
+
+mod ranges;
+
+mod shapes;
 
 mod npz;
 

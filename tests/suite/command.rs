@@ -29,7 +29,7 @@ pub fn printed(arguments: &str) -> String {
     finished.stdout
 }
 
-fn report(arguments: &str) -> Value {
+pub fn report(arguments: &str) -> Value {
     serde_json::from_str(&printed(&format!("{arguments} --json"))).unwrap()
 }
 

@@ -12,6 +12,7 @@ mod captures;
 mod changed_inputs;
 mod checkpoints;
 mod command;
+mod command_ranges;
 mod contests;
 mod copies;
 mod cpp;
