@@ -1,6 +1,6 @@
 # The comparisons with PyTorch on a real GPU. They need the exporters that tests/models/README.md lists.
 
-.PHONY: zoo test-operators test-proofs release-stage
+.PHONY: zoo zoo-traffic test-operators test-proofs release-stage
 
 # A machine with no Rust can name the unpacked archive of `make gpu-tests` here.
 PREBUILT :=
@@ -14,6 +14,10 @@ release-stage:
 
 zoo: release-stage
 	$(WITH_PYTORCH) tests/zoo/zoo.py --stage $(RELEASE_STAGE) --out $(TARGET)/zoo $(ZOO)
+
+# Requests whose shapes keep changing. TRAFFIC takes names and options, as in TRAFFIC='bert_f16 --requests 500'.
+zoo-traffic: release-stage
+	$(WITH_PYTORCH) tests/zoo/traffic.py --out $(TARGET)/zoo $(TRAFFIC)
 
 test-operators: release-stage
 	$(WITH_PYTORCH) tests/operators/compare.py $(RELEASE_STAGE)/lib/model_bridge_libraries.so $(OPERATORS)
