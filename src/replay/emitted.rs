@@ -19,7 +19,6 @@ pub(super) fn machine_of(gpu: &Gpu) -> Machine {
     const LEAST_SHARED_BYTES: u32 = 99 << 10;
     static ASKED: LazyLock<Option<u32>> = LazyLock::new(|| std::env::var("DEVBOUND_EMIT_FOR").ok()?.parse().ok());
     let &Properties { architecture, multiprocessors, max_shared_bytes: shared_bytes, .. } = &gpu.device.properties;
-    let multiprocessors = std::env::var("K_SMS").map_or(multiprocessors, |it| it.parse().unwrap()); // KNOB
     match ASKED.filter(|&asked| asked < architecture) {
         Some(architecture) => {
             Machine { architecture, multiprocessors, shared_bytes: shared_bytes.min(LEAST_SHARED_BYTES) }

@@ -68,11 +68,11 @@ impl Referee<'_, '_> {
         let mut verdicts = self.workshop.verdicts.borrow_mut();
         let mut open = Vec::new();
         for (contest, &key) in contests.iter().zip(&keys).unique_by(|it| it.1) {
-            if !verdicts.contains_key(&key) {
+            verdicts.entry(key).or_insert_with(|| {
                 let known = memo(key).read(contest.candidates.len());
                 open.extend(known.is_none().then_some((contest, key)));
-                verdicts.insert(key, known.flatten());
-            }
+                known.flatten()
+            });
         }
         // A few at a time keep the compilers busy, and leave little undecided at the deadline.
         const AT_A_TIME: usize = 8;

@@ -42,9 +42,6 @@ impl Workshop {
         for ((ptx, name), code) in
             compile_each(gpu, new, JOBS_FOR_A_HELPER, None, |gpu, (ptx, _)| machine_code(gpu, ptx))
         {
-            if let Ok(dir) = std::env::var("K_DUMP") {
-                std::fs::write(format!("{dir}/{}_{}.ptx", kernels.len(), &name[..name.len().min(24)]), &**ptx).unwrap();
-            } // KNOB
             kernels.insert(ptx.clone(), Kernel::emitted(gpu, &code?, ptx.clone(), name)?);
         }
         Ok(())

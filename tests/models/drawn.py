@@ -165,4 +165,5 @@ def products(seed: int) -> Model:
 
 
 def attention(seed: int) -> Model:
-    return of_parts(attention_part, ["plain", "causal", "right padding", "left padding", "window", "bias", "short"], seed)
+    kinds = ["plain", "causal", "right padding", "left padding", "window", "bias", "short"]
+    return of_parts(attention_part, kinds, seed)

@@ -6,6 +6,7 @@ import archives
 import deployed  # noqa: F401  (it adds its models)
 import inductor
 import language_models  # noqa: F401  (it adds its models)
+import others  # noqa: F401  (it adds its models)
 import programs
 import torch
 from architectures import MODELS as MODELS

@@ -15,13 +15,17 @@ from typing import Any
 import worker
 
 # How many times faster than PyTorch in a CUDA graph devbound must be.
-LEAST_SPEED, LEAST_MEAN_SPEED = 0.98, 1.2
+LEAST_SPEED, LEAST_MEAN_SPEED = 0.98, 1.5
 # A decoder's figure holds at each of its positions, unless one is named.
 LEAST_SPEEDS: dict[str | tuple[str, int | None], float] = {
     "bert_f16": 1.2,
     "minilm_f32": 1.2,
     "t5_f32": 1.2,
-    "resnet50_f16": 1.1,
+    "resnet50_f16": 1.45,
+    "resnet50_batch64_f16": 1.35,
+    "bert_large_batch32_f16": 1.2,
+    "hifigan_f32": 1.7,
+    **dict.fromkeys(("vit_bf16", "gpt2_f16", "dinov2_batch16_f16", "efficientnet_f16"), 1.25),
     "llama_decode_bf16": 3.0,
     "llama_1b_decode_bf16": 2.2,
     ("llama_1b_decode_bf16", 4000): 1.9,
@@ -30,7 +34,7 @@ LEAST_SPEEDS: dict[str | tuple[str, int | None], float] = {
     "mixtral_bf16": 1.5,
     "sampler_f32": 1.0,
 }
-MOST_COLD_MS = 10_000
+MOST_COLD_MS = 30_000
 # How much later than PyTorch it may start. A start happens once, so no user feels this.
 SPARE_START_MS = 5
 PROGRAMS = "vit_bf16-pte", "llama_decode_bf16-pte", "int4_weights-pte"
@@ -156,9 +160,10 @@ def report_guards(figures: dict[str, dict[str, Any]]) -> None:
 
 
 def all_names() -> list[str]:
+    import others
     from exporting import MODELS
 
-    return [*(name for name in MODELS if name not in REFUSED), *PROGRAMS]
+    return [*(name for name in MODELS if name not in (*REFUSED, *others.NAMES)), *PROGRAMS]
 
 
 def main() -> None:

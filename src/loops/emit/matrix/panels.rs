@@ -147,13 +147,7 @@ impl Writer<'_> {
             let present =
                 is_present.map(|it| code.compute(Class::Bits32, "selp.b32", format_args!("{bytes}, 0, {it}")));
             let present = present.map_or(String::new(), |present| format!(", {present}"));
-            let cache = if bytes == 16 && !(gather.load.mask.is_some() && std::env::var("K_CA").is_ok())
-            /* KNOB */
-            {
-                "cg"
-            } else {
-                "ca"
-            };
+            let cache = if bytes == 16 { "cg" } else { "ca" };
             code.line(format_args!("{}cp.async.{cache}.shared.global {to}, [{from}], {bytes}{present}", when(exists)));
         }
         Ok(())

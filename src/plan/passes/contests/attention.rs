@@ -6,7 +6,7 @@
 use index_vec::IndexVec;
 
 use super::indexed::{Indexed, Nest};
-use super::site::{Site, gather, over};
+use super::site::{Maker, Site, gather, over};
 use super::{Candidate, Contest, hold};
 use crate::error::Result;
 use crate::format::DType;
@@ -165,11 +165,11 @@ impl Scores {
                     vector_width(&function, |operand| (site.operand(operand).address.offset % ALIGNMENT) as i64);
                 (width == Some(8)).then_some(function)
             };
-            site.try_maker(factor, false, |site| gathered(site).is_some());
+            site.try_maker(factor, Maker::Goes, |site| gathered(site).is_some());
             factors.push(gathered(&mut site)?);
         }
         if let Some(bias) = &self.bias {
-            site.try_maker(bias, true, |_| true);
+            site.try_maker(bias, Maker::MayStay, |_| true);
         }
         let (bias, keys) = (self.bias(&mut site), nest.length(KEY));
         let (setup, reach) = match self.bias.is_some() || self.is_causal {
@@ -201,7 +201,7 @@ impl Scores {
             let work = site.recipe(&site.name("devbound_attention"), Body::Attention(attention.into()));
             Candidate { setup: setup.clone(), work: vec![work] }
         });
-        let (candidates, is_promising) = (candidates.collect(), site.has_neighbours());
+        let (candidates, is_promising) = (candidates.collect(), site.has_neighbours() || self.bias.is_some());
         site.contest(candidates, is_promising)
     }
 }

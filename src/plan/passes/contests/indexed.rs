@@ -20,6 +20,9 @@ pub struct Nest(pub Vec<Loop>);
 /// A loop's place in its nest, and how far one turn of it moves an index.
 pub type Move = (usize, i64);
 
+/// Its first value, and what moves it.
+pub type Index = (i64, Vec<Move>);
+
 /// Where the index leaves the size, the tensor counts as zero.
 #[derive(Clone)]
 pub struct Dimension {
@@ -71,8 +74,8 @@ impl Dimension {
 }
 
 impl Indexed {
-    /// `indices` has the first index and the moves for each of the layout's dimensions.
-    pub fn new(operand: &Operand, layout: &Layout, indices: impl IntoIterator<Item = (i64, Vec<Move>)>) -> Self {
+    /// `indices` has one for each of the layout's dimensions.
+    pub fn new(operand: &Operand, layout: &Layout, indices: impl IntoIterator<Item = Index>) -> Self {
         let dimension = |((first, moves), (&size, &stride))| Dimension { size, stride, first, moves };
         let dimensions = indices.into_iter().zip(layout.shape.iter().zip(&layout.strides)).map(dimension).collect();
         let operand = Operand::of_tensor(operand.address, layout, operand.access, operand.role);

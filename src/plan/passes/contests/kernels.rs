@@ -1,6 +1,6 @@
 //! Joins a generated kernel with the one that makes its input, and offers to emit a large one anew.
 
-use super::site::{Site, gather, movable};
+use super::site::{Maker, Site, gather, movable};
 use super::{Candidate, Contest, hold};
 use crate::error::Result;
 use crate::loops::emit::Body;
@@ -34,7 +34,7 @@ fn contest(mut site: Site, step: StepId, steadiness: &Steadiness) -> Option<Cont
         let mut wider = site.clone();
         if !operand.may_write()
             && !steadiness.holds(operand)
-            && let Some(maker) = wider.take_maker(operand, call.kernel.parameters[tensor].dtype, false)
+            && let Some(maker) = wider.take_maker(operand, call.kernel.parameters[tensor].dtype, Maker::Goes)
             && loads * points <= MOST_REPEATS * maker.elements()
         {
             joined = Some((tensor, operand, loads == 1 && points <= 2 * maker.elements()));

@@ -33,6 +33,16 @@ pub struct Link<'p> {
     stays: bool,
 }
 
+/// What may become of a maker whose work a site takes in.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Maker {
+    Goes,
+    /// Other steps may use its results.
+    MayStay,
+    /// It runs only once, so it must not count in the time of the steps.
+    IsConstant,
+}
+
 /// The work of a generated kernel that can be copied into another, and run on any data.
 pub fn movable(plan: &Plan, step: StepId) -> Option<&Call> {
     let is_whole = |call: &&Call| call.kernel.gap.is_none() && call.kernel.obstacle_to_proof().is_none();
@@ -76,7 +86,7 @@ impl<'p> Site<'p> {
     }
 
     pub fn has_neighbours(&self) -> bool {
-        self.consumer.is_some() || !self.makers.is_empty()
+        self.consumer.is_some() || self.makers.iter().any(|maker| !maker.stays)
     }
 
     pub fn tensor(&mut self, operand: &Operand) -> Passed {
@@ -135,8 +145,8 @@ impl<'p> Site<'p> {
         }
     }
 
-    /// Takes in the kernel that fills what the step reads there. With `may_stay`, that may have other users.
-    pub fn take_maker(&mut self, read: &Operand, dtype: DType, may_stay: bool) -> Option<&Link<'p>> {
+    /// Takes in the kernel that fills what the step reads there.
+    pub fn take_maker(&mut self, read: &Operand, dtype: DType, fate: Maker) -> Option<&Link<'p>> {
         let plan = self.plan;
         let step = plan.last_writer(self.step, read).filter(|step| !self.taken.contains(step))?;
         let mut link = Link::new(plan, step, read, dtype).filter(|link| link.covers(read))?;
@@ -145,12 +155,12 @@ impl<'p> Site<'p> {
             let uses = plan.steps[self.step].operands.iter().filter(|it| it.buffer() == Some(buffer)).count();
             !plan.is_argument(buffer) && uses == 1 && plan.later_users(step, buffer).all(|user| user == self.step)
         };
-        link.stays = written.len() > 1 || !read.buffer().is_some_and(is_private);
+        link.stays = fate == Maker::IsConstant || written.len() > 1 || !read.buffer().is_some_and(is_private);
         let changes_what_it_reads = link.call.tensors().any(|(tensor, operand)| {
             link.call.kernel.reads(tensor)
                 && written.iter().any(|it| it.conflicts_with(&plan.steps[step].operands[operand]))
         });
-        if link.stays && (!may_stay || changes_what_it_reads) {
+        if link.stays && (fate == Maker::Goes || changes_what_it_reads) {
             return None;
         }
         self.makers.push(link);
@@ -161,9 +171,9 @@ impl<'p> Site<'p> {
         self.makers.last()
     }
 
-    /// The same site with the maker of that tensor, if it is `wanted` then.
-    pub fn try_maker(&mut self, read: &Indexed, may_stay: bool, is_wanted: impl FnOnce(&mut Self) -> bool) {
-        if self.take_maker(&read.operand, read.dtype, may_stay).is_some() && !is_wanted(self) {
+    /// Takes in the maker of that tensor, if that `is_wanted` once it is in.
+    pub fn try_maker(&mut self, read: &Indexed, fate: Maker, is_wanted: impl FnOnce(&mut Self) -> bool) {
+        if self.take_maker(&read.operand, read.dtype, fate).is_some() && !is_wanted(self) {
             self.makers.pop();
         }
     }
@@ -242,7 +252,7 @@ pub fn over(nest: &Nest, axes: &[usize]) -> (Composer, Vec<(usize, ValueId)>) {
 
 /// Asks for a contest at each step that no other has taken. The last go first, since a kernel that uses several results
 /// can follow only the last of them.
-pub fn gather<'p>(plan: &'p Plan, mut contest_at: impl FnMut(Site, StepId) -> Option<Contest>) -> Vec<Contest> {
+pub fn gather(plan: &Plan, mut contest_at: impl FnMut(Site, StepId) -> Option<Contest>) -> Vec<Contest> {
     let (mut taken, mut contests) = (Vec::new(), Vec::new());
     for step in plan.steps.indices().rev() {
         if !taken.contains(&step)

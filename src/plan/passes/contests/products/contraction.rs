@@ -4,7 +4,7 @@ use itertools::{Itertools, izip};
 
 use crate::format::DType;
 use crate::plan::operators::{ConvolutionProblem, LibraryCall, Matrix, ProductProblem};
-use crate::plan::passes::contests::indexed::{Indexed, Nest};
+use crate::plan::passes::contests::indexed::{Index, Indexed, Nest};
 use crate::plan::{Layout, Role, Step, Work};
 
 pub const BATCH: usize = 0;
@@ -72,12 +72,7 @@ impl Contraction {
         })
     }
 
-    fn convolution(
-        step: &Step,
-        problem: &ConvolutionProblem,
-        nest: Nest,
-        indices: [Vec<(i64, Vec<(usize, i64)>)>; 3],
-    ) -> Option<Self> {
+    fn convolution(step: &Step, problem: &ConvolutionProblem, nest: Nest, indices: [Vec<Index>; 3]) -> Option<Self> {
         let tensors = izip!([Role::Out, Role::Input, Role::Weight], problem.layouts(), indices);
         let tensors =
             tensors.filter_map(|(role, layout, indices)| Some(Indexed::new(step.operand(role)?, &layout, indices)));

@@ -8,7 +8,7 @@ use crate::loops::emit::{Factor, vector_width};
 use crate::plan::operators::ALIGNMENT;
 use crate::plan::passes::contests::Candidate;
 use crate::plan::passes::contests::indexed::{Indexed, Nest};
-use crate::plan::passes::contests::site::Site;
+use crate::plan::passes::contests::site::{Maker, Site};
 
 /// With how many bytes it can be copied at a time.
 fn gathered(
@@ -60,10 +60,10 @@ impl Drafter {
         // The padding of a group's channels would be the next group's.
         let is_padded = (!*is_convolution || nest.length(BATCH) == 1) && pad(nest, (ALIGNMENT / size) as i64);
         if is_padded {
-            site.try_maker(left, false, |_| true);
+            site.try_maker(left, Maker::Goes, |_| true);
             *left = self.copy(site, (nest, left), &order_of_loops(nest, left), true, &mut copies);
         } else {
-            site.try_maker(left, false, |site| {
+            site.try_maker(left, Maker::Goes, |site| {
                 gathered(site, nest, left, ROW, false).is_some_and(|it| it.1 == ALIGNMENT)
             });
         }
@@ -76,6 +76,10 @@ impl Drafter {
             // A second copy of every layer's weights would double a model's memory.
             None if !*is_convolution && !is_padded => return None,
             None => {
+                // One copy of the weights is enough.
+                if self.steadiness.holds(&right.operand) {
+                    site.try_maker(right, Maker::IsConstant, |_| true);
+                }
                 *right = self.copy(site, (nest, right), &order_of_loops(nest, right), is_padded, &mut copies);
                 gathered(site, nest, right, COLUMN, false)?.0
             }

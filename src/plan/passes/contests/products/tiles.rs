@@ -6,7 +6,7 @@ use num_integer::div_ceil;
 use crate::format::DType;
 use crate::loops::emit::{Machine, Tile};
 
-const MOST_CANDIDATES: usize = 6;
+const MOST_CANDIDATES: usize = 8;
 const MOST_STAGES: i64 = 8;
 /// What the driver keeps of a multiprocessor's shared memory for each block.
 const RESERVED_BYTES: i64 = 1 << 10;
@@ -51,8 +51,7 @@ pub fn likeliest(gpu: Machine, dtype: DType, lengths: [i64; 4], is_transposed: b
     let shapes = SHAPES.into_iter().filter(|&(_, columns, groups)| !is_transposed || (columns / groups[1]) % 64 == 0);
     let tiles = iproduct!(shapes, [1, 2, 4, 8], [1, 2, 4])
         .filter_map(|(shape, splits, sharing)| guesser.tile(shape, splits, sharing));
-    let most = std::env::var("K_MOST").map_or(MOST_CANDIDATES, |it| it.parse().unwrap());
-    tiles.dedup().sorted_by_cached_key(|tile| guesser.cycles(tile)).take(most).collect()
+    tiles.dedup().sorted_by_cached_key(|tile| guesser.cycles(tile)).take(MOST_CANDIDATES).collect()
 }
 
 impl Guesser {
