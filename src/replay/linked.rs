@@ -12,7 +12,7 @@ use super::target::Linker;
 use super::{Destination, Recorder};
 use crate::device::Label;
 use crate::error::Result;
-use crate::logging::log_line;
+use crate::logging::{Phases, log_line};
 use crate::ops::{Code, KernelChoice};
 use crate::plan::passes::{self, Peak};
 use crate::plan::{Access, Argument, CodeId, GRANULE, Layout, Operand, Plan, Step, StepId, WeightId, Work};
@@ -51,8 +51,10 @@ impl Linked {
         refusal.map_or(Ok(()), Err)?;
         let &Destination { gpu, program, skipped_passes, .. } = destination;
         let is_guarded = destination.settings.is_guarded();
+        let mut phases = destination.workshop.map(|_| Phases::of(program));
         let target = Linker { destination, code: &code };
         let mut plan = passes::run_all(plan, &target, skipped_passes, cfg!(debug_assertions) || gpu.device.debug)?;
+        phases.iter_mut().for_each(|phases| phases.end("the passes"));
         let rereads = |step: &Step| match &step.work {
             Work::Kernel(call) => call.ptx.is_some(),
             work => matches!(work, Work::Lines(_)),
@@ -61,6 +63,7 @@ impl Linked {
         if give_code(destination, &mut plan, &mut code)? {
             plan = passes::pack(plan);
         }
+        phases.iter_mut().for_each(|phases| phases.end("emitting and loading kernels"));
         log_line!(
             Debug,
             "program {program} has a new plan, with {} bytes of scratch for {} live at once",

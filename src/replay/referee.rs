@@ -18,6 +18,8 @@ use crate::plan::{CodeId, Emitter, Optimization, Plan, Step};
 
 /// A smaller lead may be noise.
 const LEAST_GAIN: f64 = 1.02;
+/// This many contests keep the compilers busy, and leave little undecided at the deadline.
+const AT_A_TIME: usize = 8;
 
 pub(super) struct Referee<'r, 'd> {
     pub destination: &'r Destination<'r, 'd>,
@@ -74,8 +76,6 @@ impl Referee<'_, '_> {
                 known.flatten()
             });
         }
-        // A few at a time keep the compilers busy, and leave little undecided at the deadline.
-        const AT_A_TIME: usize = 8;
         let mut emitter = emitter_for(self.destination.gpu);
         for (round, some) in open.chunks(AT_A_TIME).enumerate().take_while(|_| Instant::now() < deadline) {
             self.destination.report_progress(round * AT_A_TIME, open.len());
@@ -85,12 +85,14 @@ impl Referee<'_, '_> {
             if self.forgive(self.workshop.compile(self.destination.gpu, steps).map(Some))?.is_none() {
                 continue;
             }
-            for (&(contest, key), lineup) in some.iter().zip(lineups) {
+            for (&(contest, key), lineup) in some.iter().zip(lineups).take_while(|_| Instant::now() < deadline) {
                 if let Some(verdict) = self.forgive(self.decide(plan, contest, lineup).map(Some))? {
                     memo(key).write(verdict);
                     verdicts.insert(key, verdict);
                 }
             }
+            // Each trial has sizes of its own, so the pool would keep far more than the model takes.
+            self.destination.resources.memory.device.release_empty_segments();
         }
         Ok(keys.iter().map(|key| verdicts[key]).collect())
     }

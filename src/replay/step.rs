@@ -96,11 +96,16 @@ impl<Resolve: Fn(Address) -> usize> Runnable<'_, Resolve> {
 
     /// Returns the nodes with which the step ends. A kernel has one.
     pub(super) fn add_to(&self, gpu: &Gpu, graph: &mut Graph, after: &[Node]) -> Result<Nodes> {
+        self.add_after(gpu, graph, after, true)
+    }
+
+    /// Unless it `may_be_early`, it starts only once those nodes have ended.
+    pub(super) fn add_after(&self, gpu: &Gpu, graph: &mut Graph, after: &[Node], may_be_early: bool) -> Result<Nodes> {
         let Work::Kernel(call) = &self.step.work else {
             return gpu.add_captured(graph, after, |stream| self.call(gpu, stream));
         };
         let early = match *after {
-            [only] if call.starts_early && gpu.is_kernel(only)? => Some(only),
+            [only] if may_be_early && call.starts_early && gpu.is_kernel(only)? => Some(only),
             _ => None,
         };
         let after = if early.is_some() { &[] } else { after };

@@ -57,6 +57,26 @@ pub fn with_helpers<T>(count: usize, help: &(impl Fn() + Sync), work: impl FnOnc
     (0..count).fold(work, |work, _| Box::new(move || with_help(help, work)))()
 }
 
+/// Does the jobs on this thread, and on one more for every `jobs_for_a_helper`. Returns them in any order, each with its
+/// outcome, but for those that `work` declines.
+pub fn map_on_threads<Job: Send, Outcome: Send>(
+    jobs: Vec<Job>,
+    jobs_for_a_helper: usize,
+    work: impl Fn(&Job) -> Option<Outcome> + Sync,
+) -> Vec<(Job, Outcome)> {
+    const MOST_HELPERS: usize = 11;
+    let helpers = MOST_HELPERS.min(jobs.len() / jobs_for_a_helper);
+    let (jobs, done) = (Mutex::new(jobs), Mutex::new(Vec::new()));
+    let take_turns = || {
+        for job in std::iter::from_fn(|| jobs.lock().pop()) {
+            let outcome = work(&job);
+            done.lock().extend(outcome.map(|outcome| (job, outcome)));
+        }
+    };
+    with_helpers(helpers, &take_turns, take_turns);
+    std::mem::take(&mut *done.lock())
+}
+
 fn wait_for_dynamic_loader() {
     let mut found = std::mem::MaybeUninit::uninit();
     // SAFETY: the address is only compared, and the result goes to a local.
@@ -92,24 +112,4 @@ mod tests {
         with_help(help, || begun.wait());
         assert!(was_ours);
     }
-}
-
-/// Does the jobs on this thread, and on one more for every `jobs_for_a_helper`. Returns them in any order, each with its
-/// outcome, but for those that `work` declines.
-pub fn map_on_threads<Job: Send, Outcome: Send>(
-    jobs: Vec<Job>,
-    jobs_for_a_helper: usize,
-    work: impl Fn(&Job) -> Option<Outcome> + Sync,
-) -> Vec<(Job, Outcome)> {
-    const MOST_HELPERS: usize = 11;
-    let helpers = MOST_HELPERS.min(jobs.len() / jobs_for_a_helper);
-    let (jobs, done) = (Mutex::new(jobs), Mutex::new(Vec::new()));
-    let take_turns = || {
-        for job in std::iter::from_fn(|| jobs.lock().pop()) {
-            let outcome = work(&job);
-            done.lock().extend(outcome.map(|outcome| (job, outcome)));
-        }
-    };
-    with_helpers(helpers, &take_turns, take_turns);
-    std::mem::take(&mut *done.lock())
 }

@@ -171,7 +171,8 @@ impl Pool {
         drained.or_else(|error| error.is_out_of_memory().then_some(()).ok_or(error))
     }
 
-    fn release_empty_segments(&self) {
+    /// Gives back the segments that are wholly clean.
+    pub fn release_empty_segments(&self) {
         let mut state = self.state.lock();
         let segments = state.blocks.remove_empty_segments();
         state.statistics.reserved_bytes -= segments.iter().map(|(bytes, _)| bytes).sum::<usize>();

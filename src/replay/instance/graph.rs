@@ -33,11 +33,13 @@ impl Instance {
         let mut nodes = index_vec![Nodes::new(); self.first_step.index()];
         let mut edges = plan.essential_edges().into_iter().filter(|edge| edge.from >= self.first_step).peekable();
         for step in plan.steps.indices().skip(self.first_step.index()) {
-            let mut after = Nodes::new();
+            let (mut after, mut may_be_early) = (Nodes::new(), true);
             while let Some(edge) = edges.next_if(|edge| edge.to == step) {
                 after.extend_from_slice(&nodes[edge.from]);
+                // A constant step is here if its weight has become state. Its result is read before the wait.
+                may_be_early &= edge.from >= plan.constant_steps;
             }
-            nodes.push(self.bindings.apply_to(&self.linked, step).add_to(gpu, &mut graph, &after)?);
+            nodes.push(self.bindings.apply_to(&self.linked, step).add_after(gpu, &mut graph, &after, may_be_early)?);
         }
         // Nothing waits for this node. In the chain, or between two graphs, it would add a microsecond or more.
         if let Some(checked) = &self.checked {

@@ -10,11 +10,18 @@ use crate::loops::{Binary, Call, Composer, Dense, ParameterId, Passed, ValueId};
 use crate::plan::passes::flow::Operands;
 use crate::plan::{Operand, Plan, Recipe, Role, StepId};
 
+/// The steps that other sites have.
+#[derive(Default)]
+struct Claims {
+    replaced: Vec<StepId>,
+    /// Makers that stay. What they read must stay too.
+    copied: Vec<StepId>,
+}
+
 #[derive(Clone)]
 pub struct Site<'p> {
     pub plan: &'p Plan,
-    /// Those of other sites.
-    taken: &'p [StepId],
+    claims: &'p Claims,
     step: StepId,
     makers: Vec<Link<'p>>,
     consumer: Option<Link<'p>>,
@@ -76,8 +83,8 @@ impl<'p> Link<'p> {
 }
 
 impl<'p> Site<'p> {
-    pub fn new(plan: &'p Plan, taken: &'p [StepId], step: StepId) -> Self {
-        Self { plan, taken, step, makers: Vec::new(), consumer: None, operands: Operands::default() }
+    fn new(plan: &'p Plan, claims: &'p Claims, step: StepId) -> Self {
+        Self { plan, claims, step, makers: Vec::new(), consumer: None, operands: Operands::default() }
     }
 
     fn steps(&self) -> Vec<StepId> {
@@ -126,8 +133,9 @@ impl<'p> Site<'p> {
     pub fn take_consumer(&mut self, out: &Indexed) {
         let plan = self.plan;
         let user = out.operand.buffer().and_then(|buffer| plan.later_users(self.step, buffer).next());
-        let link =
-            user.filter(|user| !self.taken.contains(user)).and_then(|it| Link::new(plan, it, &out.operand, out.dtype));
+        let link = user
+            .filter(|user| !self.claims.replaced.contains(user) && !self.claims.copied.contains(user))
+            .and_then(|it| Link::new(plan, it, &out.operand, out.dtype));
         self.consumer = link.filter(|link| {
             let (call, operands) = (link.call, &plan.steps[link.step].operands);
             // Points may not share an element that they change, since each is now another thread's.
@@ -148,7 +156,7 @@ impl<'p> Site<'p> {
     /// Takes in the kernel that fills what the step reads there.
     pub fn take_maker(&mut self, read: &Operand, dtype: DType, fate: Maker) -> Option<&Link<'p>> {
         let plan = self.plan;
-        let step = plan.last_writer(self.step, read).filter(|step| !self.taken.contains(step))?;
+        let step = plan.last_writer(self.step, read).filter(|step| !self.claims.replaced.contains(step))?;
         let mut link = Link::new(plan, step, read, dtype).filter(|link| link.covers(read))?;
         let written = Vec::from_iter(plan.steps[step].operands.iter().filter(|it| it.may_write()));
         let is_private = |buffer| {
@@ -253,12 +261,13 @@ pub fn over(nest: &Nest, axes: &[usize]) -> (Composer, Vec<(usize, ValueId)>) {
 /// Asks for a contest at each step that no other has taken. The last go first, since a kernel that uses several results
 /// can follow only the last of them.
 pub fn gather(plan: &Plan, mut contest_at: impl FnMut(Site, StepId) -> Option<Contest>) -> Vec<Contest> {
-    let (mut taken, mut contests) = (Vec::new(), Vec::new());
+    let (mut claims, mut contests) = (Claims::default(), Vec::new());
     for step in plan.steps.indices().rev() {
-        if !taken.contains(&step)
-            && let Some(contest) = contest_at(Site::new(plan, &taken, step), step)
+        if !claims.replaced.contains(&step)
+            && let Some(contest) = contest_at(Site::new(plan, &claims, step), step)
         {
-            taken.extend_from_slice(&contest.steps);
+            claims.replaced.extend_from_slice(&contest.steps);
+            claims.copied.extend_from_slice(&contest.setup);
             contests.push(contest);
         }
     }
