@@ -335,15 +335,15 @@ typedef struct devbound_load_options {
     const void *reserved_1;
     size_t reserved_2;
     /*
-     How many sets of input shapes keep their plans, beside prepared ones. 0 means 64.
+     How many sets of input shapes keep their plans, beside prepared ones. 0 means 2,048.
      */
     size_t max_plans;
     /*
-     How much scratch memory those plans keep on the GPU before old ones are evicted. 0 means 1 GiB.
+     How much scratch memory stays on the GPU between their calls. Those plans share it. 0 means 1 GiB.
      */
     size_t max_scratch_bytes;
     /*
-     How many calls of one shape can be on the GPU at once; more wait their turn. 0 means 8.
+     How many calls of shapes that are not prepared can be on the GPU at once; more wait their turn. 0 means 8.
      */
     size_t max_concurrency;
     devbound_progress_callback progress;

@@ -279,11 +279,16 @@ impl Compiled {
 
     /// `None` if even a dry run could change something, as steps on the CPU can.
     pub(super) fn try_out(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Trial>> {
+        self.try_recording(gpu, shapes, self.signature.is_fixed())
+    }
+
+    pub(super) fn try_recording(&self, gpu: &Gpu, shapes: &[Dims], may_compile: bool) -> Result<Option<Trial>> {
         if self.needs_cpu() {
             return Ok(None);
         }
         self.signature.relations.check_divisors(shapes)?;
         let mut run = Recorder::new(self.weight_sizes.clone());
+        run.is_in_a_hurry = !may_compile;
         let mut inputs = Vec::new();
         for (index, (input, shape)) in self.signature.inputs.iter().zip(shapes).enumerate() {
             let layout = input.layout(shape).map_err(|error| error.of(format_args!("input {index}")))?;

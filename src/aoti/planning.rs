@@ -22,19 +22,20 @@ impl Front for AtShapes<'_> {
 
     fn plan_again(&self, destination: &Destination) -> Result<Linked> {
         let changed = || error!(DEVBOUND_ERROR_MODEL, "the model does not repeat its run on the same shapes");
-        self.compiled.record_for(destination, &self.shapes)?.ok_or_else(changed)
+        self.compiled.record_for(destination, &self.shapes, true)?.ok_or_else(changed)
     }
 }
 
 impl Compiled {
-    /// The plan for inputs of these shapes, or `None` if the program cannot be replayed.
-    pub fn record(&self, gpu: &Gpu, weights: &Weights, shapes: &[Dims]) -> Result<Option<Linked>> {
-        self.record_for(&self.destination(gpu, weights), shapes)
+    /// The plan for inputs of these shapes, or `None` if the program cannot be replayed. Unless it `may_compile`, it has
+    /// no kernel that a library must first compile.
+    pub fn record(&self, gpu: &Gpu, weights: &Weights, shapes: &[Dims], may_compile: bool) -> Result<Option<Linked>> {
+        self.record_for(&self.destination(gpu, weights), shapes, may_compile)
     }
 
-    fn record_for(&self, destination: &Destination, shapes: &[Dims]) -> Result<Option<Linked>> {
+    fn record_for(&self, destination: &Destination, shapes: &[Dims], may_compile: bool) -> Result<Option<Linked>> {
         let kept = self.only_trial.lock().take();
-        let trial = if kept.is_some() { kept } else { self.try_out(destination.gpu, shapes)? };
+        let trial = if kept.is_some() { kept } else { self.try_recording(destination.gpu, shapes, may_compile)? };
         let Some(Trial { mut run, inputs, outputs: Some(outputs), .. }) = trial else {
             return trial.and_then(|trial| trial.failure).map_or(Ok(None), Err);
         };

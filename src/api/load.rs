@@ -85,7 +85,7 @@ pub struct LoadOptions<'a> {
     #[setters(skip)]
     declarations: Vec<&'a str>,
     #[setters(skip)]
-    #[default(Limits { plans: 64, scratch_bytes: 1 << 30, instances: 8 })]
+    #[default(Limits { plans: 2048, scratch_bytes: 1 << 30, instances: 8 })]
     pub(crate) limits: Limits,
 }
 
@@ -114,17 +114,17 @@ impl<'a> LoadOptions<'a> {
         self
     }
 
-    /// How many sets of input shapes keep their plans, beside prepared ones. The default is 64.
+    /// How many sets of input shapes keep their plans, beside prepared ones. The default is 2,048.
     pub fn max_plans(self, plans: usize) -> Self {
         Self { limits: Limits { plans, ..self.limits }, ..self }
     }
 
-    /// How much scratch memory those plans keep on the GPU before old ones are evicted. The default is 1 GiB.
+    /// How much scratch memory stays on the GPU between their calls. Those plans share it. The default is 1 GiB.
     pub fn max_scratch_bytes(self, scratch_bytes: usize) -> Self {
         Self { limits: Limits { scratch_bytes, ..self.limits }, ..self }
     }
 
-    /// How many calls of one shape can be on the GPU at once; more wait their turn. The default is 8, and the least 1.
+    /// How many calls of shapes that are not prepared can be on the GPU at once; more wait their turn. The default is 8, and the least 1.
     pub fn max_concurrency(self, calls: usize) -> Self {
         Self { limits: Limits { instances: calls.max(1), ..self.limits }, ..self }
     }

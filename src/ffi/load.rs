@@ -81,11 +81,11 @@ pub struct devbound_load_options {
     pub reserved_0: u64,
     pub reserved_1: *const c_void,
     pub reserved_2: usize,
-    /// How many sets of input shapes keep their plans, beside prepared ones. 0 means 64.
+    /// How many sets of input shapes keep their plans, beside prepared ones. 0 means 2,048.
     pub max_plans: usize,
-    /// How much scratch memory those plans keep on the GPU before old ones are evicted. 0 means 1 GiB.
+    /// How much scratch memory stays on the GPU between their calls. Those plans share it. 0 means 1 GiB.
     pub max_scratch_bytes: usize,
-    /// How many calls of one shape can be on the GPU at once; more wait their turn. 0 means 8.
+    /// How many calls of shapes that are not prepared can be on the GPU at once; more wait their turn. 0 means 8.
     pub max_concurrency: usize,
     pub progress: devbound_progress_callback,
     pub progress_user: *mut c_void,

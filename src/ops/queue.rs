@@ -40,6 +40,11 @@ pub trait Executor {
 
     fn submit(&mut self, step: Step, code: Code) -> Result<()>;
 
+    /// A library would have to compile a kernel. Says whether it should, where one of ours would do too.
+    fn waits_for_a_compiler(&mut self) -> bool {
+        true
+    }
+
     /// The run now depends on something that a recording cannot see. `reason` completes "because".
     fn forbid_replay(&mut self, _reason: &str) -> Result<()> {
         Ok(())

@@ -13,6 +13,9 @@ use crate::plan::{GRANULE, Layout};
 use crate::replay::Entry;
 use crate::sync::Mutex;
 
+/// A library's kernel can take 50 ms to compile, which only a shape that has come this often is likely to repay.
+const CALLS_BEFORE_COMPILING: u64 = 256;
+
 pub struct Call<'c, 't> {
     /// As many inputs and then outputs as the program has, each checked against the memory that it is in.
     pub tensors: &'c mut [RealTensor<'t>],
@@ -130,7 +133,11 @@ impl Program {
         if !self.replay {
             return self.run_directly(gpu, call, false);
         }
-        let wants_graph = || entry.has_had(self.calls_before_graph()) && !gpu.device.debug;
+        let earlier_calls = entry.count_call(CALLS_BEFORE_COMPILING);
+        if earlier_calls == CALLS_BEFORE_COMPILING && entry.newest().has_spared_a_compiler {
+            self.compile_for(gpu, &entry)?;
+        }
+        let wants_graph = earlier_calls >= self.calls_before_graph() && !gpu.device.debug;
         if entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, &mut call.open, wants_graph)? {
             self.record.replays.fetch_add(1, Relaxed);
         }
@@ -139,11 +146,24 @@ impl Program {
 
     /// A graph costs several direct runs to build, which only a shape that keeps coming back repays.
     fn calls_before_graph(&self) -> u64 {
+        const FEW_SHAPES: usize = 32;
         match self.cache.evictions.load(Relaxed) {
             0 if self.signature().is_fixed() => 0,
-            0 => 1,
+            0 if self.cache.evictable_count() <= FEW_SHAPES => 1,
             _ => 8,
         }
+    }
+
+    /// If that fails, the plan that it has will do.
+    #[cold]
+    fn compile_for(&self, gpu: &Gpu, entry: &Entry) -> Result<()> {
+        let shapes = Vec::from_iter(entry.linked.plan.inputs().iter().map(|input| input.layout.shape.clone()));
+        match self.compiled.record(gpu, &self.weights, &shapes, true) {
+            Ok(Some(linked)) => entry.improve(linked),
+            Err(error) if error.is_terminal() => return Err(error),
+            _ => {}
+        }
+        Ok(())
     }
 
     /// Checks the caller's outputs against the results, and allocates the others.
@@ -232,6 +252,6 @@ impl Program {
         }
         let instance = Arc::new(Mutex::new(entry.new_instance(gpu)?));
         gpu.keep_for(call.stream, instance.clone())?;
-        instance.lock().run(gpu, call.tensors, call.stream, &mut call.open, || false).map(drop)
+        instance.lock().run(gpu, call.tensors, call.stream, &mut call.open, false).map(drop)
     }
 }

@@ -204,7 +204,10 @@ impl Program {
         }
         let shapes: Vec<Dims> = inputs.iter().map(|input| input.shape.clone()).collect();
         host::check_room(0, "another plan")?;
-        self.compiled.record(gpu, &self.weights, &shapes)?.map(|plan| self.cache.insert(Arc::new(plan))).transpose()
+        self.compiled
+            .record(gpu, &self.weights, &shapes, self.signature().is_fixed())?
+            .map(|plan| self.cache.insert(Arc::new(plan)))
+            .transpose()
     }
 
     fn lacks_plan(&self) -> Error {
@@ -263,12 +266,12 @@ impl Program {
     }
 
     pub fn info(&self) -> ProgramInfo {
-        let (entries, settings) = (self.cache.entries(), &self.compiled.settings);
+        let settings = &self.compiled.settings;
         ProgramInfo {
             weight_bytes: self.weights.all.iter().map(|weight| weight.bytes).sum(),
             state_bytes: self.weights.state.written_bytes(),
-            scratch_bytes: entries.iter().map(|entry| entry.scratch_bytes()).sum(),
-            plans: entries.len(),
+            scratch_bytes: self.cache.scratch_bytes(),
+            plans: self.cache.plan_count(),
             calls: self.record.counters.calls.load(Relaxed),
             replays: self.record.replays.load(Relaxed),
             evictions: self.cache.evictions.load(Relaxed),

@@ -10,29 +10,20 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use hashbrown::HashTable;
 use rustc_hash::FxHasher;
 
-use super::entry::Evictable;
-use super::{Entry, Linked, Weights};
-use crate::device::Urgency;
+use super::entry::Common;
+use super::instances::Instances;
+use super::{Entry, Limits, Linked, Weights};
 use crate::error::Result;
 use crate::format::DType;
 use crate::host;
 use crate::memory::Reclaim;
 use crate::sync::Mutex;
 
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub plans: usize,
-    pub scratch_bytes: usize,
-    /// Per plan.
-    pub instances: usize,
-}
-
 pub struct Cache {
     entries: Mutex<Entries>,
     pub limits: Limits,
     pub evictions: AtomicU64,
-    evictable: Arc<Evictable>,
-    weights: Arc<Weights>,
+    common: Arc<Common>,
 }
 
 struct Slot {
@@ -84,7 +75,8 @@ impl Cache {
     pub fn new(limits: Limits, weights: Arc<Weights>) -> Result<Arc<Self>> {
         let memory = weights.resources().memory.clone();
         let (entries, evictions, evictable) = Default::default();
-        let cache = Arc::new(Self { entries, limits, evictions, evictable, weights });
+        let common = Arc::new(Common { instances: Instances::new(Some(limits), &weights), evictable, weights });
+        let cache = Arc::new(Self { entries, limits, evictions, common });
         memory.device.add_reclaimer(Arc::downgrade(&cache) as _).map(|()| cache)
     }
 
@@ -114,7 +106,7 @@ impl Cache {
     pub fn adopt_plans(&self, other: &Self) -> Result<()> {
         let slot = |slot: &Slot| (slot.last_used, slot.hash, slot.entry.clone());
         let mut slots = Vec::from_iter(other.entries.lock().slots.iter().map(slot));
-        slots.retain(|(.., entry)| self.weights.suit(&entry.newest().plan));
+        slots.retain(|(.., entry)| self.common.weights.suit(&entry.newest().plan));
         slots.sort_unstable_by_key(|&(last_used, ..)| last_used);
         let entries = &mut *self.entries.lock();
         entries.reserve(slots.len())?;
@@ -125,14 +117,10 @@ impl Cache {
     }
 
     fn add(&self, entries: &mut Entries, hash: u64, linked: Arc<Linked>) -> Arc<Entry> {
-        let is_full = || {
-            self.evictable.plans.load(Relaxed) >= self.limits.plans
-                || self.evictable.scratch_bytes.load(Relaxed) + linked.plan.scratch_bytes > self.limits.scratch_bytes
-        };
-        while is_full() && entries.evict_oldest() {
+        while self.common.evictable.load(Relaxed) >= self.limits.plans && entries.evict_oldest() {
             self.evictions.fetch_add(1, Relaxed);
         }
-        let entry = Arc::new(Entry::new(linked, self.limits.instances, &self.evictable, &self.weights));
+        let entry = Arc::new(Entry::new(linked, &self.common));
         entries.clock += 1;
         let now = entries.clock;
         let slot = Slot { entry: entry.clone(), hash, added: now, last_used: now };
@@ -145,6 +133,15 @@ impl Cache {
         self.entries.lock().slots.len()
     }
 
+    /// Of the plans that are not prepared.
+    pub fn evictable_count(&self) -> usize {
+        self.common.evictable.load(Relaxed)
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.common.instances.scratch_bytes() + self.entries().iter().map(|entry| entry.scratch_bytes()).sum::<usize>()
+    }
+
     pub fn entries(&self) -> Vec<Arc<Entry>> {
         self.entries.lock().slots.iter().map(|slot| slot.entry.clone()).collect()
     }
@@ -152,8 +149,6 @@ impl Cache {
 
 impl Reclaim for Cache {
     fn release_idle_memory(&self) {
-        for entry in self.entries() {
-            entry.retire_unprepared(Urgency::Soon);
-        }
+        self.common.instances.retire_idle(|_| true);
     }
 }

@@ -23,6 +23,8 @@ pub struct Linked {
     pub(super) label: Label,
     pub(super) code: IndexVec<CodeId, Code>,
     pub is_tuned: bool,
+    /// Whether a library would be faster at one of its steps, once it has compiled a kernel.
+    pub has_spared_a_compiler: bool,
     /// One for each of the plan's arguments.
     pub(super) usages: Vec<Usage>,
     pub(super) staging_bytes: usize,
@@ -47,7 +49,10 @@ pub(super) struct Usage {
 
 impl Linked {
     /// The recorder's plan must have been given its arguments.
-    pub fn new(destination: &Destination, Recorder { plan, mut code, refusal, .. }: Recorder) -> Result<Self> {
+    pub fn new(
+        destination: &Destination,
+        Recorder { plan, mut code, refusal, has_spared_a_compiler, .. }: Recorder,
+    ) -> Result<Self> {
         refusal.map_or(Ok(()), Err)?;
         let &Destination { gpu, program, skipped_passes, .. } = destination;
         let is_guarded = destination.settings.is_guarded();
@@ -90,6 +95,7 @@ impl Linked {
             usages: plan.arguments.iter().map(usage).collect(),
             staging_bytes,
             is_tuned: false,
+            has_spared_a_compiler,
             label: label(program, &plan.steps.raw),
             written_weights: plan.written_weights(),
             seeded: plan.steps.indices().filter(|&step| plan.steps[step].draw().is_some()).collect(),

@@ -18,6 +18,9 @@ pub struct Recorder {
     pub obstacle: Option<String>,
     /// Why the steps must never run.
     pub refusal: Option<Error>,
+    /// Whether a call waits for this plan, and whether a library has been passed over for that.
+    pub is_in_a_hurry: bool,
+    pub(super) has_spared_a_compiler: bool,
     weight_sizes: Arc<[usize]>,
     draws: u64,
 }
@@ -65,6 +68,11 @@ impl Executor for Recorder {
         step.code = Some(self.code.push(code));
         self.plan.steps.push(step);
         Ok(())
+    }
+
+    fn waits_for_a_compiler(&mut self) -> bool {
+        self.has_spared_a_compiler |= self.is_in_a_hurry;
+        !self.is_in_a_hurry
     }
 
     fn forbid_replay(&mut self, reason: &str) -> Result<()> {

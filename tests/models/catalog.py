@@ -130,6 +130,7 @@ SMALL = {
     "pt2default-indexing": Fixture(generated.indexing, default_package),
     "pt2default-reductions": Fixture(generated.reductions, default_package),
     "pt2default-mathematics": Fixture(generated.mathematics, default_package),
+    "pt2default-constant-tables": Fixture(generated.constant_tables, default_package),
     "pt2default-decoder": Fixture(decoders.one_row, default_package),
     "pt2default-decoder-rows": Fixture(decoders.several_rows, default_package),
     "pt2default-experts": Fixture(decoders.experts, default_package),

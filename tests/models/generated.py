@@ -88,3 +88,15 @@ def mathematics() -> Model:
         )
 
     return on_images_and_indices(work, (3, 5, 7), (2, 8, 16))
+
+
+def constant_tables() -> Model:
+    """Its first steps read only weights and sizes, and one of them checks an index."""
+
+    def work(m: nn.Module, x: Tensor) -> Tensor:
+        table = m.table[m.order[: x.shape[0]]].tanh()
+        return x @ (table.T @ table) + table
+
+    module = Function(work, table=nn.Parameter(torch.randn(64, 16) / 4), order=nn.Buffer(torch.randperm(64)))
+    rows = {0: Dim("rows", min=2, max=63)}
+    return Model(module, calls(torch.randn(rows, 16) for rows in (60, 9, 33, 50)), dynamic_shapes=(rows,))

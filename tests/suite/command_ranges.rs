@@ -43,9 +43,9 @@ cases!(
     #[needs(Sm90)]
     fn more_shapes_than_the_cache_holds_are_counted_as_evictions() {
         let _folder = enter_scratch();
-        let measured = report(&format!("{DYNAMIC} --shape 0=2..64x8 --shape 2=2..256 --calls 300"));
+        let measured = report(&format!("{DYNAMIC} --shape 0=2..64x8 --shape 2=2..256 --calls 2500"));
         let [distinct, _, made, evicted] = counts(&measured);
-        assert!(0 < evicted && evicted < made && (distinct..=300).contains(&made), "{measured}");
+        assert!(0 < evicted && evicted < made && (distinct..=2500).contains(&made), "{measured}");
     }
 
     #[needs(Sm90)]

@@ -105,6 +105,44 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn plans_share_scratch_memory_that_follows_the_largest() {
+        let gpu = start();
+        let (largest, all) = (Model::load(gpu, "et16-dynamic"), Model::load(gpu, "et16-dynamic"));
+        check_rows(&largest, 64, Place::Device);
+        for rows in (2..=64).cycle().take(63 * 10) {
+            check_rows(&all, rows, [Place::Host, Place::Device][rows % 2]);
+        }
+        let (info, needed) = (all.info(), largest.info().scratch_bytes);
+        assert!((info.plans, info.evictions) == (63, 0) && info.replays > 63, "{info:?}");
+        assert!((needed..=needed * 3 / 2).contains(&info.scratch_bytes), "{info:?} {needed}");
+    }
+
+    #[needs(Sm90, Seconds(300))]
+    fn a_plan_makes_its_constants_again_after_another_has_had_the_memory() {
+        let model = Model::load(start(), "pt2default-constant-tables");
+        for _ in 0..4 {
+            model.check_all(Place::Device, stream(model.gpu));
+        }
+        let info = model.info();
+        assert!(info.plans > 1 && info.replays > info.plans as u64, "{info:?}");
+    }
+
+    #[needs(Sm90)]
+    fn threads_with_changing_shapes_get_their_own_answers() {
+        let options = devbound_load_options { max_concurrency: 3, ..options() };
+        let model = Model::load_with(start(), "et16-dynamic", options);
+        std::thread::scope(|scope| {
+            for thread in 0..8 {
+                let model = &model;
+                let place = [Place::Host, Place::Device][thread % 2];
+                scope
+                    .spawn(move || (0..60).for_each(|call| check_rows(model, 2 + (7 * call + thread) % 12 * 5, place)));
+            }
+        });
+        assert!(model.info().replays > 0);
+    }
+
+    #[needs(Sm90)]
     fn endless_new_shapes_stay_within_the_bounds_and_build_no_graphs() {
         for (max_plans, max_scratch_bytes) in [(4, 0), (0, 64 << 10)] {
             let model = Model::load_with(
@@ -119,7 +157,8 @@ cases!(
             }
             let info = model.info();
             assert!(if max_plans > 0 { info.plans == 4 } else { info.scratch_bytes <= 64 << 10 }, "{info:?}");
-            assert!(info.evictions > 150 && info.replays == 0 && in_use[2] < 1 << 20, "{info:?} {in_use:?}");
+            assert_eq!(info.evictions > 150, max_plans > 0, "{info:?}");
+            assert!(info.replays == 0 && in_use[2] < 1 << 20, "{info:?} {in_use:?}");
             (0..10).for_each(|_| check_rows(&model, 7, Place::Device));
             assert!(model.info().replays > 0);
             model.destroy();

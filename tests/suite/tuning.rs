@@ -94,8 +94,8 @@ cases!(
         prepare(&model);
         assert_eq!(
             phases(),
-            "planning; proving a run's launches; planning with other passes; loading the kernels that start early; \
-             all tuning; building the graphs; the whole prepare"
+            "planning; proving a run's launches; the passes; emitting and loading kernels; planning with other passes; \
+             loading the kernels that start early; all tuning; building the graphs; the whole prepare"
         );
     }
 

@@ -43,11 +43,12 @@ def serve(name: str, options: argparse.Namespace, cores: Semaphore, parent: Conn
         file = exporting.obtain(case, options.out / name)
         if options.pack:
             exporting.pack(case, file.parent)
-    # It keeps the GPU initialized between loads, as a program that serves models would.
-    gpu = _native.Gpu(0)
-    worst = {} if options.no_checks else accuracy.worst(case, file, options.stage)
-    devbound.trim(gpu.device)
-    torch.cuda.empty_cache()
+        # It keeps the GPU initialized between loads, as a program that serves models would.
+        gpu = _native.Gpu(0)
+        # All models' checks at once would not fit on the GPU.
+        worst = {} if options.no_checks else accuracy.worst(case, file, options.stage)
+        devbound.trim(gpu.device)
+        torch.cuda.empty_cache()
     signal.alarm(0)
     parent.send(worst)
     parent.recv()

@@ -173,7 +173,7 @@ def main() -> None:
     )
     parser.add_argument("--stage", type=Path, required=True, help="what `make stage PROFILE=release` has built")
     parser.add_argument("--out", type=Path, required=True, help="for models, logs and figures; a model there is kept")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="exports to run side by side")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="models to export and check side by side")
     parser.add_argument("--limit", type=int, default=1200, help="seconds for one model's export and checks")
     parser.add_argument("--pack", action="store_true", help="also archive each model without its seeded weights")
     parser.add_argument("--profile", action="store_true", help="write each model's kernels to NAME.profile.txt")

@@ -120,8 +120,8 @@ pub fn attend(
     out: &Tensor,
     log_sums: Option<&Tensor>,
 ) -> Result<bool> {
-    let wanted =
-        problem(attention, bias, out, log_sums).filter(|it| queue.settings.wants_library(is_faster(queue, it)));
+    let wanted = problem(attention, bias, out, log_sums)
+        .filter(|it| queue.settings.wants_library(is_faster(queue, it) && queue.executor.waits_for_a_compiler()));
     let Some(problem) = wanted else { return Ok(false) };
     let choose = || match cudnn::version(queue.gpu) {
         Ok(version) if !errata::has_sound_attention(version) => Ok(None),

@@ -1,8 +1,8 @@
-//! Builds an instance's graph, and keeps its nodes up to date.
+//! Builds a plan's graph, and keeps its nodes up to date.
 
 use index_vec::{IndexVec, index_vec};
 
-use super::Instance;
+use super::Binding;
 use crate::device::Gpu;
 use crate::driver::{Executable, Nodes};
 use crate::error::Result;
@@ -26,7 +26,7 @@ impl Replay {
     }
 }
 
-impl Instance {
+impl Binding {
     pub(super) fn build_graph(&self, gpu: &Gpu) -> Result<Replay> {
         let mut graph = gpu.create_graph()?;
         let plan = &self.linked.plan;
@@ -39,7 +39,7 @@ impl Instance {
                 // A constant step is here if its weight has become state. Its result is read before the wait.
                 may_be_early &= edge.from >= plan.constant_steps;
             }
-            nodes.push(self.bindings.apply_to(&self.linked, step).add_after(gpu, &mut graph, &after, may_be_early)?);
+            nodes.push(self.arguments.apply_to(&self.linked, step).add_after(gpu, &mut graph, &after, may_be_early)?);
         }
         // Nothing waits for this node. In the chain, or between two graphs, it would add a microsecond or more.
         if let Some(checked) = &self.checked {
@@ -54,7 +54,7 @@ impl Instance {
         while let Some(&step) = outdated.last() {
             // Only an empty argument reaches a library's step.
             if self.linked.plan.steps[step].can_be_patched() {
-                self.bindings.apply_to(&self.linked, step).patch(gpu, executable, nodes[step][0])?;
+                self.arguments.apply_to(&self.linked, step).patch(gpu, executable, nodes[step][0])?;
             }
             outdated.pop();
         }

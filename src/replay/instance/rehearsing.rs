@@ -22,7 +22,7 @@ impl Instance {
     pub(in crate::replay) fn rehearse(&mut self, gpu: &Gpu) -> Result<Duration> {
         let stream = gpu.service_stream().raw;
         let started = Instant::now();
-        let graph = self.graph.as_mut().expect("a rehearsal's instance is prepared");
+        let graph = self.binding.as_mut().and_then(|it| it.graph.as_mut()).expect("a rehearsal's instance is prepared");
         gpu.launch_graph(&mut graph.executable, stream).and(gpu.wait_for_stream(stream)).map(|()| started.elapsed())
     }
 }

@@ -74,7 +74,8 @@ impl Tuner<'_, '_> {
         let workshop = may_compile.then_some(&self.workshop);
         let destination = &Destination { skipped_passes, workshop, ..*self.destination };
         let mut phases = Phases::of(destination.program);
-        let has_other_steps = may_compile || !self.usual.plan.changed_by.is_disjoint(skipped_passes);
+        let has_other_steps =
+            may_compile || self.usual.has_spared_a_compiler || !self.usual.plan.changed_by.is_disjoint(skipped_passes);
         let mut linked = if has_other_steps { self.front.plan_again(destination)? } else { self.usual.clone() };
         linked.is_tuned = true;
         phases.end(if has_other_steps { "planning with other passes" } else { "copying the plan" });
