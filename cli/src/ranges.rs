@@ -42,12 +42,25 @@ pub struct Ranges<'p> {
     fixed: Partial,
     free: Vec<Range>,
     following: Vec<Range>,
+    /// Each input without `--shape` that is like one with a range, and that one.
+    companions: Vec<(usize, usize)>,
+}
+
+/// An exporter often gives a mask sizes of its own, though it only works with those of its tokens.
+fn companions(program: &Program, given: &[Option<&[Size]>]) -> Result<Vec<(usize, usize)>> {
+    let inputs = program.inputs()?;
+    let kind = |input: usize| (inputs[input].dtype, &inputs[input].min_shape, &inputs[input].max_shape);
+    let has_range = |input: usize| given[input].is_some_and(|sizes| sizes.iter().any(|size| size.range().is_some()));
+    let leader = |input| (0..inputs.len()).find(|&other| has_range(other) && kind(other) == kind(input));
+    let open = (0..inputs.len()).filter(|&input| given[input].is_none());
+    Ok(open.filter_map(|input| Some((input, leader(input)?))).collect())
 }
 
 impl<'p> Ranges<'p> {
     /// `given` has nothing or the sizes for each input.
     pub fn new(program: &'p Program, given: &[Option<&[Size]>]) -> Result<Self> {
-        let mut ranges = Self { program, fixed: shapes::fixed_sizes(given), free: Vec::new(), following: Vec::new() };
+        let (fixed, companions) = (shapes::fixed_sizes(given), companions(program, given)?);
+        let mut ranges = Self { program, fixed, free: Vec::new(), following: Vec::new(), companions };
         let paths = program.interface()?.input_paths;
         let mut all = Vec::new();
         for (input, (sizes, info)) in given.iter().zip(program.inputs()?).enumerate() {
@@ -75,7 +88,7 @@ impl<'p> Ranges<'p> {
             for range in &self.free {
                 range.set(&mut partial, random.i64(range.sizes.clone()));
             }
-            let shapes = shapes::complete(self.program, &partial)?;
+            let shapes = self.complete(&partial)?;
             if let Some(range) = self.following.iter().find(|it| !it.sizes.contains(&it.size_in(&shapes))) {
                 bail!("the other sizes demand {}, which is outside {range}", range.size_in(&shapes));
             }
@@ -85,6 +98,19 @@ impl<'p> Ranges<'p> {
             .find_map(|_| attempt().ok())
             .map_or_else(attempt, Ok)
             .context("no shapes were found that fit both the ranges and the model; in the last draw")
+    }
+
+    /// Companions get the shapes of their leaders, if the model takes that.
+    fn complete(&self, partial: &Partial) -> Result<Shapes> {
+        let shapes = shapes::complete(self.program, partial)?;
+        let mut alike = partial.clone();
+        for range in &self.following {
+            range.set(&mut alike, range.size_in(&shapes));
+        }
+        for &(input, leader) in &self.companions {
+            alike[input] = Some(shapes[leader].clone());
+        }
+        Ok(shapes::complete(self.program, &alike).unwrap_or(shapes))
     }
 
     fn check_bounds(&self, range: &Range, bounds: RangeInclusive<i64>) -> Result<()> {

@@ -65,6 +65,9 @@ cases!(
         assert_eq!(first_sizes(&equal), [[5, 8], [5, 8], [2, 2]]);
         let program = drawn("et16-dynamic/model.pte", "--shape 1=3..5x32");
         assert_eq!(first_sizes(&program), [[3, 5], [3, 5]]);
+        // Nothing relates these two, but they are alike.
+        let alike = drawn("pt2default-many-pairs/model.pt2", "--shape 0=5..9");
+        assert_eq!((first_sizes(&alike), &alike["distinct_shapes"]), (vec![[5, 9], [5, 9]], &json!(5)));
         // The second input is twice the first, and the third is one more than it.
         let even = drawn("pt2default-derived-size/model.pt2", "--shape 1=9..15x8");
         assert_eq!((first_sizes(&even), &even["distinct_shapes"]), (vec![[5, 7], [10, 14], [6, 8]], &json!(3)));
