@@ -5,6 +5,7 @@ use devbound::{ErrorKind, Gpu, LoadOptions, Precision, Program, Stream, TensorVi
 use serde_json::Value;
 
 use crate::nvidia_libraries::{CUBLAS, CUDNN};
+use crate::optimizer::{PASSES, skip};
 use crate::support::*;
 
 /// The fixtures that a load refuses by design, and what it says.
@@ -103,8 +104,6 @@ impl Subject<'_> {
     }
 
     fn load(&self) -> devbound::Model {
-        // The fixtures' tolerances have no room for TF32, which tiles would use.
-        crate::optimizer::skip(if self.settings.precision == Precision::Tf32 { "tiles" } else { "" });
         let model = self.try_load().unwrap();
         model.methods().next().unwrap().1.seed(Self::SEED).unwrap();
         model
@@ -248,14 +247,47 @@ fn check_part(part: usize) {
     check_fixtures(&names);
 }
 
+/// With the first call prepared, and each pass off in turn that changes its plan.
+fn check_each_pass_off(part: usize) {
+    const PARTS: usize = 2;
+    let (gpu, stream) = open_gpu();
+    crate::custom_operators::register_all(gpu.ordinal());
+    let mut count = 0;
+    for name in fixture_names().iter().filter(|name| runs_here(name)).skip(part).step_by(PARTS) {
+        let settings = Settings { optimizes: true, times: false, precision: Precision::Strict };
+        let mut subject = Subject { name, fixture: Fixture::load(name), settings, gpu: &gpu, stream: &stream };
+        skip("");
+        subject.settle_answers();
+        let first = &subject.fixture.calls[..subject.fixture.calls.len().min(1)];
+        let prepared = || {
+            let (model, call) = (subject.load(), first.first()?);
+            let (program, shapes) = (method(&model, call), Vec::from_iter(call.inputs.iter().map(|it| &it.shape[..])));
+            let plan = program.prepare(&shapes, 1).and_then(|()| program.plan(&shapes)).ok()?.to_string();
+            Some((model, plan))
+        };
+        let Some((_, plan)) = prepared() else { continue };
+        for pass in PASSES.iter().filter(|pass| plan.contains(&format!("pass {pass}:"))) {
+            eprintln!("{name} without {pass}");
+            skip(pass);
+            subject.check(&prepared().expect("it was prepared with the pass").0, first);
+            count += 1;
+        }
+    }
+    assert!(count > 10);
+}
+
+fn runs_here(name: &str) -> bool {
+    look_up(REFUSED, name).is_none() && !(sim::is_simulated() && ONLY_ON_A_GPU.contains(&name))
+}
+
 /// With each kernel that devbound can emit replaced, once it has agreed with the original.
 fn check_emitted(part: usize) {
     const PARTS: usize = 2;
     let (gpu, stream) = open_gpu();
     crate::custom_operators::register_all(gpu.ordinal());
-    let runs =
-        |name: &String| look_up(REFUSED, name).is_none() && !(sim::is_simulated() && ONLY_ON_A_GPU.contains(&&**name));
-    for name in fixture_names().iter().filter(|name| name.starts_with("pt2") && runs(name)).skip(part).step_by(PARTS) {
+    for name in
+        fixture_names().iter().filter(|name| name.starts_with("pt2") && runs_here(name)).skip(part).step_by(PARTS)
+    {
         eprintln!("{name}");
         let settings = Settings { optimizes: true, times: false, precision: Precision::Strict };
         let mut subject = Subject { name, fixture: Fixture::load(name), settings, gpu: &gpu, stream: &stream };
@@ -287,6 +319,8 @@ fn check_fixtures(names: &[String]) {
         for &settings in &all_settings {
             eprintln!("  {settings:?}");
             subject.settings = settings;
+            // The fixtures' tolerances have no room for TF32, which tiles would use.
+            skip(if settings.precision == Precision::Tf32 { "tiles" } else { "" });
             subject.check_all();
         }
     }
@@ -296,6 +330,16 @@ cases!(
     #[needs(Simulator, Timing, Seconds(300))]
     fn fixtures_that_the_stand_in_cannot_multiply_keep_their_answers_on_the_simulator() {
         check_fixtures(&Vec::from_iter(fixture_names().into_iter().filter(|name| is_without_the_stand_in(name))));
+    }
+
+    #[needs(Sm90, Seconds(300))]
+    fn prepared_fixtures_keep_their_answers_with_each_pass_off_1() {
+        check_each_pass_off(0);
+    }
+
+    #[needs(Sm90, Seconds(300))]
+    fn prepared_fixtures_keep_their_answers_with_each_pass_off_2() {
+        check_each_pass_off(1);
     }
 
     #[needs(Sm90, Env("DEVBOUND_KERNELS", "compared"), Seconds(300))]
