@@ -66,6 +66,12 @@ impl Call {
         kernel.accesses().any(|(_, access)| kernel.follows_data(access)) || kernel.may_meet_a_bad_index() && may_fail()
     }
 
+    /// Whether several points may share an element that they change. An epilogue would give each to another thread.
+    pub fn is_tangled(&self) -> bool {
+        let mut changed = self.tensors().filter(|&(tensor, _)| self.kernel.writes(tensor) && self.kernel.reads(tensor));
+        changed.any(|(tensor, _)| self.sized().one_to_one(tensor).is_none())
+    }
+
     /// Whether it only computes values and stores them, with no reduction.
     pub fn is_pointwise(&self) -> bool {
         self.kernel.reduced_axes() == 0 && self.kernel.gap.is_none() && !self.kernel.has_atomics()

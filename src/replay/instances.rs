@@ -63,8 +63,8 @@ impl Instances {
     /// One for that plan, that work queued on `stream` may use, and whose staging the CPU may write if `stages` is set.
     pub(super) fn lease(&self, gpu: &Gpu, linked: &Arc<Linked>, stream: Stream, stages: bool) -> Result<Lease<'_>> {
         let mut lease = self.choose(gpu, stream, stages)?;
-        let is_current = |instance: &Instance| instance.epoch == self.weights.state.epoch();
-        if !lease.instance.as_deref().is_some_and(|instance| is_current(instance) && instance.is_bound_to(linked)) {
+        if !lease.instance.as_deref().is_some_and(|instance| self.is_current(instance) && instance.is_bound_to(linked))
+        {
             self.change_plan(gpu, &mut lease, linked)?;
         }
         if stages && lease.staging_is_busy {
@@ -100,6 +100,11 @@ impl Instances {
         }
     }
 
+    /// Whether the weights are still where it found them.
+    fn is_current(&self, instance: &Instance) -> bool {
+        instance.epoch == self.weights.state.epoch()
+    }
+
     fn has_room(&self, state: &State) -> bool {
         // Calls that write state take turns anyway.
         let most = self.limits.map_or(0, |it| if self.weights.state.is_written() { 2 } else { it.instances });
@@ -111,7 +116,7 @@ impl Instances {
         let (needed, had) = (linked.plan.scratch_bytes, lease.scratch_bytes);
         let most = self.limits.map_or(0, |limits| limits.scratch_bytes).max(needed);
         match &mut lease.instance {
-            Some(instance) if instance.epoch == self.weights.state.epoch() && (needed..=most).contains(&had) => {
+            Some(instance) if self.is_current(instance) && (needed..=most).contains(&had) => {
                 instance.bind_to(gpu, linked)
             }
             old => {

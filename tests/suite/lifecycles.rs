@@ -232,11 +232,11 @@ impl Subject<'_> {
     }
 }
 
-/// Checks every `PARTS`th fixture, from that one on.
 fn is_without_the_stand_in(name: &str) -> bool {
     WITHOUT_THE_STAND_IN.contains(&name) || name.starts_with("pt2default-drawn-")
 }
 
+/// Checks every `PARTS`th fixture, from that one on.
 fn check_part(part: usize) {
     const PARTS: usize = 8;
     let mut names = Vec::from_iter(fixture_names().into_iter().skip(part).step_by(PARTS));

@@ -10,9 +10,9 @@ use super::site::{Maker, Site, gather, over};
 use super::{Candidate, Contest, hold};
 use crate::error::Result;
 use crate::format::DType;
-use crate::loops::emit::{Attention, Body, Machine, Reach, Tile, vector_width};
+use crate::loops::emit::{Attention, Body, Machine, Reach, Tile};
 use crate::loops::{Binary, Call, Composer, Unary, ValueId};
-use crate::plan::operators::{ALIGNMENT, AttentionProblem, LibraryCall, Purpose};
+use crate::plan::operators::{AttentionProblem, LibraryCall, Purpose};
 use crate::plan::passes::Target;
 use crate::plan::{Access, BufferId, Layout, Operand, Optimization, Plan, Recipe, Role, Step, Work};
 
@@ -161,9 +161,7 @@ impl Scores {
         for (factor, line) in self.factors.iter().zip([QUERY, KEY, KEY]) {
             let gathered = |site: &mut Site| {
                 let function = site.function(nest, factor, &[BATCH, HEAD, line, WIDTH]);
-                let width =
-                    vector_width(&function, |operand| (site.operand(operand).address.offset % ALIGNMENT) as i64);
-                (width == Some(8)).then_some(function)
+                (site.vector_width(&function) == Some(8)).then_some(function)
             };
             site.try_maker(factor, Maker::Goes, |site| gathered(site).is_some());
             factors.push(gathered(&mut site)?);

@@ -5,8 +5,9 @@ use itertools::Itertools;
 use super::indexed::{Indexed, Nest, Place};
 use super::{Candidate, Contest};
 use crate::format::DType;
-use crate::loops::emit::Body;
+use crate::loops::emit::{Body, vector_width};
 use crate::loops::{Binary, Call, Composer, Dense, ParameterId, Passed, ValueId};
+use crate::plan::operators::ALIGNMENT;
 use crate::plan::passes::flow::Operands;
 use crate::plan::{Operand, Plan, Recipe, Role, StepId};
 
@@ -104,8 +105,9 @@ impl<'p> Site<'p> {
         self.operands.adopt(&self.plan.steps[step], call)
     }
 
-    pub fn operand(&self, index: usize) -> &Operand {
-        &self.operands.0[index]
+    /// How many elements of a function of this site's tensors can be copied at a time, if more than one.
+    pub fn vector_width(&self, function: &Call) -> Option<i64> {
+        vector_width(function, |operand| (self.operands.0[operand].address.offset % ALIGNMENT) as i64)
     }
 
     /// All the work moves to the last step's place, where its blocks run in any order.
@@ -138,14 +140,10 @@ impl<'p> Site<'p> {
             .and_then(|it| Link::new(plan, it, &out.operand, out.dtype));
         self.consumer = link.filter(|link| {
             let (call, operands) = (link.call, &plan.steps[link.step].operands);
-            // Points may not share an element that they change, since each is now another thread's.
-            let is_tangled = |(tensor, _)| {
-                call.kernel.writes(tensor) && call.kernel.reads(tensor) && call.sized().one_to_one(tensor).is_none()
-            };
             link.covers(&out.operand)
                 && link.dense.elements == out.elements()
                 && call.kernel.reads(link.tensor)
-                && !call.tensors().any(is_tangled)
+                && !call.is_tangled()
                 && operands.iter().tuple_combinations().all(|(one, other)| !one.conflicts_with(other))
         });
         if !self.keeps_meaning() {

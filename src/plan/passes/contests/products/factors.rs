@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::Drafter;
 use super::contraction::{BATCH, COLUMN, Contraction, INNER, ROW};
-use crate::loops::emit::{Factor, vector_width};
+use crate::loops::emit::Factor;
 use crate::plan::operators::ALIGNMENT;
 use crate::plan::passes::contests::Candidate;
 use crate::plan::passes::contests::indexed::{Indexed, Nest};
@@ -20,7 +20,7 @@ fn gathered(
 ) -> Option<(Factor, usize)> {
     let axes = if is_transposed { [BATCH, INNER, line] } else { [BATCH, line, INNER] };
     let elements = site.function(nest, tensor, &axes);
-    let width = vector_width(&elements, |operand| (site.operand(operand).address.offset % ALIGNMENT) as i64)?;
+    let width = site.vector_width(&elements)?;
     Some((Factor { elements, is_transposed }, width as usize * tensor.dtype.size()))
 }
 

@@ -64,10 +64,7 @@ impl Draft<'_> {
             operand if result_for(tensor).is_some() && !operand.may_write() => Passed::Number(0),
             operand => self.tensor(consumer, operand),
         });
-        // Points may not share an element that they change, since each is now another thread's.
-        let is_tangled =
-            |(tensor, _)| call.kernel.writes(tensor) && call.kernel.reads(tensor) && sized.one_to_one(tensor).is_none();
         composer.inline(&adopted, (&dense, offset), result_for);
-        (!call.tensors().any(is_tangled)).then(|| composer.finish())
+        (!call.is_tangled()).then(|| composer.finish())
     }
 }
