@@ -74,6 +74,9 @@ mod ops;
 mod nvidia;
 
 mod kernel;
+// The tests run its substitutes beside the instructions that they stand for.
+#[doc(hidden)]
+pub use kernel::code::retargeting::retargeted;
 
 mod memory;
 pub use memory::MemoryStats;

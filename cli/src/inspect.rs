@@ -1,5 +1,6 @@
 //! `devbound inspect`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -91,6 +92,7 @@ fn method_lines((method, (needs, interface)): &(Method, (Needs, Interface))) -> 
     let is_unsaid = |sentence: &&String| method.obstacle.as_ref().is_none_or(|obstacle| !obstacle.contains(*sentence));
     lines.extend(method.advice().iter().filter(is_unsaid).map(|sentence| format!("  {sentence}")));
     lines.extend(needs.runs_on_cpu.then(|| "compiled for the CPU: it computes nothing on a GPU".into()));
+    lines.extend(gpu_lines(needs));
     lines.extend(proofs::lines(&needs.kernels));
     lines.extend(needs.why_unguarded.iter().map(|why| format!("a bad index would be a fatal fault, because {why}")));
     if let Some(kinds) = kinds_of_work(needs.convolutions, needs.products) {
@@ -99,6 +101,19 @@ fn method_lines((method, (needs, interface)): &(Method, (Needs, Interface))) -> 
     lines.extend(method.obstacle.iter().map(|obstacle| format!("cannot be loaded: {obstacle}")));
     let title = format!("method {}", method.name.escape_debug());
     [title].into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
+}
+
+/// The architectures that the kernels can run on, and a line for each thing that stops them on others.
+fn gpu_lines(needs: &Needs) -> Vec<String> {
+    let mut by_obstacle = BTreeMap::<_, Vec<_>>::new();
+    for (sm, obstacle) in needs.gpus.iter().filter(|_| !needs.runs_on_cpu) {
+        by_obstacle.entry(obstacle).or_default().push(format!("sm_{sm}"));
+    }
+    let line = |(obstacle, names): (&Option<String>, Vec<_>)| match obstacle {
+        None => format!("its kernels run on: {}", names.join(", ")),
+        Some(obstacle) => format!("not on {}, because {}", names.join(", "), obstacle.escape_debug()),
+    };
+    by_obstacle.into_iter().map(line).collect()
 }
 
 fn dim_text(dim: &Dim) -> String {
@@ -131,6 +146,7 @@ fn method_json((method, (needs, interface)): &(Method, (Needs, Interface))) -> V
         "weights": method.weights.as_ref().map(|weights| weights.iter().map(weight).collect::<Value>()),
         "weight_bytes": method.weight_bytes,
         "architectures": method.architectures.iter().map(ToString::to_string).collect::<Value>(),
+        "gpus": needs.gpus.iter().map(|(sm, obstacle)| json!({ "architecture": format!("sm_{sm}"), "obstacle": obstacle })).collect::<Value>(),
         "libraries": needs.libraries,
         "runs_on_cpu": needs.runs_on_cpu,
         "kernels": proofs::json(&needs.kernels),

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::session::images::Stored;
 use crate::device::{Device, Gpu};
 use crate::error::Result;
+use crate::kernel::portability::needs_compiling;
 use crate::loops::Sources;
 use crate::sync::{Mutex, with_helpers};
 
@@ -20,6 +21,9 @@ pub fn load_ahead(device: &Arc<Device>, images: &[Stored], sources: &Sources, ad
     let unread = Mutex::new(images.iter().sorted_by_key(|image| Reverse(image.bytes.len())));
     let read = |gpu: &Gpu| {
         for image in from_fn(|| unread.lock().next()) {
+            if needs_compiling(gpu, image.bytes) {
+                _ = image.kernel(gpu);
+            }
             if adds_guards {
                 image.guarded(gpu);
             }

@@ -17,8 +17,10 @@ use crate::error::Result;
 use crate::format::library::Library;
 use crate::format::payload::{Weight, Weights};
 use crate::format::pte::Pte;
-use crate::format::{Architecture, TensorSpec, image, wrapper_source};
+use crate::format::wrapper_launches::most_shared_memory;
+use crate::format::{Architecture, KNOWN_GPUS, TensorSpec, image, wrapper_source};
 use crate::kernel::code::guarding::may_assert;
+use crate::kernel::portability::obstacle;
 use crate::ops::Float32Work;
 use crate::status::{DEVBOUND_ERROR_NOT_FOUND, DEVBOUND_ERROR_UNSUPPORTED};
 
@@ -58,6 +60,9 @@ pub struct Needs {
     pub why_unguarded: Option<String>,
     /// Those that can be proved at all. Each call's own sizes decide.
     pub kernels: KernelProofs,
+    /// For each usual architecture, such as 86 for `sm_86`, what keeps the kernels from running there, if anything. Only a
+    /// `.pt2` states how much shared memory they need.
+    pub gpus: BTreeMap<u32, Option<String>>,
 }
 
 /// Describes each method of a `.pte` or a `.pt2`. `weights` names the `.ptd`, as in a load. A damaged file is an error.
@@ -136,7 +141,7 @@ impl Method {
             Contents::Package(package @ Package { model, elf: library, pickled, library_check, weight_checks, .. }) => {
                 check_all(files, library_check.as_slice())?;
                 self.inputs = model.inputs.clone();
-                self.add_code(library, &model.kernels, package.source, needs)?;
+                self.add_code(library, &model.kernels, package.source, needs, |_| true)?;
                 check_all(files, weight_checks)?;
                 // A library whose weights are appended to it links in only a note of where they are.
                 let linked = Some(library.weight_bytes()).filter(|_| !library.maps_itself());
@@ -151,7 +156,7 @@ impl Method {
                     let bytes = data.get(&variant.library_key)?;
                     variant.verify(files.hold(&bytes)?)?;
                     let library = Library::parse(&bytes)?;
-                    self.add_code(&library, &[], None, needs)?;
+                    self.add_code(&library, &[], None, needs, |sm| payload.variant_for(sm) == Some(variant))?;
                     verdict = verdict.and(accept_library(&library, None, false).map(drop));
                     if method.is_some_and(|method| !method.delegate_inputs.is_empty()) {
                         verdict = verdict.and(require_input_checks(&library));
@@ -163,12 +168,14 @@ impl Method {
         }
     }
 
+    /// `is_taken` says whether a GPU of some architecture would get this library.
     fn add_code(
         &mut self,
         library: &Library,
         kernel_files: &[(String, &[u8])],
         source: Option<&str>,
         needs: &mut Needs,
+        is_taken: impl Fn(u32) -> bool,
     ) -> Result<()> {
         let files = kernel_files.iter().map(|(_, bytes)| Stored::of_file(bytes));
         let images = Vec::from_iter(Stored::all_in(library).into_iter().chain(files));
@@ -184,8 +191,14 @@ impl Method {
         if needs.why_unguarded.is_none() && library.kernel_images(kernel_files).any(may_assert) {
             needs.why_unguarded = library.kernel_images(kernel_files).find_map(guarded::obstacle_in);
         }
-        for bytes in library.kernel_images(kernel_files) {
-            self.architectures.extend(image::parse(bytes)?.architectures);
+        let parsed = images.iter().map(|it| Ok((it.name(), image::parse(it.bytes)?))).collect::<Result<Vec<_>>>()?;
+        self.architectures.extend(parsed.iter().flat_map(|(_, image)| &image.architectures));
+        let greediest = source.and_then(most_shared_memory);
+        for (sm, room) in KNOWN_GPUS.into_iter().filter(|&(sm, _)| is_taken(sm)) {
+            let too_large = greediest.filter(|&(_, bytes)| bytes > room);
+            let too_large =
+                too_large.map(|(name, bytes)| format!("kernel {name} needs {bytes} bytes of shared memory"));
+            needs.gpus.insert(sm, parsed.iter().find_map(|(name, image)| obstacle(name, image, sm)).or(too_large));
         }
         Ok(())
     }

@@ -19,10 +19,9 @@ use super::session::proofs::Generation;
 use super::upload::{Progress, Upload};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
-use crate::format::image;
 use crate::format::library::Library as Elf;
 use crate::host;
-use crate::kernel::check_architecture;
+use crate::kernel::portability::check_portable;
 use crate::logging::{Phases, log_time};
 use crate::ops::{Resources, Settings, open_libraries};
 use crate::replay::{State, Weights};
@@ -93,11 +92,9 @@ fn from_parts(
         // The library's code is loaded, and its kernels are copied and parsed.
         let kernel_bytes: usize = parts.kernel_files.iter().map(|(_, bytes)| bytes.len()).sum();
         host::check_room(2 * (kernel_bytes + elf.code_ranges().map(|range| range.len()).sum::<usize>()), "the load")?;
-        for bytes in elf.kernel_images(parts.kernel_files) {
-            check_architecture(gpu, &image::parse(bytes)?.architectures)?;
-        }
         let images = Stored::all_in(elf);
         let files = Vec::from_iter(parts.kernel_files.iter().map(|(_, bytes)| Stored::of_file(bytes)));
+        images.iter().chain(&files).try_for_each(|image| check_portable(gpu, image.name(), image.bytes))?;
         // Another method's stopped call may leave the state half written.
         let may_stop = parts.has_siblings || images.iter().chain(&files).any(Stored::may_assert);
         // No image goes to the driver unchecked.

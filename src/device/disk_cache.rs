@@ -53,7 +53,8 @@ impl Gpu<'_> {
     pub fn cache_file(&self, kind: &str, key: &str) -> Option<CacheFile> {
         let (folder, properties) = (folder()?, &self.device.properties);
         let (name, size, driver) = (&properties.name, properties.multiprocessors, self.driver().version);
-        let digest = Sha256::new_with_prefix(format!("{} {name} {size} {driver} ", env!("CARGO_PKG_VERSION")));
+        let (version, architecture) = (env!("CARGO_PKG_VERSION"), properties.architecture);
+        let digest = Sha256::new_with_prefix(format!("{version} {name} {architecture} {size} {driver} "));
         let path = folder.join(kind).join(hex::encode(digest.chain_update(key).finalize())).with_extension(EXTENSION);
         Some(CacheFile { folder, path })
     }

@@ -47,7 +47,7 @@ pub struct Gpu<'d> {
 impl Device {
     pub fn open(ordinal: i32) -> Result<Arc<Self>> {
         let driver = Driver::get()?;
-        let properties = driver.properties(ordinal)?;
+        let properties = driver.properties(ordinal)?.limited_for_tests()?;
         let context = Context::retain(driver, ordinal)?;
         let streams = stream::OwnStreams::new(&context.enter()?)?;
         Ok(Arc::new(Self {

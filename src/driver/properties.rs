@@ -6,20 +6,39 @@ use cudarc::driver::sys::CUdevice_attribute::{self, *};
 
 use super::Driver;
 use crate::error::{Result, fail};
+use crate::format::KNOWN_GPUS;
 
 #[derive(Clone, Debug)]
 pub struct Properties {
     pub name: String,
     /// As `nvidia-smi -L` prints a whole GPU's.
     pub uuid: String,
-    /// 90 for `sm_90`.
+    /// 90 for `sm_90`. It decides which kernels and instructions are used.
     pub architecture: u32,
+    /// The same, unless a test has the GPU act as an earlier one.
+    pub true_architecture: u32,
     pub memory_bytes: usize,
     pub multiprocessors: u32,
     pub max_grid: [u32; 3],
     pub max_block: [u32; 3],
     /// Per block, with the opt-in.
     pub max_shared_bytes: u32,
+}
+
+impl Properties {
+    /// With the architecture and the shared memory of the earlier GPU that `DEVBOUND_ACT_AS` names, if it is set.
+    pub fn limited_for_tests(self) -> Result<Self> {
+        let Some(asked) = std::env::var_os("DEVBOUND_ACT_AS").filter(|asked| !asked.is_empty()) else {
+            return Ok(self);
+        };
+        let Some((architecture, shared_bytes)) = KNOWN_GPUS.into_iter().find(|(sm, _)| asked == *sm.to_string()) else {
+            let known = KNOWN_GPUS.map(|(sm, _)| sm.to_string()).join(", ");
+            fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "DEVBOUND_ACT_AS is {asked:?}; set it to one of {known}");
+        };
+        let (architecture, max_shared_bytes) =
+            (architecture.min(self.architecture), shared_bytes.min(self.max_shared_bytes));
+        Ok(Self { architecture, max_shared_bytes, ..self })
+    }
 }
 
 impl Driver {
@@ -48,11 +67,13 @@ impl Driver {
         let get =
             |attribute: CUdevice_attribute| self.device_attribute(ordinal, attribute as u32).map(|value| value as u32);
         let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+        let architecture = 10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+            + get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         Ok(Properties {
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
             uuid: format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]),
-            architecture: 10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-                + get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            architecture,
+            true_architecture: architecture,
             memory_bytes,
             multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             max_grid: [

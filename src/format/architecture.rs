@@ -2,6 +2,17 @@
 
 use std::fmt;
 
+/// The architectures of the usual GPUs, each with the most shared memory that a block can have.
+pub const KNOWN_GPUS: [(u32, u32); 7] = [
+    (75, 64 << 10),
+    (80, 163 << 10),
+    (86, 99 << 10),
+    (89, 99 << 10),
+    (90, 227 << 10),
+    (100, 227 << 10),
+    (120, 99 << 10),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Architecture {
     /// The compute capability as ten times its major number plus its minor: 90 for 9.0.

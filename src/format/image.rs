@@ -30,6 +30,13 @@ pub struct Image<'a> {
     pub architectures: Vec<Architecture>,
 }
 
+impl Image<'_> {
+    /// Whether a GPU of that architecture can take it as it is.
+    pub fn runs_on(&self, architecture: u32) -> bool {
+        self.architectures.iter().any(|built_for| built_for.runs_on(architecture))
+    }
+}
+
 pub fn parse(bytes: &[u8]) -> Result<Image<'_>> {
     if bytes.starts_with(ELF_MAGIC) {
         Ok(Image { kind: Kind::Cubin, bytes: bytes.into(), architectures: vec![cubin_architecture(bytes)?] })

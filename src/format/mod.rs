@@ -51,7 +51,7 @@ mod x86;
 
 use std::borrow::Cow;
 
-pub use architecture::Architecture;
+pub use architecture::{Architecture, KNOWN_GPUS};
 // For the command, which reads .npz files.
 #[doc(hidden)]
 pub use archive::{Rationed, open as open_zip};

@@ -73,11 +73,14 @@ impl Variant {
 }
 
 impl Payload {
-    /// The library built for this very GPU, or else one whose PTX runs on it.
+    /// The library built for this very GPU, or else one whose PTX runs on it, or else the nearest, to be compiled anew.
     pub fn variant_for(&self, device_sm: u32) -> Option<&Variant> {
         let is_native = |variant: &&Variant| !variant.fallback_only && [0, device_sm].contains(&variant.target_sm);
         let has_ptx = |variant: &&Variant| (1..=device_sm).contains(&variant.ptx_compute);
-        self.variants.iter().find(is_native).or_else(|| self.variants.iter().find(has_ptx))
+        // An earlier GPU's code needs no substitutes.
+        let distance = |it: &&Variant| (it.fallback_only, it.target_sm > device_sm, it.target_sm.abs_diff(device_sm));
+        let all = || self.variants.iter();
+        all().find(is_native).or_else(|| all().find(has_ptx)).or_else(|| all().min_by_key(distance))
     }
 }
 

@@ -8,8 +8,14 @@ use object::{Object, ObjectSection};
 
 use super::image::{self, Kind};
 
-/// The PTX that the image was made from, if it holds that uncompressed. With an `architecture`, it must be for that one.
+/// The PTX that the image was made from, if it holds that uncompressed. If the image has code for the `architecture`, it
+/// must be the PTX of that code.
 pub fn text_of(bytes: &[u8], architecture: Option<u32>) -> Option<String> {
+    let image = image::parse(bytes).ok()?;
+    text_for(bytes, architecture.filter(|&sm| image.runs_on(sm)))
+}
+
+fn text_for(bytes: &[u8], architecture: Option<u32>) -> Option<String> {
     let suits = |built_for: &super::Architecture| architecture.is_none_or(|sm| built_for.runs_on(sm));
     let text = match image::parse(bytes).ok()?.kind {
         // Triton's cubins hold it for a debugger, with NULs for line ends and with the debugging sections emptied.
@@ -21,7 +27,7 @@ pub fn text_of(bytes: &[u8], architecture: Option<u32>) -> Option<String> {
         Kind::Fatbin => {
             let entries = image::fatbin_entries(bytes).ok()?.into_iter();
             let best_first = entries.sorted_by_key(|(it, _)| Reverse((suits(it), !it.is_ptx, it.sm)));
-            return best_first.filter_map(|(_, bytes)| bytes).find_map(|bytes| text_of(bytes, architecture));
+            return best_first.filter_map(|(_, bytes)| bytes).find_map(|bytes| text_for(bytes, architecture));
         }
         Kind::Ptx => str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}').trim_end_matches('\0').to_owned(),
     };

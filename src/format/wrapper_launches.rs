@@ -71,3 +71,13 @@ impl<'s> Launch<'s> {
         self.launcher.narrowed.iter().filter_map(|parameter| self.argument(parameter))
     }
 }
+
+/// The kernel that is launched with the most shared memory, and how many bytes that is.
+pub fn most_shared_memory(source: &str) -> Option<(&str, u32)> {
+    const PLACE_OF_BYTES: usize = 5;
+    let launches = source.split("launchKernel(kernels_.").skip(1).filter_map(|rest| {
+        let arguments = Vec::from_iter(rest.split(',').take(PLACE_OF_BYTES + 1));
+        Some((arguments[0], arguments.get(PLACE_OF_BYTES)?.trim().parse().ok()?))
+    });
+    launches.max_by_key(|&(_, bytes)| bytes)
+}

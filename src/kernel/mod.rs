@@ -4,6 +4,7 @@ mod arguments;
 mod builtin;
 pub mod code;
 mod module;
+pub mod portability;
 mod rewritten;
 
 use std::sync::{Arc, OnceLock, Weak};
@@ -15,7 +16,7 @@ pub use self::arguments::{Argument, Given};
 pub use self::builtin::declared_fields;
 pub use self::builtin::{Arguments, Builtin, Builtins, Guard, Parameter, Reads, Ready, Seed, Writes, spread_over};
 pub(crate) use self::builtin::{builtin, parameters};
-pub use self::module::{Module, check_architecture, wrong_architecture};
+pub use self::module::Module;
 pub use self::rewritten::{WaitingCode, machine_code};
 use crate::device::{Gpu, Label, Stream};
 use crate::driver::{Function, Launch};

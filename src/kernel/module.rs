@@ -16,21 +16,17 @@ pub struct Module {
     kernels: Mutex<HashMap<CString, Arc<Kernel>>>,
 }
 
-/// Refuses code that was built for `architectures`, if none of them suits the GPU.
-pub fn check_architecture(gpu: &Gpu, architectures: &[Architecture]) -> Result<()> {
-    let suits = architectures.iter().any(|built| built.runs_on(gpu.device.properties.architecture));
-    if suits { Ok(()) } else { Err(wrong_architecture(gpu, architectures)) }
-}
-
-pub fn wrong_architecture(gpu: &Gpu, architectures: &[Architecture]) -> Error {
+/// `obstacle` is why they cannot be compiled anew.
+pub(super) fn wrong_architecture(gpu: &Gpu, architectures: &[Architecture], obstacle: Option<&str>) -> Error {
     let built: Vec<_> = architectures.iter().map(ToString::to_string).collect();
     error!(
         DEVBOUND_ERROR_WRONG_ARCHITECTURE,
-        "the kernels were built for {}, but GPU {} ({}) is sm_{}; build them for that GPU",
+        "the kernels were built for {}, but GPU {} ({}) is sm_{}{}; build them for that GPU",
         built.join(" and "),
         gpu.ordinal(),
         gpu.device.properties.name,
-        gpu.device.properties.architecture
+        gpu.device.properties.architecture,
+        obstacle.map(|obstacle| format!(", and {obstacle}")).unwrap_or_default()
     )
 }
 
@@ -38,7 +34,9 @@ impl Module {
     /// Takes PTX, a cubin or a fatbin.
     pub fn load(gpu: &Gpu, bytes: &[u8]) -> Result<Self> {
         let image = image::parse(bytes)?;
-        check_architecture(gpu, &image.architectures)?;
+        if !image.runs_on(gpu.device.properties.true_architecture) {
+            return Err(wrong_architecture(gpu, &image.architectures, None));
+        }
         Ok(Self { module: gpu.load_module(&image)?, kernels: Mutex::default() })
     }
 

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 use super::code::lower_version;
+use super::code::retargeting::retargeted;
 use super::code::waiting::waiting_ptx;
 use super::{Kernel, Module};
 use crate::device::{CacheFile, Gpu};
 use crate::error::{Result, error};
 use crate::format::image;
 
+/// The PTX may be for another architecture.
 pub fn machine_code(gpu: &Gpu, ptx: &str) -> Result<Vec<u8>> {
     let source = hex::encode(Sha256::digest(ptx));
     let digest = |code: &[u8]| -> [u8; 32] { Sha256::new_with_prefix(&source).chain_update(code).finalize().into() };
@@ -24,7 +26,10 @@ pub fn machine_code(gpu: &Gpu, ptx: &str) -> Result<Vec<u8>> {
     let mut module =
         ptx::Module::parse(ptx).map_err(|cause| error!(DEVBOUND_ERROR_INTERNAL, "rewritten PTX: {cause}"))?;
     lower_version(&mut module, gpu.driver().version as u32);
-    let code = gpu.compile(&image::parse(module.to_string().as_bytes())?)?;
+    let text = retargeted(&module, gpu.device.properties.architecture).map_err(|why| {
+        error!(DEVBOUND_ERROR_WRONG_ARCHITECTURE, "a kernel {why}, which GPU {} lacks", gpu.ordinal())
+    })?;
+    let code = gpu.compile(&image::parse(text.as_bytes())?)?;
     if let Some(file) = file {
         file.write(&[&digest(&code), &code[..]].concat());
     }

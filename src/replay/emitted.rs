@@ -1,7 +1,7 @@
 //! On request, puts a kernel that devbound emits in the place of each generated one.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use super::comparison::{Comparison, Finding};
 use super::{Destination, Linked};
@@ -14,17 +14,10 @@ use crate::loops::emit::{Body, Machine};
 use crate::ops::{Code, KernelChoice};
 use crate::plan::{Emitter, KernelCall, Step, Work};
 
-/// What kernels are emitted for. Tests can ask for an earlier architecture than the GPU's, with the least memory of those.
+/// What kernels are emitted for.
 pub(super) fn machine_of(gpu: &Gpu) -> Machine {
-    const LEAST_SHARED_BYTES: u32 = 99 << 10;
-    static ASKED: LazyLock<Option<u32>> = LazyLock::new(|| std::env::var("DEVBOUND_EMIT_FOR").ok()?.parse().ok());
     let &Properties { architecture, multiprocessors, max_shared_bytes: shared_bytes, .. } = &gpu.device.properties;
-    match ASKED.filter(|&asked| asked < architecture) {
-        Some(architecture) => {
-            Machine { architecture, multiprocessors, shared_bytes: shared_bytes.min(LEAST_SHARED_BYTES) }
-        }
-        None => Machine { architecture, multiprocessors, shared_bytes },
-    }
+    Machine { architecture, multiprocessors, shared_bytes }
 }
 
 pub(super) fn emitter_for(gpu: &Gpu) -> Emitter {

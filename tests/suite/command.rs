@@ -231,6 +231,13 @@ cases!(
 
         let built = inspect("models/et16-variants/model.pte")[0]["architectures"].to_string();
         assert!(built.contains("sm_80") && built.contains("sm_90"), "{built}");
+        assert!(
+            printed("inspect models/et16-mlp/model.pte")
+                .contains("run on: sm_75, sm_80, sm_86, sm_89, sm_90, sm_100, sm_120")
+        );
+        let report = printed("inspect models/pt2default-tensor-maps/model.pt2");
+        assert!(report.contains("run on: sm_90, sm_100, sm_120") && report.contains("not on sm_75"), "{report}");
+        assert_eq!(mlp["gpus"][0], json!({ "architecture": "sm_75", "obstacle": null }));
         write_package("lacking.pt2".as_ref(), &[("lacking.so", &staged_library("lacking"))]);
         let lacking = &inspect("lacking.pt2")[0];
         assert_eq!(lacking["missing_imports"], json!(["aoti_torch_cpu_mm_out", "aoti_torch_cuda_cholesky_solve"]));

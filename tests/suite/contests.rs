@@ -100,7 +100,7 @@ cases!(
         check_candidates("attention");
     }
 
-    #[needs(Sm90, Env("DEVBOUND_EMIT_FOR", "80"), Seconds(400))]
+    #[needs(Sm90, Env("DEVBOUND_ACT_AS", "86"), Seconds(400))]
     fn the_kernels_for_an_earlier_architecture_are_right() {
         let (gpu, _) = open_gpu();
         for name in KINDS.into_iter().flat_map(names) {

@@ -257,9 +257,14 @@ cases!(
         check_refused(&stage::model(MLP), "weights=", "load failed: Error::NotFound", &["load the model's .ptd too"]);
     }
 
-    #[needs(Simulator, Env("DEVBOUND_SIM_ARCH", "75"))]
-    fn a_gpu_of_another_architecture_is_reported_as_incompatible() {
-        check_refused(&stage::model(MLP), "", "load failed: Error::DelegateInvalidCompatibility", &["sm_75"]);
+    #[needs(Simulator, Env("DEVBOUND_SIM_ARCH", "70"))]
+    fn a_gpu_that_lacks_an_instruction_is_reported_as_incompatible() {
+        check_refused(
+            &stage::model("et16-encoder"),
+            "",
+            "load failed: Error::DelegateInvalidCompatibility",
+            &["sm_70", "ldmatrix"],
+        );
     }
 
     fn the_backend_needs_no_cuda_library() {

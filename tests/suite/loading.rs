@@ -7,7 +7,7 @@ use object::{Object, ObjectSymbol};
 
 use crate::support::*;
 
-fn try_load(gpu: i32, path: &Path, options: devbound_load_options) -> devbound_status {
+pub fn try_load(gpu: i32, path: &Path, options: devbound_load_options) -> devbound_status {
     let mut handle = 7;
     let status = unsafe { devbound_load(gpu, c_path(path).as_ptr(), &options, &mut handle) };
     if status != DEVBOUND_OK {
@@ -129,22 +129,6 @@ cases!(
                 assert!(!is_x86_feature_detected!("avx512f") && stats(gpu).in_use_bytes == 0);
             }
         }
-    }
-
-    #[needs(Simulator, Env("DEVBOUND_SIM_ARCH", "80,75"))]
-    fn a_model_for_another_architecture_is_refused_naming_both() {
-        for name in ["et16-mlp", "et12-mlp", "pt2-encoder"] {
-            refused(
-                try_load(init(0), &Fixture::load(name).model, options()),
-                DEVBOUND_ERROR_WRONG_ARCHITECTURE,
-                &["sm_90", "is sm_80"],
-            );
-        }
-        refused(
-            try_load(init(1), &Fixture::load("et16-variants").model, options()),
-            DEVBOUND_ERROR_WRONG_ARCHITECTURE,
-            &["sm_80", "is sm_75"],
-        );
     }
 
     #[needs(Simulator, Env("DEVBOUND_SIM_ARCH", "80,120"))]

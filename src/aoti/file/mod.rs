@@ -20,13 +20,11 @@ pub use self::package::Package;
 use self::package::with_package;
 use self::program_data::ProgramData;
 use crate::device::Gpu;
-use crate::error::{Result, fail};
-use crate::format::Architecture;
+use crate::error::{Result, error, fail};
 use crate::format::digest::Digest;
 use crate::format::payload::{self, Payload, Variant, Weights};
 use crate::format::pt2::is_pt2;
 use crate::format::pte::{self, Method, Pte, is_pte};
-use crate::kernel::wrong_architecture;
 
 pub enum WeightSource<'a> {
     InLibrary,
@@ -220,8 +218,6 @@ fn package_parts<'a>(files: &'a Files, package: &'a Package<'a>) -> Parts<'a> {
 }
 
 fn variant_for<'p>(gpu: &Gpu, payload: &'p Payload) -> Result<&'p Variant> {
-    payload.variant_for(gpu.device.properties.architecture).ok_or_else(|| {
-        let exactly = |variant: &Variant| Architecture { sm: variant.target_sm, suffix: None, is_ptx: false };
-        wrong_architecture(gpu, &Vec::from_iter(payload.variants.iter().map(exactly)))
-    })
+    let variant = payload.variant_for(gpu.device.properties.architecture);
+    variant.ok_or_else(|| error!(DEVBOUND_ERROR_INVALID_FILE, "the CUDA delegate's payload lists no library"))
 }

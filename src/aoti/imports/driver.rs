@@ -116,6 +116,15 @@ unsafe fn launch(
 ) -> Result<()> {
     let function = session.kernels.function(handle)?;
     let (kernel, checks) = (function.kernel.clone(), function.checks.clone());
+    let (needed, most) = (geometry.shared_bytes, session.gpu.device.properties.max_shared_bytes);
+    if needed > most {
+        fail!(
+            DEVBOUND_ERROR_WRONG_ARCHITECTURE,
+            "kernel {} needs {needed} bytes of shared memory, but GPU {} has {most}; export the model on that kind of GPU",
+            kernel.name,
+            session.gpu.ordinal()
+        );
+    }
     kernel.admit(session.gpu, geometry)?;
     let mut packed = Packed::from_elem(0, kernel.function.argument_bytes());
     let mut own_bytes = packed.len();

@@ -43,7 +43,7 @@ fn written_parameters(image: &[u8], kernel: &str) -> Option<u128> {
 
 impl Made {
     fn module(&self, gpu: &Gpu, image: &[u8]) -> Result<Arc<Module>> {
-        made_once(&self.module, || Module::load(gpu, image).map(Arc::new))
+        made_once(&self.module, || Module::adapted(gpu, &self.name, image).map(Arc::new))
     }
 
     fn guarded(&self, gpu: &Gpu, image: &[u8]) -> Result<Option<Arc<GuardedKernel>>> {

@@ -113,6 +113,9 @@ fn the_older_payloads_name_one_library_and_one_blob() {
 fn a_native_variant_is_preferred_to_the_fallback() {
     let payload = forward_payload(&Pte::parse(&program("et16-variants")).unwrap());
     let choice = |sm| payload.variant_for(sm).map(|variant| (variant.target_sm, variant.fallback_only));
-    assert_eq!([75, 80, 90, 120].map(choice), [None, Some((80, false)), Some((90, false)), Some((80, true))]);
-    assert_eq!(forward_payload(&Pte::parse(&program("et16-mlp")).unwrap()).variant_for(100), None);
+    assert_eq!(
+        [75, 80, 90, 120].map(choice),
+        [Some((80, false)), Some((80, false)), Some((90, false)), Some((80, true))]
+    );
+    assert_eq!(forward_payload(&Pte::parse(&program("et16-mlp")).unwrap()).variant_for(100).unwrap().target_sm, 90);
 }

@@ -1,4 +1,4 @@
-//! What a kernel's PTX shows of it, and the two ways in which it is rewritten. Nothing here needs a GPU.
+//! What a kernel's PTX shows of it, and the ways in which it is rewritten. Nothing here needs a GPU.
 #![forbid(unsafe_code)]
 
 mod flow;
@@ -6,6 +6,8 @@ pub mod following;
 pub mod guarding;
 #[cfg(test)]
 mod large_inputs;
+pub mod retargeting;
+mod substitutes;
 pub mod waiting;
 pub mod writes;
 

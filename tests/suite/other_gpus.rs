@@ -1,0 +1,88 @@
+//! A file runs on GPUs that it was not built for, or says what stops it.
+
+use crate::loading::try_load;
+use crate::support::*;
+
+/// Between them, these have the instructions that earlier GPUs lack, each kind of file, and each form of attention.
+const FIXTURES: [&str; 10] = [
+    "et12-mlp",
+    "et16-encoder",
+    "pt2-dtypes",
+    "pt2default-attention-dynamic",
+    "pt2default-convnet",
+    "pt2default-experts",
+    "pt2default-indexing",
+    "pt2default-mathematics",
+    "pt2default-quantized",
+    "pt2default-token-lookup",
+];
+
+fn check_fixtures() {
+    let gpu = start();
+    for name in FIXTURES {
+        Model::load(gpu, name).check_call(0, Place::Device, NULL);
+    }
+}
+
+/// The package of the fixture, with one text of its files put in the place of another of that length.
+fn changed(name: &str, old: &str, new: &str) -> Vec<u8> {
+    let mut members = members_of(name);
+    for (_, bytes) in &mut members {
+        for at in Vec::from_iter(memchr::memmem::find_iter(bytes, old)) {
+            bytes[at..at + old.len()].copy_from_slice(new.as_bytes());
+        }
+    }
+    zipped(&members, stored())
+}
+
+cases!(
+    #[needs(Sm90, Env("DEVBOUND_ACT_AS", "75"))]
+    fn files_for_hopper_are_right_with_the_instructions_of_turing() {
+        check_fixtures();
+    }
+
+    #[needs(Sm90, Env("DEVBOUND_ACT_AS", "86"))]
+    fn files_for_hopper_are_right_with_the_instructions_of_ampere() {
+        check_fixtures();
+    }
+
+    #[needs(Simulator, Env("DEVBOUND_SIM_DEVICES", "3"), Env("DEVBOUND_SIM_ARCH", "80,90,120"))]
+    fn one_file_runs_on_unlike_gpus_in_one_process() {
+        for name in ["et16-encoder", "pt2default-convnet", "pt2default-built-for-sm86"] {
+            for model in [0, 1, 2].map(|gpu| Model::load(init(gpu), name)) {
+                model.check_call(0, Place::Device, NULL);
+            }
+        }
+    }
+
+    fn a_file_for_an_earlier_gpu_is_right_and_survives_a_bad_index() {
+        let model = Model::load(start(), "pt2default-built-for-sm86");
+        let mut indices = model.fixture.calls[0].inputs[0].clone();
+        indices.bytes.fill(1);
+        let (inputs, outputs) = ([Array::new(model.gpu, Place::Device, &indices)], model.arrays(0, Place::Device).1);
+        refused(model.execute(&inputs, &outputs, NULL), DEVBOUND_ERROR_BAD_INDEX, &["failed in kernel"]);
+        model.check_all(Place::Device, NULL);
+    }
+
+    #[needs(Sm90, Env("DEVBOUND_ACT_AS", "80"))]
+    fn an_instruction_that_has_no_substitute_is_refused_with_its_kernel() {
+        refused(
+            try_load(start(), &Fixture::load("pt2default-tensor-maps").model, options()),
+            DEVBOUND_ERROR_WRONG_ARCHITECTURE,
+            &["built for sm_90a", "is sm_80, and kernel add_tiles uses the instruction mbarrier"],
+        );
+    }
+
+    #[needs(Sm90, Env("DEVBOUND_ACT_AS", "80"))]
+    fn a_kernel_without_its_ptx_is_refused() {
+        let name = "pt2default-mlp";
+        let bytes = changed(name, ".nv_debug_ptx_txt", ".nv_debug_ptx_not");
+        let status = Model::from_bytes(start(), name, &bytes, options()).err().unwrap();
+        refused(status, DEVBOUND_ERROR_WRONG_ARCHITECTURE, &["is sm_80, and kernel triton_", "holds no PTX"]);
+    }
+
+    #[needs(Env("DEVBOUND_ACT_AS", "ampere"))]
+    fn an_unknown_gpu_to_act_as_is_refused() {
+        fails(devbound::Gpu::open(0), devbound::ErrorKind::InvalidArgument, "set it to one of 75, 80, 86");
+    }
+);
