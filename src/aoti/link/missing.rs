@@ -16,13 +16,21 @@ use crate::ops::host;
 const ENTRY_POINTS: [&str; 3] =
     ["ContainerCreateWithDevice", "ContainerRunSingleThreaded", "ContainerGetConstantDataSize"];
 
+const COLLECTIVES: &str = "these are collectives of torch.distributed, and a program runs on one GPU, so export the model \
+     whole, or export its parts between the collectives and exchange their results yourself";
+
 /// Refuses a library that is too old, or needs what nobody supplies. Otherwise says who runs the operators that we lack.
 pub fn accept_library(elf: &Elf, package: Option<&Package>, may_use_libtorch: bool) -> Result<Foreign> {
     let proxy_calls = package.and_then(|package| package.proxy_calls).map_or(Ok(Vec::new()), proxy::parse)?;
     let mut found = Foreign { proxy_calls, ..Foreign::default() };
     let names = found.proxy_calls.iter().map(|call| call.operator.clone()).sorted().dedup().collect_vec();
     let mut host_has = |name: &str| host::find(name).map(|it| found.hosted.insert(name.into(), it)).is_some();
-    let lacking = names.iter().filter(|name| !host_has(name)).join(", ");
+    let lacking = names.iter().filter(|name| !host_has(name)).collect_vec();
+    let collectives = lacking.iter().filter(|name| name.contains("c10d")).join(", ");
+    if !collectives.is_empty() {
+        fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model calls {collectives}: {COLLECTIVES}");
+    }
+    let lacking = lacking.iter().join(", ");
     if !lacking.is_empty() {
         fail!(
             DEVBOUND_ERROR_UNSUPPORTED,
@@ -79,6 +87,11 @@ fn way_around(name: &str) -> &'static str {
     let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
     match name.strip_prefix("aoti_torch_") {
         _ if has(&["cuTensorMap"]) => "leave Inductor's TMA options off",
+        _ if has(&["_c10d"]) => COLLECTIVES,
+        _ if name.ends_with("_plain_mm") => {
+            "these quantized products are kernels of ExecuTorch 1.5's own runtime, and cannot be registered, so export \
+             with ExecuTorch 1.6, which puts its kernels into the file"
+        }
         _ if name.starts_with("Sleef_") => {
             "this is libtorch's vector math for the CPU, so move the module and its example inputs to the GPU before \
              exporting, or set Inductor's cpp.vec_isa_ok to False"
@@ -140,6 +153,8 @@ mod tests {
             ("aoti_torch_cuda_cholesky_solve", "decomposition"),
             ("aoti_torch_cuda_bernoulli__float", "random numbers"),
             ("aoti_torch_cpu_mm_out", "to the GPU"),
+            ("aoti_torch_cpu__c10d_functional_all_reduce_", "collectives of torch.distributed"),
+            ("aoti_torch_cuda_int4_plain_mm", "export with ExecuTorch 1.6"),
             ("aoti_torch_dtype_float8_e8m0fnu", "a type"),
             ("cuTensorMapEncodeIm2col", "TMA"),
             ("cuCtxSetLimit", "newer devbound"),
