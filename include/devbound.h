@@ -335,7 +335,8 @@ typedef struct devbound_load_options {
     const void *reserved_1;
     size_t reserved_2;
     /*
-     How many sets of input shapes keep their plans, beside prepared ones. 0 means 2,048.
+     How many sets of input shapes keep their plans, beside prepared ones. 0 means 4,096, or as many as have half a
+     million steps.
      */
     size_t max_plans;
     /*
@@ -424,7 +425,7 @@ typedef struct devbound_program_info {
     size_t input_count;
     size_t output_count;
     /*
-     NULL if calls are replayed as a CUDA graph, and otherwise why not. It lasts as long as the program.
+     NULL if a whole call can be replayed as a CUDA graph, and otherwise why not. It lasts as long as the program.
      */
     const char *why_not_replayed;
     /*
@@ -484,6 +485,22 @@ typedef struct devbound_program_info {
      NULL if all are, and otherwise a line for each reason why not. It lasts as long as the program.
      */
     const char *why_unproved;
+    /*
+     The calls that had a plan and no graph, and were launched kernel by kernel.
+     */
+    uint64_t launched;
+    /*
+     The calls that had to make their plan first.
+     */
+    uint64_t planned;
+    /*
+     In a program that cannot be replayed whole: how often a piece of a call ran as a graph.
+     */
+    uint64_t replayed_pieces;
+    /*
+     NULL unless the program could be replayed, and most of its calls were not. It lasts as long as the program.
+     */
+    const char *why_few_replays;
 } devbound_program_info;
 
 /*
@@ -932,6 +949,10 @@ typedef struct devbound_api {
                                           const struct devbound_load_options *options,
                                           devbound_program *program);
     const char *(*last_error_for)(int32_t wording);
+    devbound_status (*program_prepare_range)(int32_t device,
+                                             devbound_program program,
+                                             const char *ranges,
+                                             size_t concurrency);
 } devbound_api;
 
 #define DEVBOUND_OK 0
@@ -1300,13 +1321,24 @@ devbound_status devbound_destroy(int32_t device, devbound_program program);
 /*
  Allocates now all that `concurrency` calls at once will need for such inputs, whose `data` and `device` are not
  looked at. That memory is never evicted or trimmed, and further calls at once wait their turn. It also tunes the plan,
- which takes seconds the first time on a machine. It touches no state, and is only for programs that replay.
+ which takes seconds the first time on a machine. It touches no state. Of a program that replays in pieces, it
+ prepares the first.
  */
 devbound_status devbound_program_prepare(int32_t device,
                                          devbound_program program,
                                          const struct devbound_tensor *inputs,
                                          size_t input_count,
                                          size_t concurrency);
+
+/*
+ Gets ready for `concurrency` calls at once whose shapes keep changing, in at most 10 seconds. `ranges` is like
+ "input0[0] = 1..8; input0[1] = 16..384 by 8", or NULL. A size that it leaves out goes up to the file's bound or 512.
+ Calls of other shapes still work. A program whose shapes are fixed is prepared as by `devbound_program_prepare`.
+ */
+devbound_status devbound_program_prepare_range(int32_t device,
+                                               devbound_program program,
+                                               const char *ranges,
+                                               size_t concurrency);
 
 /*
  Another program over the same weights, with its state as it was at load. Either may be destroyed first.

@@ -530,6 +530,9 @@ public:
         const auto from = detail::descriptors(inputs);
         return devbound_program_prepare(device(), get(), from.data(), from.size(), concurrency);
     }
+    Result<> prepare_range(const std::string &ranges = "", size_t concurrency = 1) const {
+        return devbound_program_prepare_range(device(), get(), ranges.c_str(), concurrency);
+    }
 
     Result<> reset(StreamRef stream = {}) const { return devbound_program_reset(device(), get(), stream.get()); }
     Result<> seed(uint64_t value) const { return devbound_program_seed(device(), get(), value); }

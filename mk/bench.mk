@@ -2,10 +2,10 @@
 
 .PHONY: bench bench-against large-models
 
-BENCH_HEADERS := $(wildcard benches/*.hpp) include/devbound.h
+BENCH_HEADERS := $(wildcard benches/*.hpp include/devbound.h*)
 LARGE_MODELS := et16-resnet18 et16-minilm et16-decoder pt2default-resnet18
 
-STAGED += $(addprefix $(STAGE)/bin/bench_,models primitives scaling executorch)
+STAGED += $(addprefix $(STAGE)/bin/bench_,models primitives scaling traffic executorch)
 STAGED += $(addprefix $(STAGE)/,$(wildcard benches/*.py) benches/pytorch.cpp benches/worker.hpp)
 
 $(STAGE)/bin/bench_%: benches/%.cpp $(BENCH_HEADERS) | $(LIBRARY)

@@ -17,7 +17,8 @@ zoo: release-stage
 
 # Requests whose shapes keep changing. TRAFFIC takes names and options, as in TRAFFIC='bert_f16 --requests 500'.
 zoo-traffic: release-stage
-	$(WITH_PYTORCH) tests/zoo/traffic.py --out $(TARGET)/zoo $(TRAFFIC)
+	DEVBOUND_TEST_STAGE=$(RELEASE_STAGE) PYTHONPATH=adapters/triton/tests; export DEVBOUND_TEST_STAGE PYTHONPATH; \
+	$(WITH_PYTORCH) tests/zoo/traffic.py --stage $(RELEASE_STAGE) --out $(TARGET)/zoo $(TRAFFIC)
 
 test-operators: release-stage
 	$(WITH_PYTORCH) tests/operators/compare.py $(RELEASE_STAGE)/lib/model_bridge_libraries.so $(OPERATORS)

@@ -30,6 +30,9 @@ pub struct Arguments {
     /// The seed for drawing sizes from the ranges of --shape [default: 0]
     #[arg(long, value_name = "NUMBER")]
     seed: Option<u64>,
+    /// With ranges: prepare them first, where the calls would otherwise start cold
+    #[arg(long)]
+    prepare: bool,
     /// Also show the time of each step and what each pass changed; with a file, write a trace for Perfetto there
     #[arg(long, value_name = "FILE", require_equals = true)]
     profile: Option<Option<PathBuf>>,
@@ -45,8 +48,12 @@ fn measure_traffic(arguments: &Arguments) -> Result<Report> {
     let ranges = arguments.inputs.ranges(&model.program)?;
     let seed = arguments.seed.unwrap_or(0);
     let traffic = Traffic::draw(&model, &ranges, seed, arguments.calls.get(), arguments.warmup.unwrap_or(0))?;
+    if arguments.prepare {
+        model.program.prepare_range(&ranges.to_prepare()?, 1)?;
+    }
     let measured = traffic.measure()?;
-    let mut report = introduce(arguments, &model, traffic.describe_inputs()?, "with no shape prepared")?;
+    let manner = if arguments.prepare { "with the ranges prepared" } else { "with no shape prepared" };
+    let mut report = introduce(arguments, &model, traffic.describe_inputs()?, manner)?;
     report.lines.extend(measured.lines);
     for (key, value) in measured.json.as_object().into_iter().flatten() {
         report.json[key] = value.clone();
@@ -127,6 +134,9 @@ fn prepare(model: &Model, inputs: &[Array]) -> Result<()> {
     let shapes = Vec::from_iter(inputs.iter().map(|input| &input.shape[..]));
     if model.program.plan(&shapes).is_ok() && model.program.why_not_replayed()?.is_none() {
         progress::while_tuning(|| model.program.prepare(&shapes, 1))?;
+    } else {
+        // Its first piece, if it runs in pieces. Whatever else is wrong will fail the calls too.
+        _ = progress::while_tuning(|| model.program.prepare(&shapes, 1));
     }
     Ok(())
 }

@@ -100,6 +100,22 @@ impl<'p> Ranges<'p> {
             .context("no shapes were found that fit both the ranges and the model; in the last draw")
     }
 
+    /// As the library takes them: the free ranges, and each dynamic size that no draw changes.
+    pub fn to_prepare(&self) -> Result<String> {
+        const DRAWS: usize = 32;
+        let mut random = Rng::with_seed(0);
+        let draws = (0..DRAWS).map(|_| self.draw(&mut random)).collect::<Result<Vec<_>>>()?;
+        let mut statements = Vec::new();
+        for (input, shape) in draws[0].iter().enumerate() {
+            let steady = (0..shape.len()).filter(|&dim| draws.iter().all(|draw| draw[input][dim] == shape[dim]));
+            statements.extend(steady.map(|dim| format!("input{input}[{dim}] = {}", shape[dim])));
+        }
+        let state =
+            |it: &Range| format!("input{}[{}] = {}..{}", it.input, it.dimension, it.sizes.start(), it.sizes.end());
+        statements.extend(self.free.iter().map(state));
+        Ok(statements.join(";"))
+    }
+
     /// Companions get the shapes of their leaders, if the model takes that.
     fn complete(&self, partial: &Partial) -> Result<Shapes> {
         let shapes = shapes::complete(self.program, partial)?;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result};
-use devbound::{Buffer, DType, ProgramInfo, TensorView};
+use devbound::{Buffer, DType, TensorView};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -87,8 +87,7 @@ impl<'m> Traffic<'m> {
         let times = Times::of(self.timed.iter().map(|shapes| self.views(shapes)), |call| self.call(call))?;
         let after = self.model.program.info()?;
 
-        let ever_made = |info: &ProgramInfo| info.plans as u64 + info.evictions;
-        let made = ever_made(&after).saturating_sub(ever_made(&before));
+        let made = after.planned - before.planned;
         let replays = after.replays - before.replays;
         let evictions = after.evictions - before.evictions;
         let distinct = HashSet::<&Shapes>::from_iter(&self.timed).len();
@@ -96,13 +95,15 @@ impl<'m> Traffic<'m> {
         let [min, median, p90, p99, max] = [0, 50, 90, 99, 100].map(|percent| times.percentile(percent));
         let titles = ["mean", "median", "p90", "p99", "most"].map(|title| format!("{title:>11}"));
         let figures = [mean, median, p90, p99, max].map(|figure| format!("{figure:>11.1}"));
-        let lines = vec![
+        let mut lines = vec![
             format!("distinct shapes: {distinct}, from seed {}", self.seed),
             format!("calls replayed as a graph: {replays}; plans made: {made}; plans evicted: {evictions}"),
             format!("{:<24}{}", "microseconds, with wait", titles.concat()),
             format!("{:<24}{}", "device tensors", figures.concat()),
         ];
+        lines.extend(after.why_few_replays.map(|why| format!("few calls are replayed: {why}")));
         let json = json!({
+            "why_few_replays": after.why_few_replays,
             "seed": self.seed,
             "distinct_shapes": distinct,
             "replays": replays,

@@ -19,9 +19,9 @@ use crate::format::DType;
 use crate::format::pte::Source;
 use crate::host::c_string;
 use crate::logging::{log_line, log_time};
-use crate::ops::{Executor, Place, Queue, Resources, Settings, Tensor};
+use crate::ops::{Executor, Haste, Place, Queue, Resources, Settings, Tensor};
 use crate::plan::passes::weights_to_join;
-use crate::plan::{Access, Address, Base, BufferId, Dims, Layout, WeightId};
+use crate::plan::{Access, Address, Base, BufferId, Dims, Layout, Optimization, WeightId};
 use crate::replay::Recorder;
 use crate::signature::{Change, Input, Signature};
 use crate::sync::Mutex;
@@ -217,7 +217,7 @@ impl Compiled {
         self.wiring.library_inputs.contains(&input)
     }
 
-    fn needs_cpu(&self) -> bool {
+    pub fn needs_cpu(&self) -> bool {
         self.runs_on_cpu || self.has_cpu_constants || self.signature.inputs.iter().any(|input| input.on_cpu)
     }
 
@@ -279,16 +279,28 @@ impl Compiled {
 
     /// `None` if even a dry run could change something, as steps on the CPU can.
     pub(super) fn try_out(&self, gpu: &Gpu, shapes: &[Dims]) -> Result<Option<Trial>> {
-        self.try_recording(gpu, shapes, self.signature.is_fixed())
+        self.try_recording(gpu, shapes, self.haste())
     }
 
-    pub(super) fn try_recording(&self, gpu: &Gpu, shapes: &[Dims], may_compile: bool) -> Result<Option<Trial>> {
+    /// For the plan that a call waits for.
+    pub fn haste(&self) -> Haste {
+        match self.settings.skipped_passes.contains(&Optimization::Timing) {
+            _ if self.signature.is_fixed() => Haste::None,
+            true => Haste::Repeatable,
+            false => Haste::Hurried,
+        }
+    }
+
+    pub fn recorder(&self, haste: Haste) -> Recorder {
+        Recorder::new(self.weight_sizes.clone(), haste)
+    }
+
+    pub(super) fn try_recording(&self, gpu: &Gpu, shapes: &[Dims], haste: Haste) -> Result<Option<Trial>> {
         if self.needs_cpu() {
             return Ok(None);
         }
         self.signature.relations.check_divisors(shapes)?;
-        let mut run = Recorder::new(self.weight_sizes.clone());
-        run.is_in_a_hurry = !may_compile;
+        let mut run = self.recorder(haste);
         let mut inputs = Vec::new();
         for (index, (input, shape)) in self.signature.inputs.iter().zip(shapes).enumerate() {
             let layout = input.layout(shape).map_err(|error| error.of(format_args!("input {index}")))?;

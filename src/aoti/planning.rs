@@ -6,36 +6,44 @@ use super::compiled::{Compiled, Trial, buffer_of};
 use crate::device::Gpu;
 use crate::error::{Result, error};
 use crate::kernel::Kernel;
-use crate::ops::Tensor;
+use crate::ops::{Haste, Tensor};
 use crate::plan::{Argument, Dims};
-use crate::replay::{Destination, Front, Linked, Weights};
+use crate::replay::{Destination, Front, Linked, Recorder, Weights, When};
 
-struct AtShapes<'c> {
-    compiled: &'c Compiled,
-    shapes: Vec<Dims>,
+/// What a plan was made of.
+enum Source<'s> {
+    Shapes(Vec<Dims>),
+    Piece(&'s Recorder),
 }
 
-impl Front for AtShapes<'_> {
+struct Replanner<'c> {
+    compiled: &'c Compiled,
+    source: Source<'c>,
+}
+
+impl Front for Replanner<'_> {
     fn image_of(&self, kernel: &Arc<Kernel>) -> Option<Vec<u8>> {
         self.compiled.container.lock().kernels.image_of(kernel).map(Vec::from)
     }
 
     fn plan_again(&self, destination: &Destination) -> Result<Linked> {
         let changed = || error!(DEVBOUND_ERROR_MODEL, "the model does not repeat its run on the same shapes");
-        self.compiled.record_for(destination, &self.shapes, true)?.ok_or_else(changed)
+        match &self.source {
+            Source::Shapes(shapes) => self.compiled.record_for(destination, shapes, Haste::None)?.ok_or_else(changed),
+            &Source::Piece(recorded) => Linked::new(destination, recorded.clone()),
+        }
     }
 }
 
 impl Compiled {
-    /// The plan for inputs of these shapes, or `None` if the program cannot be replayed. Unless it `may_compile`, it has
-    /// no kernel that a library must first compile.
-    pub fn record(&self, gpu: &Gpu, weights: &Weights, shapes: &[Dims], may_compile: bool) -> Result<Option<Linked>> {
-        self.record_for(&self.destination(gpu, weights), shapes, may_compile)
+    /// The plan for inputs of these shapes, or `None` if the program cannot be replayed whole.
+    pub fn record(&self, gpu: &Gpu, weights: &Weights, shapes: &[Dims]) -> Result<Option<Linked>> {
+        self.record_for(&self.destination(gpu, weights), shapes, self.haste())
     }
 
-    fn record_for(&self, destination: &Destination, shapes: &[Dims], may_compile: bool) -> Result<Option<Linked>> {
+    fn record_for(&self, destination: &Destination, shapes: &[Dims], haste: Haste) -> Result<Option<Linked>> {
         let kept = self.only_trial.lock().take();
-        let trial = if kept.is_some() { kept } else { self.try_recording(destination.gpu, shapes, may_compile)? };
+        let trial = if kept.is_some() { kept } else { self.try_recording(destination.gpu, shapes, haste)? };
         let Some(Trial { mut run, inputs, outputs: Some(outputs), .. }) = trial else {
             return trial.and_then(|trial| trial.failure).map_or(Ok(None), Err);
         };
@@ -48,9 +56,23 @@ impl Compiled {
         Linked::new(destination, run).map(Some)
     }
 
-    pub fn tune(&self, gpu: &Gpu, weights: &Weights, linked: &Linked) -> Result<Linked> {
-        let shapes = linked.plan.inputs().iter().map(|input| input.layout.shape.clone()).collect();
-        linked.tuned(&self.destination(gpu, weights), &AtShapes { compiled: self, shapes })
+    /// The plan for a piece of a call.
+    pub fn link(&self, gpu: &Gpu, weights: &Weights, piece: Recorder) -> Result<Linked> {
+        Linked::new(&self.destination(gpu, weights), piece)
+    }
+
+    /// `piece` is what the plan was made of, unless it is that of a whole call.
+    pub fn tune(&self, gpu: &Gpu, weights: &Weights, linked: &Linked, piece: Option<&Recorder>) -> Result<Linked> {
+        linked.tuned(&self.destination(gpu, weights), &self.front(linked, piece))
+    }
+
+    /// Compiles the forms of the plan's kernels that start early. Plans for all other sizes can use them too.
+    pub fn compile_early_forms(&self, gpu: &Gpu, weights: &Weights, linked: &Linked, when: When) -> Result<()> {
+        linked.compile_early_forms(&self.destination(gpu, weights), &self.front(linked, None), when)
+    }
+
+    fn front<'c>(&'c self, linked: &Linked, piece: Option<&'c Recorder>) -> Replanner<'c> {
+        Replanner { compiled: self, source: piece.map_or_else(|| Source::Shapes(linked.input_shapes()), Source::Piece) }
     }
 
     fn destination<'t, 'd>(&'t self, gpu: &'t Gpu<'d>, weights: &'t Weights) -> Destination<'t, 'd> {

@@ -85,7 +85,7 @@ pub struct LoadOptions<'a> {
     #[setters(skip)]
     declarations: Vec<&'a str>,
     #[setters(skip)]
-    #[default(Limits { plans: 2048, scratch_bytes: 1 << 30, instances: 8 })]
+    #[default(Limits { plans: 4096, steps: 1 << 19, scratch_bytes: 1 << 30, instances: 8 })]
     pub(crate) limits: Limits,
 }
 
@@ -114,9 +114,10 @@ impl<'a> LoadOptions<'a> {
         self
     }
 
-    /// How many sets of input shapes keep their plans, beside prepared ones. The default is 2,048.
+    /// How many sets of input shapes keep their plans, beside prepared ones. The default is 4,096, or as many as have
+    /// half a million steps.
     pub fn max_plans(self, plans: usize) -> Self {
-        Self { limits: Limits { plans, ..self.limits }, ..self }
+        Self { limits: Limits { plans, steps: usize::MAX, ..self.limits }, ..self }
     }
 
     /// How much scratch memory stays on the GPU between their calls. Those plans share it. The default is 1 GiB.

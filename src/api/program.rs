@@ -11,7 +11,7 @@ use crate::error::{Error, Result, fail, named_errors};
 use crate::format::DType;
 use crate::plan::{Graphviz, Layout, Plan};
 use crate::program::{self, ProgramInfo};
-use crate::signature::{Change, Input, Output, Signature, Spec};
+use crate::signature::{Change, Input, Output, Signature, SizeRanges, Spec};
 
 /// One method of a compiled model on one GPU, with its weights and its state. Threads may call it at once.
 ///
@@ -197,6 +197,12 @@ impl Program {
         self.prepare_for(|signature| layouts_of(signature, inputs), concurrency)
     }
 
+    /// Gets ready for `concurrency` calls at once whose shapes keep changing, in at most 10 seconds. `ranges` is like
+    /// `"input0[0] = 1..8; input0[1] = 16..384 by 8"`. A size that it leaves out goes up to the file's bound or 512.
+    pub fn prepare_range(&self, ranges: &str, concurrency: usize) -> Result<()> {
+        self.preparing(concurrency, |gpu, program| program.prepare_range(gpu, &SizeRanges::parse(ranges)?, concurrency))
+    }
+
     /// Another program over the same weights, with its state as it was at load. A [`Model`](super::Model) with several
     /// methods is cloned only as a whole.
     pub fn try_clone(&self) -> Result<Self> {
@@ -261,14 +267,21 @@ impl Program {
         inputs: impl FnOnce(&Signature) -> Result<Vec<Layout>>,
         concurrency: usize,
     ) -> Result<()> {
+        self.preparing(concurrency, |gpu, program| program.prepare(gpu, &inputs(program.signature())?, concurrency))
+    }
+
+    fn preparing(
+        &self,
+        concurrency: usize,
+        prepare: impl FnOnce(&device::Gpu, &program::Program) -> Result<()>,
+    ) -> Result<()> {
         const MOST: usize = 1024;
         if !(1..=MOST).contains(&concurrency) {
             fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "concurrency is {concurrency}, but must be 1 to {MOST}");
         }
         self.owner().while_steady(|runtime, gpu| {
             let program = runtime.handles.get::<program::Program>(self.handle)?;
-            let prepared = inputs(program.signature()).and_then(|layouts| program.prepare(gpu, &layouts, concurrency));
-            prepared.map_err(|error| with_paths(error, program.interface()))
+            prepare(gpu, &program).map_err(|error| with_paths(error, program.interface()))
         })
     }
 }

@@ -22,7 +22,7 @@ pub struct Graph(Owned, Option<OwnedStream>);
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
-pub struct Node(Handle);
+pub struct Node(pub(super) Handle);
 
 pub type Nodes = SmallVec<[Node; 1]>;
 

@@ -9,6 +9,7 @@ macro_rules! call {
     };
 }
 
+mod captured;
 mod code;
 mod context;
 mod graph;
@@ -25,6 +26,7 @@ use std::sync::{Once, OnceLock};
 
 use libloading::Library;
 
+pub use self::captured::{CapturedLaunch, STARTS_EARLY};
 pub use self::context::{Context, Current, Owned, Pushed};
 pub use self::graph::{Executable, Graph, GraphLifetime, Node, Nodes};
 pub use self::memory::{Allocation, MemoryKind, PointerFacts};

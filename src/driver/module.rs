@@ -118,16 +118,6 @@ impl Current<'_> {
             code::NOT_FOUND => return Ok(None),
             code => driver.check(code, "cuModuleGetFunction")?,
         }
-        let mut parameters = SmallVec::new();
-        loop {
-            let (mut offset, mut bytes) = (0, 0);
-            // SAFETY: the function is alive, and the pointers are to locals.
-            match unsafe { (driver.table.cuFuncGetParamInfo)(raw, parameters.len(), &mut offset, &mut bytes) } {
-                code::INVALID_VALUE => break,
-                code => driver.check(code, "cuFuncGetParamInfo")?,
-            }
-            parameters.push(offset..offset + bytes);
-        }
         let get = |attribute: CUfunction_attribute| {
             let mut value = 0;
             // SAFETY: the function is alive, and the pointer is to a local.
@@ -136,11 +126,24 @@ impl Current<'_> {
         Ok(Some(Function {
             raw,
             _module: module.0.clone(),
-            parameters,
+            parameters: self.parameters_of(raw)?,
             max_threads: get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             static_shared_bytes: get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
             default_shared_bytes: get(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?,
         }))
+    }
+
+    pub(super) fn parameters_of(&self, function: Handle) -> Result<SmallVec<[Range<usize>; 8]>> {
+        let (driver, mut parameters) = (self.relaxed()?, SmallVec::new());
+        loop {
+            let (mut offset, mut bytes) = (0, 0);
+            // SAFETY: the function is alive, and the pointers are to locals.
+            match unsafe { (driver.table.cuFuncGetParamInfo)(function, parameters.len(), &mut offset, &mut bytes) } {
+                code::INVALID_VALUE => return Ok(parameters),
+                code => driver.check(code, "cuFuncGetParamInfo")?,
+            }
+            parameters.push(offset..offset + bytes);
+        }
     }
 
     pub fn function_names(&self, module: &Module) -> Result<Vec<String>> {
@@ -181,11 +184,30 @@ impl Current<'_> {
     }
 
     pub fn launch(&self, launch: &Launch, stream: RawStream) -> Result<()> {
-        let (driver, function, pointers) = (self.bound()?, launch.function.raw, launch.pointers());
-        let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = launch.geometry;
-        if launch.attributes.is_empty() {
+        self.launch_with(launch, launch.attributes, stream)
+    }
+
+    /// With other attributes than its own.
+    pub fn launch_with(&self, launch: &Launch, attributes: &[Attribute], stream: RawStream) -> Result<()> {
+        // SAFETY: a launch has all its arguments, and keeps its function's module.
+        unsafe { self.launch_raw(launch.function.raw, launch.geometry, attributes, launch.pointers(), stream) }
+    }
+
+    /// # Safety
+    /// The function must be alive, and have one of the `pointers` for each parameter, to as many bytes as that has.
+    pub(super) unsafe fn launch_raw(
+        &self,
+        function: Handle,
+        geometry: Geometry,
+        attributes: &[Attribute],
+        pointers: *const *const u8,
+        stream: RawStream,
+    ) -> Result<()> {
+        let driver = self.bound()?;
+        let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = geometry;
+        if attributes.is_empty() {
             let stream = stream.0;
-            // SAFETY: there is one pointer per parameter, each to as many bytes as that parameter has.
+            // SAFETY: passed on from the caller.
             return unsafe {
                 call!(driver, cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers, null()))
             };
@@ -199,10 +221,10 @@ impl Current<'_> {
             blockDimZ: bz,
             sharedMemBytes: shared_bytes,
             hStream: stream.0 as _,
-            attrs: launch.attributes.as_ptr() as _,
-            numAttrs: launch.attributes.len() as u32,
+            attrs: attributes.as_ptr() as _,
+            numAttrs: attributes.len() as u32,
         };
-        // SAFETY: there is one pointer per parameter, each to as many bytes as that parameter has.
+        // SAFETY: passed on from the caller.
         unsafe { call!(driver, cuLaunchKernelEx(&config, function, pointers, null())) }
     }
 }

@@ -112,6 +112,9 @@ table! {
     cuGraphAddDependencies_v2(Handle, *const Handle, *const Handle, *const CUgraphEdgeData, usize);
     cuGraphGetNodes(Handle, *mut Handle, *mut usize);
     cuGraphNodeGetType(Handle, *mut u32);
+    cuGraphNodeGetDependencies_v2(Handle, *mut Handle, *mut CUgraphEdgeData, *mut usize);
+    cuGraphKernelNodeGetParams_v2(Handle, *mut CUDA_KERNEL_NODE_PARAMS);
+    cuGraphKernelNodeGetAttribute(Handle, u32, *mut [u64; 8]);
     cuGraphKernelNodeSetAttribute(Handle, u32, *const [u64; 8]);
     cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
     cuGraphUpload(Handle, Handle);

@@ -81,7 +81,8 @@ pub struct devbound_load_options {
     pub reserved_0: u64,
     pub reserved_1: *const c_void,
     pub reserved_2: usize,
-    /// How many sets of input shapes keep their plans, beside prepared ones. 0 means 2,048.
+    /// How many sets of input shapes keep their plans, beside prepared ones. 0 means 4,096, or as many as have half a
+    /// million steps.
     pub max_plans: usize,
     /// How much scratch memory stays on the GPU between their calls. Those plans share it. 0 means 1 GiB.
     pub max_scratch_bytes: usize,
@@ -225,6 +226,7 @@ unsafe fn with_options(options: &devbound_load_options, load: impl FnOnce(&LoadO
     let limits = &mut converted.limits;
     for (limit, given) in [
         (&mut limits.plans, options.max_plans),
+        (&mut limits.steps, if options.max_plans == 0 { 0 } else { usize::MAX }),
         (&mut limits.scratch_bytes, options.max_scratch_bytes),
         (&mut limits.instances, options.max_concurrency),
     ] {

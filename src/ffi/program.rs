@@ -166,7 +166,8 @@ pub(super) unsafe fn layouts(
 
 /// Allocates now all that `concurrency` calls at once will need for such inputs, whose `data` and `device` are not
 /// looked at. That memory is never evicted or trimmed, and further calls at once wait their turn. It also tunes the plan,
-/// which takes seconds the first time on a machine. It touches no state, and is only for programs that replay.
+/// which takes seconds the first time on a machine. It touches no state. Of a program that replays in pieces, it
+/// prepares the first.
 #[c_function]
 pub unsafe fn devbound_program_prepare(
     device: i32,
@@ -176,6 +177,20 @@ pub unsafe fn devbound_program_prepare(
     concurrency: usize,
 ) -> Result<()> {
     borrowed(device, program).prepare_for(|signature| layouts(signature, inputs, input_count), concurrency)
+}
+
+/// Gets ready for `concurrency` calls at once whose shapes keep changing, in at most 10 seconds. `ranges` is like
+/// "input0[0] = 1..8; input0[1] = 16..384 by 8", or NULL. A size that it leaves out goes up to the file's bound or 512.
+/// Calls of other shapes still work. A program whose shapes are fixed is prepared as by `devbound_program_prepare`.
+#[c_function]
+pub unsafe fn devbound_program_prepare_range(
+    device: i32,
+    program: devbound_program,
+    ranges: *const c_char,
+    concurrency: usize,
+) -> Result<()> {
+    let ranges = arguments::optional_text(ranges).unwrap_or_default().to_string_lossy();
+    borrowed(device, program).prepare_range(&ranges, concurrency)
 }
 
 /// Another program over the same weights, with its state as it was at load. Either may be destroyed first.

@@ -21,7 +21,7 @@ pub struct devbound_program_info {
     pub size: usize,
     pub input_count: usize,
     pub output_count: usize,
-    /// NULL if calls are replayed as a CUDA graph, and otherwise why not. It lasts as long as the program.
+    /// NULL if a whole call can be replayed as a CUDA graph, and otherwise why not. It lasts as long as the program.
     pub why_not_replayed: *const c_char,
     /// With those that it shares with clones and other methods.
     pub weight_bytes: usize,
@@ -56,6 +56,14 @@ pub struct devbound_program_info {
     pub proved_kernels: usize,
     /// NULL if all are, and otherwise a line for each reason why not. It lasts as long as the program.
     pub why_unproved: *const c_char,
+    /// The calls that had a plan and no graph, and were launched kernel by kernel.
+    pub launched: u64,
+    /// The calls that had to make their plan first.
+    pub planned: u64,
+    /// In a program that cannot be replayed whole: how often a piece of a call ran as a graph.
+    pub replayed_pieces: u64,
+    /// NULL unless the program could be replayed, and most of its calls were not. It lasts as long as the program.
+    pub why_few_replays: *const c_char,
 }
 
 // SAFETY: it starts with its size, and is plain data without padding.
@@ -129,6 +137,10 @@ fn info_of(program: &Program) -> devbound_program_info {
         plans: info.plans,
         calls: info.calls,
         replays: info.replays,
+        launched: info.launched,
+        planned: info.planned,
+        replayed_pieces: info.replayed_pieces,
+        why_few_replays: info.why_few_replays.map_or(null(), |reason| program.record.keep_text(reason)),
         evictions: info.evictions,
         failures: info.failures,
         precision: PRECISIONS.iter().find(|(_, it)| *it == info.precision).map_or(0, |&(number, _)| number),

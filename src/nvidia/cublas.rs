@@ -5,7 +5,7 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use super::Choices;
+use super::choices::{Choices, Nearby, round_size};
 use super::on_demand::{Descriptor, EXPORT_FOR_TRITON, Handle, OnDemand};
 use crate::device::Gpu;
 use crate::driver::RawStream;
@@ -27,6 +27,7 @@ table! {
     cublasLtMatmulPreferenceSetAttribute(Handle, u32, *const c_void, usize);
     cublasLtMatmulPreferenceDestroy(Handle);
     cublasLtMatmulAlgoGetHeuristic(Handle, Handle, Handle, Handle, Handle, Handle, Handle, i32, *mut Algorithm, *mut i32);
+    cublasLtMatmulAlgoCheck(Handle, Handle, Handle, Handle, Handle, Handle, *const [u64; 8], *mut Algorithm);
     cublasLtMatmul(
         Handle, Handle, *const u64, usize, Handle, usize, Handle, *const u64, usize, Handle, usize, Handle,
         *const [u64; 8], usize, usize, usize
@@ -70,7 +71,6 @@ const REDUCTION_SCHEME_COMPUTE_TYPE: u32 = 2;
 const MOST_WORKSPACE_BYTES: u64 = 32 << 20;
 
 /// Each is 0 where the problem has none.
-#[derive(Default)]
 pub struct Addresses {
     pub out: usize,
     pub left: usize,
@@ -80,7 +80,24 @@ pub struct Addresses {
     pub workspace: usize,
 }
 
+/// For questions, in which only the alignment of these counts.
+const NOWHERE: Addresses =
+    Addresses { out: 0, left: 0, right: 0, bias: ALIGNMENT, scales: [ALIGNMENT; 2], workspace: 0 };
+
 impl Problem {
+    /// The same with up to an eighth more rows. `None` if that could change which algorithms can do it.
+    fn with_round_rows(&self) -> Option<Self> {
+        let Self { left, right, out, .. } = *self;
+        let is_aligned = [left, right, out].iter().all(|matrix| matrix.alignment as usize == ALIGNMENT);
+        let lines = round_size(out.lines, 8, 8);
+        let longer = |matrix: Matrix| {
+            let batch_stride = if matrix.batch_stride == 0 { 0 } else { lines * matrix.leading };
+            Matrix { lines, batch_stride, ..matrix }
+        };
+        let is_plain = is_aligned && !left.transposed && left.dtype.size() > 1 && out.lines > 16;
+        is_plain.then(|| Self { left: longer(left), out: longer(out), ..self.clone() })
+    }
+
     /// How sums are made, and the type of `alpha` and `beta`.
     fn arithmetic(&self) -> (u32, DType) {
         match self.left.dtype {
@@ -216,9 +233,7 @@ impl Table {
         if has_scale_modes && unsafe { (self.cublasLtGetVersion)() } < FIRST_WITH_SCALE_MODES {
             return Ok(None);
         }
-        // The heuristic looks only at the alignment of these.
-        let at = Addresses { bias: ALIGNMENT, scales: [ALIGNMENT; 2], ..Addresses::default() };
-        let [operation, a, b, out] = match self.describe(product, &at) {
+        let [operation, a, b, out] = match self.describe(product, &NOWHERE) {
             Err(error) if product.scaling.is_some() && !error.is_out_of_memory() => return Ok(None),
             described => described?,
         };
@@ -234,6 +249,21 @@ impl Table {
         }
         Ok(Some(best[rank]).filter(|it| count == room && it.status == 0))
     }
+
+    /// With the workspace that it needs for that product, if it can do it.
+    fn adapt(
+        &self,
+        handle: Handle,
+        product: &Problem,
+        Algorithm { opaque, .. }: Algorithm,
+    ) -> Result<Option<Algorithm>> {
+        let [operation, a, b, out] = self.describe(product, &NOWHERE)?;
+        let (mut found, check) = (Algorithm::default(), self.cublasLtMatmulAlgoCheck);
+        // SAFETY: the descriptors are alive, and the pointers are to locals.
+        let status = unsafe { check(handle, operation.raw, a.raw, b.raw, out.raw, out.raw, &opaque, &mut found) };
+        let fits = status == 0 && found.status == 0 && found.workspace_bytes as u64 <= MOST_WORKSPACE_BYTES;
+        Ok(fits.then_some(Algorithm { opaque, ..found }))
+    }
 }
 
 fn with<T>(gpu: &Gpu, work: impl FnOnce(&Table, Handle) -> Result<T>) -> Result<T> {
@@ -246,8 +276,15 @@ pub fn open(gpu: &Gpu) -> Result<()> {
     with(gpu, |_, _| Ok(()))
 }
 
-pub fn choose(gpu: &Gpu, choices: &Choices, product: &Problem) -> Result<Option<Algorithm>> {
-    choices.get(gpu, product, || suggestion(gpu, product, 0))
+/// The heuristic takes 200 µs, and a kernel that is new to the process 10 ms to load. So one who `is_hurried` gets the choice
+/// for a round number of rows.
+pub fn choose(gpu: &Gpu, choices: &Choices, product: &Problem, is_hurried: bool) -> Result<Option<Algorithm>> {
+    let exact = |product: &Problem| choices.get(gpu, product, || suggestion(gpu, product, 0));
+    let Some(round) = product.with_round_rows().filter(|_| is_hurried) else { return exact(product) };
+    choices.get(gpu, &Nearby(product.clone()), || {
+        let adapted = exact(&round)?.map(|it| with(gpu, |table, handle| table.adapt(handle, product, it)));
+        adapted.transpose()?.flatten().map_or_else(|| exact(product), |it| Ok(Some(it)))
+    })
 }
 
 pub fn suggestion(gpu: &Gpu, product: &Problem, rank: usize) -> Result<Option<Algorithm>> {

@@ -32,4 +32,4 @@ pub mod cudnn;
 pub mod cufft;
 mod on_demand;
 
-pub use self::choices::Choices;
+pub use self::choices::{Choices, Nearby, round_size};

@@ -9,9 +9,10 @@ use crate::device::Gpu;
 use crate::error::{Result, error};
 use crate::host::{blame_loading, open_first};
 use crate::logging::log_line;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, is_background};
 
 pub type Handle = usize;
+type Slot = Arc<Mutex<Option<Handle>>>;
 
 pub const EXPORT_FOR_TRITON: &str = "export with max_autotune and TRITON as the only gemm and conv backend";
 
@@ -25,9 +26,9 @@ pub struct OnDemand<Table> {
     instead: &'static str,
     find: fn(&Library) -> std::result::Result<Table, libloading::Error>,
     table: OnceLock<Table>,
-    /// By context id. A handle is never destroyed: that waits on the whole context, which breaks a host's capture,
+    /// By context id, with one more for the background thread, which holds it for long. A handle is never destroyed: that waits on the whole context, which breaks a host's capture,
     /// and is undefined after a reset. Its GPU memory goes with its context, and a later `init` there uses it again.
-    handles: Mutex<BTreeMap<u64, Arc<Mutex<Option<Handle>>>>>,
+    handles: Mutex<BTreeMap<(u64, bool), Slot>>,
 }
 
 impl<Table> OnDemand<Table> {
@@ -70,7 +71,7 @@ impl<Table> OnDemand<Table> {
     ) -> Result<T> {
         gpu.bind_for_library()?;
         let table = self.table(gpu.driver().version)?;
-        let slot = self.handles.lock().entry(gpu.context_id()).or_default().clone();
+        let slot = self.handles.lock().entry((gpu.context_id(), is_background())).or_default().clone();
         let mut slot = slot.lock();
         let mut handle = 0;
         match *slot {

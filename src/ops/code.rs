@@ -12,6 +12,7 @@ use crate::driver::{Launch, RawStream};
 use crate::error::{Result, error};
 use crate::format::DType;
 use crate::kernel::{Kernel, Ready};
+use crate::nvidia::cudnn::Pick;
 use crate::nvidia::{Choices, cublas, cudnn, cufft};
 use crate::plan::operators::{ConvolutionProblem, LibraryCall};
 use crate::plan::{Access, Address, Operand, Role, Step, Work};
@@ -38,8 +39,17 @@ impl Code {
     }
 
     /// `None` if cuDNN has no engine for it.
-    pub fn for_convolution(gpu: &Gpu, choices: &Choices, problem: &ConvolutionProblem) -> Result<Option<Self>> {
-        Ok(choices.get(gpu, problem, || problem.plan(gpu, None))?.map(Self::Cudnn))
+    pub fn for_convolution(
+        gpu: &Gpu,
+        choices: &Choices,
+        problem: &ConvolutionProblem,
+        is_hurried: bool,
+    ) -> Result<Option<Self>> {
+        let plan = match is_hurried {
+            true => problem.plan_in_a_hurry(gpu, choices),
+            false => choices.get(gpu, problem, || problem.plan(gpu, Pick::First)),
+        };
+        Ok(plan?.map(Self::Cudnn))
     }
 
     /// For a call whose library suggests several ways: all that the best of them depends on, beside the GPU.
@@ -56,7 +66,7 @@ impl Code {
         Ok(match call {
             LibraryCall::Product { problem, .. } => cublas::suggestion(gpu, problem, rank)?.map(Self::Cublas),
             LibraryCall::Convolution(problem) => {
-                choices.get(gpu, &(problem.clone(), rank), || problem.plan(gpu, Some(rank)))?.map(Self::Cudnn)
+                choices.get(gpu, &(problem.clone(), rank), || problem.plan(gpu, Pick::Rank(rank)))?.map(Self::Cudnn)
             }
             LibraryCall::Attention(_) | LibraryCall::Fourier { .. } => None,
         })

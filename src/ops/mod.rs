@@ -29,7 +29,7 @@ mod tensor;
 pub use self::code::Code;
 pub use self::libraries::open_libraries;
 pub use self::numbers::{Category, category};
-pub use self::queue::{Executor, Queue, Resources, STEPS_ON_CPU};
+pub use self::queue::{Executor, Haste, Queue, Resources, STEPS_ON_CPU};
 pub use self::settings::{CapturedFailure, Float32Work, KernelChoice, Library, Precision, Settings};
 pub use self::shapes::{about_tensor, dense_like};
 pub use self::tensor::{Place, Storage, Tensor};

@@ -10,11 +10,29 @@ use crate::format::DType;
 use crate::kernel::{Builtin, Builtins, Parameter, Ready, spread_over};
 use crate::memory::{Memory, StridedCopy};
 use crate::nvidia::Choices;
-use crate::plan::operators::{ALIGNMENT, Purpose};
+use crate::plan::operators::{ALIGNMENT, AttentionProblem, Purpose};
 use crate::plan::{Access, Address, Base, BufferId, Geometry, Layout, Role, Step, Work};
 
 /// A reason for [`Executor::forbid_replay`].
 pub const STEPS_ON_CPU: &str = "it has steps that run on the CPU";
+
+/// Whether a call is waiting for work whose sizes may never come again.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Haste {
+    /// The libraries choose for the very sizes, and compile what they like.
+    #[default]
+    None,
+    /// Their choices for nearby sizes will do, and a kernel of theirs only if it is compiled already.
+    Hurried,
+    /// Not even then, so that no result depends on when that was.
+    Repeatable,
+}
+
+impl Haste {
+    pub fn is_hurried(self) -> bool {
+        self != Self::None
+    }
+}
 
 /// What becomes of the work that a model asks for: it is recorded, launched, or part of loading.
 pub trait Executor {
@@ -40,10 +58,12 @@ pub trait Executor {
 
     fn submit(&mut self, step: Step, code: Code) -> Result<()>;
 
-    /// A library would have to compile a kernel. Says whether it should, where one of ours would do too.
-    fn waits_for_a_compiler(&mut self) -> bool {
-        true
+    fn haste(&self) -> Haste {
+        Haste::None
     }
+
+    /// A kernel of ours takes the place of the library's, which is yet to be compiled.
+    fn put_off(&mut self, _problem: &AttentionProblem) {}
 
     /// The run now depends on something that a recording cannot see. `reason` completes "because".
     fn forbid_replay(&mut self, _reason: &str) -> Result<()> {

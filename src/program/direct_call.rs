@@ -87,14 +87,17 @@ impl Program {
         outcome.and(passed_on).and(self.direct_runs.fence(gpu, effects.lent, stream))
     }
 
-    fn stage_run_deliver(&self, gpu: &Gpu, call: &mut Call, direct: &mut Direct) -> Result<()> {
+    fn stage_run_deliver<'d>(&self, gpu: &Gpu<'d>, call: &mut Call, direct: &mut Direct<'_, 'd>) -> Result<()> {
         let given = &call.tensors[..call.input_count];
         let mut staged = Vec::with_capacity(given.len());
         for (index, (input, tensor)) in self.signature().inputs.iter().zip(given).enumerate() {
             staged.push(direct.stage(input, tensor, cannot_keep_change(given, index))?);
         }
         let inputs: Vec<_> = staged.iter().map(|staged| staged.tensor.clone()).collect();
-        let results = self.compiled.run(gpu, direct, &inputs)?;
+        let results = match self.runs_in_pieces(gpu) {
+            true => self.run_in_pieces(gpu, direct, &inputs)?,
+            false => self.compiled.run(gpu, direct, &inputs)?,
+        };
 
         let accesses: Vec<Access> = staged.iter().map(|staged| direct.access_to_copy(staged)).collect();
         (0..given.len())

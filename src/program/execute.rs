@@ -10,11 +10,8 @@ use crate::ledger::{Delivery, OpenCall};
 use crate::memory::RealTensor;
 use crate::ops::CapturedFailure;
 use crate::plan::{GRANULE, Layout};
-use crate::replay::Entry;
+use crate::replay::{Entry, Pace};
 use crate::sync::Mutex;
-
-/// A library's kernel can take 50 ms to compile, which only a shape that has come this often is likely to repay.
-const CALLS_BEFORE_COMPILING: u64 = 256;
 
 pub struct Call<'c, 't> {
     /// As many inputs and then outputs as the program has, each checked against the memory that it is in.
@@ -102,7 +99,9 @@ impl Program {
         let inputs = call.tensors[..call.input_count].iter();
         // Only inputs that the signature admits ever get a plan, so finding one is the check.
         let entry = match self.cache.find(inputs.clone().map(|input| (input.dtype, &*input.shape))) {
-            None => self.entry(gpu, &inputs.map(RealTensor::layout).collect::<Vec<_>>())?,
+            None => self
+                .entry(gpu, &inputs.map(RealTensor::layout).collect::<Vec<_>>())?
+                .inspect(|_| _ = self.record.planned.fetch_add(1, Relaxed)),
             found => found,
         };
         self.signature().check_given_orders(&call.tensors[..call.input_count])?;
@@ -133,35 +132,12 @@ impl Program {
         if !self.replay {
             return self.run_directly(gpu, call, false);
         }
-        let earlier_calls = entry.count_call(CALLS_BEFORE_COMPILING);
-        if earlier_calls == CALLS_BEFORE_COMPILING && entry.newest().has_spared_a_compiler {
-            self.compile_for(gpu, &entry)?;
-        }
-        let wants_graph = earlier_calls >= self.calls_before_graph() && !gpu.device.debug;
-        if entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, &mut call.open, wants_graph)? {
-            self.record.replays.fetch_add(1, Relaxed);
-        }
-        Ok(())
-    }
-
-    /// A graph costs several direct runs to build, which only a shape that keeps coming back repays.
-    fn calls_before_graph(&self) -> u64 {
-        const FEW_SHAPES: usize = 32;
-        match self.cache.evictions.load(Relaxed) {
-            0 if self.signature().is_fixed() => 0,
-            0 if self.cache.evictable_count() <= FEW_SHAPES => 1,
-            _ => 8,
-        }
-    }
-
-    /// If that fails, the plan that it has will do.
-    #[cold]
-    fn compile_for(&self, gpu: &Gpu, entry: &Entry) -> Result<()> {
-        let shapes = Vec::from_iter(entry.linked.plan.inputs().iter().map(|input| input.layout.shape.clone()));
-        match self.compiled.record(gpu, &self.weights, &shapes, true) {
-            Ok(Some(linked)) => entry.improve(linked),
-            Err(error) if error.is_terminal() => return Err(error),
-            _ => {}
+        let is_fixed = self.signature().is_fixed();
+        let pace = if is_fixed { Pace::Graph } else { self.cache.pace(&entry, call.open.number) };
+        let is_replayed = entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, &mut call.open, pace)?;
+        if is_replayed { &self.record.replays } else { &self.record.launched }.fetch_add(1, Relaxed);
+        if !is_fixed && entry.promised() == 0 {
+            self.catch_up(gpu, &entry, call.open.number, is_replayed);
         }
         Ok(())
     }
@@ -252,6 +228,6 @@ impl Program {
         }
         let instance = Arc::new(Mutex::new(entry.new_instance(gpu)?));
         gpu.keep_for(call.stream, instance.clone())?;
-        instance.lock().run(gpu, call.tensors, call.stream, &mut call.open, false).map(drop)
+        instance.lock().run(gpu, call.tensors, call.stream, &mut call.open, Pace::StepByStep).map(drop)
     }
 }

@@ -1,14 +1,18 @@
 //! A loaded method with its state: what a `devbound_program` stands for.
 
 mod catalog;
+mod catching_up;
 mod checkpoint;
 mod direct;
 mod direct_call;
 mod direct_runs;
 mod execute;
+mod info;
 mod loading;
 mod model;
 mod new_weights;
+mod pieces;
+mod preparing;
 mod profile;
 mod provenance;
 mod record;
@@ -20,15 +24,17 @@ mod update;
 
 use std::ffi::CStr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::catalog::{Catalog, WeightInfo};
 pub use self::checkpoint::Checkpoint;
 use self::direct_runs::DirectRuns;
 pub use self::execute::{Call, OutputSource};
+pub use self::info::ProgramInfo;
 pub use self::loading::Loaded;
 pub use self::model::{Methods, Model, ModelKind, copy_methods};
 pub use self::new_weights::NewWeights;
+use self::pieces::Openings;
+use self::preparing::Preparation;
 pub use self::profile::{Profile, StepTime};
 use self::provenance::Checksums;
 pub use self::record::Record;
@@ -40,11 +46,10 @@ use crate::device::{Gpu, Stream};
 use crate::error::{Advice, Error, Result, error, fail};
 use crate::host;
 use crate::ledger::Ledger;
-use crate::logging::Phases;
-use crate::ops::{Float32Work, Precision};
 use crate::plan::{Dims, Layout, Plan};
 use crate::replay::{Cache, Entry, Limits, Weights};
 use crate::signature::{Output, Signature};
+use crate::sync::Mutex;
 
 pub struct Program {
     cache: Arc<Cache>,
@@ -52,41 +57,14 @@ pub struct Program {
     compiled: Arc<Compiled>,
     replay: bool,
     direct_runs: DirectRuns,
+    openings: Arc<Openings>,
+    /// Each with its concurrency.
+    preparations: Mutex<Vec<(Preparation, usize)>>,
     /// Whether an update has changed its weights.
     is_updated: bool,
     /// Shared by the methods of a model, and by their clones.
     checksums: Arc<Checksums>,
     pub record: Arc<Record>,
-}
-
-/// A program's memory and counters, and what it has been seen to do.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct ProgramInfo {
-    /// With those that it shares with clones and other methods.
-    pub weight_bytes: usize,
-    /// The buffers that calls have been seen to update.
-    pub state_bytes: usize,
-    /// What its plans hold for their intermediate results.
-    pub scratch_bytes: usize,
-    /// How many sets of input shapes have a plan now.
-    pub plans: usize,
-    /// With those that failed.
-    pub calls: u64,
-    /// The calls that ran as a graph.
-    pub replays: u64,
-    /// The plans that made way for others.
-    pub evictions: u64,
-    /// The calls that failed.
-    pub failures: u64,
-    /// The one in force.
-    pub precision: Precision,
-    /// Whether it has been seen to leave such work to cuDNN, so that the precision matters.
-    pub has_float32_convolutions: bool,
-    /// The same for cuBLASLt.
-    pub has_float32_products: bool,
-    /// Whether it was compiled for the CPU, and so computes there.
-    pub runs_on_cpu: bool,
 }
 
 impl Program {
@@ -114,6 +92,8 @@ impl Program {
             compiled,
             replay,
             direct_runs: DirectRuns::default(),
+            openings: Arc::default(),
+            preparations: Mutex::default(),
             is_updated: false,
             checksums,
             record,
@@ -204,10 +184,7 @@ impl Program {
         }
         let shapes: Vec<Dims> = inputs.iter().map(|input| input.shape.clone()).collect();
         host::check_room(0, "another plan")?;
-        self.compiled
-            .record(gpu, &self.weights, &shapes, self.signature().is_fixed())?
-            .map(|plan| self.cache.insert(Arc::new(plan)))
-            .transpose()
+        self.compiled.record(gpu, &self.weights, &shapes)?.map(|plan| self.cache.insert(Arc::new(plan))).transpose()
     }
 
     fn lacks_plan(&self) -> Error {
@@ -239,48 +216,6 @@ impl Program {
             );
         };
         Ok(layouts)
-    }
-
-    /// Allocates all that `concurrency` calls at once on such inputs will need.
-    pub fn prepare(&self, gpu: &Gpu, inputs: &[Layout], concurrency: usize) -> Result<()> {
-        let [mut whole, mut phases] = [(); 2].map(|()| Phases::of(&self.compiled.name));
-        let Some(entry) = self.entry(gpu, inputs)?.filter(|_| self.replay) else {
-            let reason = self.why_not_replayed().unwrap_or_default().to_string_lossy();
-            fail!(
-                DEVBOUND_ERROR_UNSUPPORTED,
-                "only a program that replays can be prepared, and this one does not, because {reason}"
-            );
-        };
-        phases.end("planning");
-        self.prepare_entry(gpu, &entry, concurrency).inspect(|()| whole.end("the whole prepare"))
-    }
-
-    fn prepare_entry(&self, gpu: &Gpu, entry: &Entry, concurrency: usize) -> Result<()> {
-        self.compiled.resources.builtins.prepare_strided_copy(gpu)?;
-        let mut phases = Phases::of(&self.compiled.name);
-        let tune = |linked: &_| self.compiled.tune(gpu, &self.weights, linked).inspect(|_| phases.end("all tuning"));
-        let prepared = entry.prepare(gpu, concurrency, !gpu.device.debug, tune);
-        phases.end("building the graphs");
-        gpu.reap_if_due();
-        prepared
-    }
-
-    pub fn info(&self) -> ProgramInfo {
-        let settings = &self.compiled.settings;
-        ProgramInfo {
-            weight_bytes: self.weights.all.iter().map(|weight| weight.bytes).sum(),
-            state_bytes: self.weights.state.written_bytes(),
-            scratch_bytes: self.cache.scratch_bytes(),
-            plans: self.cache.plan_count(),
-            calls: self.record.counters.calls.load(Relaxed),
-            replays: self.record.replays.load(Relaxed),
-            evictions: self.cache.evictions.load(Relaxed),
-            failures: self.record.counters.failures.load(Relaxed),
-            precision: settings.precision,
-            has_float32_convolutions: settings.has_seen(Float32Work::Convolutions),
-            has_float32_products: settings.has_seen(Float32Work::Products),
-            runs_on_cpu: self.compiled.runs_on_cpu,
-        }
     }
 }
 

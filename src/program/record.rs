@@ -13,7 +13,11 @@ use crate::sync::Mutex;
 pub struct Record {
     pub model: Arc<Model>,
     pub counters: Arc<Counters>,
+    /// As in [`ProgramInfo`](super::ProgramInfo).
     pub(super) replays: AtomicU64,
+    pub(super) launched: AtomicU64,
+    pub(super) planned: AtomicU64,
+    pub(super) replayed_pieces: AtomicU64,
     /// What C has been given pointers to. Each value is kept once, so replacing a model with its like adds nothing.
     texts: Mutex<HashSet<CString>>,
     sizes: Mutex<HashSet<Vec<i64>>>,
@@ -25,6 +29,9 @@ impl Record {
             model: model.clone(),
             counters: Arc::default(),
             replays: AtomicU64::new(0),
+            launched: AtomicU64::new(0),
+            planned: AtomicU64::new(0),
+            replayed_pieces: AtomicU64::new(0),
             texts: Mutex::default(),
             sizes: Mutex::default(),
         })

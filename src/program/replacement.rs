@@ -56,9 +56,8 @@ impl Program {
             });
             shapes
         });
-        let entries = self.cache.entries().into_iter().take(MOST_PLANNED);
-        let planned =
-            entries.map(|entry| entry.linked.plan.inputs().iter().map(|it| it.layout.shape.clone()).collect());
+        let entries = self.cache.entries().into_iter().filter(|entry| entry.linked.piece.is_none());
+        let planned = entries.take(MOST_PLANNED).map(|entry| entry.linked.input_shapes());
         let is_admitted = |shapes: &Vec<Dims>| {
             let layouts =
                 signature.inputs.iter().zip(shapes).map(|(it, shape)| Layout::new(it.spec.dtype, shape, None));

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Program;
 use crate::device::Gpu;
 use crate::error::Result;
-use crate::replay::{Entry, Weights};
+use crate::replay::Weights;
+use crate::sync::Mutex;
 
 impl Program {
     /// The same code and state over other weights. A plan holds no address or value, so it is kept if the weights lie as
@@ -17,8 +18,8 @@ impl Program {
             if successor.weights.suit(&entry.newest().plan) {
                 successor.cache.insert(entry.newest().clone())?;
             }
-            successor.prepare_like(gpu, entry)?;
         }
+        successor.prepare_like(gpu, self)?;
         successor.cache.evictions.store(self.cache.evictions.load(Relaxed), Relaxed);
         Ok(successor)
     }
@@ -26,27 +27,18 @@ impl Program {
     /// What stands for `replacement` behind this one's handle. It is prepared for all that this one was.
     pub fn successor_from(&self, gpu: &Gpu, replacement: &Self) -> Result<Self> {
         self.check_replacement(gpu, replacement)?;
-        for entry in self.cache.entries().iter().filter(|entry| entry.promised() > 0) {
-            replacement.prepare_like(gpu, entry)?;
-        }
+        replacement.prepare_like(gpu, self)?;
         Ok(Self {
             cache: replacement.cache.clone(),
             weights: replacement.weights.clone(),
             compiled: replacement.compiled.clone(),
             replay: replacement.replay,
             direct_runs: Default::default(),
+            openings: replacement.openings.clone(),
+            preparations: Mutex::new(replacement.preparations.lock().clone()),
             is_updated: replacement.is_updated,
             checksums: replacement.checksums.clone(),
             record: self.record.clone(),
         })
-    }
-
-    /// For the shapes and the concurrency of another program's entry, if this one replays.
-    fn prepare_like(&self, gpu: &Gpu, entry: &Entry) -> Result<()> {
-        if !self.replay || self.compiled.obstacle.get().is_some() {
-            return Ok(());
-        }
-        let inputs = Vec::from_iter(entry.linked.plan.inputs().iter().map(|input| input.layout.clone()));
-        self.prepare(gpu, &inputs, entry.promised())
     }
 }

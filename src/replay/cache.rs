@@ -1,4 +1,4 @@
-//! A program's plans, one per set of input shapes. Finding, adding and evicting one take about the same time however
+//! A program's plans, one per set of input shapes or piece of a call. Finding, adding and evicting one take about the same time however
 //! many there are.
 
 use std::cmp::Reverse;
@@ -6,13 +6,15 @@ use std::collections::BinaryHeap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use hashbrown::HashTable;
 use rustc_hash::FxHasher;
 
 use super::entry::Common;
 use super::instances::Instances;
-use super::{Entry, Limits, Linked, Weights};
+use super::{Entry, Limits, Linked, Pace, Weights};
+use crate::device::Gpu;
 use crate::error::Result;
 use crate::format::DType;
 use crate::host;
@@ -51,6 +53,13 @@ fn hash_of<'s>(inputs: impl Iterator<Item = (DType, &'s [i64])>) -> u64 {
 }
 
 impl Entries {
+    fn find(&mut self, hash: u64, is_meant: impl Fn(&Entry) -> bool) -> Option<Arc<Entry>> {
+        let slot = self.slots.find_mut(hash, |slot| is_meant(&slot.entry))?;
+        self.clock += 1;
+        slot.last_used = self.clock;
+        Some(slot.entry.clone())
+    }
+
     fn reserve(&mut self, count: usize) -> Result<()> {
         self.slots.try_reserve(count, |slot| slot.hash).map_err(|_| host::out_of_memory("another plan"))?;
         Ok(self.oldest_first.try_reserve(count)?)
@@ -81,22 +90,25 @@ impl Cache {
     }
 
     pub fn find<'s>(&self, inputs: impl Iterator<Item = (DType, &'s [i64])> + Clone) -> Option<Arc<Entry>> {
-        let hash = hash_of(inputs.clone());
-        let entries = &mut *self.entries.lock();
-        let slot = entries.slots.find_mut(hash, |slot| slot.entry.is_for(inputs.clone()))?;
-        entries.clock += 1;
-        slot.last_used = entries.clock;
-        Some(slot.entry.clone())
+        self.entries.lock().find(hash_of(inputs.clone()), |entry| entry.is_for(inputs.clone()))
+    }
+
+    pub fn find_piece(&self, piece: u64) -> Option<Arc<Entry>> {
+        self.entries.lock().find(piece, |entry| entry.linked.piece == Some(piece))
     }
 
     /// Makes room by evicting the plans that were used least recently. If another thread was first, its plan stays.
     pub fn insert(&self, linked: Arc<Linked>) -> Result<Arc<Entry>> {
         let arguments = linked.plan.inputs().iter();
         let inputs = arguments.map(|argument| (argument.layout.dtype, &argument.layout.shape[..]));
-        let hash = hash_of(inputs.clone());
+        let hash = linked.piece.unwrap_or_else(|| hash_of(inputs.clone()));
+        let is_same = |entry: &Entry| match linked.piece {
+            None => entry.is_for(inputs.clone()),
+            piece => entry.linked.piece == piece,
+        };
         let entries = &mut *self.entries.lock();
-        if let Some(slot) = entries.slots.find(hash, |slot| slot.entry.is_for(inputs.clone())) {
-            return Ok(slot.entry.clone());
+        if let Some(entry) = entries.find(hash, is_same) {
+            return Ok(entry);
         }
         entries.reserve(1)?;
         Ok(self.add(entries, hash, linked))
@@ -117,7 +129,7 @@ impl Cache {
     }
 
     fn add(&self, entries: &mut Entries, hash: u64, linked: Arc<Linked>) -> Arc<Entry> {
-        while self.common.evictable.load(Relaxed) >= self.limits.plans && entries.evict_oldest() {
+        while self.common.evictable.load(Relaxed) >= self.limits.plans_like(&linked) && entries.evict_oldest() {
             self.evictions.fetch_add(1, Relaxed);
         }
         let entry = Arc::new(Entry::new(linked, &self.common));
@@ -133,9 +145,15 @@ impl Cache {
         self.entries.lock().slots.len()
     }
 
-    /// Of the plans that are not prepared.
-    pub fn evictable_count(&self) -> usize {
-        self.common.evictable.load(Relaxed)
+    /// Counts a call of that entry, which has that number among its program's.
+    pub fn pace(&self, entry: &Entry, number: u64) -> Pace {
+        let plans = self.common.evictable.load(Relaxed) + self.evictions.load(Relaxed) as usize;
+        if entry.promised() > 0 { Pace::Graph } else { entry.demand.note_call(number, plans) }
+    }
+
+    /// Readies `count` of the shared instances for those plans, as far as there is time.
+    pub fn warm(&self, gpu: &Gpu, plans: &[Arc<Linked>], count: usize, deadline: Instant) -> Result<()> {
+        self.common.instances.warm(gpu, plans, count, deadline)
     }
 
     pub fn scratch_bytes(&self) -> usize {

@@ -1,9 +1,10 @@
 //! One plan of a program, with the better ones that have come for the same shapes.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
+use std::sync::atomic::{AtomicUsize, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
 use std::sync::{Arc, OnceLock};
 
 use super::instances::{Instances, Lease};
+use super::pace::Demand;
 use super::{Instance, Linked, Weights};
 use crate::device::{Gpu, Stream};
 use crate::error::Result;
@@ -24,7 +25,7 @@ pub struct Entry {
     /// With the library's kernels that had to be compiled first.
     compiled: OnceLock<Arc<Linked>>,
     tuned: OnceLock<Arc<Linked>>,
-    calls: AtomicU64,
+    pub demand: Demand,
     /// Those that `prepare` has promised, which are never taken away.
     own: Instances,
     promised: AtomicUsize,
@@ -42,7 +43,7 @@ impl Entry {
             linked,
             compiled: OnceLock::new(),
             tuned: OnceLock::new(),
-            calls: AtomicU64::new(0),
+            demand: Demand::default(),
             own: Instances::new(None, &common.weights),
             promised: AtomicUsize::new(0),
             is_evictable: Mutex::new(true),
@@ -52,15 +53,8 @@ impl Entry {
     }
 
     pub(super) fn is_for<'s>(&self, inputs: impl Iterator<Item = (DType, &'s [i64])>) -> bool {
-        inputs
-            .zip(&self.linked.plan.arguments)
-            .all(|((dtype, shape), argument)| argument.layout.describes(dtype, shape))
-    }
-
-    /// Counts a call, and returns how many came before it. It stops counting beyond `most`.
-    pub fn count_call(&self, most: u64) -> u64 {
-        let calls = self.calls.load(Relaxed);
-        if calls > most { calls } else { self.calls.fetch_add(1, Relaxed) }
+        let mut pairs = inputs.zip(&self.linked.plan.arguments);
+        self.linked.piece.is_none() && pairs.all(|((dtype, shape), argument)| argument.layout.describes(dtype, shape))
     }
 
     /// False if the entry is prepared, and so stays.
@@ -86,6 +80,10 @@ impl Entry {
 
     pub fn improve(&self, linked: Linked) {
         _ = self.compiled.set(Arc::new(linked));
+    }
+
+    pub fn is_improved(&self) -> bool {
+        !Arc::ptr_eq(self.newest(), &self.linked)
     }
 
     /// An instance outside the set, for a host's graph to keep.

@@ -2,8 +2,9 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Condvar, PoisonError};
+use std::time::Instant;
 
-use super::{Instance, Linked, Weights};
+use super::{Instance, Linked, Pace, Weights};
 use crate::device::{Gpu, Stream, Urgency};
 use crate::error::Result;
 use crate::sync::Mutex;
@@ -11,9 +12,18 @@ use crate::sync::Mutex;
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub plans: usize,
+    /// Of all plans together. A step takes about 1.5 KiB of CPU memory.
+    pub steps: usize,
     pub scratch_bytes: usize,
     /// For the calls that are not prepared.
     pub instances: usize,
+}
+
+impl Limits {
+    /// How many plans of that length are kept.
+    pub fn plans_like(&self, linked: &Linked) -> usize {
+        self.plans.min(self.steps / linked.plan.steps.len().max(1)).max(1)
+    }
 }
 
 /// Either those that a prepare has made for one plan, or those that a program's other plans share.
@@ -86,7 +96,7 @@ impl Instances {
                     ready = Some(index);
                 }
             }
-            if ready.is_none() && self.has_room(&state) {
+            if ready.is_none() && state.count < self.most() {
                 state.count += 1;
                 return Ok(Lease { owner: self, instance: None, scratch_bytes: 0 });
             }
@@ -105,10 +115,28 @@ impl Instances {
         instance.epoch == self.weights.state.epoch()
     }
 
-    fn has_room(&self, state: &State) -> bool {
+    fn most(&self) -> usize {
         // Calls that write state take turns anyway.
-        let most = self.limits.map_or(0, |it| if self.weights.state.is_written() { 2 } else { it.instances });
-        state.count < most.max(1)
+        self.limits.map_or(0, |it| if self.weights.state.is_written() { 2 } else { it.instances }).max(1)
+    }
+
+    /// Puts `count` that have room for all those plans in the place of the idle ones. Each learns the plans' launches
+    /// until the deadline, which also loads the libraries' kernels.
+    pub(super) fn warm(&self, gpu: &Gpu, plans: &[Arc<Linked>], count: usize, deadline: Instant) -> Result<()> {
+        let Some(largest) = plans.iter().max_by_key(|linked| linked.plan.scratch_bytes) else { return Ok(()) };
+        let limits = self.limits.expect("only the shared instances serve several plans");
+        let count = count.min(self.most()).min(limits.scratch_bytes / largest.plan.scratch_bytes.max(1)).max(1);
+        self.retire_idle(|_| true);
+        let mut new = (0..count).map(|_| Instance::new(gpu, largest, &self.weights)).collect::<Result<Vec<_>>>()?;
+        for linked in plans.iter().take_while(|_| Instant::now() < deadline) {
+            for instance in &mut new {
+                instance.bind_to(gpu, linked, limits.plans_like(linked))?;
+                instance.invest(gpu, Pace::Shortcuts)?;
+            }
+        }
+        self.retire_idle(|_| true);
+        new.into_iter().for_each(|instance| self.add(instance));
+        Ok(())
     }
 
     /// An instance keeps its memory while that has room for the plan. It grows by half, so that it seldom must.
@@ -117,7 +145,7 @@ impl Instances {
         let most = self.limits.map_or(0, |limits| limits.scratch_bytes).max(needed);
         match &mut lease.instance {
             Some(instance) if self.is_current(instance) && (needed..=most).contains(&had) => {
-                instance.bind_to(gpu, linked)
+                instance.bind_to(gpu, linked, self.limits.map_or(1, |limits| limits.plans_like(linked)))
             }
             old => {
                 old.take().into_iter().for_each(|old| old.retire(Urgency::Soon));

@@ -14,8 +14,11 @@ use crate::device::Label;
 use crate::error::Result;
 use crate::logging::{Phases, log_line};
 use crate::ops::{Code, KernelChoice};
+use crate::plan::operators::AttentionProblem;
 use crate::plan::passes::{self, Peak};
-use crate::plan::{Access, Argument, CodeId, GRANULE, Layout, Operand, Plan, Step, StepId, WeightId, Work};
+use crate::plan::{
+    Access, Argument, CodeId, Dims, GRANULE, Layout, Operand, Optimization, Plan, Step, StepId, WeightId, Work,
+};
 
 #[derive(Clone)]
 pub struct Linked {
@@ -23,13 +26,19 @@ pub struct Linked {
     pub(super) label: Label,
     pub(super) code: IndexVec<CodeId, Code>,
     pub is_tuned: bool,
-    /// Whether a library would be faster at one of its steps, once it has compiled a kernel.
-    pub has_spared_a_compiler: bool,
+    /// Whether the libraries' choices may be those for other sizes.
+    pub(super) is_hurried: bool,
+    /// Whether the load lets kernels start early.
+    pub(super) may_start_early: bool,
+    /// What a library would be faster at, once it has compiled a kernel.
+    pub put_off: Vec<AttentionProblem>,
+    /// If it is only a piece of a call: what tells that from every other.
+    pub piece: Option<u64>,
     /// One for each of the plan's arguments.
     pub(super) usages: Vec<Usage>,
     pub(super) staging_bytes: usize,
     /// The weights that a step may write, and how sure that is.
-    pub(super) written_weights: BTreeMap<WeightId, Access>,
+    pub written_weights: BTreeMap<WeightId, Access>,
     /// The steps that each call gives a new seed.
     pub(super) seeded: Vec<StepId>,
     /// How failed calls name the program, if it is guarded and has a step that needs that.
@@ -51,13 +60,13 @@ impl Linked {
     /// The recorder's plan must have been given its arguments.
     pub fn new(
         destination: &Destination,
-        Recorder { plan, mut code, refusal, has_spared_a_compiler, .. }: Recorder,
+        Recorder { plan, mut code, refusal, haste, put_off, piece, .. }: Recorder,
     ) -> Result<Self> {
         refusal.map_or(Ok(()), Err)?;
         let &Destination { gpu, program, skipped_passes, .. } = destination;
         let is_guarded = destination.settings.is_guarded();
         let mut phases = destination.workshop.map(|_| Phases::of(program));
-        let target = Linker { destination, code: &code };
+        let target = Linker { destination, code: &code, is_hurried: haste.is_hurried() };
         let mut plan = passes::run_all(plan, &target, skipped_passes, cfg!(debug_assertions) || gpu.device.debug)?;
         phases.iter_mut().for_each(|phases| phases.end("the passes"));
         let rereads = |step: &Step| match &step.work {
@@ -65,10 +74,12 @@ impl Linked {
             work => matches!(work, Work::Lines(_)),
         };
         let rereading = Vec::from_iter(plan.steps.indices().filter(|&step| rereads(&plan.steps[step])));
-        if give_code(destination, &mut plan, &mut code)? {
+        if give_code(destination, &mut plan, &mut code, haste.is_hurried())? {
             plan = passes::pack(plan);
         }
         phases.iter_mut().for_each(|phases| phases.end("emitting and loading kernels"));
+        // Thousands of plans are kept.
+        plan.steps.shrink_to_fit();
         log_line!(
             Debug,
             "program {program} has a new plan, with {} bytes of scratch for {} live at once",
@@ -95,7 +106,10 @@ impl Linked {
             usages: plan.arguments.iter().map(usage).collect(),
             staging_bytes,
             is_tuned: false,
-            has_spared_a_compiler,
+            is_hurried: haste.is_hurried(),
+            may_start_early: !skipped_passes.contains(&Optimization::EarlyLaunch),
+            put_off,
+            piece,
             label: label(program, &plan.steps.raw),
             written_weights: plan.written_weights(),
             seeded: plan.steps.indices().filter(|&step| plan.steps[step].draw().is_some()).collect(),
@@ -114,8 +128,21 @@ impl Linked {
         &self.code[self.plan.steps[step].code.expect("linking gave each step its code")]
     }
 
+    pub fn input_shapes(&self) -> Vec<Dims> {
+        self.plan.inputs().iter().map(|input| input.layout.shape.clone()).collect()
+    }
+
     pub fn outputs(&self) -> impl Iterator<Item = &Layout> + Clone {
         self.plan.outputs().iter().map(|argument| &argument.layout)
+    }
+
+    /// What the steps do to each argument.
+    pub fn accesses(&self) -> impl Iterator<Item = Access> {
+        self.usages.iter().map(|usage| usage.access)
+    }
+
+    pub fn needs_guard(&self) -> bool {
+        self.guarded_as.is_some()
     }
 
     pub fn draws_random_numbers(&self) -> bool {

@@ -13,7 +13,12 @@ use crate::plan::operators::LibraryCall;
 use crate::plan::{CodeId, KernelCall, Operand, Plan, Role, Step, Work};
 
 /// Says whether a step has been given workspace, so that the plan must be packed again.
-pub(super) fn give_code(destination: &Destination, plan: &mut Plan, code: &mut IndexVec<CodeId, Code>) -> Result<bool> {
+pub(super) fn give_code(
+    destination: &Destination,
+    plan: &mut Plan,
+    code: &mut IndexVec<CodeId, Code>,
+    is_hurried: bool,
+) -> Result<bool> {
     let gpu = destination.gpu;
     if let Some(workshop) = destination.workshop {
         let bug = |why| error!(DEVBOUND_ERROR_INTERNAL, "a bug in devbound: a kernel that a pass has made {why}");
@@ -28,7 +33,9 @@ pub(super) fn give_code(destination: &Destination, plan: &mut Plan, code: &mut I
                 let kernel = workshop.kernel(ptx);
                 kernel.admit(gpu, *geometry).map(|()| Code::Kernel(kernel))?
             }
-            _ if step.code.is_none_or(|id| matches!(code[id], Code::Reference(_))) => find_code(destination, step)?,
+            _ if step.code.is_none_or(|id| matches!(code[id], Code::Reference(_))) => {
+                find_code(destination, step, is_hurried)?
+            }
             _ => continue,
         };
         if new.workspace_bytes() > 0 && step.operand(Role::Workspace).is_none() {
@@ -41,7 +48,7 @@ pub(super) fn give_code(destination: &Destination, plan: &mut Plan, code: &mut I
 }
 
 /// For a step that a pass made, or that goes to a reference kernel. Unless a library does it, it becomes a launch.
-fn find_code(destination: &Destination, step: &mut Step) -> Result<Code> {
+fn find_code(destination: &Destination, step: &mut Step, is_hurried: bool) -> Result<Code> {
     let &Destination { gpu, resources, settings, .. } = destination;
     let pointer = |role, part| step.operand_of_part(role, part).and_then(|it| it.address.pointer().ok()).unwrap_or(0);
     step.operands.iter().try_for_each(|operand| operand.address.pointer().map(drop))?;
@@ -57,14 +64,15 @@ fn find_code(destination: &Destination, step: &mut Step) -> Result<Code> {
                 && settings.uses(Library::Cublas) =>
         {
             let room = step.operand(Role::Workspace).map_or(0, |it| it.bytes.len() - LibraryCall::WORKSPACE_ALIGNMENT);
-            let algorithm = cublas::choose(gpu, &resources.choices, problem)?.filter(|it| it.workspace_bytes <= room);
+            let algorithm =
+                cublas::choose(gpu, &resources.choices, problem, is_hurried)?.filter(|it| it.workspace_bytes <= room);
             let changed = || error!(DEVBOUND_ERROR_DRIVER, "cuBLASLt no longer offers its algorithm for {problem:?}");
             return algorithm.map(Code::Cublas).ok_or_else(changed);
         }
         Work::Library(call)
             if let LibraryCall::Convolution(problem) = &**call
                 && settings.uses(Library::Cudnn)
-                && let Some(code) = Code::for_convolution(gpu, &resources.choices, problem)? =>
+                && let Some(code) = Code::for_convolution(gpu, &resources.choices, problem, is_hurried)? =>
         {
             return Ok(code);
         }

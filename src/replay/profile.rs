@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::{Instance, Linked, Weights};
+use super::{Instance, Linked, Pace, Weights};
 use crate::device::{Gpu, Stream, Urgency};
 use crate::error::Result;
 use crate::ledger::OpenCall;
@@ -33,8 +33,10 @@ impl Linked {
         let clocked = Arc::new(self.with_clock(gpu, weights.resources(), count)?);
         let mut instance = Box::new(Instance::new(gpu, &clocked, weights)?);
         let mut readings = vec![0u64; count];
-        let outcome =
-            instance.prepare(gpu, true).and_then(|()| instance.run(gpu, tensors, stream, call, true)).and_then(|_| {
+        let outcome = instance
+            .prepare(gpu, true)
+            .and_then(|()| instance.run(gpu, tensors, stream, call, Pace::Graph))
+            .and_then(|_| {
                 let address = instance.address_of(self.plan.buffers.next_idx());
                 gpu.download(bytemuck::cast_slice_mut(&mut readings), address, stream.raw)
             });

@@ -6,10 +6,11 @@ use index_vec::IndexVec;
 
 use crate::device::Stream;
 use crate::error::{Error, Result, fail};
-use crate::ops::{Code, Executor, Place, STEPS_ON_CPU, Storage};
+use crate::ops::{Code, Executor, Haste, Place, STEPS_ON_CPU, Storage};
+use crate::plan::operators::AttentionProblem;
 use crate::plan::{Access, Address, Base, BufferId, CodeId, KernelArgument, Plan, Step, Work};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Recorder {
     /// So far it has only buffers and steps.
     pub plan: Plan,
@@ -18,16 +19,17 @@ pub struct Recorder {
     pub obstacle: Option<String>,
     /// Why the steps must never run.
     pub refusal: Option<Error>,
-    /// Whether a call waits for this plan, and whether a library has been passed over for that.
-    pub is_in_a_hurry: bool,
-    pub(super) has_spared_a_compiler: bool,
+    /// As in [`Linked`](super::Linked).
+    pub piece: Option<u64>,
+    pub(super) haste: Haste,
+    pub(super) put_off: Vec<AttentionProblem>,
     weight_sizes: Arc<[usize]>,
     draws: u64,
 }
 
 impl Recorder {
-    pub fn new(weight_sizes: Arc<[usize]>) -> Self {
-        Self { weight_sizes, ..Self::default() }
+    pub fn new(weight_sizes: Arc<[usize]>, haste: Haste) -> Self {
+        Self { weight_sizes, haste, ..Self::default() }
     }
 }
 
@@ -70,9 +72,14 @@ impl Executor for Recorder {
         Ok(())
     }
 
-    fn waits_for_a_compiler(&mut self) -> bool {
-        self.has_spared_a_compiler |= self.is_in_a_hurry;
-        !self.is_in_a_hurry
+    fn haste(&self) -> Haste {
+        self.haste
+    }
+
+    fn put_off(&mut self, problem: &AttentionProblem) {
+        if !self.put_off.contains(problem) {
+            self.put_off.push(problem.clone());
+        }
     }
 
     fn forbid_replay(&mut self, reason: &str) -> Result<()> {

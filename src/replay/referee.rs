@@ -117,7 +117,7 @@ impl Referee<'_, '_> {
         }
         let (mut own, mut code) =
             (Plan { buffers: plan.buffers.clone(), steps: steps.into(), ..Plan::default() }, self.code.clone());
-        give_code(destination, &mut own, &mut code)?;
+        give_code(destination, &mut own, &mut code, false)?;
         // A kernel of the model's will start early too, but a library's cannot.
         let has_library = contest.steps.iter().any(|&step| !plan.steps[step].can_be_patched());
         if has_library && !destination.skipped_passes.contains(&Optimization::EarlyLaunch) {

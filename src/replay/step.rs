@@ -3,7 +3,7 @@
 use smallvec::smallvec;
 
 use crate::device::{Gpu, Stream};
-use crate::driver::{Executable, Graph, Launch, Node, Nodes, RawStream};
+use crate::driver::{Executable, Graph, Launch, Node, Nodes, RawStream, STARTS_EARLY};
 use crate::error::Result;
 use crate::kernel::{Guard, Packed};
 use crate::ops::Code;
@@ -92,6 +92,11 @@ impl<Resolve: Fn(Address) -> usize> Runnable<'_, Resolve> {
             return gpu.isolate(stream, queue, || format!("{}, with operands {:x?}", self.step.work, self.addresses()));
         }
         queue()
+    }
+
+    /// For a kernel without attributes, whose code waits for the one before it.
+    pub(super) fn queue_early(&self, gpu: &Gpu, stream: Stream) -> Result<()> {
+        self.with_launch(gpu, |launch| gpu.launch_with(launch, &[STARTS_EARLY], stream.raw))
     }
 
     /// Returns the nodes with which the step ends. A kernel has one.

@@ -37,6 +37,7 @@ pub struct Destination<'t, 'd> {
 pub(super) struct Linker<'l, 'd> {
     pub destination: &'l Destination<'l, 'd>,
     pub code: &'l IndexVec<CodeId, Code>,
+    pub is_hurried: bool,
 }
 
 impl Destination<'_, '_> {
@@ -73,7 +74,9 @@ impl Target for Linker<'_, '_> {
         if !self.settings.uses(Library::Cublas) {
             return Some(0);
         }
-        cublas::choose(self.gpu, &self.resources.choices, problem).ok()?.map(|algorithm| algorithm.workspace_bytes)
+        cublas::choose(self.gpu, &self.resources.choices, problem, self.is_hurried)
+            .ok()?
+            .map(|algorithm| algorithm.workspace_bytes)
     }
 
     fn emitter(&self) -> Option<Emitter> {

@@ -94,6 +94,7 @@ pub fn shutdown(ordinal: i32) -> Result<()> {
     let slot = slot(ordinal)?;
     let mut lifecycle = slot.lifecycle.lock();
     if lifecycle.count == 1 {
+        crate::sync::wait_for_background();
         // The only part that can fail comes first, so that a retry finds everything in place.
         super::clean_up(ordinal, None, |_, gpu| gpu.map_or(Ok(()), finish_work))?;
         let _operators = operator_scope::hold_back(ordinal);

@@ -18,7 +18,7 @@ fn subscripts(name: &str) -> Option<(&str, &str)> {
     name.trim().strip_prefix("input")?.strip_suffix(']')?.split_once('[')
 }
 
-fn axis(name: &str) -> Option<Axis> {
+pub(super) fn axis(name: &str) -> Option<Axis> {
     let (input, dim) = subscripts(name)?;
     Some(Axis(input.parse().ok()?, dim.parse().ok()?))
 }

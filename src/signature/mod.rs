@@ -3,6 +3,7 @@
 
 mod coverage;
 mod declarations;
+mod ranges;
 mod relations;
 mod small_sizes;
 
@@ -10,6 +11,7 @@ use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use self::declarations::Declarations;
+pub use self::ranges::SizeRanges;
 pub use self::relations::{Axis, Formula, OPEN, Relation, size_in};
 use self::relations::{Relations, axes_of};
 pub use self::small_sizes::LeastSize;

@@ -1,10 +1,12 @@
-//! Locks, and a helping thread. All locks ignore poisoning: a panic has been reported as a status, and clean-up must
+//! Locks, and helping threads. All locks ignore poisoning: a panic has been reported as a status, and clean-up must
 //! still work.
 
+mod background;
 mod helper;
 
 use std::sync::{self, MutexGuard, PoisonError, RwLockReadGuard, RwLockWriteGuard, TryLockError};
 
+pub use self::background::{in_background, is_background, wait_for_background};
 pub use self::helper::{map_on_threads, with_help, with_helpers};
 
 #[derive(Default)]

@@ -103,6 +103,8 @@ Factor factor(uint64_t start, const Descriptor &layout, bool sums_down_columns) 
 
 extern "C" {
 
+int stand_in_heuristics, stand_in_products;
+
 int cublasLtCreate(Handle **handle) {
     if (std::getenv("STAND_IN_CANNOT_START")) return NOT_INITIALIZED;
     void *module = nullptr;
@@ -137,6 +139,7 @@ int cublasLtMatrixLayoutCreate(Descriptor **it, uint32_t type, uint64_t rows, ui
 // needs more room. With STAND_IN_KERNELS there is a third, of that many kernels.
 int cublasLtMatmulAlgoGetHeuristic(Handle *, Descriptor *operation, Descriptor *a, Descriptor *, Descriptor *, Descriptor *, Descriptor *,
                                    int room, uint64_t *results, int *count) {
+    ++stand_in_heuristics;
     // As version 12.8 does, it accepts a mode of scaling that it does not have.
     if ((a->at[TYPE] == INT8 || a->at[TYPE] == FLOAT8) && !operation->at[SCALE_MODE]) return NOT_SUPPORTED;
     const char *many = std::getenv("STAND_IN_KERNELS");
@@ -148,9 +151,15 @@ int cublasLtMatmulAlgoGetHeuristic(Handle *, Descriptor *operation, Descriptor *
     return 0;
 }
 
+int cublasLtMatmulAlgoCheck(Handle *, Descriptor *, Descriptor *, Descriptor *, Descriptor *, Descriptor *, const uint64_t *, uint64_t *result) {
+    result[8] = WORKSPACE_BYTES;
+    return 0;
+}
+
 int cublasLtMatmul(Handle *handle, Descriptor *operation, const float *alpha, uint64_t a, Descriptor *a_layout, uint64_t b,
                    Descriptor *b_layout, const float *beta, uint64_t, Descriptor *, uint64_t out, Descriptor *out_layout, const uint64_t *repeats,
                    uint64_t workspace, size_t workspace_bytes, void *stream) {
+    ++stand_in_products;
     if (a_layout->at[TYPE] != 0) return NOT_SUPPORTED;
     const uint64_t *options = operation->at, *result = out_layout->at;
     Job job{factor(a, *a_layout, options[TRANSA]), factor(b, *b_layout, !options[TRANSB]), out, result[LEADING] * sizeof(float),
@@ -158,7 +167,7 @@ int cublasLtMatmul(Handle *handle, Descriptor *operation, const float *alpha, ui
             options[BIAS_OFFSET] * sizeof(float)};
     const unsigned rows = result[ROWS], columns = result[COLUMNS], batch = result[BATCH_COUNT], width = std::gcd(rows, 32u);
     void *arguments[] = {&job};
-    int status = driver("cuMemsetD8Async", workspace, uint8_t{0xff}, workspace_bytes, stream);
+    int status = std::getenv("STAND_IN_ONLY_KERNELS") ? 0 : driver("cuMemsetD8Async", workspace, uint8_t{0xff}, workspace_bytes, stream);
     for (uint64_t left = *beta == 0 ? *repeats : 1; left > 0 && status == 0; --left)
         status = driver("cuLaunchKernel", handle->kernel, rows / width, columns, batch, width, 1u, 1u, 0u, stream, &arguments[0], nullptr);
     return status;

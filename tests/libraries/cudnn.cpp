@@ -41,7 +41,8 @@ int cudnnBackendDestroyDescriptor(Descriptor *descriptor) {
 }
 
 int cudnnBackendSetAttribute(Descriptor *descriptor, int attribute, int, int64_t, Descriptor *const *values) {
-    if (attribute == ITS_CONFIGURATION) descriptor->engine = values[0]->engine;
+    if (attribute == ITS_CONFIGURATION || attribute == ITS_ENGINE) descriptor->engine = values[0]->engine;
+    if (attribute == GLOBAL_INDEX) descriptor->engine = *reinterpret_cast<const int64_t *>(values);
     return 0;
 }
 

@@ -146,6 +146,36 @@ def data_dependent_size() -> Model:
     return Model(Function(body), calls(inputs))
 
 
+def layers(count: int) -> nn.Module:
+    return nn.Sequential(*(part for _ in range(count) for part in (nn.Linear(16, 16), nn.Tanh())))
+
+
+def dynamic_layers() -> Model:
+    return Model(layers(4), normal_calls(1, (64, 16)), ({0: Dim("rows", max=64)},))
+
+
+def pieces() -> Model:
+    """Long runs of steps before a branch, in each of its arms, and after a selection. Rows are looked up in the first."""
+
+    def body(m: nn.Module, ids: Tensor) -> Tensors:
+        first, arms, last = m.first(m.embedding(ids)), m.arms, m.last
+        chosen = torch.cond(ids[0] < 50, lambda t: arms[0](t), lambda t: arms[1](t), (first,))
+        return first, last(chosen[ids % 2 == 0])
+
+    arms = nn.ModuleList([layers(4), layers(4)])
+    module = Function(body, embedding=nn.Embedding(100, 16), first=layers(4), arms=arms, last=layers(4))
+    ids = [2, 4, 7, 9, 60], [72, 4, 7, 9, 60], [3, 5, 7, 9, 11], [90, 8, 6], [1, 2, 3, 4, 5], [2, 4, 7, 9, 60]
+    return Model(module, calls(map(torch.tensor, ids)), ({0: Dim("rows", max=64)},))
+
+
+def sparse_state() -> Model:
+    """As a cache in which the exporter's own run has left a token."""
+    cache = torch.zeros(4, 64, 32)
+    cache[:, 3] = torch.randn(4, 32)
+    module = Function(lambda m, x: m.cache.add_(x).sum(0), cache=nn.Buffer(cache))
+    return Model(module, normal_calls(3, (32,)))
+
+
 def cpu_step() -> Model:
     return Model(Function(lambda _, x: ((x + 1).cpu() * 3).to(x.device) - x), normal_calls(4, (4, 16)))
 

@@ -36,6 +36,8 @@ cases!(
             assert!(text.contains(part), "{text}");
         }
         assert_eq!(counts(&report(&format!("{bench} --warmup 200"))), [6, 100, 0, 0]);
+        let [distinct, _, made, _] = counts(&report(&format!("{bench} --prepare")));
+        assert_eq!([distinct, made], [6, 0]);
         let direct = report(&format!("{bench} --no-replay"));
         assert!(direct["replays"] == 0 && direct["why_not_replayed"].is_string(), "{direct}");
     }
@@ -43,9 +45,9 @@ cases!(
     #[needs(Sm90)]
     fn more_shapes_than_the_cache_holds_are_counted_as_evictions() {
         let _folder = enter_scratch();
-        let measured = report(&format!("{DYNAMIC} --shape 0=2..64x8 --shape 2=2..256 --calls 2500"));
+        let measured = report(&format!("{DYNAMIC} --shape 0=2..64x8 --shape 2=2..256 --calls 5000"));
         let [distinct, _, made, evicted] = counts(&measured);
-        assert!(0 < evicted && evicted < made && (distinct..=2500).contains(&made), "{measured}");
+        assert!(0 < evicted && evicted < made && (distinct..=5000).contains(&made), "{measured}");
     }
 
     #[needs(Sm90)]

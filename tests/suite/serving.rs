@@ -188,7 +188,10 @@ cases!(
         ] {
             let model = Model::load_with(start(), name, options);
             assert!(text(model.info().why_not_replayed).contains(reason), "{}", text(model.info().why_not_replayed));
-            refused(prepare(&model, 1), DEVBOUND_ERROR_UNSUPPORTED, &[reason]);
+            match name {
+                "et16-mlp" => refused(prepare(&model, 1), DEVBOUND_ERROR_UNSUPPORTED, &[reason]),
+                _ => ok(prepare(&model, 1)),
+            }
         }
     }
 

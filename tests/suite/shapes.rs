@@ -22,7 +22,7 @@ pub fn run_on_zeros(model: &Model, shapes: &[&[i64]]) -> devbound_status {
 }
 
 /// The first `rows` of the fixture's largest call, whose rows are independent.
-fn check_rows(model: &Model, rows: usize, place: Place) {
+pub fn check_rows(model: &Model, rows: usize, place: Place) {
     let cut = |tensor: &fixture::Tensor| {
         let shape = [&[rows as i64], &tensor.shape[1..]].concat();
         fixture::Tensor { shape, bytes: tensor.bytes[..tensor.bytes.len() / 64 * rows].into(), ..tensor.clone() }

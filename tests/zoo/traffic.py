@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Times requests whose shapes keep changing, in devbound from a cold process and in PyTorch's runner, and checks them.
+"""Times requests whose shapes keep changing, from a cold process and after their range is prepared, and checks them.
 
-A time is that of a call with its wait, from Python, on device tensors, with outputs that the call allocates.
+A time is that of a call with its wait, on device tensors, with outputs that the call allocates. The Triton backend is
+timed too if TRITON_SERVER names the server.
 """
 
 import argparse
@@ -9,141 +10,138 @@ import json
 import math
 import multiprocessing
 import os
-import random
-import statistics
 import sys
 import tempfile
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 import exporting
+import numpy as np
 import traffic_passes
-from traffic_models import TRAFFIC
-from traffic_passes import Job
+from traffic_from_c import cold_caches, other_figures, through_c
+from traffic_models import OTHERS, TRAFFIC
+from traffic_passes import Figure, Job
 
-CHECKED_REQUESTS = 16
-
-Figure = dict[str, Any]
-
-
-def job_for(name: str, options: argparse.Namespace, scratch: Path) -> Job:
-    numbers = random.Random(options.seed).sample(range(options.requests), options.requests)
-    return Job(
-        name,
-        file=exporting.model_file(options.out / name),
-        answers=scratch / f"{name}.answers",
-        requests=TRAFFIC[name].draw(options.requests, options.seed),
-        checked=numbers[:CHECKED_REQUESTS],
-        sample=numbers[: options.sample],
-    )
+LATE_MICROSECONDS = 5000
+# Of the answers of two passes, which may sum in different orders.
+MOST_DIFFERENCE = 0.05
 
 
 def new_processes(count: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
 
 
-def in_cold_process(work: Callable[[Job], Figure], job: Job) -> Figure:
-    print(f"{job.name}: {work.__name__.replace('_', ' ')}", file=sys.stderr)
+def in_new_process(work: Callable[[Job], Figure], job: Job, is_cold: bool = True) -> Figure:
     with tempfile.TemporaryDirectory() as caches:
-        environment = {"DEVBOUND_CACHE": f"{caches}/devbound", "CUDA_CACHE_PATH": f"{caches}/driver"}
         # Otherwise PyTorch would forget convolutions that it has seen.
-        environment["TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT"] = "0"
+        environment = {"TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT": "0"} | (cold_caches(caches) if is_cold else {})
         with mock.patch.dict(os.environ, environment), new_processes(1) as process:
             return process.submit(work, job).result()
 
 
-def measure(jobs: list[Job], figures_file: Path) -> dict[str, Figure]:
-    """Models are exported side by side, and then timed one at a time. One that fails is left out."""
-    with new_processes(len(jobs)) as processes:
-        exports = [processes.submit(traffic_passes.export, job) for job in jobs]
-    figures = {}
-    for job, export in zip(jobs, exports, strict=True):
-        try:
-            export.result()
-            figure = in_cold_process(traffic_passes.through_devbound, job)
-            figure |= in_cold_process(traffic_passes.through_pytorch, job)
-        except Exception:
-            traceback.print_exc()
-            continue
-        figures[job.name] = figure | {"requests": job.requests, "sample": job.sample}
-        # A run that is cut short keeps what it has.
-        figures_file.write_text(json.dumps(figures))
-    return figures
+def through_python(job: Job) -> Figure:
+    return {
+        "cold": in_new_process(partial(traffic_passes.through_python, is_prepared=False), job),
+        "prepared": in_new_process(partial(traffic_passes.through_python, is_prepared=True), job),
+        "ideal": in_new_process(traffic_passes.ideal_through_python, job, is_cold=False),
+        "pytorch": in_new_process(traffic_passes.through_pytorch, job),
+    }
 
 
-def summary(times: list[float]) -> list[float]:
-    """The mean, the median, and the 99th percentile by nearest rank."""
-    return [statistics.mean(times), statistics.median(times), sorted(times)[math.ceil(len(times) * 0.99) - 1]]
+def through_triton(job: Job) -> Figure:
+    import traffic_in_triton
+
+    return in_new_process(traffic_in_triton.through_triton, job)
 
 
-def whole(*numbers: float) -> list[str]:
-    return [f"{number:,.0f}" for number in numbers]
+INTERFACES = {"C": through_c, "Python": through_python, "Triton": through_triton}
 
 
-def time_cells(figure: Figure) -> list[str]:
-    ratio = statistics.mean(figure["pytorch"]) / statistics.mean(figure["devbound"])
-    times = *summary(figure["devbound"]), *summary(figure["pytorch"]), statistics.mean(figure["pytorch_first"])
-    return [*whole(*times), f"{ratio:.2f}"]
+def summarize(job: Job, figure: Figure) -> dict[str, float]:
+    """Each request's ideal is read off the line through those of the sample."""
+    elements = np.array([math.prod(sizes) for sizes in job.requests])
+    ideals = np.interp(elements, elements[job.sample()], figure["ideal"]["times"])
+    prepared = np.array(figure["prepared"]["times"])
+    summary = {
+        "ideal mean": ideals.mean(),
+        "prepared mean": prepared.mean(),
+        "over the ideal": prepared.mean() / ideals.mean(),
+        "% that are 5 ms late": 100 * np.mean(prepared > ideals + LATE_MICROSECONDS),
+        "seconds to prepare": figure["prepared"].get("prepare_seconds", math.nan),
+    }
+    if "cold" in figure:
+        cold = figure["cold"]["times"]
+        summary |= {"cold median": np.median(cold), "over the ideal's": np.median(cold) / np.median(ideals)}
+        summary |= {"cold mean": np.mean(cold), "cold 99th": np.percentile(cold, 99)}
+    if "pytorch" in figure:
+        summary["PyTorch's median"] = np.median(figure["pytorch"]["times"])
+    if "mib" in figure["prepared"]:
+        needed = figure["prepared"]["weight_bytes"] + 1.5 * figure["prepared"]["scratch_bytes"]
+        summary["MiB"] = max(figure["prepared"]["mib"] + figure["cold"]["mib"])
+        summary["MiB allowed"] = needed / 2**20 + 256
+    return summary
 
 
-def ideal_cells(figure: Figure) -> list[str]:
-    ours, theirs = (statistics.mean(figure[it][at] for at in figure["sample"]) for it in ("devbound", "pytorch"))
-    if not figure["ideal"]:
-        return ["cannot be prepared", *whole(ours, theirs), ""]
-    ideal = statistics.mean(figure["ideal"])
-    return [*whole(ideal, ours, theirs), f"{ours / ideal:.2f}"]
+def wrong_answers(figure: Figure) -> list[str]:
+    differences = {f"{key} {name}": it for key in figure for name, it in figure[key].items() if "difference" in name}
+    wrong = [f"{name} is {it:.1e}" for name, it in differences.items() if not it <= MOST_DIFFERENCE]
+    if "pytorch" in figure and not figure["pytorch"]["share_of_allowed"] <= 1:
+        wrong.append(f"too far from the reference: {figure['pytorch']['where']}")
+    return wrong
 
 
-def cost_cells(figure: Figure) -> list[str]:
-    counters, memory = figure["counters"], (figure["devbound_mib"], figure["pytorch_mib"])
-    counts = len(set(figure["requests"])), counters["replays"], counters["evictions"]
-    return [*whole(*counts, *memory), f"{figure['difference']:.1e}"]
+def show(title: str, numbers: dict[str, float]) -> None:
+    parts = (f"{name} {number:,.{0 if number >= 100 else 2}f}" for name, number in numbers.items())
+    print(f"{title}: {'; '.join(parts)}", flush=True)
 
 
-def print_table(titles: list[str], cells: Callable[[Figure], list[str]], figures: dict[str, Figure]) -> None:
-    print(f"\n| Model | {' | '.join(titles)} |\n|---|{'--:|' * len(titles)}")
-    for name, figure in figures.items():
-        print(f"| `{name}` | {' | '.join(cells(figure))} |")
-
-
-def report(figures: dict[str, Figure], requests: int, sample: int) -> None:
-    print(f"Microseconds of {requests:,} requests. devbound starts cold, and PyTorch's runner is on its second pass.")
-    titles = ["devbound's mean", "Median", "99th", "PyTorch's mean", "Median", "99th"]
-    print_table([*titles, "Its first pass's mean", "Times faster"], time_cells, figures)
-    if sample:
-        print(f"\nThe ideal is a request that is prepared and repeated. It is estimated on {sample} of the requests,")
-        print("since a prepare takes seconds. All means in this table are of that sample.")
-        print_table(["Ideal", "devbound in traffic", "PyTorch", "devbound over the ideal"], ideal_cells, figures)
-    print("\nGPU memory is what is taken after the last request, with inputs, outputs and what the allocators cache.")
-    titles = ["Distinct shapes", "Replayed", "Plans evicted", "devbound's MiB", "PyTorch's"]
-    print_table([*titles, "Difference from PyTorch's answers"], cost_cells, figures)
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(TRAFFIC)}, others")
+    parser.add_argument("--stage", type=Path, required=True, help="the release stage")
+    parser.add_argument("--out", type=Path, required=True, help="for models and traffic.json; a model there is kept")
+    parser.add_argument("--requests", type=int, default=5000, help="for each model")
+    parser.add_argument("--strata", type=int, default=5, help="requests on which to time the ideal")
+    parser.add_argument("--seed", type=int, default=0, help="of the shapes")
+    parser.add_argument("--through", choices=INTERFACES, action="append", help="Triton needs Python before it")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in [*TRAFFIC, "others"]]:
+        parser.error(f"there is no model {unknown[0]}; there are {', '.join(TRAFFIC)}")
+    if not 1 <= options.strata <= options.requests:
+        parser.error("--strata must be from 1 to the number of requests")
+    options.names = list(dict.fromkeys(options.names or [*TRAFFIC, "others"]))
+    options.through = options.through or [it for it in INTERFACES if it != "Triton" or "TRITON_SERVER" in os.environ]
+    options.out = options.out.resolve()
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(TRAFFIC)}")
-    parser.add_argument("--out", type=Path, required=True, help="for models and traffic.json; a model there is kept")
-    parser.add_argument("--requests", type=int, default=5000, help="for each model")
-    parser.add_argument("--sample", type=int, default=5, help="requests on which to estimate the ideal, or 0")
-    parser.add_argument("--seed", type=int, default=0, help="of the shapes and the sample")
-    options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in TRAFFIC]:
-        parser.error(f"there is no model {unknown[0]}; there are {', '.join(TRAFFIC)}")
-    if options.requests < 1 or not 0 <= options.sample <= options.requests:
-        parser.error("--requests must be at least 1, and --sample from 0 to that")
-    names = list(dict.fromkeys(options.names or TRAFFIC))
-    options.out = options.out.resolve()
+    options = parse_options()
+    names = [name for name in options.names if name in TRAFFIC]
+    needed = list({*names, *([*OTHERS, "minilm_f16"] if "others" in options.names else [])})
+    with new_processes(len(needed)) as processes:
+        list(processes.map(traffic_passes.export, needed, [options.out / name for name in needed]))
+    figures, misses = {}, []
     with tempfile.TemporaryDirectory() as scratch:
-        figures = measure([job_for(name, options, Path(scratch)) for name in names], options.out / "traffic.json")
-    report(figures, options.requests, options.sample)
-    misses = [f"{name} failed" for name in names if name not in figures]
-    for name, figure in figures.items():
-        if not figure["share_of_allowed"] <= 1:
-            misses.append(f"{name} is too far from the reference: {figure['where']}")
+        for name, interface in ((name, interface) for name in names for interface in options.through):
+            file, requests = exporting.model_file(options.out / name), TRAFFIC[name].draw(options.requests, options.seed)
+            job, title = Job(name, options.stage, file, Path(scratch), requests, options.strata), f"{name}, {interface}"
+            try:
+                figure = figures[title] = INTERFACES[interface](job)
+            except Exception:
+                traceback.print_exc()
+                misses.append(f"{title} failed")
+                continue
+            show(f"{title}, {len(set(requests)):,} shapes, µs", summarize(job, figure))
+            misses += [f"{title}: {wrong}" for wrong in wrong_answers(figure)]
+            # A run that is cut short keeps what it has.
+            (options.out / "traffic.json").write_text(json.dumps(figures))
+    if "others" in options.names:
+        show("From C", other_figures(options.stage, options.out))
     sys.exit("\n".join(misses) or None)
 
 

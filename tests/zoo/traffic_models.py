@@ -9,11 +9,12 @@ import architectures
 import torch
 import torchvision
 import transformers as hf
-from architectures import DEVICE, F16, Case, Inputs, floats, images, llama, padded_text, tokens
+from architectures import BF16, DEVICE, F16, Case, Inputs, floats, images, llama, padded_text, tokens
 from torch import Tensor, nn
 from torch.export import Dim
 
 Sizes = tuple[int, ...]
+DECODER_LAYERS = 8
 
 
 @dataclass
@@ -22,10 +23,12 @@ class Traffic:
     # The values of each dynamic size.
     ranges: tuple[range, ...]
     inputs_of: Callable[..., Inputs]
+    # Which dimension of the first input each of those is.
+    dimensions: tuple[int, ...]
 
-    def case(self) -> Case:
-        torch.manual_seed(0)
-        return self.make()
+    def to_prepare(self) -> str:
+        pairs = zip(self.dimensions, self.ranges, strict=True)
+        return "; ".join(f"input0[{dim}] = {sizes[0]}..{sizes[-1]} by {sizes.step}" for dim, sizes in pairs)
 
     def draw(self, count: int, seed: int) -> list[Sizes]:
         return random.Random(seed).choices(list(itertools.product(*self.ranges)), k=count)
@@ -45,6 +48,39 @@ class Prefill(nn.Module):
 
     def forward(self, prompt: Tensor) -> Tensor:
         return self.network(prompt, use_cache=False, logits_to_keep=1).logits
+
+
+class GrowingCache(nn.Module):
+    """Takes a token and each layer's keys and values, and gives the logits and the same with that token's."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, token: Tensor, past: list[Tensor]) -> list[Tensor]:
+        cache = hf.DynamicCache(zip(past[::2], past[1::2], strict=True))
+        logits = self.network(token, past_key_values=cache, use_cache=True).logits
+        return [logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))]
+
+
+class Selection(nn.Module):
+    def forward(self, scores: Tensor) -> Tensor:
+        return scores[scores > 0]
+
+
+def growing_cache() -> Case:
+    """The network of the zoo's `llama_decode_bf16`, whose cache is static."""
+    shapes = None, [{2: Dim.AUTO}] * (2 * DECODER_LAYERS)
+    return Case(GrowingCache(llama(DECODER_LAYERS)).eval(), [token_and_past(100)], shapes)
+
+
+def resnet50_and_selection() -> Case:
+    network = architectures.resnet50_f16()
+    return replace(network, module=nn.Sequential(network.module, Selection()))
+
+
+def selection() -> Case:
+    return Case(Selection(), [(floats(F16, 1, 1000),)])
 
 
 def minilm() -> Case:
@@ -72,6 +108,10 @@ def prompt(length: int) -> Inputs:
     return (tokens(1, length),)
 
 
+def token_and_past(length: int) -> Inputs:
+    return tokens(1, 1), [floats(BF16, 1, 3, length, 64) for _ in range(2 * DECODER_LAYERS)]
+
+
 def picture(height: int, width: int) -> Inputs:
     return (floats(F16, 1, 3, height, width),)
 
@@ -80,8 +120,22 @@ BATCHES_AND_LENGTHS = range(2, 9), range(16, 385)
 SIDES = range(128, 320, 4)
 
 TRAFFIC = {
-    "bert_f16": Traffic(architectures.bert_f16, BATCHES_AND_LENGTHS, texts),
-    "minilm_f16": Traffic(minilm, BATCHES_AND_LENGTHS, texts),
-    "llama_prefill_bf16": Traffic(llama_prefill, (range(16, 2048),), prompt),
-    "resnet18_any_size_f16": Traffic(resnet18, (SIDES, SIDES), picture),
+    "bert_f16": Traffic(architectures.bert_f16, BATCHES_AND_LENGTHS, texts, (0, 1)),
+    "minilm_f16": Traffic(minilm, BATCHES_AND_LENGTHS, texts, (0, 1)),
+    "llama_prefill_bf16": Traffic(llama_prefill, (range(16, 2048),), prompt, (1,)),
+    "resnet18_any_size_f16": Traffic(resnet18, (SIDES, SIDES), picture, (2, 3)),
 }
+
+# These are timed from C alone.
+OTHERS = {
+    "growing_cache": growing_cache,
+    "llama_decode_bf16": architectures.llama_decode_bf16,
+    "resnet50_and_selection": resnet50_and_selection,
+    "resnet50_f16": architectures.resnet50_f16,
+    "selection": selection,
+}
+
+
+def seeded_case(name: str) -> Case:
+    torch.manual_seed(0)
+    return TRAFFIC[name].make() if name in TRAFFIC else OTHERS[name]()

@@ -1,8 +1,10 @@
-"""Sends a model's requests through devbound or PyTorch's runner. Each `through_` function needs a new process."""
+"""Sends a model's requests through one interface. Each `through_` function needs a new process."""
 
+import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,115 +17,149 @@ import torch
 from architectures import Inputs, flatten
 from runners import Tensors
 from timing import CALLS_IN_A_ROUND, PRECISION, UNTIMED_CALLS
+from torch import Tensor
 from torch.utils._pytree import tree_leaves
-from traffic_models import TRAFFIC, Sizes
+from traffic_models import TRAFFIC, Sizes, seeded_case
+
+# The first requests: so many are held to a float32 reference, and so many are given to PyTorch's runner.
+WITH_REFERENCE, FOR_PYTORCH = 16, 100
+THREADS = 8
+SKETCH_ELEMENTS = 256
 
 Run = Callable[[Tensors], object]
-Answers = dict[int, Tensors]
+Figure = dict[str, Any]
 
 
 @dataclass
 class Job:
     name: str
+    stage: Path
     file: Path
-    # Where devbound's process leaves its answers for PyTorch's.
-    answers: Path
+    # Where processes leave their answers for each other.
+    scratch: Path
     requests: list[Sizes]
-    # The numbers of the requests whose answers are checked, and of those that are also timed after a prepare.
-    checked: list[int]
-    sample: list[int]
+    # How many requests stand for all when the ideal is timed.
+    strata: int
 
     def inputs(self, number: int) -> Inputs:
         return TRAFFIC[self.name].inputs(number, self.requests[number])
 
+    def sample(self) -> list[int]:
+        """The middle request of each stratum, when all are sorted by their elements."""
+        by_size = sorted(range(len(self.requests)), key=lambda number: math.prod(self.requests[number]))
+        return [by_size[(2 * stratum + 1) * len(by_size) // (2 * self.strata)] for stratum in range(self.strata)]
 
-def export(job: Job) -> None:
+    def keep(self, name: str, answers: object) -> None:
+        torch.save(answers, self.scratch / f"{self.name}.{name}")
+
+    def kept(self, name: str) -> Any:
+        return torch.load(self.scratch / f"{self.name}.{name}")
+
+
+def export(name: str, folder: Path) -> None:
     torch.set_grad_enabled(False)
-    if not job.file.exists():
-        exporting.obtain(TRAFFIC[job.name].case(), job.file.parent)
+    if not exporting.model_file(folder).exists():
+        exporting.obtain(seeded_case(name), folder)
 
 
-def free_mib() -> float:
-    return torch.cuda.mem_get_info()[0] / 2**20
-
-
-def begin(job: Job) -> float:
-    """Returns the free memory, once the context and the kernels that make inputs have taken theirs."""
+def begin() -> None:
     torch.set_grad_enabled(False)
     runners.set_pytorch_precision(PRECISION)
     torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
-    job.inputs(0)
-    return free_mib()
 
 
-def timed(run: Run, inputs: Tensors) -> tuple[float, object]:
+def timed(run: Run, inputs: Tensors) -> tuple[float, Tensors]:
     """The microseconds of a call with its wait, and its results."""
     wait = torch.cuda.current_stream().synchronize
     wait()
     start = time.perf_counter()
     results = run(inputs)
     wait()
-    return (time.perf_counter() - start) * 1e6, results
+    return (time.perf_counter() - start) * 1e6, tree_leaves(results)
 
 
-def one_pass(job: Job, run: Run) -> tuple[list[float], Answers]:
-    times, answers = [], {}
-    for number in range(len(job.requests)):
+def sketch(output: Tensor) -> Tensor:
+    """Elements from all over it, so that thousands of answers can be kept."""
+    return output.flatten()[:: output.numel() // SKETCH_ELEMENTS | 1].float().cpu()
+
+
+def farthest(ours: Iterable[Tensors], theirs: Iterable[Tensors]) -> float:
+    pairs = (pair for answers in zip(ours, theirs, strict=True) for pair in zip(*answers, strict=True))
+    return max(accuracy.distance(our, their) for our, their in pairs)
+
+
+def one_pass(job: Job, run: Run, count: int) -> tuple[list[float], list[Tensors], list[Tensors]]:
+    """The times, a sketch of every answer, and the first answers whole."""
+    times, sketches, whole = [], [], []
+    for number in range(count):
         taken, results = timed(run, flatten(job.inputs(number)))
         times.append(taken)
-        if number in job.checked:
-            answers[number] = [output.cpu() for output in tree_leaves(results)]
-    return times, answers
-
-
-def repeated(run: Run, inputs: Tensors) -> float:
-    times = [timed(run, inputs)[0] for _ in range(UNTIMED_CALLS + CALLS_IN_A_ROUND)]
-    return statistics.median(times[UNTIMED_CALLS:])
+        sketches.append([sketch(output) for output in results])
+        if number < WITH_REFERENCE:
+            whole.append([output.cpu() for output in results])
+    return times, sketches, whole
 
 
 def call(model: Callable[..., object], inputs: Tensors) -> object:
     return model(*inputs)
 
 
-def ideal_times(job: Job) -> list[float]:
-    """A new load has none of the traffic's plans. A model that does not replay cannot be prepared, and has no times."""
-    times = []
+def on_threads(job: Job, run: Run) -> list[Tensors]:
+    requests = [flatten(job.inputs(number)) for number in range(len(job.requests))]
+    torch.cuda.synchronize()
+
+    def answer(inputs: Tensors) -> Tensors:
+        return [sketch(output) for output in tree_leaves(run(inputs))]
+
+    with ThreadPoolExecutor(THREADS, initializer=begin) as threads:
+        return list(threads.map(answer, requests))
+
+
+def through_python(job: Job, is_prepared: bool) -> Figure:
+    begin()
     with runners.load(job.file, PRECISION) as model:
-        for inputs in (flatten(job.inputs(number)) for number in job.sample):
-            model(*inputs)
-            if model.statistics().why_not_replayed:
-                return []
+        start = time.perf_counter()
+        if is_prepared:
+            model.prepare_range(TRAFFIC[job.name].to_prepare())
+        figure: Figure = {"prepare_seconds": time.perf_counter() - start}
+        figure["times"], sketches, whole = one_pass(job, partial(call, model), len(job.requests))
+        if is_prepared:
+            job.keep("whole", whole)
+            figure["difference"] = farthest(sketches, job.kept("sketches"))
+            figure["difference_on_threads"] = farthest(on_threads(job, partial(call, model)), sketches)
+        else:
+            job.keep("sketches", sketches)
+    return figure
+
+
+def ideal_through_python(job: Job) -> Figure:
+    begin()
+    medians = []
+    with runners.load(job.file, PRECISION) as model:
+        for inputs in (flatten(job.inputs(number)) for number in job.sample()):
             model.prepare(*inputs)
-            times.append(repeated(partial(call, model), inputs))
-    return times
+            times = [timed(partial(call, model), inputs)[0] for _ in range(UNTIMED_CALLS + CALLS_IN_A_ROUND)]
+            medians.append(statistics.median(times[UNTIMED_CALLS:]))
+    return {"times": medians}
 
 
-def through_devbound(job: Job) -> dict[str, Any]:
-    free = begin(job)
-    with runners.load(job.file, PRECISION) as model:
-        times, answers = one_pass(job, partial(call, model))
-        figures = {"devbound": times, "devbound_mib": free - free_mib(), "counters": model.statistics()._asdict()}
-    torch.save(answers, job.answers)
-    return figures | {"ideal": ideal_times(job)}
-
-
-def compare(job: Job, ours: Answers, theirs: Answers) -> dict[str, Any]:
+def worst_distance(job: Job, ours: list[Tensors], theirs: list[Tensors]) -> accuracy.Distance:
     """As in the zoo, the distance of PyTorch's runner from a float32 reference says how far an answer may be."""
-    case = replace(TRAFFIC[job.name].case(), calls=[job.inputs(number) for number in job.checked])
-    distances, differences = [], []
-    for number, exact in zip(job.checked, accuracy.reference(case), strict=True):
+    case = replace(seeded_case(job.name), calls=[job.inputs(number) for number in range(len(ours))])
+    distances = []
+    for number, exact in enumerate(accuracy.reference(case)):
         for index, (our, their, expected) in enumerate(zip(ours[number], theirs[number], exact, strict=True)):
             where = f"request {number} of sizes {job.requests[number]}, output {index}"
             distances.append(accuracy.Distance(where, *(accuracy.distance(it, expected) for it in (our, their))))
-            differences.append(accuracy.distance(our, their.float()))
-    worst = max(distances, key=lambda distance: distance.share_of_allowed)
-    return {"share_of_allowed": worst.share_of_allowed, "where": worst.where, "difference": max(differences)}
+    return max(distances, key=lambda distance: distance.share_of_allowed)
 
 
-def through_pytorch(job: Job) -> dict[str, Any]:
-    free = begin(job)
-    run = runners.pytorch_runner(job.file)
-    first, _ = one_pass(job, run)
-    second, answers = one_pass(job, run)
-    figures = {"pytorch_first": first, "pytorch": second, "pytorch_mib": free - free_mib()}
-    return figures | compare(job, torch.load(job.answers), answers)
+def through_pytorch(job: Job) -> Figure:
+    """Its times are those of a second pass, on shapes that it has seen."""
+    begin()
+    run, count = runners.pytorch_runner(job.file), min(FOR_PYTORCH, len(job.requests))
+    one_pass(job, run, count)
+    times, sketches, whole = one_pass(job, run, count)
+    worst = worst_distance(job, job.kept("whole"), whole)
+    difference = farthest(job.kept("sketches")[:count], sketches)
+    return {"times": times, "difference": difference, "share_of_allowed": worst.share_of_allowed, "where": worst.where}

@@ -24,23 +24,8 @@ Error Delegate::set_up() {
     tensors_.resize(info.input_count + info.output_count);
     extents_.resize(tensors_.size());
     output_shapes_.resize(info.output_count);
-    return info.why_not_replayed ? Error::Ok : prepare_if_fixed();
-}
-
-// Dynamic shapes come only with a call, which is no time for tuning.
-Error Delegate::prepare_if_fixed() {
-    std::vector<devbound_tensor> inputs(input_count_);
-    for (size_t index = 0; index < input_count_; ++index) {
-        devbound_tensor_info input{};
-        input.size = sizeof input;
-        RETURN_IF_ERROR(check(devbound_program_get_input(gpu(), program_, index, &input)));
-        if (!std::equal(input.min_shape, input.min_shape + input.ndim, input.max_shape)) {
-            return Error::Ok;
-        }
-        inputs[index] = {nullptr, {}, input.ndim, input.dtype, const_cast<int64_t *>(input.min_shape), nullptr, 0};
-    }
     // Without it the calls are only slower, and whatever is wrong will fail those too.
-    devbound_program_prepare(gpu(), program_, inputs.data(), inputs.size(), 1);
+    devbound_program_prepare_range(gpu(), program_, nullptr, 1);
     return Error::Ok;
 }
 

@@ -31,7 +31,6 @@ private:
         : methods_(std::move(methods)), program_(program) {}
 
     Error set_up();
-    Error prepare_if_fixed();
     Error check_kinds(Arguments arguments) const;
     Error describe_inputs(Arguments arguments);
     Error run(Arguments arguments, void *stream);

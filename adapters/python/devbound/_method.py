@@ -32,6 +32,10 @@ class Statistics(NamedTuple):
     precision: str
     why_not_replayed: str | None
     why_unguarded: str | None
+    launched: int
+    planned: int
+    replayed_pieces: int
+    why_few_replays: str | None
 
 
 class KernelProofs(NamedTuple):
@@ -83,6 +87,11 @@ class Method:
     def prepare(self, /, *positional: Any, concurrency: int = 1, **keywords: Any) -> None:
         """Allocates and tunes now for that many calls at once with arrays like these. It touches no state."""
         self._caller.prepare(positional, keywords, in_range("concurrency", concurrency, 64))
+
+    @public
+    def prepare_range(self, ranges: str = "", *, concurrency: int = 1) -> None:
+        """Gets ready for calls whose shapes keep changing, as in "input0[0] = 1..8; input0[1] = 16..384 by 8"."""
+        self._program.prepare_range(ranges, in_range("concurrency", concurrency, 64))
 
     @public
     def check(self) -> None:

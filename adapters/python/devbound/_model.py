@@ -87,6 +87,10 @@ class Model:
         self.forward.prepare(*positional, concurrency=concurrency, **keywords)
 
     @public
+    def prepare_range(self, ranges: str = "", *, concurrency: int = 1) -> None:
+        self.forward.prepare_range(ranges, concurrency=concurrency)
+
+    @public
     def statistics(self) -> Statistics:
         return self.forward.statistics()
 

@@ -112,6 +112,10 @@ nb::dict info_fields(const Program &program) {
     fields["failures"] = info.failures;
     fields["plans"] = info.plans;
     fields["evictions"] = info.evictions;
+    fields["launched"] = info.launched;
+    fields["planned"] = info.planned;
+    fields["replayed_pieces"] = info.replayed_pieces;
+    fields["why_few_replays"] = info.why_few_replays;
     fields["weight_bytes"] = info.weight_bytes;
     fields["state_bytes"] = info.state_bytes;
     fields["scratch_bytes"] = info.scratch_bytes;
@@ -176,6 +180,10 @@ bool execute_on_pytorch(const Program &program, nb::sequence input_arrays, nb::s
     return true;
 }
 
+void prepare_range(const Program &program, const char *ranges, size_t concurrency) {
+    call_on(program, api->program_prepare_range, ranges, concurrency);
+}
+
 void prepare(const Program &program, Tensors &inputs, size_t concurrency) {
     call_on(program, api->program_prepare, inputs.data(), inputs.size(), concurrency);
 }
@@ -222,6 +230,7 @@ void bind_model(nb::module_ &module) {
         .def("execute", execute)
         .def("execute_on_pytorch", execute_on_pytorch)
         .def("prepare", prepare)
+        .def("prepare_range", prepare_range)
         .def("seed", [](Program &it, uint64_t seed) { call_on(it, api->program_seed, seed); })
         .def("check", [](Program &it) { call_on(it, api->program_check, nullptr); });
 }

@@ -73,8 +73,9 @@ void read_parameters(const Json &parameters, Settings &settings) {
         if (key == "device") settings.gpus = parse_gpus(value);
         else if (key == "method") settings.method = value;
         else if (key == "declarations") settings.declarations = value;
+        else if (key == "ranges") settings.ranges = value;
         else if (key == "precision") settings.precision = parse_precision(value);
-        else refuse("the parameter " + key + " is none of device, method, declarations and precision");
+        else refuse("the parameter " + key + " is none of device, method, declarations, ranges and precision");
     }
 }
 

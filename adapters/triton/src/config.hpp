@@ -8,7 +8,7 @@
 namespace devbound::triton {
 
 struct Settings {
-    std::string file, method, declarations;
+    std::string file, method, declarations, ranges;
     devbound_precision precision = DEVBOUND_PRECISION_DEFAULT;
     // Those of the parameter `device`, or else of the KIND_GPU groups. Never empty.
     std::vector<int32_t> gpus;

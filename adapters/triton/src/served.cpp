@@ -25,14 +25,12 @@ std::shared_ptr<const Served::Copy> Served::place(std::optional<int32_t> gpu) {
 
 std::shared_ptr<const Served::Copy> Served::copy_on(int32_t ordinal) {
     if (auto copy = copies_[ordinal].lock()) return copy;
-    constexpr int64_t default_plans = 64;
     devbound_load_options options{};
     // A batch may have one row, which says nothing of the other sizes.
     const std::string declarations = (settings_.max_batch_size ? "input*[0] >= 1;" : "") + settings_.declarations;
     options.method = settings_.method.empty() ? nullptr : settings_.method.c_str();
     options.declarations = declarations.c_str();
     options.precision = settings_.precision;
-    options.max_plans = std::max(default_plans, settings_.max_batch_size);
     Device gpu = Device::open(ordinal).value();
     Program program = gpu.load(settings_.file, options).value();
     auto copy = std::make_shared<const Copy>(Copy{std::move(gpu), std::move(program)});
@@ -40,17 +38,25 @@ std::shared_ptr<const Served::Copy> Served::copy_on(int32_t ordinal) {
     return copy;
 }
 
-// Only shapes that are known before the first request. Sequences run on clones, which would not gain.
+// Sequences run on clones, which would not gain.
 void Served::prepare(const Program &program, size_t instances) const {
     if (!signature_->is_replayed || settings_.sequence_slots) return;
     const bool is_batched = settings_.max_batch_size > 0;
+    const auto varies = [&](const Port &port) { return !std::equal(port.least.begin() + is_batched, port.least.end(), port.most.begin() + is_batched); };
+    const bool has_other_sizes = std::any_of(signature_->inputs.begin(), signature_->inputs.end(), varies);
+    if (has_other_sizes || settings_.max_batch_size > 1) {
+        const std::string batch = is_batched ? "input0[0] = 1.." + std::to_string(settings_.max_batch_size) + ";" : "";
+        auto prepared = program.prepare_range(batch + settings_.ranges, instances);
+        // Sizes that are only our guess need not suit the model.
+        if (!settings_.ranges.empty()) std::move(prepared).value();
+    }
+    if (has_other_sizes) return;
     std::set<int64_t> batches(settings_.preferred_batch_sizes.begin(), settings_.preferred_batch_sizes.end());
     batches.insert({1, std::max<int64_t>(settings_.max_batch_size, 1)});
     for (const int64_t batch : batches) {
         std::vector<Tensor> inputs;
         for (Port port : signature_->inputs) {
             if (is_batched) port.least[0] = port.most[0] = batch;
-            if (port.least != port.most) return;
             inputs.emplace_back(nullptr, devbound_device{}, port.dtype, port.least);
         }
         program.prepare(inputs, instances).value();

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::launch::KernelCall;
 use super::{Array, Out};
-use crate::driver::graph::Executable;
+use crate::driver::graph::{Executable, Graph, Node};
 use crate::driver::stream::Record;
 use crate::driver::thread::Callback;
 use crate::driver::user_object::{Held, UserObject};
-use crate::driver::work::{End, Work};
+use crate::driver::work::{End, Launch, Work};
 use crate::driver::{Handle, Locked};
 use crate::status::{Error, Status, require};
 
@@ -104,6 +104,15 @@ fn update(driver: &mut Locked, executable: Handle, node: Handle, work: Work) -> 
 
 fn add(driver: &mut Locked, node: Out<Handle>, graph: Handle, after: Vec<Handle>, work: Work) -> Status {
     node.set_with(|| driver.add_node(graph, &after, work))
+}
+
+fn find_node<'d>(driver: &'d Locked, node: Handle) -> Status<(&'d Graph, &'d Node)> {
+    let found = driver.graphs.values().find_map(|graph| Some((graph, &graph.nodes[graph.index(node).ok()?])));
+    found.ok_or(Error::InvalidValue)
+}
+
+fn launch_of<'d>(driver: &'d Locked, node: Handle) -> Status<&'d Launch> {
+    if let Work::Launch(launch) = &find_node(driver, node)?.1.work { Ok(launch) } else { Err(Error::InvalidValue) }
 }
 
 /// The device whose resource count an object of no context adds to.
@@ -216,8 +225,7 @@ export!(
     }
 
     fn cuGraphNodeGetType(driver: &mut Locked, node: Handle, kind: Out<u32>) -> Status {
-        let work = driver.graphs.values().find_map(|graph| Some(&graph.nodes[graph.index(node).ok()?].work));
-        kind.set(match work.ok_or(Error::InvalidValue)? {
+        kind.set(match find_node(driver, node)?.1.work {
             Work::Launch(_) => 0,
             Work::Copy { .. } => 1,
             Work::Fill { .. } => 2,
@@ -249,8 +257,33 @@ export!(
 
     fn cuGraphKernelNodeSetAttribute(driver: &mut Locked, node: Handle, _attribute: u32, value: usize) -> Status {
         // The attributes only affect scheduling, so the call is checked and no more.
-        let work = driver.graphs.values().find_map(|graph| Some(&graph.nodes[graph.index(node).ok()?].work));
-        require(value != 0 && matches!(work, Some(Work::Launch(_))), Error::InvalidValue)
+        launch_of(driver, node).and(require(value != 0, Error::InvalidValue))
+    }
+
+    fn cuGraphKernelNodeGetAttribute(
+        driver: &mut Locked,
+        node: Handle,
+        _attribute: u32,
+        value: Out<[u64; 8]>,
+    ) -> Status {
+        launch_of(driver, node).and_then(|_| value.set([0; 8]))
+    }
+
+    fn cuGraphKernelNodeGetParams_v2(driver: &mut Locked, node: Handle, call: Out<KernelCall>) -> Status {
+        call.set(KernelCall::of(launch_of(driver, node)?))
+    }
+
+    fn cuGraphNodeGetDependencies_v2(
+        driver: &mut Locked,
+        node: Handle,
+        nodes: Array<Handle>,
+        data: Array<[u8; 8]>,
+        count: Option<&mut usize>,
+    ) -> Status {
+        let ((graph, node), count) = (find_node(driver, node)?, count.ok_or(Error::InvalidValue)?);
+        let handles = Vec::from_iter(node.after.iter().take(*count).map(|&index| graph.nodes[index].handle));
+        *count = handles.len();
+        nodes.write(&handles).and(data.write(&vec![[0; 8]; handles.len()]))
     }
 
     fn cuGraphInstantiateWithFlags(driver: &mut Locked, executable: Out<Handle>, graph: Handle, _flags: u64) -> Status {

@@ -60,7 +60,13 @@ impl KernelCall {
             require(self.arguments.0.is_null() && packed.len() >= arguments.len(), Error::InvalidValue)?;
             arguments = packed;
         }
-        Ok(Arc::new(Launch { function, shape: self.shape, arguments }))
+        let pointers = parameters.iter().map(|place| arguments[place.start..].as_ptr() as usize).collect();
+        Ok(Arc::new(Launch { function, shape: self.shape, arguments, handle_of_function: self.function, pointers }))
+    }
+
+    pub fn of(launch: &Launch) -> Self {
+        let arguments = Array(launch.pointers.as_ptr() as *mut _);
+        Self { function: launch.handle_of_function, shape: launch.shape, arguments, extra: Array(std::ptr::null_mut()) }
     }
 
     fn launch(&self, driver: &mut Locked, stream: Handle) -> Status {

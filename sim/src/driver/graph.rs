@@ -18,7 +18,7 @@ use crate::status::{Error, Status};
 pub struct Node {
     pub handle: Handle,
     pub work: Work,
-    after: Vec<usize>,
+    pub after: Vec<usize>,
 }
 
 #[derive(Clone)]

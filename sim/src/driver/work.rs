@@ -17,6 +17,9 @@ pub struct Launch {
     pub function: Function,
     pub shape: Shape,
     pub arguments: Vec<u8>,
+    pub handle_of_function: usize,
+    /// The address of each of those, for a host that asks a graph's node.
+    pub pointers: Vec<usize>,
 }
 
 /// One end of a copy.

@@ -1,13 +1,15 @@
 //! cuDNN's graph interface: descriptors, engines and plans. The numbers are those of cudnn_graph.h.
 
+mod engine;
 pub mod errata;
 mod graph;
 mod plan;
 
 use std::ffi::{CStr, c_char, c_void};
 
+pub use self::engine::Engine;
 pub use self::graph::{Element, Function, Graph, Reduction, Slide};
-pub use self::plan::{Note, Plan, Wish};
+pub use self::plan::{Note, Pick, Plan, Wish};
 use super::on_demand::{EXPORT_FOR_TRITON, Handle, OnDemand};
 use crate::device::Gpu;
 use crate::error::{Result, fail};

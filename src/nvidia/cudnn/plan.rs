@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::engine::{CONFIGURATION, ENGINE, Engine, GLOBAL_INDEX, ITS_ENGINE};
 use super::{Graph, Handle, TYPE_BACKEND_DESCRIPTOR, TYPE_INT64, Value, errata, with};
 use crate::device::Gpu;
 use crate::driver::{Owned, RawStream};
@@ -28,15 +29,28 @@ pub struct Wish<'w> {
     /// For a convolution.
     pub setting: Option<errata::Setting>,
     pub most_workspace: usize,
-    /// Among the suggestions that are neither banned nor have those notes. `None` is the first that can be built, as in PyTorch. An engine
-    /// that must be compiled is never given for a rank, since that can take seconds in every process.
-    pub rank: Option<usize>,
+    pub pick: Pick<'w>,
+}
+
+/// Among the suggestions that are neither banned nor have unwanted notes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pick<'p> {
+    /// The first that can be built, as in PyTorch.
+    First,
+    /// The first that needs no compiling.
+    Ready,
+    /// Never one that must be compiled, since that can take seconds in every process.
+    Rank(usize),
+    /// No suggestion is asked for, which saves milliseconds.
+    Given(&'p Engine),
 }
 
 /// Fields drop in order: the plan goes before what it was made of.
 pub struct Plan {
     plan: Owned,
-    _descriptors: Vec<Owned>,
+    /// The first is its engine's configuration.
+    pub(super) descriptors: Vec<Owned>,
+    pub(super) engine_index: i64,
     in_memory: Vec<i64>,
     scalars: Vec<(i64, f32)>,
     pub workspace_bytes: usize,
@@ -45,7 +59,6 @@ pub struct Plan {
 impl Graph<'_, '_> {
     /// The configurations of engines that a mode of the heuristic suggests, best first.
     fn suggestions(&mut self, operations: Handle, mode: u32) -> Result<Vec<Owned>> {
-        const CONFIGURATION: u32 = 3;
         const HEURISTIC: u32 = 4;
         let [heuristic_mode, graph, results] = [200, 201, 202];
         let attributes = [(graph, Value::Descriptors(&[operations])), (heuristic_mode, Value::Member(8, mode))];
@@ -58,8 +71,6 @@ impl Graph<'_, '_> {
     }
 
     fn engine_of(&self, configuration: &Owned) -> Result<Owned> {
-        const ENGINE: u32 = 2;
-        const ITS_ENGINE: u32 = 300;
         let engine = self.blank(ENGINE)?;
         // SAFETY: the descriptors are alive, and of the kinds that the attribute relates.
         unsafe { self.table.get(configuration.raw, ITS_ENGINE, TYPE_BACKEND_DESCRIPTOR, &mut [engine.raw]) }?;
@@ -67,7 +78,6 @@ impl Graph<'_, '_> {
     }
 
     fn index_of(&self, engine: &Owned) -> Result<i64> {
-        const GLOBAL_INDEX: u32 = 1301;
         let mut index = [0i64];
         // SAFETY: the engine is alive, and the attribute has that type.
         unsafe { self.table.get(engine.raw, GLOBAL_INDEX, TYPE_INT64, &mut index) }.map(|_| index[0])
@@ -99,7 +109,7 @@ impl Graph<'_, '_> {
     fn choose(
         mut self,
         handle: Handle,
-        Wish { unwanted, setting, most_workspace, rank }: Wish,
+        Wish { unwanted, setting, most_workspace, pick }: Wish,
     ) -> Result<Option<Plan>> {
         const OPERATION_GRAPH: u32 = 15;
         const MODES: [u32; 2] = [0, 2];
@@ -109,7 +119,12 @@ impl Graph<'_, '_> {
         let ([its_handle, its_operations], operations) = ([800, 801], self.operations.clone());
         let attributes = [(its_operations, Value::Descriptors(&operations)), (its_handle, Value::Handle(handle))];
         let operations = self.describe(OPERATION_GRAPH, &attributes)?;
-        let mut ranks = 0..;
+        if let Pick::Given(engine) = pick {
+            let configuration = self.configure(operations, engine)?;
+            let built = Some(self.build(handle, &configuration)?).filter(|&(_, bytes)| bytes <= most_workspace);
+            return Ok(built.map(|built| self.into_plan(built, configuration, engine.index)));
+        }
+        let (mut ranks, rank) = (0.., if let Pick::Rank(rank) = pick { Some(rank) } else { None });
         for mode in MODES {
             for configuration in tolerate(self.suggestions(operations, mode))?.unwrap_or_default() {
                 let engine = self.engine_of(&configuration)?;
@@ -120,16 +135,12 @@ impl Graph<'_, '_> {
                 {
                     continue;
                 }
-                if rank.is_some() && self.has_any(&engine, BEHAVIOR_NOTES, |note| note == COMPILED_ON_DEMAND)? {
-                    return Ok(None);
-                }
-                let built = tolerate(self.build(handle, &configuration))?;
-                if let Some((plan, workspace_bytes)) = built.filter(|&(_, bytes)| bytes <= most_workspace) {
+                if (pick == Pick::First || !self.has_any(&engine, BEHAVIOR_NOTES, |note| note == COMPILED_ON_DEMAND)?)
+                    && let Some(built @ (_, bytes)) = tolerate(self.build(handle, &configuration))?
+                    && bytes <= most_workspace
+                {
                     log_line!(Debug, "cuDNN will use its engine {index}");
-                    let Self { mut descriptors, in_memory, scalars, .. } = self;
-                    descriptors.push(configuration);
-                    descriptors.reverse();
-                    return Ok(Some(Plan { plan, _descriptors: descriptors, in_memory, scalars, workspace_bytes }));
+                    return Ok(Some(self.into_plan(built, configuration, index)));
                 }
                 if rank.is_some() {
                     return Ok(None);
@@ -138,10 +149,17 @@ impl Graph<'_, '_> {
         }
         Ok(None)
     }
+
+    fn into_plan(self, (plan, workspace_bytes): (Owned, usize), configuration: Owned, engine_index: i64) -> Plan {
+        let Self { mut descriptors, in_memory, scalars, .. } = self;
+        descriptors.push(configuration);
+        descriptors.reverse();
+        Plan { plan, descriptors, engine_index, in_memory, scalars, workspace_bytes }
+    }
 }
 
 /// cuDNN says what it cannot do by failing.
-fn tolerate<T>(outcome: Result<T>) -> Result<Option<T>> {
+pub(super) fn tolerate<T>(outcome: Result<T>) -> Result<Option<T>> {
     outcome.map(Some).or_else(|error| {
         log_line!(Info, "cuDNN declines: {error}");
         if error.is_out_of_memory() { Err(error) } else { Ok(None) }

@@ -1,15 +1,39 @@
 //! Attention through cuDNN, which recognizes it in a graph of its steps and compiles a kernel for each shape.
 
+use std::sync::Arc;
+
 use super::{Attention, Flavor};
+use crate::device::Gpu;
 use crate::error::Result;
 use crate::format::DType;
 use crate::logging::log_line;
-use crate::nvidia::cudnn::{self, Element, Function, Graph, Plan, Reduction, Wish, errata};
-use crate::ops::{Code, Queue, Tensor};
+use crate::nvidia::Choices;
+use crate::nvidia::cudnn::{self, Element, Function, Graph, Pick, Plan, Reduction, Wish, errata};
+use crate::ops::{Code, Haste, Queue, Tensor};
 use crate::plan::operators::{ALIGNMENT, AttentionProblem as Problem, LibraryCall};
 use crate::plan::{Dims, Layout};
 
 impl Problem {
+    /// It takes about 50 ms the first time. `None` if cuDNN is not there, or cannot do it.
+    pub fn compile(&self, gpu: &Gpu, choices: &Choices) -> Result<Option<Arc<Plan>>> {
+        // Its fused engines need next to no workspace, and any other would store the scores.
+        let most_workspace = (1 << 20) + 4 * self.out.span_bytes();
+        let wish = Wish { unwanted: &[], setting: None, most_workspace, pick: Pick::First };
+        choices.get(gpu, self, || match cudnn::version(gpu) {
+            Ok(version) if !errata::has_sound_attention(version) => Ok(None),
+            Ok(_) => Plan::new(gpu, wish, |graph| self.describe(graph)),
+            Err(error) if error.is_out_of_memory() => Err(error),
+            Err(error) => {
+                log_line!(Info, "attention of {} does without cuDNN: {error}", self.query);
+                Ok(None)
+            }
+        })
+    }
+
+    pub fn is_compiled(&self, choices: &Choices) -> bool {
+        choices.known::<_, Arc<Plan>>(self).is_some()
+    }
+
     fn describe(&self, graph: &mut Graph) -> Result<()> {
         use Element::{Boolean, Float, Int32};
         let out = graph.memory(&self.out)?;
@@ -120,24 +144,20 @@ pub fn attend(
     out: &Tensor,
     log_sums: Option<&Tensor>,
 ) -> Result<bool> {
-    let wanted = problem(attention, bias, out, log_sums)
-        .filter(|it| queue.settings.wants_library(is_faster(queue, it) && queue.executor.waits_for_a_compiler()));
+    let wanted =
+        problem(attention, bias, out, log_sums).filter(|it| queue.settings.wants_library(is_faster(queue, it)));
     let Some(problem) = wanted else { return Ok(false) };
-    let choose = || match cudnn::version(queue.gpu) {
-        Ok(version) if !errata::has_sound_attention(version) => Ok(None),
-        // Its fused engines need next to no workspace, and any other would store the scores.
-        Ok(_) => Plan::new(
-            queue.gpu,
-            Wish { unwanted: &[], setting: None, most_workspace: (1 << 20) + 4 * out.layout.span_bytes(), rank: None },
-            |graph| problem.describe(graph),
-        ),
-        Err(error) if error.is_out_of_memory() => Err(error),
-        Err(error) => {
-            log_line!(Info, "attention of {} does without cuDNN: {error}", problem.query);
-            Ok(None)
-        }
+    let choices = &queue.resources.choices;
+    let has_to_wait = queue.settings.wants_library(false);
+    let plan = match queue.executor.haste() {
+        Haste::Repeatable if !has_to_wait => None,
+        Haste::Hurried if !has_to_wait => choices.known(&problem).unwrap_or_else(|| {
+            queue.executor.put_off(&problem);
+            None
+        }),
+        _ => problem.compile(queue.gpu, choices)?,
     };
-    let Some(plan) = queue.resources.choices.get(queue.gpu, &problem, choose)? else { return Ok(false) };
+    let Some(plan) = plan else { return Ok(false) };
     let Attention { query, key, value, .. } = attention;
     let tensors = [Some(out), log_sums, Some(query), Some(key), Some(value), bias];
     queue.call_library(LibraryCall::Attention(problem.into()), Code::Cudnn(plan), &tensors).map(|()| true)

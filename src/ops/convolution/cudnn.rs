@@ -6,7 +6,8 @@ use super::Convolution;
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::nvidia::cudnn::{self, Element, Note, Plan, Slide, Wish, errata};
+use crate::nvidia::cudnn::{self, Element, Engine, Note, Pick, Plan, Slide, Wish, errata};
+use crate::nvidia::{Choices, Nearby, round_size};
 use crate::ops::arithmetic::Arithmetic;
 use crate::ops::numbers::Term;
 use crate::ops::{Code, Float32Work, Library, Place, Precision, Queue, Tensor};
@@ -14,8 +15,28 @@ use crate::plan::Layout;
 use crate::plan::operators::{ConvolutionProblem as Problem, LibraryCall, Window};
 
 impl Problem {
-    /// `rank` is as in [`Wish`].
-    pub(in crate::ops) fn plan(&self, gpu: &Gpu, rank: Option<usize>) -> Result<Option<Arc<Plan>>> {
+    /// The same with a batch and sides that are up to a quarter larger.
+    fn with_round_sizes(&self) -> Option<Self> {
+        let [_, mut input, weight] = self.shapes.clone();
+        input[0] = round_size(input[0], 4, 1);
+        input[2..].iter_mut().for_each(|side| *side = round_size(*side, 4, 1));
+        let output = self.window.output_shape(&input, &weight).ok().filter(|_| !self.window.transposed)?;
+        Some(Self { shapes: [output, input, weight], ..self.clone() })
+    }
+
+    /// On the engine that cuDNN suggests for round sizes, where that works. No kernel is compiled unless there is no other.
+    pub(in crate::ops) fn plan_in_a_hurry(&self, gpu: &Gpu, choices: &Choices) -> Result<Option<Arc<Plan>>> {
+        let engine_for = |round: Self| -> Result<Option<Engine>> {
+            choices.get(gpu, &round, || round.plan(gpu, Pick::Ready)?.map_or(Ok(None), |plan| plan.engine(gpu)))
+        };
+        choices.get(gpu, &Nearby(self.clone()), || {
+            let engine = self.with_round_sizes().map_or(Ok(None), engine_for)?;
+            let picks = engine.iter().map(Pick::Given).chain([Pick::Ready, Pick::First]);
+            picks.filter_map(|pick| self.plan(gpu, pick).transpose()).next().transpose()
+        })
+    }
+
+    pub(in crate::ops) fn plan(&self, gpu: &Gpu, pick: Pick) -> Result<Option<Arc<Plan>>> {
         let mut unwanted = vec![Note::NarrowsInputs];
         if self.is_strict {
             // These lose digits, where the others sum the products as they are.
@@ -33,14 +54,14 @@ impl Problem {
             is_transposed: *transposed,
         });
         let plan = |unwanted: &[Note]| {
-            Plan::new(gpu, Wish { unwanted, setting, most_workspace, rank }, |graph| {
+            Plan::new(gpu, Wish { unwanted, setting, most_workspace, pick }, |graph| {
                 let nodes = [graph.memory(&layouts[0])?, graph.memory(&layouts[1])?, graph.memory(&layouts[2])?];
                 graph.convolve(nodes.each_ref(), &Slide { stride, padding, dilation, transposed: *transposed }, sums)
             })
         };
         // An engine that adds with atomics changes its last digits from call to call, so it is the last resort.
         let repeatable = plan(&[&unwanted[..], &[Note::Nondeterministic]].concat())?;
-        if repeatable.is_none() && rank.is_none() { plan(&unwanted) } else { Ok(repeatable) }
+        if repeatable.is_none() && pick == Pick::First { plan(&unwanted) } else { Ok(repeatable) }
     }
 }
 
@@ -58,7 +79,8 @@ fn padded(queue: &mut Queue, tensor: &Tensor, layout: Layout) -> Result<Tensor> 
 fn try_format(queue: &mut Queue, convolution: &Convolution, output: &Tensor, problem: &Problem) -> Result<bool> {
     let call = LibraryCall::Convolution(problem.clone().into());
     let code = if queue.settings.uses(Library::Cudnn) {
-        let Some(code) = Code::for_convolution(queue.gpu, &queue.resources.choices, problem)? else { return Ok(false) };
+        let (choices, is_hurried) = (&queue.resources.choices, queue.executor.haste().is_hurried());
+        let Some(code) = Code::for_convolution(queue.gpu, choices, problem, is_hurried)? else { return Ok(false) };
         code
     } else {
         queue.reference_for(&call)?

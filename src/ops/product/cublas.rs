@@ -38,7 +38,8 @@ pub fn submit(
 ) -> Result<bool> {
     let call = LibraryCall::Product { problem: problem.clone(), alpha_and_beta: alpha_and_beta.map(f64::to_bits) };
     let code = if queue.settings.uses(Library::Cublas) {
-        let Some(algorithm) = cublas::choose(queue.gpu, &queue.resources.choices, &problem)? else { return Ok(false) };
+        let (choices, is_hurried) = (&queue.resources.choices, queue.executor.haste().is_hurried());
+        let Some(algorithm) = cublas::choose(queue.gpu, choices, &problem, is_hurried)? else { return Ok(false) };
         Code::Cublas(algorithm)
     } else {
         queue.reference_for(&call)?

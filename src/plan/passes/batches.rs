@@ -6,7 +6,7 @@
 use itertools::Itertools;
 
 use super::Target;
-use super::siblings::{groups, is_same_tensor, keep_firsts, merged_operands};
+use super::siblings::{groups, keep_firsts, merged_operands};
 use super::values::replaced_by;
 use super::values::separate;
 use crate::format::DType;
@@ -31,7 +31,6 @@ fn candidates(plan: &Plan) -> Vec<Vec<StepId>> {
     groups(plan, MOST_IN_A_BATCH, |first, later| {
         let [one, other] = [first, later].map(|step| &plan.steps[step]);
         product(one).is_some_and(|it| product(other) == Some(it))
-            && is_same_tensor(one.operand(Role::Left), other.operand(Role::Left))
             && starts_its_buffer(first)
             && starts_its_buffer(later)
     })

@@ -74,12 +74,12 @@ impl Plan {
 
     /// For a pass that runs before any step is marked as constant, or that keeps those.
     pub(super) fn remove_steps(&mut self, gone: &[StepId]) {
-        let mut is_gone: IndexVec<StepId, _> = index_vec![false; self.steps.len()];
+        let mut stays: IndexVec<StepId, _> = index_vec![true; self.steps.len()];
         for &step in gone {
-            is_gone[step] = true;
+            stays[step] = false;
         }
-        let steps = std::mem::take(&mut self.steps).into_iter().zip(is_gone);
-        self.steps = steps.filter_map(|(step, is_gone)| (!is_gone).then_some(step)).collect();
+        let mut stays = stays.into_iter();
+        self.steps.retain(|_| stays.next() == Some(true));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 
-use super::siblings::{groups, is_same_tensor, keep_firsts, merged_operands};
+use super::siblings::{groups, keep_firsts, merged_operands};
 use crate::format::DType;
 use crate::plan::operators::{ALIGNMENT, LibraryCall, LinePart, LineProducts, Matrix, ProductProblem};
 use crate::plan::{Optimization, Plan, Role, Step, Work};
@@ -66,9 +66,7 @@ pub fn merge_own_products(mut plan: Plan) -> Plan {
     let groups = groups(&plan, LineProducts::MOST_PARTS, |first, later| {
         let [first, later] = [first, later].map(|step| &plan.steps[step]);
         let key = |step| line_products(step).map(|it| (it.dtype, it.rows, it.words, it.left_step));
-        key(first).is_some()
-            && key(first) == key(later)
-            && is_same_tensor(first.operand(Role::Left), later.operand(Role::Left))
+        key(first).is_some() && key(first) == key(later)
     });
     for group in &groups {
         let mut products = group.iter().filter_map(|&step| line_products(&plan.steps[step])).cloned();

@@ -1,21 +1,25 @@
 //! Finds the steps that can be done as one.
 
+use index_vec::IndexVec;
+
 use crate::plan::{Operand, Optimization, Plan, Role, StepId};
 
 /// How far after a step its siblings are looked for. Any further, their results would be held for long.
 const REACH: usize = 16;
 
-pub fn is_same_tensor(one: Option<&Operand>, other: Option<&Operand>) -> bool {
+fn is_same_tensor(one: Option<&Operand>, other: Option<&Operand>) -> bool {
     one.map(|it| (it.address, &it.bytes)) == other.map(|it| (it.address, &it.bytes))
 }
 
-/// Groups of two to `most` steps, each of which `matches` the first and could run beside it.
+/// Groups of two to `most` steps, each of which has the first's left factor, `matches` it and could run beside it.
 pub fn groups(plan: &Plan, most: usize, matches: impl Fn(StepId, StepId) -> bool) -> Vec<Vec<StepId>> {
+    let lefts: IndexVec<StepId, _> = plan.steps.iter().map(|step| step.operand(Role::Left)).collect();
     let mut groups = Vec::new();
     let mut taken = Vec::new();
-    for first in plan.steps.indices() {
+    for first in plan.steps.indices().filter(|&step| lefts[step].is_some()) {
         let can_join = |&later: &StepId| {
-            matches(first, later)
+            is_same_tensor(lefts[first], lefts[later])
+                && matches(first, later)
                 && !taken.contains(&first)
                 && !taken.contains(&later)
                 && !plan.steps[first..later].iter().any(|between| between.conflicts_with(&plan.steps[later]))
@@ -43,8 +47,7 @@ pub fn merged_operands(plan: &Plan, group: &[StepId]) -> Vec<Operand> {
 
 /// Removes all but the first step of each group.
 pub fn keep_firsts(plan: &mut Plan, groups: &[Vec<StepId>]) {
-    let merged = Vec::from_iter(groups.iter().flat_map(|group| &group[1..]));
+    let merged = Vec::from_iter(groups.iter().flat_map(|group| &group[1..]).copied());
     plan.record_change(Optimization::Merge, merged.len(), "products that join another on the same input");
-    let steps = std::mem::take(&mut plan.steps).into_iter_enumerated();
-    plan.steps = steps.filter(|(id, _)| !merged.contains(&id)).map(|(_, step)| step).collect();
+    plan.remove_steps(&merged);
 }

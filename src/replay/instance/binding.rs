@@ -6,6 +6,7 @@ use index_vec::IndexVec;
 
 use super::Instance;
 use super::graph::Replay;
+use super::shortcuts::Shortcut;
 use crate::device::Gpu;
 use crate::driver::Event;
 use crate::error::{Result, fail};
@@ -14,14 +15,14 @@ use crate::plan::{Address, Base, BufferId, StepId, WeightId};
 use crate::replay::route::Route;
 use crate::replay::{Linked, Runnable, Seeds, Weights};
 
-/// Each graph holds about a third of a MiB on the GPU.
-const MOST_PARKED: usize = 128;
 /// With more plans waiting for their work to end, a call waits too.
 const MOST_SPENT: usize = 256;
 
 pub(super) struct Binding {
     pub linked: Arc<Linked>,
     pub graph: Option<Replay>,
+    /// Empty until the plan has come often enough, and once it has a graph.
+    pub shortcuts: IndexVec<StepId, Shortcut>,
     pub arguments: Arguments,
     /// If a step checks indices: it is recorded once the last of those has ended.
     pub checked: Option<Event>,
@@ -71,6 +72,7 @@ impl Binding {
         let binding = Self {
             linked: linked.clone(),
             graph: None,
+            shortcuts: IndexVec::new(),
             arguments: Arguments { buffers, weights: addresses, seeds: Seeds::default(), guards: IndexVec::new() },
             checked: None,
             writes_state: linked.written_weights.iter().any(|(&at, &access)| weights.all[at].becomes_state(access)),
@@ -92,27 +94,24 @@ impl Instance {
     }
 
     /// Its scratch memory must have room for the plan. After a failure it has none.
-    pub(in crate::replay) fn bind_to(&mut self, gpu: &Gpu, linked: &Arc<Linked>) -> Result<()> {
+    pub(in crate::replay) fn bind_to(&mut self, gpu: &Gpu, linked: &Arc<Linked>, most_plans: usize) -> Result<()> {
         assert!(linked.plan.scratch_bytes <= self.scratch_bytes(), "the plan fits the instance");
         if let Some(old) = self.binding.take() {
-            if old.graph.is_some() { self.parked.push_back(old) } else { self.spent.push(old) }
+            self.parked.park(old, most_plans);
         }
-        let known = self.parked.iter().rposition(|binding| Arc::ptr_eq(&binding.linked, linked));
-        let known = known.and_then(|place| self.parked.remove(place));
-        self.spent.extend(self.parked.drain(..self.parked.len().saturating_sub(MOST_PARKED)));
-        if let Some(binding) = known {
+        if self.parked.spent.len() > MOST_SPENT {
+            self.fence.wait(gpu)?;
+        }
+        if !self.parked.spent.is_empty() && self.fence.has_passed(gpu)? {
+            self.parked.spent.clear();
+        }
+        if let Some(binding) = self.parked.take(linked) {
             self.binding = Some(Binding { has_constants: binding.first_step == 0, ..binding });
             return Ok(());
         }
-        if self.spent.len() > MOST_SPENT {
-            self.fence.wait(gpu)?;
-        }
-        if self.fence.has_passed(gpu)? {
-            self.spent.clear();
-        }
         let (mut binding, epoch) = Binding::new(gpu, linked, &self.weights, self.scratch.address)?;
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
-            self.spent.extend(self.parked.drain(..));
+            self.parked.give_up_all();
         }
         self.set_up_guard(gpu, &mut binding)?;
         self.binding = Some(binding);

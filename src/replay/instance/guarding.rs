@@ -28,6 +28,10 @@ impl Instance {
         }
         // They may run again, and cannot fail then.
         binding.arguments.guards = index_vec![Default::default(); once.len()];
+        // It gets the guard of the call that it is a piece of.
+        if linked.piece.is_some() {
+            return Ok(());
+        }
         let guard = match &mut self.guard {
             Some(guard) => guard,
             none => {

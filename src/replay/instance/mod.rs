@@ -3,16 +3,19 @@
 mod binding;
 mod graph;
 mod guarding;
+mod parking;
+mod piece;
 mod queueing;
 mod rehearsing;
+mod shortcuts;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use self::binding::Binding;
-use super::{Linked, Weights};
+use self::parking::Parking;
+use super::{Linked, Pace, Weights};
 use crate::device::{Fence, Gpu, Stream, Urgency};
 use crate::error::Result;
 use crate::ledger::{Delivery, Guard, OpenCall, Run};
@@ -24,10 +27,7 @@ const HAS_PLAN: &str = "an instance that is used has a plan";
 pub struct Instance {
     /// `None` after a failure to make it.
     binding: Option<Binding>,
-    /// Earlier ones that have a graph, the latest last.
-    parked: VecDeque<Binding>,
-    /// Others, whose work may still be queued.
-    spent: Vec<Binding>,
+    parked: Parking,
     guard: Option<Guard>,
     scratch: Block,
     scratch_bytes: usize,
@@ -55,8 +55,7 @@ impl Instance {
     ) -> Result<Self> {
         let mut instance = Self {
             binding: None,
-            parked: VecDeque::new(),
-            spent: Vec::new(),
+            parked: Parking::default(),
             guard: None,
             scratch: weights.resources().memory.device.block(gpu, scratch_bytes, None)?,
             scratch_bytes,
@@ -66,7 +65,7 @@ impl Instance {
             staging_is_busy: false,
             weights: weights.clone(),
         };
-        instance.bind_to(gpu, linked).map(|()| instance)
+        instance.bind_to(gpu, linked, 1).map(|()| instance)
     }
 
     pub(super) fn scratch_bytes(&self) -> usize {
@@ -98,6 +97,22 @@ impl Instance {
         Ok(())
     }
 
+    /// Gives the plan what it needs for that pace, unless it can go faster already.
+    pub(super) fn invest(&mut self, gpu: &Gpu, pace: Pace) -> Result<()> {
+        let binding = self.binding.as_mut().expect(HAS_PLAN);
+        match pace {
+            // A fault is to name its kernel.
+            _ if binding.graph.is_some() || gpu.device.debug => {}
+            Pace::Graph => {
+                binding.graph = Some(binding.build_graph(gpu)?);
+                binding.shortcuts = Default::default();
+            }
+            Pace::Shortcuts if binding.shortcuts.is_empty() => binding.shortcuts = binding.find_shortcuts(gpu)?,
+            Pace::Shortcuts | Pace::StepByStep => {}
+        }
+        Ok(())
+    }
+
     pub(super) fn address_of(&self, buffer: BufferId) -> usize {
         self.binding().arguments.buffers[buffer]
     }
@@ -119,7 +134,7 @@ impl Instance {
         tensors: &[RealTensor],
         stream: Stream,
         call: &mut OpenCall,
-        wants_graph: bool,
+        pace: Pace,
     ) -> Result<bool> {
         let mut pairs = tensors.iter().zip_eq(&self.binding().linked.plan.arguments);
         assert!(
@@ -129,9 +144,7 @@ impl Instance {
         let staging = if tensors.iter().any(|tensor| tensor.on_cpu) { self.staging(gpu)? } else { 0 };
         let binding = self.binding.as_mut().expect(HAS_PLAN);
         binding.route(gpu, tensors, [self.scratch.address, staging], &self.weights)?;
-        if binding.graph.is_none() && wants_graph {
-            binding.graph = Some(binding.build_graph(gpu)?);
-        }
+        self.invest(gpu, pace)?;
         if stream.is_capturing() {
             let queued = self.queue(gpu, tensors, staging, stream);
             let has_state = self.weights.state.is_written();

@@ -14,7 +14,7 @@ impl Binding {
     fn queue_steps(&self, gpu: &Gpu, steps: Range<StepId>, stream: Stream) -> Result<()> {
         (steps.start.index()..steps.end.index())
             .map(StepId::new)
-            .try_for_each(|step| self.arguments.apply_to(&self.linked, step).queue(gpu, stream))
+            .try_for_each(|step| self.queue_step(gpu, step, stream))
     }
 
     fn queue_without_graph(&self, gpu: &Gpu, stream: Stream) -> Result<()> {

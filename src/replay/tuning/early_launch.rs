@@ -11,10 +11,13 @@ use crate::error::Result;
 use crate::kernel::{Kernel, WaitingCode};
 use crate::loops::emit::FIRST_THAT_WAITS;
 use crate::ops::Code;
-use crate::plan::{KernelCall, Optimization, Plan, Role, Step, StepId, Work};
+use crate::plan::{Geometry, KernelCall, Optimization, Plan, Role, Step, StepId, Work};
 use crate::replay::compiling::compile_each;
 use crate::replay::emitted::machine_of;
 use crate::replay::{Destination, Linked};
+use crate::sync::in_background;
+
+const JOBS_FOR_A_HELPER: usize = 4;
 
 fn gains(gpu: &Gpu, call: &KernelCall) -> bool {
     let machine = machine_of(gpu);
@@ -38,6 +41,54 @@ fn reads_too_soon(plan: &Plan, step: StepId) -> bool {
     uses.any(|(user, operand)| user >= plan.constant_steps && operand.may_write())
 }
 
+/// When kernels are compiled.
+#[derive(Clone, Copy)]
+pub enum When {
+    /// None begins after the deadline.
+    Now(Option<Instant>),
+    /// Unless that thread is busy.
+    InBackground,
+}
+
+impl Linked {
+    /// The step's kernel, if it would gain by starting early.
+    fn could_start_early(&self, gpu: &Gpu, step: StepId) -> Option<(&Arc<Kernel>, Geometry)> {
+        match (&self.plan.steps[step].work, self.code_of(step)) {
+            (Work::Kernel(call), Code::Kernel(kernel)) if gains(gpu, call) && !reads_too_soon(&self.plan, step) => {
+                Some((kernel, call.geometry))
+            }
+            _ => None,
+        }
+    }
+
+    /// The form of the step's kernel that starts early, if it should have one and that is compiled.
+    pub(in crate::replay) fn early_form(&self, gpu: &Gpu, step: StepId) -> Result<Option<Arc<Kernel>>> {
+        let Some((kernel, geometry)) = self.could_start_early(gpu, step) else { return Ok(None) };
+        let form = if kernel.text.is_some() { Some(kernel) } else { kernel.early_form.get().and_then(Option::as_ref) };
+        // Another assembler may have given it more registers than its block can have.
+        form.map_or(Ok(None), |form| forgive(form.admit(gpu, geometry).map(|()| Some(form.clone())), &form.label))
+    }
+
+    pub fn compile_early_forms(&self, destination: &Destination, front: &dyn Front, when: When) -> Result<()> {
+        let gpu = destination.gpu;
+        let kernels = self.plan.varying_steps().filter_map(|step| Some(self.could_start_early(gpu, step)?.0));
+        let lacking = kernels.filter(|it| it.text.is_none() && it.early_form.get().is_none());
+        let lacking = Vec::from_iter(lacking.unique_by(|it| Arc::as_ptr(it)));
+        if lacking.is_empty() || destination.skipped_passes.contains(&Optimization::EarlyLaunch) {
+            return Ok(());
+        }
+        let jobs = || Vec::from_iter(lacking.iter().map(|&it| (it.clone(), destination.image_of(front, it))));
+        match when {
+            When::Now(deadline) => return make_early_forms(gpu, jobs(), JOBS_FOR_A_HELPER, deadline),
+            When::InBackground => in_background(|| {
+                let (device, jobs) = (gpu.device.clone(), jobs());
+                move || _ = device.enter().and_then(|gpu| make_early_forms(&gpu, jobs, usize::MAX, None))
+            }),
+        }
+        Ok(())
+    }
+}
+
 /// No kernel begins to compile after the `deadline`.
 pub(super) fn recompile(
     destination: &Destination,
@@ -45,30 +96,16 @@ pub(super) fn recompile(
     front: &dyn Front,
     deadline: Option<Instant>,
 ) -> Result<()> {
-    let (gpu, plan) = (destination.gpu, &linked.plan);
-    if plan.steps.len() - plan.constant_steps < 2 {
+    if linked.plan.steps.len() - linked.plan.constant_steps < 2 {
         return Ok(());
     }
-    let launch = |step: StepId| match (&plan.steps[step].work, linked.code_of(step)) {
-        (Work::Kernel(call), Code::Kernel(kernel)) if gains(gpu, call) && !reads_too_soon(plan, step) => {
-            Some((step, kernel.clone(), call.geometry))
-        }
-        _ => None,
-    };
-    let launches = Vec::from_iter(plan.varying_steps().filter_map(launch));
-    let kernels =
-        launches.iter().map(|(_, kernel, _)| kernel).filter(|it| it.text.is_none() && it.early_form.get().is_none());
-    make_early_forms(destination, front, deadline, kernels.unique_by(|it| Arc::as_ptr(it)))?;
+    linked.compile_early_forms(destination, front, When::Now(deadline))?;
     let mut count = 0;
-    for (step, original, geometry) in launches {
-        let form =
-            if original.text.is_some() { Some(&original) } else { original.early_form.get().and_then(Option::as_ref) };
-        let Some(kernel) = form else { continue };
-        // Another assembler may have given it more registers than its block can have.
-        if forgive(kernel.admit(gpu, geometry).map(Some), &kernel.label)?.is_some() {
+    for step in linked.plan.varying_steps() {
+        if let Some(kernel) = linked.early_form(destination.gpu, step)? {
             let step = &mut linked.plan.steps[step];
-            step.code = Some(linked.code.push(Code::Kernel(kernel.clone())));
-            mark_early(gpu, step);
+            step.code = Some(linked.code.push(Code::Kernel(kernel)));
+            mark_early(destination.gpu, step);
             count += 1;
         }
     }
@@ -76,19 +113,18 @@ pub(super) fn recompile(
     Ok(())
 }
 
-fn make_early_forms<'k>(
-    destination: &Destination,
-    front: &dyn Front,
+/// Each kernel comes with its image, if that is known.
+fn make_early_forms(
+    gpu: &Gpu,
+    jobs: Vec<(Arc<Kernel>, Option<Vec<u8>>)>,
+    jobs_for_a_helper: usize,
     deadline: Option<Instant>,
-    kernels: impl Iterator<Item = &'k Arc<Kernel>>,
 ) -> Result<()> {
-    const JOBS_FOR_A_HELPER: usize = 4;
-    let jobs = Vec::from_iter(kernels.filter_map(|kernel| Some((kernel, destination.image_of(front, kernel)?))));
-    let compiled = compile_each(destination.gpu, jobs, JOBS_FOR_A_HELPER, deadline, |gpu, (_, image)| {
-        WaitingCode::compile(gpu, image)
+    let compiled = compile_each(gpu, jobs, jobs_for_a_helper, deadline, |gpu, (_, image)| {
+        image.as_ref().map_or(Ok(None), |image| WaitingCode::compile(gpu, image))
     });
     for ((kernel, _), code) in compiled {
-        let loaded = code.and_then(|code| code.map(|code| code.load_for(destination.gpu, kernel)).transpose());
+        let loaded = code.and_then(|code| code.map(|code| code.load_for(gpu, &kernel)).transpose());
         let may_pass = loaded.as_ref().is_err_and(|error| error.is_out_of_memory());
         if forgive(loaded, &kernel.label)?.is_none() && !may_pass {
             _ = kernel.early_form.set(None);

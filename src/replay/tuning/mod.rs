@@ -8,6 +8,7 @@ mod timing;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use self::early_launch::When;
 pub(super) use self::early_launch::mark_early;
 pub(super) use self::memo::Memo;
 use self::rehearsal::Rehearsal;
@@ -75,7 +76,7 @@ impl Tuner<'_, '_> {
         let destination = &Destination { skipped_passes, workshop, ..*self.destination };
         let mut phases = Phases::of(destination.program);
         let has_other_steps =
-            may_compile || self.usual.has_spared_a_compiler || !self.usual.plan.changed_by.is_disjoint(skipped_passes);
+            may_compile || self.usual.is_hurried || !self.usual.plan.changed_by.is_disjoint(skipped_passes);
         let mut linked = if has_other_steps { self.front.plan_again(destination)? } else { self.usual.clone() };
         linked.is_tuned = true;
         phases.end(if has_other_steps { "planning with other passes" } else { "copying the plan" });

@@ -1,30 +1,24 @@
-//! The executor that launches each step as the model asks for it, for runs that are not replayed.
+//! The executor that launches each step as the model asks for it, for runs that are not replayed whole.
 
-use std::sync::{Arc, Weak};
+mod buffers;
+mod staging;
+
+use std::sync::Arc;
 
 use index_vec::IndexVec;
 
+use self::buffers::Buffer;
+pub use self::buffers::Standing;
 use super::Program;
 use super::direct_runs::Lent;
 use crate::device::{Gpu, Stream};
 use crate::error::{Result, fail};
-use crate::host;
 use crate::kernel;
 use crate::ledger::Guard;
-use crate::memory::{Block, RealTensor, StridedCopy};
-use crate::ops::{self, Code, Executor, Place, Resources, Storage};
-use crate::plan::{Access, Address, Base, BufferId, KernelCall, Layout, Step, WeightId};
-use crate::replay::{Runnable, Weights, copy_on_device, is_aligned_on_device};
-use crate::signature::Input;
-
-struct Buffer {
-    storage: Weak<Storage>,
-    address: usize,
-    bytes: usize,
-    /// `None` for the caller's own memory.
-    block: Option<Block>,
-    access: Access,
-}
+use crate::memory::{Block, RealTensor};
+use crate::ops::{Code, Executor, Haste, Resources, Storage};
+use crate::plan::{Access, Address, Argument, Base, BufferId, KernelCall, Operand, Step, WeightId};
+use crate::replay::{Entry, Runnable, Weights};
 
 pub struct Direct<'e, 'd> {
     gpu: &'e Gpu<'d>,
@@ -39,6 +33,8 @@ pub struct Direct<'e, 'd> {
     doubts_state: bool,
     weight_addresses: IndexVec<WeightId, usize>,
     buffers: IndexVec<BufferId, Option<Buffer>>,
+    /// The lowest last.
+    free_ids: Vec<BufferId>,
     /// While the call may still be refused: what state and inputs held before they were first written.
     backups: Option<Vec<(usize, Block)>>,
 }
@@ -50,18 +46,6 @@ pub struct Effects {
     pub lent: Option<Lent>,
     pub checks_indices: bool,
     pub writes_state: bool,
-}
-
-/// An input as the model sees it.
-pub struct Staged {
-    pub tensor: ops::Tensor,
-    /// For one on the host, its bytes before the run.
-    before: Vec<u8>,
-}
-
-fn bytes_of(tensor: &ops::Tensor) -> &[u8] {
-    // SAFETY: only called on CPU tensors of ours, while no model runs on them.
-    unsafe { std::slice::from_raw_parts(tensor.pointer() as *const u8, tensor.layout.span_bytes()) }
 }
 
 impl<'e, 'd> Direct<'e, 'd> {
@@ -79,6 +63,7 @@ impl<'e, 'd> Direct<'e, 'd> {
             stream,
             weight_addresses,
             buffers: IndexVec::new(),
+            free_ids: Vec::new(),
             backups: backs_up.then(Vec::new),
         })
     }
@@ -97,18 +82,41 @@ impl<'e, 'd> Direct<'e, 'd> {
         Ok(&mut self.effects.lent.insert(lent).guard)
     }
 
-    fn guard_for(&mut self, launch: &KernelCall, checks_indices: bool) -> Result<kernel::Guard> {
+    /// The guard for work that may check indices.
+    fn guard(&mut self, checks_indices: bool) -> Result<&Guard> {
         let (gpu, stream) = (self.gpu, self.stream);
+        if checks_indices && !self.effects.checks_indices {
+            self.borrow_guard()?.begin(gpu, stream)?;
+            self.effects.checks_indices = true;
+        }
+        self.borrow_guard().map(|guard| &*guard)
+    }
+
+    fn guard_for(&mut self, launch: &KernelCall, checks_indices: bool) -> Result<kernel::Guard> {
         // Asking holds up a kernel that starts with a loop.
         let may_follow_failure = self.effects.checks_indices || self.doubts_state;
-        let is_first_check = checks_indices && !self.effects.checks_indices;
-        let guard = self.borrow_guard()?;
-        if is_first_check {
-            guard.begin(gpu, stream)?;
+        Ok(self.guard(checks_indices)?.argument(launch, may_follow_failure))
+    }
+
+    /// Runs a plan on those buffers, and on outputs at those addresses. Says whether it did so as a graph.
+    pub fn run_piece(&mut self, entry: &Entry, inputs: &[BufferId], outputs: Vec<usize>) -> Result<bool> {
+        let (gpu, stream, linked) = (self.gpu, self.stream, entry.newest());
+        let changed = inputs.iter().zip(linked.accesses()).filter(|(_, access)| *access != Access::Read);
+        let weights = linked.written_weights.iter().map(|(&weight, &access)| (Base::Weight(weight), access));
+        for (base, access) in changed.map(|(&buffer, access)| (Base::Buffer(buffer), access)).chain(weights) {
+            self.before_write(base, access)?;
         }
-        let argument = guard.argument(launch, may_follow_failure);
-        self.effects.checks_indices |= checks_indices;
-        Ok(argument)
+        let addresses = inputs.iter().map(|&buffer| self.address_of(buffer)).chain(outputs);
+        // SAFETY: each has its argument's bytes, and is freed in stream order.
+        let tensor = |(address, it): (usize, &Argument)| unsafe { RealTensor::with_layout(address, &it.layout, false) };
+        let tensors = Vec::from_iter(addresses.zip(&linked.plan.arguments).map(tensor));
+        if !self.program.compiled.settings.is_guarded() {
+            self.wait_for_checks()?;
+        }
+        let pace = self.program.cache.pace(entry, self.number);
+        let checks_indices = linked.plan.steps.iter().any(Step::checks_indices);
+        let guard = if linked.needs_guard() { Some(self.guard(checks_indices)?) } else { None };
+        entry.lease(gpu, stream, false)?.run_piece(gpu, &tensors, stream, guard, pace)
     }
 
     /// Fails if a kernel has stopped, or the state is spoiled. The stream must have been waited for.
@@ -135,43 +143,10 @@ impl<'e, 'd> Direct<'e, 'd> {
         self.gpu.download(to, from, self.stream.raw).and_then(|()| self.verdict())
     }
 
-    /// Frees what the model has let go of, and returns a free place in the list.
-    fn sweep(&mut self) -> BufferId {
-        for slot in &mut self.buffers {
-            if let Some(block) =
-                slot.take_if(|buffer| buffer.storage.strong_count() == 0).and_then(|buffer| buffer.block)
-            {
-                block.free_on(self.gpu, self.stream);
-            }
-        }
-        self.buffers.position(Option::is_none).unwrap_or_else(|| self.buffers.push(None))
-    }
-
-    /// A new buffer: the caller's memory at `borrowed`, or else a block.
-    fn add(&mut self, bytes: usize, borrowed: Option<usize>) -> Result<Arc<Storage>> {
-        let index = self.sweep();
-        let storage = Storage::at(Base::Buffer(index).pointer(bytes)?, bytes, Place::Device);
-        let (address, block) = match borrowed {
-            Some(address) => (address, None),
-            None => self.block(bytes).map(|block| (block.address, Some(block)))?,
-        };
-        self.buffers[index] =
-            Some(Buffer { storage: Arc::downgrade(&storage), address, bytes, block, access: Access::Read });
-        Ok(storage)
-    }
-
-    fn block(&self, bytes: usize) -> Result<Block> {
-        self.resources.memory.device.block(self.gpu, bytes, Some(self.stream))
-    }
-
-    fn buffer(&self, index: BufferId) -> &Buffer {
-        self.buffers[index].as_ref().expect("a buffer lasts as long as the model's tensors on it")
-    }
-
     fn resolve(&self, address: Address) -> usize {
         address.offset
             + match address.base {
-                Base::Buffer(index) => self.buffer(index).address,
+                Base::Buffer(index) => self.address_of(index),
                 Base::Weight(index) => self.weight_addresses[index],
             }
     }
@@ -186,7 +161,7 @@ impl<'e, 'd> Direct<'e, 'd> {
             }
             Base::Buffer(index) => self.buffers[index].as_mut().and_then(|buffer| {
                 buffer.access = buffer.access.max(access);
-                buffer.block.is_none().then_some((buffer.address, buffer.bytes))
+                buffer.address.filter(|_| buffer.block.is_none()).map(|address| (address, buffer.bytes))
             }),
         };
         let is_new = |(address, _): &(usize, usize)| {
@@ -209,88 +184,6 @@ impl<'e, 'd> Direct<'e, 'd> {
         };
         self.backups.as_ref().is_some_and(|backups| backups.iter().try_for_each(put_back).is_ok())
     }
-
-    fn real(&self, tensor: &ops::Tensor) -> RealTensor<'static> {
-        let address = Address::of(tensor.pointer()).map_or(tensor.pointer(), |address| self.resolve(address));
-        // SAFETY: a tensor lies in its storage, which is freed in stream order.
-        unsafe { RealTensor::with_layout(address, &tensor.layout, tensor.on_cpu()) }
-    }
-
-    /// Copies between tensors of one type and shape, wherever they are.
-    fn transfer(&mut self, to: &RealTensor, from: &RealTensor) -> Result<()> {
-        let (gpu, stream, to_layout, from_layout) = (self.gpu, self.stream, to.layout(), from.layout());
-        assert!(to_layout.describes(from.dtype, &from.shape), "a copy is between like tensors");
-        // SAFETY: the two have one shape. Temporaries on the device are freed in stream order.
-        unsafe {
-            match (to.on_cpu, from.on_cpu) {
-                _ if to_layout.is_empty() => {}
-                (true, true) => StridedCopy::new(&to_layout, &from_layout).changes_on_cpu(to.address, from.address),
-                (false, false) => {
-                    copy_on_device(gpu, self.resources, (to.address, &to_layout), (from.address, &from_layout), stream)?
-                }
-                // Only row-major bytes cross the bus.
-                (to_host, _) => {
-                    let layout = Layout::row_major(to.dtype, &to.shape);
-                    let (mut bytes, on_device) = (host::zeroed(layout.span_bytes())?, if to_host { from } else { to });
-                    let near = RealTensor::with_layout(bytes.as_mut_ptr() as usize, &layout, true);
-                    let spare = (!on_device.is_row_major()).then(|| self.allocate(bytes.len())).transpose()?;
-                    let far = spare.as_ref().map(|spare| self.real(&ops::Tensor::whole(spare.clone(), layout)));
-                    let address = far.as_ref().map_or(on_device.address, |far| far.address);
-                    if to_host {
-                        far.map_or(Ok(()), |far| self.transfer(&far, from))?;
-                        self.download(&mut bytes, address)?;
-                        self.transfer(to, &near)?;
-                    } else {
-                        self.transfer(&near, from)?;
-                        gpu.copy(address, near.address, bytes.len(), stream.raw)?;
-                        far.map_or(Ok(()), |far| self.transfer(to, &far))?;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub fn stage(&mut self, input: &Input, given: &RealTensor, needs_copy: bool) -> Result<Staged> {
-        let layout = input.layout(&given.shape)?;
-        let in_place = !(input.on_cpu || given.is_remote || needs_copy)
-            && is_aligned_on_device(given)
-            && given.layout().is_like(&layout);
-        let storage = match input.on_cpu {
-            true => Storage::on_cpu(layout.span_bytes())?,
-            false => self.add(layout.span_bytes(), in_place.then_some(given.address))?,
-        };
-        let tensor = ops::Tensor::whole(storage, layout);
-        if !in_place {
-            self.transfer(&self.real(&tensor), given)?;
-        }
-        let mut before = Vec::new();
-        if input.on_cpu {
-            before.try_reserve_exact(bytes_of(&tensor).len())?;
-            before.extend_from_slice(bytes_of(&tensor));
-        }
-        Ok(Staged { before, tensor })
-    }
-
-    /// Whether the run may have changed a copy of the caller's input.
-    pub fn access_to_copy(&self, staged: &Staged) -> Access {
-        match Address::of(staged.tensor.pointer()).map(|address| address.base) {
-            Some(Base::Buffer(index)) if self.buffer(index).block.is_some() => self.buffer(index).access,
-            None if bytes_of(&staged.tensor) != staged.before => Access::Write,
-            _ => Access::Read,
-        }
-    }
-
-    /// The memory of a result that fills a buffer of its own, as a block of the caller's.
-    pub fn give_away(&mut self, result: &ops::Tensor) -> Option<usize> {
-        let Address { base: Base::Buffer(index), .. } = Address::of(result.pointer())? else { return None };
-        let is_exact = |block: &mut Block| block.bytes == result.layout.span_bytes() && block.bytes > 0;
-        self.buffers[index].as_mut()?.block.take_if(is_exact).map(Block::give_to_caller)
-    }
-
-    pub fn deliver(&mut self, to: &RealTensor, from: &ops::Tensor) -> Result<()> {
-        self.transfer(to, &self.real(from))
-    }
 }
 
 impl Executor for Direct<'_, '_> {
@@ -299,19 +192,7 @@ impl Executor for Direct<'_, '_> {
     }
 
     fn enlarge(&mut self, buffer: BufferId, bytes: usize) -> Result<()> {
-        let (gpu, stream, larger) = (self.gpu, self.stream, self.block(bytes)?);
-        let Some(Buffer { address, bytes: held, block: Some(block), .. }) =
-            self.buffers[buffer].as_mut().filter(|it| it.bytes < bytes)
-        else {
-            larger.free_on(gpu, stream);
-            return Ok(());
-        };
-        let old = std::mem::replace(block, larger);
-        *address = block.address;
-        // SAFETY: both hold that much, and the old block is freed in stream order.
-        let copied = unsafe { gpu.copy(block.address, old.address, *held, stream.raw) };
-        old.free_on(gpu, stream);
-        copied
+        self.grow(buffer, bytes)
     }
 
     fn bytes_of(&self, base: Base) -> Option<usize> {
@@ -321,7 +202,13 @@ impl Executor for Direct<'_, '_> {
         }
     }
 
+    /// A piece that is launched ahead must be the one that the wrapper then asks for.
+    fn haste(&self) -> Haste {
+        if self.program.signature().is_fixed() { Haste::None } else { Haste::Repeatable }
+    }
+
     fn submit(&mut self, step: Step, code: Code) -> Result<()> {
+        step.operands.iter().filter_map(Operand::buffer).try_for_each(|buffer| self.place(buffer).map(drop))?;
         for operand in step.operands.iter().filter(|operand| operand.may_write()) {
             self.before_write(operand.address.base, operand.access)?;
         }
