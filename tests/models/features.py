@@ -155,7 +155,7 @@ def dynamic_layers() -> Model:
 
 
 def pieces() -> Model:
-    """Long runs of steps before a branch, in each of its arms, and after a selection. Rows are looked up in the first."""
+    """Long runs of steps before a branch, in each of its arms, and after a selection. The first looks rows up."""
 
     def body(m: nn.Module, ids: Tensor) -> Tensors:
         first, arms, last = m.first(m.embedding(ids)), m.arms, m.last

@@ -128,7 +128,10 @@ def main() -> None:
     figures, misses = {}, []
     with tempfile.TemporaryDirectory() as scratch:
         for name, interface in ((name, interface) for name in names for interface in options.through):
-            file, requests = exporting.model_file(options.out / name), TRAFFIC[name].draw(options.requests, options.seed)
+            file, requests = (
+                exporting.model_file(options.out / name),
+                TRAFFIC[name].draw(options.requests, options.seed),
+            )
             job, title = Job(name, options.stage, file, Path(scratch), requests, options.strata), f"{name}, {interface}"
             try:
                 figure = figures[title] = INTERFACES[interface](job)

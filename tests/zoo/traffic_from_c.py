@@ -59,7 +59,9 @@ def other_figures(stage: Path, out: Path) -> dict[str, float]:
 
     steps = [(1, 1, *(1, 3, length, 64) * 2 * DECODER_LAYERS) for length in TOKENS]
     image = [(1, 3, 224, 224)]
-    texts = sorted(((batch, length) * 2 for batch in range(2, 2048) for length in range(2, 513)), key=lambda it: it[0] * it[1])
+    texts = sorted(
+        ((batch, length) * 2 for batch in range(2, 2048) for length in range(2, 513)), key=lambda it: it[0] * it[1]
+    )
     # The largest come first, so that only the number of shapes grows.
     mib = run("minilm_f16", "cold", reversed(texts[:MANY_SHAPES]))["mib"]
     return {

@@ -38,7 +38,9 @@ class Client:
         listed = [{**port, "shape": it.shape, "parameters": {"binary_data_size": len(raw)}} for port, it, raw in ports]
         outputs = [{"name": wanted["name"], "parameters": {"binary_data": True}}]
         header = json.dumps({"inputs": listed, "outputs": outputs}).encode()
-        self.connection.request("POST", f"{MODEL_PATH}/infer", header + b"".join(data), {HEADER_LENGTH: str(len(header))})
+        self.connection.request(
+            "POST", f"{MODEL_PATH}/infer", header + b"".join(data), {HEADER_LENGTH: str(len(header))}
+        )
         response = self.connection.getresponse()
         body = bytearray(response.read())
         if response.status != 200:
@@ -60,7 +62,9 @@ def through_triton(job: Job) -> Figure:
     begin()
     parameters = {"device": "0", "precision": "pytorch", "ranges": TRAFFIC[job.name].to_prepare()}
     config = ['backend: "devbound"', "instance_group { kind: KIND_MODEL }"]
-    config += [f'parameters {{ key: "{key}" value {{ string_value: "{value}" }} }}' for key, value in parameters.items()]
+    config += [
+        f'parameters {{ key: "{key}" value {{ string_value: "{value}" }} }}' for key, value in parameters.items()
+    ]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model/1").mkdir(parents=True)
         Path(folder, "model/1/model.pt2").symlink_to(job.file)

@@ -106,12 +106,12 @@ fn add(driver: &mut Locked, node: Out<Handle>, graph: Handle, after: Vec<Handle>
     node.set_with(|| driver.add_node(graph, &after, work))
 }
 
-fn find_node<'d>(driver: &'d Locked, node: Handle) -> Status<(&'d Graph, &'d Node)> {
+fn find_node(driver: &Locked, node: Handle) -> Status<(&Graph, &Node)> {
     let found = driver.graphs.values().find_map(|graph| Some((graph, &graph.nodes[graph.index(node).ok()?])));
     found.ok_or(Error::InvalidValue)
 }
 
-fn launch_of<'d>(driver: &'d Locked, node: Handle) -> Status<&'d Launch> {
+fn launch_of(driver: &Locked, node: Handle) -> Status<&Launch> {
     if let Work::Launch(launch) = &find_node(driver, node)?.1.work { Ok(launch) } else { Err(Error::InvalidValue) }
 }
 
