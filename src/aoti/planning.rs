@@ -7,8 +7,8 @@ use crate::device::Gpu;
 use crate::error::{Result, error};
 use crate::kernel::Kernel;
 use crate::ops::{Haste, Tensor};
-use crate::plan::{Argument, Dims};
-use crate::replay::{Destination, Front, Linked, Recorder, Weights, When};
+use crate::plan::{Argument, Dims, Optimization};
+use crate::replay::{Destination, Front, Linked, Recorder, Weights, When, Workshop};
 
 /// What a plan was made of.
 enum Source<'s> {
@@ -36,9 +36,21 @@ impl Front for Replanner<'_> {
 }
 
 impl Compiled {
-    /// The plan for inputs of these shapes, or `None` if the program cannot be replayed whole.
-    pub fn record(&self, gpu: &Gpu, weights: &Weights, shapes: &[Dims]) -> Result<Option<Linked>> {
-        self.record_for(&self.destination(gpu, weights), shapes, self.haste())
+    /// The plan for inputs of these shapes, or `None` if the program cannot be replayed whole. With a `workshop`, its products of a few
+    /// rows are fused.
+    pub fn record(
+        &self,
+        gpu: &Gpu,
+        weights: &Weights,
+        shapes: &[Dims],
+        workshop: Option<&Workshop>,
+    ) -> Result<Option<Linked>> {
+        let mut skipped_passes = self.settings.skipped_passes.clone();
+        skipped_passes.extend(
+            Optimization::EMITTING.into_iter().filter(|&pass| workshop.is_some() && pass != Optimization::Fuse),
+        );
+        let destination = Destination { workshop, skipped_passes: &skipped_passes, ..self.destination(gpu, weights) };
+        self.record_for(&destination, shapes, self.haste())
     }
 
     fn record_for(&self, destination: &Destination, shapes: &[Dims], haste: Haste) -> Result<Option<Linked>> {

@@ -1,5 +1,7 @@
 //! Launches of kernels that devbound writes itself.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -45,12 +47,15 @@ impl Recipe {
     }
 }
 
-/// A model's layers are alike, so it writes each kernel once.
+/// A model's layers are alike, so it and its clones write each kernel once.
+#[derive(Clone)]
 pub struct Emitter {
     pub gpu: Machine,
     /// The declarations of a guard's fields.
     guard: &'static str,
-    known: FxHashMap<Order, Emission<KernelCall>>,
+    known: Rc<RefCell<FxHashMap<Order, Emission<KernelCall>>>>,
+    /// Whether [`Emitter::call`] refuses a kernel that is not written yet.
+    pub is_closed: bool,
 }
 
 /// A kernel's name, and what it does.
@@ -71,7 +76,7 @@ fn write((name, launch): &Order) -> Emission<KernelCall> {
 
 impl Emitter {
     pub fn new(gpu: Machine, guard: &'static str) -> Self {
-        Self { gpu, guard, known: FxHashMap::default() }
+        Self { gpu, guard, known: Rc::default(), is_closed: false }
     }
 
     fn order(&self, name: &str, bodies: Vec<Body>, operands: &[Operand], is_guarded: bool) -> Order {
@@ -94,13 +99,18 @@ impl Emitter {
         operands: &[Operand],
         is_guarded: bool,
     ) -> Emission<KernelCall> {
-        self.known.entry(self.order(name, bodies, operands, is_guarded)).or_insert_with_key(write).clone()
+        let (order, mut known) = (self.order(name, bodies, operands, is_guarded), self.known.borrow_mut());
+        if self.is_closed {
+            return known.get(&order).cloned().unwrap_or_else(|| Err("is not compiled".into()));
+        }
+        known.entry(order).or_insert_with_key(write).clone()
     }
 
     /// Writes on several threads the kernels that will be asked for.
     fn write_ahead(&mut self, orders: impl Iterator<Item = Order>) {
-        let new = FxHashSet::from_iter(orders.filter(|order| !self.known.contains_key(order)));
-        self.known.extend(map_on_threads(Vec::from_iter(new), 3, |order| Some(write(order))));
+        let mut known = self.known.borrow_mut();
+        let new = FxHashSet::from_iter(orders.filter(|order| !known.contains_key(order)));
+        known.extend(map_on_threads(Vec::from_iter(new), 3, |order| Some(write(order))));
     }
 
     /// Makes [`Emitter::step`] quick for those.
@@ -129,8 +139,10 @@ impl Emitter {
         self.write_ahead(orders.iter().flatten().cloned());
         for (step, order) in steps.iter_mut().zip(orders) {
             if let Some(order) = order {
-                step.work =
-                    Work::Kernel(KernelCall { generated: step.generated().cloned(), ..self.known[&order].clone()? });
+                step.work = Work::Kernel(KernelCall {
+                    generated: step.generated().cloned(),
+                    ..self.known.borrow()[&order].clone()?
+                });
             }
         }
         Ok(())

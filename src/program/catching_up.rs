@@ -32,7 +32,7 @@ impl Program {
     fn compile_or_improve(&self, gpu: &Gpu, entry: &Entry) -> Result<()> {
         let (resources, problems) = (&self.compiled.resources, &entry.linked.put_off);
         if problems.iter().all(|problem| problem.is_compiled(&resources.choices)) {
-            let better = self.compiled.record(gpu, &self.weights, &entry.linked.input_shapes())?;
+            let better = self.compiled.record(gpu, &self.weights, &entry.linked.input_shapes(), None)?;
             better.into_iter().for_each(|linked| entry.improve(linked));
             return Ok(());
         }

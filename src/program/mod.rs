@@ -47,7 +47,7 @@ use crate::error::{Advice, Error, Result, error, fail};
 use crate::host;
 use crate::ledger::Ledger;
 use crate::plan::{Dims, Layout, Plan};
-use crate::replay::{Cache, Entry, Limits, Weights};
+use crate::replay::{Cache, Entry, Limits, Weights, Workshop};
 use crate::signature::{Output, Signature};
 use crate::sync::Mutex;
 
@@ -175,6 +175,10 @@ impl Program {
 
     /// The plan for these inputs, recorded now if it is new. `None` if the program cannot be recorded.
     fn entry(&self, gpu: &Gpu, inputs: &[Layout]) -> Result<Option<Arc<Entry>>> {
+        self.entry_from(gpu, inputs, None)
+    }
+
+    fn entry_from(&self, gpu: &Gpu, inputs: &[Layout], workshop: Option<&Workshop>) -> Result<Option<Arc<Entry>>> {
         self.signature().check_inputs(inputs)?;
         if self.compiled.obstacle.get().is_some() {
             return Ok(None);
@@ -184,7 +188,10 @@ impl Program {
         }
         let shapes: Vec<Dims> = inputs.iter().map(|input| input.shape.clone()).collect();
         host::check_room(0, "another plan")?;
-        self.compiled.record(gpu, &self.weights, &shapes)?.map(|plan| self.cache.insert(Arc::new(plan))).transpose()
+        self.compiled
+            .record(gpu, &self.weights, &shapes, workshop)?
+            .map(|plan| self.cache.insert(Arc::new(plan)))
+            .transpose()
     }
 
     fn lacks_plan(&self) -> Error {

@@ -8,7 +8,7 @@ use crate::device::Gpu;
 use crate::error::{Error, Result, error};
 use crate::logging::{Phases, log_line};
 use crate::plan::{Dims, Layout};
-use crate::replay::{Entry, Linked, Recorder, When};
+use crate::replay::{Entry, Linked, Recorder, When, Workshop};
 use crate::signature::SizeRanges;
 
 /// From the start of a range's prepare: no plan is begun after the first, and no launch is learnt after the second.
@@ -72,9 +72,11 @@ impl Program {
         let [to_plan, to_learn] = PATIENCE.map(|patience| Instant::now() + patience);
         self.compiled.resources.builtins.prepare_strided_copy(gpu)?;
         let most_bytes = if space.is_stated { usize::MAX } else { MOST_SPECULATIVE_BYTES };
+        let workshop = self.shared_fusion(gpu, &space.largest());
         let (mut plans, mut first_refusal) = (Vec::<Arc<Linked>>::new(), None);
         for shapes in space.shapes(self.cache.limits.plans) {
-            let entry = match self.layouts(&shapes).and_then(|inputs| self.entry(gpu, &inputs)) {
+            let entry = match self.layouts(&shapes).and_then(|inputs| self.entry_from(gpu, &inputs, workshop.as_ref()))
+            {
                 Ok(entry) => entry.filter(|_| self.replay).ok_or_else(|| self.cannot_be_prepared())?,
                 Err(error) if error.is_terminal() => return Err(error),
                 // A range may well have sizes that the model does not take.
@@ -101,6 +103,19 @@ impl Program {
         preparations.retain(|(earlier, _)| !matches!(earlier, Preparation::Range(_)));
         preparations.push((Preparation::Range(ranges.clone()), concurrency));
         Ok(())
+    }
+
+    /// A decoder's products are the same at every length of its cache, so the kernels that are fused for one serve all. Looking
+    /// for them makes a plan several times as dear, so this is `None` unless they save many steps.
+    fn shared_fusion(&self, gpu: &Gpu, shapes: &[Dims]) -> Option<Workshop> {
+        self.signature().check_inputs(&self.layouts(shapes).ok()?).ok()?;
+        let mut workshop = Workshop::until(gpu, None);
+        let steps = |workshop| {
+            Some(self.compiled.record(gpu, &self.weights, shapes, workshop).ok()??.plan.varying_steps().count())
+        };
+        let (plain, fused) = (steps(None)?, steps(Some(&workshop))?);
+        workshop.close();
+        (fused <= plain * 3 / 4).then_some(workshop)
     }
 
     fn layouts(&self, shapes: &[Dims]) -> Result<Vec<Layout>> {

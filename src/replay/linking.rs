@@ -4,7 +4,6 @@ use index_vec::IndexVec;
 use itertools::Itertools;
 
 use super::Destination;
-use super::emitted::emitter_for;
 use crate::error::{Result, error};
 use crate::memory::StridedCopy;
 use crate::nvidia::cublas;
@@ -22,7 +21,7 @@ pub(super) fn give_code(
     let gpu = destination.gpu;
     if let Some(workshop) = destination.workshop {
         let bug = |why| error!(DEVBOUND_ERROR_INTERNAL, "a bug in devbound: a kernel that a pass has made {why}");
-        emitter_for(gpu).finish(&mut plan.steps.raw).map_err(bug)?;
+        workshop.emitter.clone().finish(&mut plan.steps.raw).map_err(bug)?;
         workshop.compile(gpu, &plan.steps)?;
     }
     let mut has_grown = false;

@@ -37,4 +37,4 @@ pub use self::step::{Runnable, Seeds};
 pub use self::target::Destination;
 pub use self::tuning::{Front, When};
 pub use self::weights::{Weight, Weights};
-use self::workshop::Workshop;
+pub use self::workshop::Workshop;

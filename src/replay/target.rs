@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use index_vec::IndexVec;
 
-use super::emitted::emitter_for;
 use super::referee::Referee;
 use super::{Weights, Workshop};
 use crate::device::Gpu;
@@ -80,7 +79,7 @@ impl Target for Linker<'_, '_> {
     }
 
     fn emitter(&self) -> Option<Emitter> {
-        self.workshop.map(|_| emitter_for(self.gpu))
+        self.workshop.map(|workshop| workshop.emitter.clone())
     }
 
     fn judge(&self, plan: &Plan, contests: &[Contest]) -> Result<Vec<Option<usize>>> {

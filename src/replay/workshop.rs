@@ -9,13 +9,14 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::compiling::compile_each;
+use super::emitted::emitter_for;
 use crate::device::Gpu;
 use crate::error::Result;
 use crate::kernel::{Kernel, machine_code};
-use crate::plan::{KernelCall, Step, Work};
+use crate::plan::{Emitter, KernelCall, Step, Work};
 
-#[derive(Default)]
 pub struct Workshop {
+    pub(super) emitter: Emitter,
     /// By their PTX.
     kernels: RefCell<FxHashMap<Arc<str>, Arc<Kernel>>>,
     /// By the contests' fingerprints.
@@ -25,8 +26,13 @@ pub struct Workshop {
 }
 
 impl Workshop {
-    pub(super) fn until(deadline: Option<Instant>) -> Self {
-        Self { deadline, ..Self::default() }
+    pub fn until(gpu: &Gpu, deadline: Option<Instant>) -> Self {
+        Self { emitter: emitter_for(gpu), kernels: RefCell::default(), verdicts: RefCell::default(), deadline }
+    }
+
+    /// From now on, products are fused only with the kernels that it has.
+    pub fn close(&mut self) {
+        self.emitter.is_closed = true;
     }
 
     /// Of the steps that a pass has emitted.

@@ -88,13 +88,11 @@ impl SizeRanges {
             }
             space.free.push(Range { axis, least: first, most: most.min(spec.max[dim]), step });
         }
+        let open_shapes = signature.open_shapes();
         for axis @ Axis(input, dim) in space.undecided_axes() {
             let spec = &signature.inputs[input].spec;
             // An exporter often gives a mask sizes of its own, though it only works with those of its tokens.
-            let is_leader = |&Range { axis: Axis(other, other_dim), .. }: &Range| {
-                let theirs = &signature.inputs[other].spec;
-                (other_dim, &theirs.min, &theirs.max) == (dim, &spec.min, &spec.max)
-            };
+            let is_leader = |it: &Range| it.axis.1 == dim && open_shapes[it.axis.0] == open_shapes[input];
             let place = space.free.iter().position(is_leader).unwrap_or_else(|| {
                 let least = spec.least_usual(dim);
                 space.is_stated = false;

@@ -52,7 +52,7 @@ impl Linked {
         let times = !destination.skipped_passes.contains(&Timing);
         let [deadline, of_contests] =
             [RECOMPILING_PATIENCE, CONTESTS_PATIENCE].map(|it| times.then(|| Instant::now() + it));
-        let (algorithms, workshop) = (times.then(Algorithms::new), Workshop::until(of_contests));
+        let (algorithms, workshop) = (times.then(Algorithms::new), Workshop::until(destination.gpu, of_contests));
         let mut tuner = Tuner { destination, front, usual: self, algorithms, deadline, workshop };
         if !times {
             return tuner.without(0);
