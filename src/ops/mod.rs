@@ -38,6 +38,9 @@ use crate::plan::Layout;
 
 /// An operator with `N` outputs.
 pub trait Operator<const N: usize = 1> {
+    /// Whether `compute` is dear, and only queues steps. A run whose steps were launched ahead then leaves it out.
+    const MAY_BE_SKIPPED: bool = false;
+
     /// Checks the operands, and lays out the outputs as PyTorch's meta function does. Generated code assumes those
     /// strides without asking.
     fn outputs(&self) -> Result<[Layout; N]>;
@@ -63,7 +66,12 @@ impl Queue<'_, '_> {
         self.compute(operator, std::array::from_ref(output))
     }
 
-    fn compute<const N: usize>(&mut self, operator: &impl Operator<N>, outputs: &[Tensor; N]) -> Result<()> {
-        if outputs.iter().all(|output| output.layout.is_empty()) { Ok(()) } else { operator.compute(self, outputs) }
+    fn compute<const N: usize, O: Operator<N>>(&mut self, operator: &O, outputs: &[Tensor; N]) -> Result<()> {
+        let is_empty = outputs.iter().all(|output| output.layout.is_empty());
+        if is_empty || (O::MAY_BE_SKIPPED && self.executor.has_run_it_already()) {
+            Ok(())
+        } else {
+            operator.compute(self, outputs)
+        }
     }
 }

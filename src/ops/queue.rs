@@ -65,6 +65,11 @@ pub trait Executor {
     /// A kernel of ours takes the place of the library's, which is yet to be compiled.
     fn put_off(&mut self, _problem: &AttentionProblem) {}
 
+    /// Asked once before each launch of the model's own, and before each operator that [may be skipped](super::Operator::MAY_BE_SKIPPED).
+    fn has_run_it_already(&mut self) -> bool {
+        false
+    }
+
     /// The run now depends on something that a recording cannot see. `reason` completes "because".
     fn forbid_replay(&mut self, _reason: &str) -> Result<()> {
         Ok(())

@@ -35,6 +35,7 @@ impl Program {
             None if self.runs_in_pieces(gpu) && !self.compiled.needs_cpu() => {
                 if let Some((entry, piece)) = self.plan_first_piece(gpu, inputs)? {
                     self.prepare_entry(gpu, &entry, Some(&piece), concurrency)?;
+                    log_line!(Debug, "program {} has this first piece:\n{}", self.compiled.name, entry.newest().plan);
                     self.preparations.lock().push((Preparation::FirstPiece(inputs.into()), concurrency));
                 }
             }

@@ -32,10 +32,10 @@ fn run_dynamic(model: &Model, [first, second, [length, _]]: [[i64; 2]; 3]) {
     ok(run_on_zeros(model, &[&first, &second, &[length]]));
 }
 
-const LONG_TEXTS: [&[i64]; 2] = [&[8, 512, 256], &[8, 512]];
+const LONG_TEXTS: [&[i64]; 2] = [&[2, 512, 256], &[2, 512]];
 
 fn attend(program: &Program, stream: &Stream) {
-    let (values, mask) = (vec![0u16; 8 * 512 * 256], vec![1u8; 8 * 512]);
+    let (values, mask) = (vec![0u16; 2 * 512 * 256], vec![1u8; 2 * 512]);
     let values = TensorView::of_slice(&values, LONG_TEXTS[0]).with_dtype(DType::Bfloat16);
     program.run(&[values, TensorView::of_slice(&mask, LONG_TEXTS[1]).with_dtype(DType::Bool)], stream).unwrap();
 }

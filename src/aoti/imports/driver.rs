@@ -114,6 +114,9 @@ unsafe fn launch(
     attributes: Vec<Attribute>,
     values: *const *const u8,
 ) -> Result<()> {
+    if session.executor.has_run_it_already() {
+        return Ok(());
+    }
     let function = session.kernels.function(handle)?;
     let (kernel, checks) = (function.kernel.clone(), function.checks.clone());
     let (needed, most) = (geometry.shared_bytes, session.gpu.device.properties.max_shared_bytes);

@@ -162,6 +162,8 @@ impl Attention<'_> {
 }
 
 impl Operator<2> for Attention<'_> {
+    const MAY_BE_SKIPPED: bool = true;
+
     fn outputs(&self) -> Result<[Layout; 2]> {
         self.check()?;
         let (query, [batch, heads, queries, _]) = (&self.query.layout, self.scores_shape());

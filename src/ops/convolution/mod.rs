@@ -54,6 +54,8 @@ impl Convolution<'_> {
 }
 
 impl Operator for Convolution<'_> {
+    const MAY_BE_SKIPPED: bool = true;
+
     fn outputs(&self) -> Result<[Layout; 1]> {
         let (input, weight) = (&self.input.layout, &self.weight.layout);
         check_operands(input.dtype, self.bias.iter().map(|bias| bias.layout.dtype).chain([weight.dtype]))?;

@@ -44,6 +44,8 @@ pub(super) fn product_layout(left: &Layout, right: &Layout, dtype: DType) -> Res
 }
 
 impl Operator for Product<'_> {
+    const MAY_BE_SKIPPED: bool = true;
+
     fn outputs(&self) -> Result<[Layout; 1]> {
         let (dtype, addend) = (self.left.layout.dtype, self.addend.map(|(tensor, _)| tensor.layout.dtype));
         let widens = addend.is_none() && dtype.size() == 2 && self.dtype == DType::Float32;

@@ -111,6 +111,14 @@ impl Direct<'_, '_> {
         }
     }
 
+    /// The buffers that stand so, in the order of their ids.
+    pub fn wanted(&self) -> Vec<BufferId> {
+        self.buffers
+            .indices()
+            .filter(|&id| self.buffers[id].is_some() && self.describe(id).1 == Standing::Wanted)
+            .collect()
+    }
+
     /// Whether growing it to that size would queue a copy.
     pub fn would_move(&self, id: BufferId, bytes: usize) -> bool {
         self.buffers[id].as_ref().is_some_and(|buffer| buffer.block.is_some() && buffer.bytes < bytes)

@@ -2,15 +2,16 @@
 //!
 //! The wrapper runs on every call, and its steps are held back until it needs the host: to read a value, or for an
 //! operator that is not ours. Those steps then run as a plan, which later calls find again. The first piece depends only
-//! on the inputs' shapes, so it is launched before the wrapper starts.
+//! on the inputs' shapes, so it is launched before the wrapper starts, which then skips that work.
 
+mod opening;
 mod piece;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustc_hash::FxHashMap;
-
+use self::opening::Opening;
+pub use self::opening::Openings;
 use self::piece::Piece;
 use super::Program;
 use super::direct::Direct;
@@ -20,28 +21,19 @@ use crate::memory::Block;
 use crate::ops::{Code, Executor, Haste, Storage, Tensor};
 use crate::plan::{Access, Address, Base, BufferId, Dims, Layout, Step};
 use crate::replay::{Entry, Recorder};
-use crate::sync::Mutex;
 
 /// Fewer are launched as soon as a graph's addresses are changed.
 const LEAST_STEPS: usize = 6;
 /// A model's loop may go on for long without a read.
 const MOST_STEPS: usize = 4096;
 
-/// A first piece's key, and which of the call's inputs it takes.
-type Opening = (u64, Vec<BufferId>);
-
-/// By the inputs' shapes.
-#[derive(Default)]
-pub struct Openings(Mutex<FxHashMap<Vec<Dims>, Opening>>);
-
 /// How far a run has come with its first piece.
 enum First {
     /// It is to be noted for inputs of these shapes.
     Unknown(Vec<Dims>),
-    /// With its inputs, and the memory of its outputs.
-    Launched(Vec<BufferId>, Vec<Block>),
+    Launched(Arc<Opening>),
     /// Nothing is to run, and the piece is wanted for a prepare.
-    Wanted,
+    Wanted(Vec<Dims>),
     Found(Option<Piece>),
     Over,
 }
@@ -52,6 +44,10 @@ struct Pieces<'p, 'e, 'd> {
     direct: &'p mut Direct<'e, 'd>,
     pending: Vec<(Step, Code)>,
     first: First,
+    /// The outputs of a piece that was launched ahead.
+    results: Vec<Block>,
+    /// The launches and operators so far that could be skipped.
+    begun: usize,
     haste: Haste,
 }
 
@@ -83,45 +79,33 @@ impl Program {
             let layout = input.layout(&given.shape)?;
             tensors.push(Tensor::whole(direct.add(layout.span_bytes(), Some(0))?, layout));
         }
-        let mut pieces = Pieces::new(gpu, self, &mut direct, First::Wanted);
+        let mut pieces =
+            Pieces::new(gpu, self, &mut direct, First::Wanted(inputs.iter().map(|it| it.shape.clone()).collect()));
         let ended = self.compiled.run(gpu, &mut pieces, &tensors).and_then(|_results| pieces.flush());
         let (First::Found(piece), haste) = (std::mem::replace(&mut pieces.first, First::Over), pieces.haste) else {
             return ended.map(|()| None);
         };
         let Some(piece) = piece else { return Ok(None) };
-        self.note_opening(inputs.iter().map(|input| input.shape.clone()).collect(), &piece);
         let recorded = piece.record(self.compiled.recorder(haste))?;
         let linked = self.compiled.link(gpu, &self.weights, recorded.clone())?;
         Ok(Some((self.cache.insert(Arc::new(linked))?, recorded)))
-    }
-
-    fn note_opening(&self, shapes: Vec<Dims>, piece: &Piece) {
-        let mut openings = self.openings.0.lock();
-        if openings.len() >= self.cache.limits.plans {
-            openings.retain(|_, (key, _)| self.cache.find_piece(*key).is_some_and(|entry| entry.promised() > 0));
-        }
-        openings.insert(shapes, (piece.key, piece.inputs().collect()));
     }
 }
 
 impl<'p, 'e, 'd> Pieces<'p, 'e, 'd> {
     fn new(gpu: &'p Gpu<'d>, program: &'p Program, direct: &'p mut Direct<'e, 'd>, first: First) -> Self {
-        Self { gpu, program, haste: direct.haste(), direct, pending: Vec::new(), first }
+        Self { gpu, program, haste: direct.haste(), direct, pending: Vec::new(), first, results: Vec::new(), begun: 0 }
     }
 
     fn launch_ahead(&mut self, shapes: Vec<Dims>) -> Result<()> {
-        let opening = self.program.openings.0.lock().get(&shapes).cloned();
-        let Some((entry, inputs)) =
-            opening.and_then(|(key, inputs)| Some((self.program.cache.find_piece(key)?, inputs)))
-        else {
+        let Some((opening, entry)) = self.program.openings.find(&shapes, &self.program.cache) else {
             self.first = First::Unknown(shapes);
             return Ok(());
         };
         let outputs = entry.linked.outputs().map(|layout| self.direct.block(layout.span_bytes()));
-        let outputs = outputs.collect::<Result<Vec<_>>>()?;
-        let launched = self.run(&entry, &inputs, outputs.iter().map(|block| block.address).collect());
-        self.first = First::Launched(inputs, outputs);
-        launched
+        self.results = outputs.collect::<Result<_>>()?;
+        self.first = First::Launched(opening.clone());
+        self.run(&entry, &opening.inputs, self.results.iter().map(|block| block.address).collect())
     }
 
     fn run(&mut self, entry: &Entry, inputs: &[BufferId], outputs: Vec<usize>) -> Result<()> {
@@ -133,34 +117,40 @@ impl<'p, 'e, 'd> Pieces<'p, 'e, 'd> {
     /// Queues the steps so far, and gives memory to every buffer that the model still holds.
     fn flush(&mut self) -> Result<()> {
         let steps = std::mem::take(&mut self.pending);
+        let is_long = steps.len() >= LEAST_STEPS;
         match std::mem::replace(&mut self.first, First::Over) {
-            First::Wanted => {
-                self.first = First::Found((steps.len() >= LEAST_STEPS).then(|| Piece::new(steps, self.direct)));
+            First::Wanted(shapes) => {
+                self.first = First::Found(is_long.then(|| self.first_piece(steps, shapes)));
                 fail!(DEVBOUND_ERROR_UNSUPPORTED, "the first piece ends here")
             }
             found @ First::Found(_) => {
                 self.first = found;
                 fail!(DEVBOUND_ERROR_UNSUPPORTED, "the first piece has ended")
             }
-            First::Launched(inputs, outputs) => self.take_over(&Piece::new(steps, self.direct), inputs, outputs)?,
-            _ if steps.len() < LEAST_STEPS => {
+            First::Launched(opening) => opening.deliver(self.direct, &mut self.results)?,
+            First::Unknown(shapes) if is_long => self.plan_and_run(self.first_piece(steps, shapes))?,
+            First::Over if is_long => self.plan_and_run(Piece::new(steps, self.direct))?,
+            First::Unknown(_) | First::Over => {
                 steps.into_iter().try_for_each(|(step, code)| self.direct.submit(step, code))?
-            }
-            first => {
-                let piece = Piece::new(steps, self.direct);
-                if let First::Unknown(shapes) = first {
-                    self.program.note_opening(shapes, &piece);
-                }
-                self.plan_and_run(piece)?;
             }
         }
         self.direct.settle()
     }
 
+    fn first_piece(&self, steps: Vec<(Step, Code)>, shapes: Vec<Dims>) -> Piece {
+        // A wrapper that skips steps would not stop at their number.
+        let can_go_ahead = steps.len() < MOST_STEPS;
+        let piece = Piece::new(steps, self.direct);
+        if can_go_ahead {
+            self.program.openings.note(shapes, Opening::new(&piece, self.direct, self.begun), &self.program.cache);
+        }
+        piece
+    }
+
     fn plan_and_run(&mut self, piece: Piece) -> Result<()> {
         let Program { cache, compiled, weights, .. } = self.program;
         let inputs = Vec::from_iter(piece.inputs());
-        let outputs = piece.outputs().map(|(id, _)| self.direct.place(id)).collect::<Result<_>>()?;
+        let outputs = piece.outputs().map(|id| self.direct.place(id)).collect::<Result<_>>()?;
         let entry = match cache.find_piece(piece.key) {
             Some(entry) => entry,
             None => cache.insert(Arc::new(compiled.link(
@@ -170,17 +160,6 @@ impl<'p, 'e, 'd> Pieces<'p, 'e, 'd> {
             )?))?,
         };
         self.run(&entry, &inputs, outputs)
-    }
-
-    /// Gives the model the results of the piece that was launched ahead.
-    fn take_over(&mut self, piece: &Piece, inputs: Vec<BufferId>, outputs: Vec<Block>) -> Result<()> {
-        if !piece.inputs().eq(inputs) || !piece.outputs().map(|(_, bytes)| bytes).eq(outputs.iter().map(|it| it.bytes))
-        {
-            outputs.into_iter().for_each(|block| self.direct.free(block));
-            fail!(DEVBOUND_ERROR_MODEL, "the model does not repeat its run on the same shapes");
-        }
-        piece.outputs().zip(outputs).for_each(|((id, _), block)| self.direct.give(id, block));
-        Ok(())
     }
 }
 
@@ -207,6 +186,11 @@ impl Executor for Pieces<'_, '_, '_> {
 
     fn haste(&self) -> Haste {
         self.haste
+    }
+
+    fn has_run_it_already(&mut self) -> bool {
+        self.begun += 1;
+        matches!(&self.first, First::Launched(opening) if self.begun <= opening.skipped)
     }
 
     /// From here on, the run may depend on more than the inputs' shapes.
@@ -239,8 +223,6 @@ impl Executor for Pieces<'_, '_, '_> {
 impl Drop for Pieces<'_, '_, '_> {
     /// The wrapper may have failed while the GPU works on the first piece.
     fn drop(&mut self) {
-        if let First::Launched(_, outputs) = std::mem::replace(&mut self.first, First::Over) {
-            outputs.into_iter().for_each(|block| self.direct.free(block));
-        }
+        self.results.drain(..).for_each(|block| self.direct.free(block));
     }
 }

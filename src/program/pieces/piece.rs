@@ -59,9 +59,9 @@ impl Piece {
         self.buffers(Standing::Placed).map(|(_, id, _)| id)
     }
 
-    /// Those that are new, and that the model still holds. Each has its size.
-    pub fn outputs(&self) -> impl Iterator<Item = (BufferId, usize)> {
-        self.buffers(Standing::Wanted).map(|(_, id, bytes)| (id, bytes))
+    /// Those that are new, and that the model still holds.
+    pub fn outputs(&self) -> impl Iterator<Item = BufferId> {
+        self.buffers(Standing::Wanted).map(|(_, id, _)| id)
     }
 
     /// Its arguments are those buffers, as bytes.
