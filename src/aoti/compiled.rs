@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::CString;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
@@ -60,6 +60,7 @@ pub struct Compiled {
     pub(super) container: Mutex<Container>,
     wiring: Wiring,
     weight_sizes: Arc<[usize]>,
+    steps_of_last_run: AtomicUsize,
     pub generation: Arc<Generation>,
     pub resources: Arc<Resources>,
 }
@@ -197,6 +198,7 @@ impl Compiled {
             container: Mutex::new(container),
             wiring,
             weight_sizes: opened.weight_sizes,
+            steps_of_last_run: AtomicUsize::new(0),
             resources: resources.clone(),
         };
         if compiled.runs_on_cpu {
@@ -292,7 +294,10 @@ impl Compiled {
     }
 
     pub fn recorder(&self, haste: Haste) -> Recorder {
-        Recorder::new(self.weight_sizes.clone(), haste)
+        let mut recorder = Recorder::new(self.weight_sizes.clone(), haste);
+        // Steps are large, so a list that grows would spend a tenth of the run on moving them.
+        recorder.plan.steps.reserve(self.steps_of_last_run.load(Relaxed));
+        recorder
     }
 
     pub(super) fn try_recording(&self, gpu: &Gpu, shapes: &[Dims], haste: Haste) -> Result<Option<Trial>> {
@@ -308,6 +313,7 @@ impl Compiled {
         }
         let outcome = self.run(gpu, &mut run, &inputs);
         log_time(&self.name, "proving a run's launches", std::mem::take(&mut self.container.lock().kernels.proving));
+        self.steps_of_last_run.store(run.plan.steps.len(), Relaxed);
         let (outputs, failure) = match (outcome, &run.obstacle) {
             (_, Some(reason)) => {
                 self.give_up_replay(reason);

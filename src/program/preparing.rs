@@ -17,9 +17,9 @@ const PATIENCE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(9)]
 const MOST_SPECULATIVE_BYTES: usize = 256 << 20;
 
 /// A prepare that the program's successors repeat. Those of whole plans need no such note.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Preparation {
-    FirstPiece(Vec<Layout>),
+    FirstPiece(Vec<Dims>),
     Range(SizeRanges),
 }
 
@@ -36,7 +36,7 @@ impl Program {
                 if let Some((entry, piece)) = self.plan_first_piece(gpu, inputs)? {
                     self.prepare_entry(gpu, &entry, Some(&piece), concurrency)?;
                     log_line!(Debug, "program {} has this first piece:\n{}", self.compiled.name, entry.newest().plan);
-                    self.preparations.lock().push((Preparation::FirstPiece(inputs.into()), concurrency));
+                    self.note(Preparation::FirstPiece(inputs.iter().map(|it| it.shape.clone()).collect()), concurrency);
                 }
             }
             _ => return Err(self.cannot_be_prepared()),
@@ -100,10 +100,16 @@ impl Program {
         }
         log_line!(Info, "program {} has plans for {} of the {} shapes", self.compiled.name, plans.len(), space.count());
         self.cache.warm(gpu, &plans, concurrency, to_learn)?;
-        let mut preparations = self.preparations.lock();
-        preparations.retain(|(earlier, _)| !matches!(earlier, Preparation::Range(_)));
-        preparations.push((Preparation::Range(ranges.clone()), concurrency));
+        self.note(Preparation::Range(ranges.clone()), concurrency);
         Ok(())
+    }
+
+    /// A range takes the place of the one before.
+    fn note(&self, new: Preparation, concurrency: usize) {
+        let is_range = |preparation: &Preparation| matches!(preparation, Preparation::Range(_));
+        let mut preparations = self.preparations.lock();
+        preparations.retain(|(old, _)| *old != new && !(is_range(old) && is_range(&new)));
+        preparations.push((new, concurrency));
     }
 
     /// A decoder's products are the same at every length of its cache, so the kernels that are fused for one serve all. Looking
@@ -135,7 +141,7 @@ impl Program {
         let preparations = other.preparations.lock().clone();
         preparations.iter().try_for_each(|(preparation, concurrency)| match preparation {
             Preparation::FirstPiece(_) if self.compiled.needs_cpu() => Ok(()),
-            Preparation::FirstPiece(inputs) => self.prepare(gpu, inputs, *concurrency),
+            Preparation::FirstPiece(shapes) => self.prepare(gpu, &self.layouts(shapes)?, *concurrency),
             Preparation::Range(ranges) => self.prepare_range(gpu, ranges, *concurrency),
         })
     }

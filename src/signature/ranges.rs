@@ -14,7 +14,7 @@ const USUAL_END: i64 = 512;
 /// Of shapes that are too many to plan: enough to meet the kernels that the libraries choose for them.
 const SAMPLE: u64 = 512;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Range {
     axis: Axis,
     least: i64,
@@ -32,7 +32,7 @@ impl Range {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct SizeRanges {
     stated: Vec<Range>,
     /// In the place of [`USUAL_END`].

@@ -34,10 +34,14 @@ fn run_dynamic(model: &Model, [first, second, [length, _]]: [[i64; 2]; 3]) {
 
 const LONG_TEXTS: [&[i64]; 2] = [&[2, 512, 256], &[2, 512]];
 
-fn attend(program: &Program, stream: &Stream) {
-    let (values, mask) = (vec![0u16; 2 * 512 * 256], vec![1u8; 2 * 512]);
+/// The first output, for values between -1 and 1.
+fn attend(program: &Program, stream: &Stream) -> Vec<f32> {
+    let values = Vec::from_iter((0..2 * 512 * 256).map(|at| ((at as f32).sin().to_bits() >> 16) as u16));
+    let mask = vec![1u8; 2 * 512];
     let values = TensorView::of_slice(&values, LONG_TEXTS[0]).with_dtype(DType::Bfloat16);
-    program.run(&[values, TensorView::of_slice(&mask, LONG_TEXTS[1]).with_dtype(DType::Bool)], stream).unwrap();
+    let mask = TensorView::of_slice(&mask, LONG_TEXTS[1]).with_dtype(DType::Bool);
+    let bytes = program.run(&[values, mask], stream).unwrap().remove(0).unwrap().to_bytes().unwrap();
+    bytes.chunks(2).map(|pair| f32::from_le_bytes([0, 0, pair[0], pair[1]])).collect()
 }
 
 fn uses_cudnn(program: &Program) -> bool {
@@ -48,7 +52,7 @@ fn uses_cudnn(program: &Program) -> bool {
 fn start_compiling() -> (devbound::Gpu, Program, Stream) {
     let (gpu, stream) = open_gpu();
     let (program, _) = load_fixture(&gpu, "pt2default-attention-dynamic");
-    (0..32).for_each(|_| attend(&program, &stream));
+    (0..32).for_each(|_| drop(attend(&program, &stream)));
     assert!(!uses_cudnn(&program));
     (gpu, program, stream)
 }
@@ -151,26 +155,28 @@ cases!(
         assert!(why(&model).contains("raise max_plans"));
     }
 
-    #[needs(RealGpu, Sm90, Library(CUBLAS), Library(CUDNN))]
+    #[needs(RealGpu, Sm90, Timing, Library(CUBLAS), Library(CUDNN))]
     fn a_shape_that_keeps_coming_gets_the_librarys_attention_once_that_is_compiled() {
         let (_gpu, program, stream) = start_compiling();
-        for _ in 0..3000 {
+        let ours = attend(&program, &stream);
+        for _ in 0..1000 {
             attend(&program, &stream);
             std::thread::sleep(Duration::from_millis(10));
             if uses_cudnn(&program) {
-                return attend(&program, &stream);
+                let theirs = attend(&program, &stream);
+                return assert!(ours.iter().zip(theirs).all(|(ours, theirs)| (ours - theirs).abs() < 0.02));
             }
         }
         panic!("it never did");
     }
 
-    #[needs(RealGpu, Sm90, Library(CUBLAS), Library(CUDNN))]
+    #[needs(RealGpu, Sm90, Timing, Library(CUBLAS), Library(CUDNN))]
     fn an_exit_while_the_library_compiles_is_clean() {
         std::mem::forget(start_compiling());
         std::process::exit(0);
     }
 
-    #[needs(RealGpu, Sm90, Library(CUBLAS), Library(CUDNN))]
+    #[needs(RealGpu, Sm90, Timing, Library(CUBLAS), Library(CUDNN))]
     fn a_capture_and_a_shutdown_while_the_library_compiles_are_clean() {
         let all = start_compiling();
         host::use_gpu(0);
@@ -184,7 +190,7 @@ cases!(
         assert!(threads.filter_map(|name| std::fs::read_to_string(name).ok()).all(|name| name != "devbound\n"));
     }
 
-    #[needs(RealGpu, Sm90, Library(CUBLAS), Library(CUDNN))]
+    #[needs(RealGpu, Sm90, Timing, Library(CUBLAS), Library(CUDNN))]
     fn a_context_reset_while_the_library_compiles_is_reported() {
         for milliseconds in [0, 0, 5, 20, 40, 60] {
             let (gpu, program, stream) = start_compiling();

@@ -17,7 +17,6 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import exporting
 import numpy as np
@@ -32,15 +31,24 @@ MOST_DIFFERENCE = 0.05
 
 
 def new_processes(count: int) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
+    """They are forks of one that has imported the large packages, and has not started CUDA."""
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["traffic_passes"])
+    return ProcessPoolExecutor(count, context, max_tasks_per_child=1)
+
+
+def in_environment(environment: dict[str, str], work: Callable[[Job], Figure], job: Job) -> Figure:
+    os.environ.update(environment)
+    return work(job)
 
 
 def in_new_process(work: Callable[[Job], Figure], job: Job, is_cold: bool = True) -> Figure:
     with tempfile.TemporaryDirectory() as caches:
         # Otherwise PyTorch would forget convolutions that it has seen.
         environment = {"TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT": "0"} | (cold_caches(caches) if is_cold else {})
-        with mock.patch.dict(os.environ, environment), new_processes(1) as process:
-            return process.submit(work, job).result()
+        with new_processes(1) as process:
+            return process.submit(in_environment, environment, work, job).result()
 
 
 def through_python(job: Job) -> Figure:

@@ -3,6 +3,7 @@
 //! A batch finds each matrix by a stride. So the weights must lie evenly in one block, which a load sees to, and the
 //! results become parts of one buffer.
 
+use index_vec::index_vec;
 use itertools::Itertools;
 
 use super::Target;
@@ -24,9 +25,12 @@ fn product(step: &Step) -> Option<(&ProductProblem, [u64; 2])> {
 }
 
 fn candidates(plan: &Plan) -> Vec<Vec<StepId>> {
+    let mut first_uses = index_vec![None; plan.buffers.len()];
+    for (step, buffer) in plan.operands().filter_map(|(step, operand)| Some((step, operand.buffer()?))) {
+        first_uses[buffer].get_or_insert(step);
+    }
     let starts_its_buffer = |index: StepId| {
-        let is_first_use = |buffer| plan.uses_of(buffer).next().is_some_and(|(step, _)| step == index);
-        replaced_by(plan, index).is_some_and(|out| !plan.is_argument(out) && is_first_use(out))
+        replaced_by(plan, index).is_some_and(|out| !plan.is_argument(out) && first_uses[out] == Some(index))
     };
     groups(plan, MOST_IN_A_BATCH, |first, later| {
         let [one, other] = [first, later].map(|step| &plan.steps[step]);

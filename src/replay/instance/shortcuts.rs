@@ -8,6 +8,7 @@ use crate::device::{Gpu, Stream};
 use crate::driver::CapturedLaunch;
 use crate::error::Result;
 use crate::ops::Code;
+use crate::plan::operators::LibraryCall;
 use crate::plan::{StepId, Work};
 use crate::replay::Runnable;
 
@@ -17,6 +18,11 @@ pub(super) enum Shortcut {
     Launches(Box<[CapturedLaunch]>),
     /// The form of the step's kernel that starts while the one before it still runs.
     Early(Code),
+}
+
+/// A plan has few of the other calls, so they stay with their libraries.
+fn is_common(call: &LibraryCall) -> bool {
+    matches!(call, LibraryCall::Product { .. } | LibraryCall::Convolution(_))
 }
 
 impl Binding {
@@ -33,10 +39,12 @@ impl Binding {
                 return Ok(Shortcut::None);
             }
             let found = match (&plan.steps[step].work, &before) {
-                (Work::Library(_), Some(before)) => match runnable(step).add_to(gpu, &mut graph, before)?[..] {
-                    [last] => gpu.launches_between(before[0], last)?.map(|all| Shortcut::Launches(all.into())),
-                    _ => None,
-                },
+                (Work::Library(call), Some(before)) if is_common(call) => {
+                    match runnable(step).add_to(gpu, &mut graph, before)?[..] {
+                        [last] => gpu.launches_between(before[0], last)?.map(|all| Shortcut::Launches(all.into())),
+                        _ => None,
+                    }
+                }
                 _ if linked.may_start_early => {
                     linked.early_form(gpu, step)?.map(|it| Shortcut::Early(Code::Kernel(it)))
                 }
