@@ -6,7 +6,8 @@ use std::path::Path;
 use super::constants::{check_of, check_of_blob, check_size};
 use super::file::obstacles::{foresee, is_for_cpu, require_input_checks};
 use super::file::{Contents, FileDigests, Files, NESTING_KEYS, NamedData, Origin, Package, check_all, list_methods};
-use super::imports::{self, libraries_for, may_do};
+use super::imports::foreign::PROXY_IMPORT;
+use super::imports::{self, find_named, libraries_for, may_do};
 use super::interface::Interface;
 use super::link::{accept_library, advice, missing_imports};
 use super::session::guarded;
@@ -142,6 +143,12 @@ impl Method {
                 check_all(files, library_check.as_slice())?;
                 self.inputs = model.inputs.clone();
                 self.add_code(library, &model.kernels, package.source, needs, |_| true)?;
+                if model.proxied_operators.iter().all(|name| find_named(name).is_some()) && !needs.runs_on_cpu {
+                    self.missing_imports.remove(PROXY_IMPORT);
+                }
+                needs
+                    .libraries
+                    .extend(model.proxied_operators.iter().any(|it| it.contains("_fft_")).then(|| "cuFFT".into()));
                 check_all(files, weight_checks)?;
                 // A library whose weights are appended to it links in only a note of where they are.
                 let linked = Some(library.weight_bytes()).filter(|_| !library.maps_itself());

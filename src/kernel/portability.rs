@@ -48,6 +48,7 @@ impl Module {
         if is_for(gpu, &image) {
             return Self::load(gpu, bytes);
         }
+        check_portable(gpu, name, bytes)?;
         let refusal = |why: &str| wrong_architecture(gpu, &image.architectures, Some(&format!("kernel {name} {why}")));
         let text = text_of(bytes, Some(gpu.device.properties.architecture)).ok_or_else(|| refusal(NO_PTX))?;
         match machine_code(gpu, &text) {

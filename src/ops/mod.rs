@@ -7,6 +7,7 @@ pub mod arithmetic;
 pub mod attention;
 pub mod bags;
 pub mod convolution;
+pub mod copies;
 pub mod elements;
 pub mod fourier;
 pub mod host;
@@ -16,7 +17,9 @@ pub mod quantized;
 pub mod random;
 pub mod reference;
 pub mod sort;
+pub mod statistics;
 pub mod views;
+pub mod vision;
 
 mod code;
 mod libraries;

@@ -28,20 +28,43 @@ struct Literal {
     u64 words[2];
 };
 
+// Where an item of a walk is in each of its tensors.
+struct Places {
+    char *target;
+    const char *others[2];
+};
+
+__device__ inline Places places_of(const Walk &walk, u64 item) {
+    i64 offsets[3] = {};
+#pragma unroll 1
+    for (u32 dim = 0; dim < walk.rank; ++dim) {
+        const u64 outer = dim + 1 < walk.rank ? item / walk.dims[dim].count : 0;
+        const i64 index = item - outer * walk.dims[dim].count;
+        for (int operand = 0; operand < 3; ++operand) offsets[operand] += index * walk.dims[dim].steps[operand];
+        item = outer;
+    }
+    return {walk.target + offsets[0], {walk.others[0] + offsets[1], walk.others[1] + offsets[2]}};
+}
+
 template <typename Visit>
 __device__ void for_each(const Walk &walk, Visit visit) {
     for (u64 item = first_item(); item < walk.items; item += item_stride()) {
-        i64 offsets[3] = {};
-        u64 rest = item;
-#pragma unroll 1
-        for (u32 dim = 0; dim < walk.rank; ++dim) {
-            const u64 outer = dim + 1 < walk.rank ? rest / walk.dims[dim].count : 0;
-            const i64 index = rest - outer * walk.dims[dim].count;
-            for (int operand = 0; operand < 3; ++operand) offsets[operand] += index * walk.dims[dim].steps[operand];
-            rest = outer;
-        }
-        visit(walk.target + offsets[0], walk.others[0] + offsets[1], walk.others[1] + offsets[2]);
+        const Places places = places_of(walk, item);
+        visit(places.target, places.others[0], places.others[1]);
     }
+}
+
+// For how many of the numbers below `count` a condition holds, if those all come first.
+template <typename Condition>
+__device__ u64 count_leading(u64 count, Condition holds) {
+    u64 low = 0;
+#pragma unroll 1
+    while (low < count) {
+        const u64 middle = low + (count - low) / 2;
+        if (holds(middle)) low = middle + 1;
+        else count = middle;
+    }
+    return low;
 }
 
 __device__ inline u64 load(const void *from, u32 size) {
@@ -91,10 +114,10 @@ __device__ inline float float8_to_float(u32 kind, u32 bits) {
     return 256 * half_to_float((bits & 0x7f) == 0x7f ? 0x7fff : (bits & 0x80) << 8 | (bits & 0x7f) << 7);
 }
 
-// As in PyTorch's casts, what is too large becomes infinite, or NaN where there is no infinity.
+// As in PyTorch's casts, what is too large becomes infinite, or the largest number where there is no infinity.
 __device__ inline u32 float_to_float8(u32 kind, float value) {
     const int digits = kind == E5M2 ? 2 : 3, bias = kind == E5M2 ? 15 : 7;
-    const u32 sign = __float_as_uint(value) >> 24 & 0x80, beyond = kind == E5M2 ? 0x7c : 0x7f;
+    const u32 sign = __float_as_uint(value) >> 24 & 0x80, beyond = kind == E5M2 ? 0x7c : 0x7e;
     if (value != value) return sign | 0x7f;
     const float magnitude = fminf(fabsf(value), 0x1p20f);
     const int exponent = max(int(__float_as_uint(magnitude) >> 23) - 127, 1 - bias);
@@ -127,6 +150,18 @@ __device__ inline double as_real(Type type, u64 bits) {
 __device__ inline u64 from_real(Type type, double value) {
     return type.size == 8 ? __double_as_longlong(value) : from_float(type, value);
 }
+
+// `Real` is double for a float64, and float for the others.
+template <typename Real>
+__device__ Real load_real(Type type, const char *from) {
+    if (sizeof(Real) == 8) return *reinterpret_cast<const double *>(from);
+    return type.size == 4 ? *reinterpret_cast<const float *>(from) : load_float({type.kind, 2}, from);
+}
+
+__device__ inline void store_real(Type, char *to, double value) { *reinterpret_cast<double *>(to) = value; }
+__device__ inline void store_real(Type type, char *to, float value) { store_float({type.kind, type.size == 4 ? 4u : 2u}, to, value); }
+
+__device__ inline bool is_nan(Type type, u64 bits) { return !is_integer(type) && as_real(type, bits) != as_real(type, bits); }
 
 struct Complex {
     double re, im;

@@ -185,6 +185,10 @@ impl Queue<'_, '_> {
             return Ok(());
         }
         let ready = self.resources.builtins.ready(self.gpu, builtin, spread_over(self.gpu, items), job)?;
+        self.submit_checking(ready, checks)
+    }
+
+    pub fn submit_checking(&mut self, ready: Ready, checks: &[String]) -> Result<()> {
         let is_guarded = ready.arguments.guard.is_some() && self.settings.is_guarded();
         let (step, kernel) = ready.into_step(is_guarded.then(|| checks.into()))?;
         self.executor.submit(step, Code::Kernel(kernel))

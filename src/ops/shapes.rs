@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result, error};
 use crate::format::DType;
+use crate::plan::operators::{looks_channels_last, order_of};
 use crate::plan::{Dims, Layout};
 
 pub fn about_tensor(error: Error) -> Error {
@@ -11,6 +12,17 @@ pub fn about_tensor(error: Error) -> Error {
 /// Unlike [`Layout::row_major`], it refuses a shape that no memory could hold.
 pub fn row_major(dtype: DType, shape: &[i64]) -> Result<Layout> {
     Layout::new(dtype, shape, None).map_err(about_tensor)
+}
+
+/// Whether ATen takes it for images or volumes whose channels are innermost.
+pub fn is_channels_last(layout: &Layout) -> bool {
+    matches!(layout.shape.len(), 4 | 5) && looks_channels_last(layout)
+}
+
+/// Channels-last if `like` is, which has as many dimensions, and otherwise row-major.
+pub fn in_format_of(like: &Layout, dtype: DType, shape: &[i64]) -> Result<Layout> {
+    let plain = row_major(dtype, shape)?;
+    Ok(if is_channels_last(like) { Layout::dense(dtype, shape, order_of(shape.len(), true)) } else { plain })
 }
 
 /// A negative `dim` counts from the end.

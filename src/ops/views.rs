@@ -45,6 +45,24 @@ pub fn narrow(source: &Tensor, dim: i64, start: i64, length: i64) -> Result<Tens
     slice(source, dim, Some(first), Some(first + length), 1)
 }
 
+pub fn select(source: &Tensor, dim: i64, index: i64) -> Result<Tensor> {
+    squeeze(&narrow(source, dim, index, 1)?, dim)
+}
+
+/// A negative `dim` counts from the end of the result.
+pub fn unsqueeze(source: &Tensor, dim: i64) -> Result<Tensor> {
+    source.unsqueeze(dimension(&source.unsqueeze(0)?.layout, dim)?)
+}
+
+/// A size of -1 stays as it is.
+pub fn expand(source: &Tensor, wanted: &[i64]) -> Result<Tensor> {
+    let mut shape = Dims::from_slice(wanted);
+    for (size, own) in shape.iter_mut().rev().zip(source.layout.shape.iter().rev()).filter(|(size, _)| **size == -1) {
+        *size = *own;
+    }
+    source.expand(&row_major(source.layout.dtype, &shape)?.shape)
+}
+
 /// The strides that give `layout`, which is not empty, another shape of as many elements, if any do.
 pub(super) fn strides_for(layout: &Layout, shape: &[i64]) -> Option<Dims> {
     let mut old = layout.shape.iter().zip(&layout.strides).rev().filter(|&(&size, _)| size != 1);

@@ -17,7 +17,7 @@ using Tensor = struct Opaque *;
 using Sizes = std::vector<int64_t>;
 using Values = std::vector<double>;
 
-enum Type : int32_t { U8, I8, I16, I32, I64, F16, F32, F64, C128 = 10, BOOL, BF16 = 15 };
+enum Type : int32_t { U8, I8, I16, I32, I64, F16, F32, F64, C128 = 10, BOOL, BF16 = 15, E5M2 = 23, E4M3 };
 enum Device : int32_t { CPU, CUDA };
 
 extern "C" {

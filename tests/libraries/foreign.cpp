@@ -2,7 +2,7 @@
 //
 // It calls its package's proxy executor three times: `sum = add(x, count)`, `count(total)` on its buffer, and
 // `add(total, 100)`. With LOOKS_UP in the environment, `x` is first `x[x]`, by devbound's own operator.
-// Built with SHIMS it gives `cummax(x)`'s values and `randperm(count)`.
+// Built with SHIMS it gives `cummax(x)`'s values and `randint(1, [count])`, in the form that takes a generator.
 #define HAS_OUTPUTS
 #define HAS_INPUTS_AND_WEIGHTS
 #include "checks.hpp"
@@ -17,7 +17,7 @@ int aoti_torch_proxy_executor_call_function(void *, int, int, const int64_t *, i
 int aoti_torch_cuda_view_dtype(Tensor, Type, Tensor *);
 int aoti_torch_cuda_index_Tensor(Tensor, const Tensor **, int64_t, Tensor *);
 int aoti_torch_cuda_cummax(Tensor, int64_t, Tensor *, Tensor *);
-int aoti_torch_cuda_randperm(int64_t, const Type *, const int32_t *, const Device *, int32_t, const int32_t *, Tensor *);
+int aoti_torch_cuda_randint_generator(int64_t, const int64_t *, int64_t, void *, const Type *, const int32_t *, const Device *, int32_t, const int32_t *, Tensor *);
 }
 
 COUNT(Inputs, 1)
@@ -29,7 +29,7 @@ static void run(Tensor x, Tensor *outputs) {
     const Type type = I64;
     const Device device = CUDA;
     ok(aoti_torch_cuda_cummax(x, 0, &outputs[0], nullptr));
-    ok(aoti_torch_cuda_randperm(shape_of(x)[0], &type, nullptr, &device, 0, nullptr, &outputs[1]));
+    ok(aoti_torch_cuda_randint_generator(1, shape_of(x).data(), 1, nullptr, &type, nullptr, &device, 0, nullptr, &outputs[1]));
 }
 #else
 // As in generated code, the status is not looked at.

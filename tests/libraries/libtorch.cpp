@@ -86,8 +86,8 @@ int aoti_torch_cuda_cummax(Tensor *source, int64_t, Tensor **most, Tensor **wher
     return give(values, most) || give(values, where);
 }
 
-int aoti_torch_cuda_randperm(int64_t count, int32_t *type, int32_t *, int32_t *kind, int32_t device, int32_t *, Tensor **result) {
-    std::vector<int64_t> values(count);
+int aoti_torch_cuda_randint_generator(int64_t, int64_t *count, int64_t, void *, int32_t *type, int32_t *, int32_t *kind, int32_t device, int32_t *, Tensor **result) {
+    std::vector<int64_t> values(*count);
     std::iota(values.rbegin(), values.rend(), 0);
     return *type != INT64 || *kind != CUDA || device != current || give(values, result);
 }

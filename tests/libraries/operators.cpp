@@ -211,6 +211,73 @@ CHECK(random_numbers_have_their_range_mean_and_spread) {
     expect_moments(read(wide), 0, std::ldexp(1, 64) / std::sqrt(12));
 }
 
+extern "C" {
+int aoti_torch_cuda_uniform(Tensor, double, double, void *, Tensor *);
+int aoti_torch_cuda_exponential(Tensor, double, void *, Tensor *);
+int aoti_torch_cuda_randperm(int64_t, const Type *, const int32_t *, const Device *, int32_t, const int32_t *, Tensor *);
+int aoti_torch_cuda__grouped_mm(Tensor, Tensor, const Tensor *, const Tensor *, const Type *, Tensor *);
+int aoti_torch_cuda_repeat_interleave_Tensor(Tensor, const int64_t *, Tensor *);
+int aoti_torch_cuda_histc(Tensor, int64_t, double, double, Tensor *);
+}
+
+CHECK(uniform_and_exponential_numbers_and_permutations_are_as_asked) {
+    const Values uniform = read(get(aoti_torch_cuda_uniform, empty(BF16, {8192}), 2.0, 4.0, nullptr));
+    require(std::all_of(uniform.begin(), uniform.end(), [](double value) { return value >= 2 && value < 4; }));
+    expect_moments(uniform, 3, std::sqrt(4.0 / 12));
+    expect_moments(read(get(aoti_torch_cuda_exponential, empty(F32, {8192}), 4.0, nullptr)), 0.25, 0.25);
+    Values order = read(get(aoti_torch_cuda_randperm, 100, nullptr, nullptr, nullptr, 0, nullptr));
+    require(!std::is_sorted(order.begin(), order.end()));
+    std::sort(order.begin(), order.end());
+    for (int place = 0; place < 100; ++place) require(order[place] == place);
+}
+
+CHECK(a_float8_overflow_saturates_where_there_is_no_infinity) {
+    require(read(make(E4M3, {3}, {1000, -INFINITY, 448})) == Values{448, -448, 448});
+    require(read(make(E5M2, {1}, {1e6})) == Values{INFINITY});
+}
+
+CHECK(each_group_of_rows_has_its_own_factor_in_either_order) {
+    const int64_t rows = 70, inner = 72, columns = 136;
+    const Tensor ends = make(I32, {3}, {3, 3, rows});
+    Values left(rows * inner), right(3 * inner * columns), expected(rows * columns);
+    for (size_t at = 0; at < left.size(); ++at) left[at] = at * at % 7 % 3 - 1.0;
+    for (size_t at = 0; at < right.size(); ++at) right[at] = at * at % 11 % 3 - 1.0;
+    for (int64_t at = 0; at < rows * columns * inner; ++at) {
+        const int64_t row = at / inner / columns, column = at / inner % columns, place = at % inner, group = row < 3 ? 0 : 2;
+        expected[at / inner] += left[row * inner + place] * right[(group * inner + place) * columns + column];
+    }
+    for (Type type : {F16, BF16, F32}) {
+        const Tensor tokens = make(type, {rows, inner}, left), experts = make(type, {3, inner, columns}, right);
+        const Tensor transposed = empty(type, {3, inner, columns}, {inner * columns, 1, inner});
+        ok(aoti_torch_copy_(transposed, experts, 0));
+        for (Tensor factors : {experts, transposed}) {
+            require(read(get(aoti_torch_cuda__grouped_mm, tokens, factors, &ends, nullptr, nullptr)) == expected);
+        }
+    }
+}
+
+static Values in_groups(const Values &ends) {
+    const Tensor offsets = make(I32, {2}, ends), factors = make(F16, {2, 1, 1}, {10, 100});
+    return read(get(aoti_torch_cuda__grouped_mm, make(F16, {3, 1}, {1, 2, 3}), factors, &offsets, nullptr, nullptr));
+}
+
+CHECK(rows_that_no_group_has_give_zeros) { require(in_groups({1, 2}) == Values{10, 200, 0}); }
+
+CHECK(offsets_of_groups_that_descend_fail_the_call) { in_groups({3, 1}); }
+
+CHECK(a_negative_number_of_repeats_fails_the_call) {
+    read(get(aoti_torch_cuda_repeat_interleave_Tensor, indices({1, -5}), nullptr));
+}
+
+CHECK(repeats_that_miss_their_stated_total_fail_the_call) {
+    const int64_t total = 4;
+    read(get(aoti_torch_cuda_repeat_interleave_Tensor, indices({1, 2}), &total));
+}
+
+CHECK(a_histogram_over_an_infinite_range_fails_the_call) {
+    read(get(aoti_torch_cuda_histc, make(F32, {2}, {1, INFINITY}), 4, 0.0, 0.0));
+}
+
 CHECK(an_index_past_the_end_fails_the_call) { read(put(counting(F32, {3}), {indices({3})}, make(F32, {}, {1}))); }
 
 CHECK(an_index_before_the_start_fails_the_call) { read(select(counting(F32, {3}), {indices({-4})})); }

@@ -16,6 +16,7 @@ import hazards
 import layouts
 import networks
 import operator_families
+import rare_operators
 import tensor_maps
 from cases import Model
 from inductor import default_package, package, package_without_cudnn, standalone_package
@@ -142,6 +143,9 @@ SMALL = {
         for make in (drawn.convolutions, drawn.products, drawn.attention)
         for seed in range(drawn.SEEDS)
     },
+    "pt2default-inverse-spectra": Fixture(rare_operators.inverse_spectra, default_package),
+    "pt2default-detections": Fixture(rare_operators.detections, default_package),
+    "pt2default-ranks": Fixture(rare_operators.ranks_and_samples, default_package),
     "pt2default-longer-table": Fixture(hazards.longer_table, default_package),
     "pt2default-many-pairs": Fixture(hazards.many_pairs, default_package),
     "pt2default-convolution-without-cudnn": Fixture(hazards.two_convolutions, package_without_cudnn),

@@ -1,6 +1,7 @@
 """Calls devbound's imports on PyTorch's tensors, through the model library of tests/libraries/bridge.cpp."""
 
 import ctypes
+import json
 import os
 import re
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import devbound
+import proxy
 import torch
 from torch import Tensor
 
@@ -21,9 +23,15 @@ CODES = {getattr(torch, name): code for code, name in enumerate(TYPE_NAMES.split
 CODES |= {torch.bfloat16: 15, torch.float8_e5m2: 23, torch.float8_e4m3fn: 24, torch.uint64: 29}
 TYPES = {code: dtype for dtype, code in CODES.items()}
 HEADER = Path(torch.__file__).parent / "include/torch/csrc/inductor/aoti_torch/generated/c_shim_cuda.h"
+# The header of PyTorch 2.11 lacks these.
+LATER = """
+aoti_torch_cuda_bmm_dtype_out(AtenTensorHandle out, AtenTensorHandle self, AtenTensorHandle mat2, int32_t out_dtype);
+aoti_torch_cuda__grouped_mm(AtenTensorHandle self, AtenTensorHandle mat2, AtenTensorHandle* offs, \
+AtenTensorHandle* bias, int32_t* out_dtype, AtenTensorHandle* ret0);
+"""
 DECLARED = {
     name: [tuple(parameter.removeprefix("const ").rsplit(" ", 1)) for parameter in parameters.split(", ")]
-    for name, parameters in re.findall(r"aoti_torch_(cuda_\w+)\((.*)\);", HEADER.read_text())
+    for name, parameters in re.findall(r"aoti_torch_(cuda_\w+)\((.*)\);", HEADER.read_text() + LATER)
 }
 SCALARS: dict[str, Any] = {"int64_t": c_int64, "int32_t": c_int32, "double": c_double}
 FIND = CFUNCTYPE(c_void_p, c_char_p)
@@ -86,6 +94,8 @@ class Imports:
         return values, strides
 
     def convert(self, c_type: str, value: Any) -> object:
+        if c_type == "char*":
+            return c_char_p(value.encode())
         if c_type.endswith("*"):
             return c_void_p() if value is None else ctypes.pointer(self.convert(c_type[:-1], value))  # type: ignore[type-var]
         if c_type == "AtenTensorHandle":
@@ -105,7 +115,9 @@ class Imports:
                 arguments.append(ctypes.pointer(c_int64()))
             elif f"{parameter}_len_" in names:
                 value = next(values)
-                arguments += integers(value), c_int64(len(value))
+                is_tensors = c_type == "AtenTensorHandle*"
+                items = (c_void_p * len(value))(*map(self.upload, value)) if is_tensors else integers(value)
+                arguments += items, c_int64(len(value))
             elif parameter in ("device", "device_index_"):
                 arguments.append(self.convert(c_type, 0 if parameter.endswith("_") else next(values) and CUDA))
             elif not parameter.endswith("_len_"):
@@ -118,19 +130,31 @@ class Imports:
 
         return run
 
+    def call_proxy(self, values: list[Any], result_count: int) -> list[c_void_p]:
+        """The package's one call of its proxy executor."""
+        results = [self.new("new_uninitialized_tensor") for _ in range(result_count)]
+        handles = [self.upload(value) for value in values if torch.is_tensor(value)] + results
+        self.call("call_proxy", c_int(len(handles)), (c_void_p * len(handles))(*handles))
+        return results
+
 
 class Bridge:
     current: Callable[[Imports], object]
     outcome: object
 
-    def __init__(self, library: Path) -> None:
+    def __init__(self, library: Path, proxy_call: dict[str, Any] | None = None) -> None:
         """The environment's settings for a load apply, but for the precision."""
+        # A library that imports the proxy executor has some call for it.
+        proxy_call = proxy_call or proxy.node(torch.ops.aten.neg.default, [torch.empty(0)])
         # Making a tensor on the CPU tells the load that runs cannot be recorded.
         Bridge.current = lambda imports: imports.empty([1], torch.uint8, CPU)
         os.environ["BRIDGE_CALLBACK"] = str(ctypes.cast(callback, c_void_p).value)
         with tempfile.NamedTemporaryFile(suffix=".pt2") as package:
             with zipfile.ZipFile(package.name, "w") as archive:
                 archive.write(library, "model/data/aotinductor/model/bridge.so")
+                archive.writestr(
+                    "model/data/aotinductor/model/bridge.wrapper.json", json.dumps({"nodes": [proxy_call]})
+                )
             self.model = devbound.load(package.name, 0, precision="strict")
 
     def run(self, work: Callable[[Imports], Any]) -> Any:

@@ -6,19 +6,24 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import attention_calls  # noqa: F401
+import complex_calls  # noqa: F401
 import devbound
+import image_calls  # noqa: F401
 import other_calls  # noqa: F401
 import product_calls  # noqa: F401
+import proxy
+import statistics_calls  # noqa: F401
 import torch
-from bridge import Bridge, Imports
+from bridge import DECLARED, Bridge, Imports
 from cases import raw_bytes
 from drawing import DEVICE, FAMILIES, Call, Draw
 from torch import Tensor
-from torch._subclasses import FakeTensorMode
+from torch._subclasses.fake_tensor import DynamicOutputShapeException, FakeTensor, FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
 # As a share of the largest value: a few units in its last place, and more where sums are long.
@@ -44,15 +49,20 @@ def tensors_of(results: Any) -> list[Tensor | None]:
 
 
 def assumed_strides(call: Call) -> list[Tensor | None] | None:
-    """What the compiler takes the results to be, unless their sizes depend on the data."""
-    if not torch.cuda.is_available() or call.operator in (
-        torch.ops.aten.nonzero.default,
-        torch.ops.aten.masked_select.default,
-    ):
+    """What the compiler takes the results to be on a GPU, unless their sizes depend on the data."""
+    if not call.has_meta:
         return None
-    with FakeTensorMode() as mode:
-        arguments, keywords = tree_map_only(Tensor, mode.from_tensor, (call.arguments, call.keywords))
+    mode = FakeTensorMode()
+
+    def faked(tensor: Tensor) -> Tensor:
+        storage = torch.empty(tensor.untyped_storage().nbytes() // tensor.itemsize, dtype=tensor.dtype, device="meta")
+        view = storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        return FakeTensor(mode, view, torch.device("cuda:0"))
+
+    arguments, keywords = tree_map_only(Tensor, faked, (call.arguments, call.keywords))
+    with mode, suppress(DynamicOutputShapeException):
         return tensors_of(call.operator(*arguments, **keywords))
+    return None
 
 
 def telling(shape: torch.Size, strides: Any) -> list[int]:
@@ -77,9 +87,15 @@ def difference(actual: Tensor, expected: Tensor, call: Call) -> str | None:
     return f"{int(wrong.sum())} of {wrong.numel()} differ, first {actual[wrong][0]:.6g} for {expected[wrong][0]:.6g}"
 
 
-def judge(bridge: Bridge, call: Call) -> str:
+def judge(library: Path, call: Call) -> str:
+    name, values = import_name(call.operator), list(in_header_order(call))
+    bridge = Bridge(library, None if name in DECLARED else proxy.node(call.operator, values))
+
     def run(imports: Imports) -> dict[int, tuple[Tensor, list[int]]]:
-        results = imports.prepare(import_name(call.operator), in_header_order(call))()
+        if name in DECLARED:
+            results = imports.prepare(name, iter(values))()
+        else:
+            results = imports.call_proxy(values, len(call.operator._schema.returns))
         return {number: imports.download(results[number]) for number in call.compared}
 
     ours = refusal = None
@@ -105,7 +121,9 @@ def judge(bridge: Bridge, call: Call) -> str:
         assert expected is not None and like is not None
         if (actual.dtype, actual.shape) != (like.dtype, like.shape):
             return f"WRONG: result {number} is {describe(actual)}, not {describe(like)}"
-        if torch.cuda.is_available() and telling(like.shape, strides) != telling(like.shape, like.stride()):
+        if (assumed or torch.cuda.is_available()) and telling(like.shape, strides) != telling(
+            like.shape, like.stride()
+        ):
             return f"WRONG: result {number} has strides {strides}, not {like.stride()}; ATen's are {expected.stride()}"
         actual, expected = (call.defined(number, it) for it in (actual, expected.cpu()))
         if problem := difference(actual, expected.reshape(actual.shape), call):
@@ -130,11 +148,9 @@ def main() -> None:
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
-    bridges = {}
     preferences = ["reference"] if options.reference else ["own", "library"]
-    for preference in preferences:
-        os.environ["DEVBOUND_PREFER"] = preference
-        bridges[preference] = Bridge(options.library)
+    # It keeps the GPU and its kernels between the calls' loads.
+    _first = Bridge(options.library)
 
     is_wrong = False
     for name in options.families or FAMILIES:
@@ -142,7 +158,8 @@ def main() -> None:
         for seed in range(options.first_seed, options.first_seed + options.calls):
             torch.manual_seed(seed)
             call, preference = FAMILIES[name](Draw(seed)), preferences[seed % len(preferences)]
-            verdict = judge(bridges[preference], call)
+            os.environ["DEVBOUND_PREFER"] = preference
+            verdict = judge(options.library, call)
             verdicts[verdict.split(":")[0]] += 1
             if verdict.startswith("WRONG"):
                 arguments = ", ".join(map(describe, in_header_order(call)))

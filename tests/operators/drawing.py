@@ -28,6 +28,8 @@ class Call:
     defined: Callable[[int, Tensor], Tensor] = lambda _, result: result
     # A phrase of a refusal that is right too.
     may_refuse: str | None = None
+    # Whether PyTorch can work out the results without running the operator.
+    has_meta: bool = True
     # Computes the first result from the operator's definition, where PyTorch's kernel does not follow that.
     by_definition: Callable[[], Tensor] | None = None
 

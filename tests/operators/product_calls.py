@@ -22,6 +22,30 @@ def products(draw: Draw) -> Call:
 
 
 @family
+def widening_products(draw: Draw) -> Call:
+    dtype, batch, (rows, inner, columns) = draw.one(F16, BF16), draw.size(5), (draw.size(200) for _ in range(3))
+    left, right = draw.tensor([batch, rows, inner], dtype), draw.tensor([batch, inner, columns], dtype)
+    return Call(aten.bmm.dtype_out, (left, right, F32), {"out": left.new_empty([batch, rows, columns], dtype=F32)})
+
+
+@family
+def grouped_products(draw: Draw) -> Call:
+    dtype, groups, kind = draw.one(BF16, BF16, F16, F32), draw.size(9, 0), draw.one("rows", "rows", "columns", "whole")
+    rows, inner, columns = 8 * draw.size(40, 0), 8 * draw.size(40, 0), 8 * draw.size(40, 0)
+
+    def factor(is_batch: bool, lines: int) -> Tensor:
+        outer = [groups] if is_batch else []
+        return draw.one(draw.values([*outer, lines, inner], dtype), draw.values([*outer, inner, lines], dtype).mT)
+
+    left, right = factor(kind != "rows", rows), factor(kind != "columns", columns).mT
+    # PyTorch wants each group to start at a whole word, and leaves what no group has unwritten.
+    unit, total = (1 if left.is_contiguous() else 8, rows) if kind == "rows" else (8, columns)
+    ends = [*sorted(unit * draw.randint(0, total // unit) for _ in range(groups - 1)), total]
+    offsets = None if kind == "whole" else torch.tensor(ends, dtype=torch.int32, device=DEVICE)
+    return Call(aten._grouped_mm.default, (left, right, offsets), has_meta=dtype == BF16)
+
+
+@family
 def convolutions(draw: Draw) -> Call:
     dtype, rank, transposed = draw.one(F16, BF16, F32, F32, F64), draw.one(1, 2, 2, 2, 3), draw.chance(0.2)
     groups = draw.one(1, 1, 2, draw.size(40, 0))

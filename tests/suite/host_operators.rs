@@ -133,7 +133,11 @@ cases!(
         fails(load(), ErrorKind::Unsupported, "C interface: example::count. ");
         register([count.writes("totals")]);
         fails(load(), ErrorKind::Unsupported, "declared to write \"totals\", but its arguments are: total");
-        fails(foreign::load_shims(&gpu, LoadOptions::new()), ErrorKind::Unsupported, "aten::cummax, aten::randperm to");
+        fails(
+            foreign::load_shims(&gpu, LoadOptions::new()),
+            ErrorKind::Unsupported,
+            "aten::cummax, aten::randint.generator to",
+        );
     }
 
     fn a_registration_that_cannot_work_is_refused() {
@@ -159,9 +163,10 @@ cases!(
             assert_eq!((call.result_count(), call.argument("dim")?), (1, &Value::Int(0)));
             filled(call, call.tensor("self")?.shape()[0], 0)
         });
-        let randperm = Operator::new("aten::randperm", move |call| {
+        let randint = Operator::new("aten::randint.generator", move |call| {
             let expected = [
-                ("n", Value::Int(2)),
+                ("high", Value::Int(1)),
+                ("size", Value::List(vec![Value::Int(2)])),
                 ("dtype", Value::DType(DType::Int64)),
                 ("layout", Value::None),
                 ("device", Value::Device { is_host: false }),
@@ -170,7 +175,7 @@ cases!(
             assert_eq!(call.arguments(), expected.map(|(name, value)| (name.to_owned(), value)));
             filled(call, 2, 0xff)
         });
-        register([cummax, randperm]);
+        register([cummax, randint]);
         let program = foreign::load_shims(&gpu, LoadOptions::new()).unwrap();
         assert_eq!(run(&program, &[3, 4], &stream).unwrap(), [[0, 0], [-1, -1]]);
     }

@@ -56,8 +56,12 @@ cases!(
     fn libtorch_is_used_only_by_choice_and_after_the_hosts_operators() {
         let (_, (gpu, stream)) = (use_the_stand_in(), open_gpu());
         fails(load_shims(&gpu, LoadOptions::new()), ErrorKind::Unsupported, "to libtorch, with the load option");
-        unsafe { Operator::new("aten::randperm", |_| Err("mine".into())).register() }.unwrap();
-        fails(run(&load_shims(&gpu, with_libtorch()).unwrap(), &[1], &stream), ErrorKind::Model, "randperm: mine");
+        unsafe { Operator::new("aten::randint.generator", |_| Err("mine".into())).register() }.unwrap();
+        fails(
+            run(&load_shims(&gpu, with_libtorch()).unwrap(), &[1], &stream),
+            ErrorKind::Model,
+            "randint.generator: mine",
+        );
     }
 
     #[needs(Simulator)]
@@ -89,13 +93,12 @@ cases!(
     #[needs(RealGpu, Library(FOR_GPU))]
     fn the_real_libtorch_makes_tensors_on_the_gpu() {
         let (gpu, stream) = open_gpu();
-        let mut outputs = run(&load_shims(&gpu, with_libtorch()).unwrap(), &[3, 1, 4], &stream).unwrap();
-        outputs[1].sort();
-        assert_eq!(outputs, [[3, 3, 4], [0, 1, 2]]);
+        let outputs = run(&load_shims(&gpu, with_libtorch()).unwrap(), &[3, 1, 4], &stream).unwrap();
+        assert_eq!(outputs, [[3, 3, 4], [0, 0, 0]]);
     }
 
     #[needs(RealGpu, Sm90, Library(FOR_GPU))]
     fn the_real_libtorch_serves_models_for_the_gpu() {
-        check_exported(&["pt2default-statistics", "pt2default-algebra", "pt2default-pooling"]);
+        check_exported(&["pt2default-statistics", "pt2default-algebra"]);
     }
 );

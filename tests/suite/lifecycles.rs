@@ -18,7 +18,6 @@ const REFUSED: &[(&str, &str)] = &[
     ("pt2default-cpu-statistics", "devbound lacks"),
     ("pt2default-cpu-vectorized", "Sleef"),
     ("pt2default-inverse", "have no function in PyTorch's C interface"),
-    ("pt2default-pooling", "devbound lacks"),
     ("pt2default-statistics", "devbound lacks"),
 ];
 
@@ -283,15 +282,25 @@ fn runs_here(name: &str) -> bool {
 /// With each kernel that devbound can emit replaced, once it has agreed with the original.
 fn check_emitted(part: usize) {
     const PARTS: usize = 2;
+    let names = fixture_names().into_iter().filter(|name| name.starts_with("pt2") && runs_here(name));
+    check_answers(names.skip(part).step_by(PARTS), usize::MAX);
+}
+
+/// On a GPU that they were not built for. Tensor maps need Hopper's own instructions.
+pub fn check_default_packages(left_out: &[&str]) {
+    let is_portable = |name: &String| runs_here(name) && ![ONLY_ON_A_GPU, left_out].concat().contains(&&**name);
+    check_answers(fixture_names().into_iter().filter(|name| name.starts_with("pt2default")).filter(is_portable), 1);
+}
+
+fn check_answers(names: impl Iterator<Item = String>, most_calls: usize) {
     let (gpu, stream) = open_gpu();
     crate::custom_operators::register_all(gpu.ordinal());
-    for name in
-        fixture_names().iter().filter(|name| name.starts_with("pt2") && runs_here(name)).skip(part).step_by(PARTS)
-    {
+    for name in &Vec::from_iter(names) {
         eprintln!("{name}");
         let settings = Settings { optimizes: true, times: false, precision: Precision::Strict };
         let mut subject = Subject { name, fixture: Fixture::load(name), settings, gpu: &gpu, stream: &stream };
         subject.settle_answers();
+        subject.fixture.calls.truncate(most_calls);
         subject.check(&subject.load(), &subject.fixture.calls);
     }
 }

@@ -79,6 +79,22 @@ cases!(
         assert!(check_every_way("pt2default-spectra") > 0);
     }
 
+    fn inverse_transforms_are_right_at_any_length_and_replay() {
+        assert!(check_every_way("pt2default-inverse-spectra") > 0);
+    }
+
+    fn boxes_and_distinct_values_are_right_and_never_replay() {
+        assert_eq!(check_every_way("pt2default-detections"), 0);
+    }
+
+    fn ranks_and_samples_are_right_and_replay() {
+        assert!(check_every_way("pt2default-ranks") > 0);
+    }
+
+    fn adaptive_pooling_is_right_and_replays() {
+        assert!(check_every_way("pt2default-pooling") > 0);
+    }
+
     #[needs(Sm90)]
     fn complex_arithmetic_and_its_views_are_right_and_replay() {
         assert!(check_every_way("pt2default-rotations") > 0);
@@ -125,6 +141,14 @@ checks! { "operators":
     topk_of_long_rows_keeps_ties_in_order_for_any_count,
     a_sort_keeps_the_bits_of_each_zero_and_nan,
     random_numbers_have_their_range_mean_and_spread,
+    uniform_and_exponential_numbers_and_permutations_are_as_asked,
+    a_float8_overflow_saturates_where_there_is_no_infinity,
+    each_group_of_rows_has_its_own_factor_in_either_order,
+    rows_that_no_group_has_give_zeros,
+    offsets_of_groups_that_descend_fail_the_call => DEVBOUND_ERROR_BAD_INDEX "ascend from 0 to at most 3",
+    a_negative_number_of_repeats_fails_the_call => DEVBOUND_ERROR_BAD_INDEX "no number of repeats is negative",
+    repeats_that_miss_their_stated_total_fail_the_call => DEVBOUND_ERROR_BAD_INDEX "output_size, which is 4",
+    a_histogram_over_an_infinite_range_fails_the_call => DEVBOUND_ERROR_BAD_INDEX "range is finite",
     an_index_past_the_end_fails_the_call => DEVBOUND_ERROR_BAD_INDEX "-3 <= index < 3",
     an_index_before_the_start_fails_the_call => DEVBOUND_ERROR_BAD_INDEX "-3 <= index < 3",
     a_negative_scatter_index_fails_the_call => DEVBOUND_ERROR_BAD_INDEX "0 <= index < 3",

@@ -3,24 +3,10 @@
 use crate::loading::try_load;
 use crate::support::*;
 
-/// Between them, these have the instructions that earlier GPUs lack, each kind of file, and each form of attention.
-const FIXTURES: [&str; 10] = [
-    "et12-mlp",
-    "et16-encoder",
-    "pt2-dtypes",
-    "pt2default-attention-dynamic",
-    "pt2default-convnet",
-    "pt2default-experts",
-    "pt2default-indexing",
-    "pt2default-mathematics",
-    "pt2default-quantized",
-    "pt2default-token-lookup",
-];
-
-fn check_fixtures() {
-    let gpu = start();
-    for name in FIXTURES {
-        Model::load(gpu, name).check_call(0, Place::Device, NULL);
+fn check_fixtures(left_out: &[&str]) {
+    crate::lifecycles::check_default_packages(left_out);
+    for name in ["et12-mlp", "et16-encoder", "pt2-dtypes"] {
+        Model::load(start(), name).check_call(0, Place::Device, NULL);
     }
 }
 
@@ -38,12 +24,23 @@ fn changed(name: &str, old: &str, new: &str) -> Vec<u8> {
 cases!(
     #[needs(Sm90, Env("DEVBOUND_ACT_AS", "75"))]
     fn files_for_hopper_are_right_with_the_instructions_of_turing() {
-        check_fixtures();
+        // As in PyTorch, products with weights of 4 bits need sm_80.
+        let with_int4 = ["pt2default-packed-weights", "pt2default-quantized"];
+        for name in with_int4 {
+            let status = try_load(start(), &Fixture::load(name).model, options());
+            refused(status, DEVBOUND_ERROR_WRONG_ARCHITECTURE, &["is sm_75, and kernel devbound_int4", "bf16"]);
+        }
+        check_fixtures(&with_int4);
     }
 
-    #[needs(Sm90, Env("DEVBOUND_ACT_AS", "86"))]
+    #[needs(Sm90, Env("DEVBOUND_ACT_AS", "80"))]
     fn files_for_hopper_are_right_with_the_instructions_of_ampere() {
-        check_fixtures();
+        check_fixtures(&[]);
+    }
+
+    #[needs(Simulator, Env("DEVBOUND_SIM_ARCH", "120"))]
+    fn files_for_hopper_are_right_on_blackwell() {
+        check_fixtures(&[]);
     }
 
     #[needs(Simulator, Env("DEVBOUND_SIM_DEVICES", "3"), Env("DEVBOUND_SIM_ARCH", "80,90,120"))]

@@ -38,8 +38,6 @@ MOST_COLD_MS = 30_000
 # How much later than PyTorch it may start. A start happens once, so no user feels this.
 SPARE_START_MS = 5
 PROGRAMS = "vit_bf16-pte", "llama_decode_bf16-pte", "int4_weights-pte"
-# These need operators that devbound lacks, so they run only when they are named.
-REFUSED = "mask_rcnn_head_f32", "vocos_f32"
 
 
 def receive(connection: Connection) -> Any:
@@ -163,7 +161,7 @@ def all_names() -> list[str]:
     import others
     from exporting import MODELS
 
-    return [*(name for name in MODELS if name not in (*REFUSED, *others.NAMES)), *PROGRAMS]
+    return [*(name for name in MODELS if name not in others.NAMES), *PROGRAMS]
 
 
 def main() -> None:

@@ -1,15 +1,12 @@
 //! The calls of a package's proxy executor. The package lists their arguments, and the library passes the tensors and the
 //! integers among those, in two flat lists.
 
-use std::sync::Arc;
-
 use serde_json::Value as Json;
 
 use crate::aoti::c_values::tensor;
 use crate::error::{Result, error, fail};
 use crate::format::DType;
-use crate::ops::host::{HostOperator, Request};
-use crate::ops::{Place, Queue, Tensor};
+use crate::ops::{Place, Tensor};
 use crate::plan::operators::{Arguments, Value};
 
 /// What only a call tells.
@@ -157,20 +154,21 @@ impl ProxyCall {
         }
     }
 
+    /// `compute` gets the arguments, and how many results are wanted.
+    ///
     /// # Safety
     /// As for [`ProxyCall::read`].
     pub unsafe fn run(
         &self,
-        queue: &mut Queue,
-        operator: &Arc<HostOperator>,
         integers: &[i64],
         handles: &[*mut Tensor],
+        compute: impl FnOnce(&Arguments<Tensor>, usize) -> Result<Vec<Tensor>>,
     ) -> Result<()> {
         let given = Given { integers: integers.iter(), handles: handles.iter(), differs: false, has_sizes: false };
         // SAFETY: passed on from the caller.
         let read = unsafe { self.read(given) };
         let (arguments, places) = read.map_err(|error| error.about(format_args!("operator {}", self.operator)))?;
-        let results = queue.call_host(operator, Request::new(&self.operator, &arguments, places.len()))?;
+        let results = compute(&arguments, places.len())?;
         // SAFETY: each is alive, and nothing borrows it.
         places.into_iter().zip(results).for_each(|(place, result)| unsafe { *place = result });
         Ok(())

@@ -18,7 +18,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-pub use self::operators::{libraries_for, libraries_to_open, may_do};
+pub use self::operators::{find_named, libraries_for, libraries_to_open, may_do};
 
 /// The address of our own function with that name.
 pub fn resolve(name: &str) -> Option<usize> {

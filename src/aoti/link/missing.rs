@@ -7,7 +7,7 @@ use crate::aoti::file::obstacles::{is_for_cpu, lacks_entry_point};
 use crate::aoti::foreign::libtorch::Forwarded;
 use crate::aoti::foreign::{Foreign, proxy};
 use crate::aoti::imports::foreign::{PROXY_IMPORT, find_shim};
-use crate::aoti::imports::resolve;
+use crate::aoti::imports::{find_named, resolve};
 use crate::error::{Result, fail};
 use crate::format::library::Library as Elf;
 use crate::ops::host;
@@ -25,7 +25,9 @@ pub fn accept_library(elf: &Elf, package: Option<&Package>, may_use_libtorch: bo
     let mut found = Foreign { proxy_calls, ..Foreign::default() };
     let names = found.proxy_calls.iter().map(|call| call.operator.clone()).sorted().dedup().collect_vec();
     let mut host_has = |name: &str| host::find(name).map(|it| found.hosted.insert(name.into(), it)).is_some();
-    let lacking = names.iter().filter(|name| !host_has(name)).collect_vec();
+    // Ours come after the host's here, since only those can also work on the CPU.
+    let we_have = |name: &str| find_named(name).is_some() && !is_for_cpu(elf);
+    let lacking = names.iter().filter(|name| !host_has(name) && !we_have(name)).collect_vec();
     let collectives = lacking.iter().filter(|name| name.contains("c10d")).join(", ");
     if !collectives.is_empty() {
         fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model calls {collectives}: {COLLECTIVES}");
@@ -169,9 +171,9 @@ mod tests {
 
     #[test]
     fn imports_with_one_way_around_share_a_sentence() {
-        let advice = advice(["aoti_torch_cuda_gcd", "cuTensorMapEncodeIm2col", "aoti_torch_cuda_histc"]);
+        let advice = advice(["aoti_torch_cuda_gcd", "cuTensorMapEncodeIm2col", "aoti_torch_cuda_mode"]);
         assert_eq!(advice.len(), 3);
-        assert!(advice[2].starts_with("Or leave aten::gcd, aten::histc to libtorch"), "{advice:?}");
-        assert!(advice[0].starts_with("For aoti_torch_cuda_gcd, aoti_torch_cuda_histc: "), "{advice:?}");
+        assert!(advice[2].starts_with("Or leave aten::gcd, aten::mode to libtorch"), "{advice:?}");
+        assert!(advice[0].starts_with("For aoti_torch_cuda_gcd, aoti_torch_cuda_mode: "), "{advice:?}");
     }
 }

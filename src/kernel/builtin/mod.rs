@@ -69,7 +69,9 @@ impl Builtins {
         let mut modules = self.modules.lock();
         let (module, _) = match modules.entry(builtin.file) {
             Entry::Occupied(loaded) => loaded.into_mut(),
-            Entry::Vacant(slot) => slot.insert((Module::load(gpu, builtin.ptx)?, builtin.ptx)),
+            Entry::Vacant(slot) => {
+                slot.insert((Module::adapted(gpu, &builtin.name.to_string_lossy(), builtin.ptx)?, builtin.ptx))
+            }
         };
         module.kernel(gpu, builtin.name)
     }

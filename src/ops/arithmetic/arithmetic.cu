@@ -3,7 +3,7 @@
 
 #include "ops/numbers.cuh"
 
-enum Function : u64 { ADD, MULTIPLY, POWER, ABSOLUTE, ANGLE, POLAR };
+enum Function : u64 { ADD, MULTIPLY, POWER, ABSOLUTE, ANGLE, POLAR, DIVIDE, NEGATE, CONJUGATE, EXPONENTIAL, FROM_PARTS };
 
 struct Calculation {
     u64 function;
@@ -42,6 +42,14 @@ __device__ Complex power(Complex base, Complex exponent) {
     return polar(exp(logarithm.re), logarithm.im);
 }
 
+// Scaled by the divisor's larger part, so that no square overflows.
+__device__ Complex quotient(Complex a, Complex b) {
+    if (b.im == 0) return {a.re / b.re, a.im / b.re};
+    const double scale = fmax(fabs(b.re), fabs(b.im)), re = b.re / scale, im = b.im / scale, divisor = re * b.re + im * b.im;
+    const Complex product = a * Complex{re, -im};
+    return {product.re / divisor, product.im / divisor};
+}
+
 __device__ Complex calculate(const Calculation &job, Complex a, Complex b) {
     const bool is_complex = job.types[0].kind == COMPLEX || job.types[1].kind == COMPLEX;
     switch (job.function) {
@@ -50,7 +58,12 @@ __device__ Complex calculate(const Calculation &job, Complex a, Complex b) {
         case POWER: return is_complex ? power(a, b) : Complex{pow(a.re, b.re)};
         case ABSOLUTE: return {hypot(a.re, a.im)};
         case ANGLE: return {angle({is_complex || a.re != 0 ? a.re : 0, a.im})};
-        default: return polar(a.re, b.re);
+        case POLAR: return polar(a.re, b.re);
+        case DIVIDE: return quotient(a, b);
+        case NEGATE: return {-a.re, -a.im};
+        case CONJUGATE: return {a.re, -a.im};
+        case EXPONENTIAL: return a.im == 0 ? Complex{exp(a.re), a.im} : polar(exp(a.re), a.im);
+        default: return {a.re, b.re};
     }
 }
 
@@ -60,6 +73,8 @@ __device__ u64 calculate(const Calculation &job, i64 a, i64 b) {
         case MULTIPLY: return u64(a) * b;
         // Only 1 and -1 have an integer for an inverse.
         case POWER: return b >= 0 || a == 1 || a == -1 ? raised(u64(a), b, 1ull) : 0;
+        case NEGATE: return -u64(a);
+        case CONJUGATE: return a;
         default: return a < 0 && job.types[0].kind == SIGNED ? -u64(a) : a;
     }
 }

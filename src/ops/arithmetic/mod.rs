@@ -3,7 +3,7 @@
 mod promotion;
 
 use self::promotion::result_type;
-pub(super) use self::promotion::{complex_of, real_of};
+pub(super) use self::promotion::{complex_of, promote, real_of};
 use super::numbers::{Category, Literal, Term, Type, Walk, category, is_float8};
 use super::shapes::{broadcast, common_shape, dense_like_all, row_major};
 use super::{Operator, Queue, Tensor};
@@ -29,18 +29,30 @@ pub enum Arithmetic<'t> {
     Angle(&'t Tensor),
     /// From a radius and an angle.
     Polar(&'t Tensor, &'t Tensor),
+    Divide(Term<'t>, Term<'t>),
+    Negate(&'t Tensor),
+    Conjugate(&'t Tensor),
+    Exponential(&'t Tensor),
+    /// From a real and an imaginary part.
+    Complex(&'t Tensor, &'t Tensor),
 }
 
 impl<'t> Arithmetic<'t> {
     /// The kernel's number for it, and its operands.
     fn parts(self) -> (u64, [Term<'t>; 2]) {
+        let alone = |tensor| [Term::Tensor(tensor), Term::Integer(0)];
         match self {
             Self::Add(first, second, _) => (0, [first, second]),
             Self::Multiply(first, second) => (1, [first, second]),
             Self::Power(base, exponent) => (2, [base, exponent]),
-            Self::Absolute(tensor) => (3, [Term::Tensor(tensor), Term::Integer(0)]),
-            Self::Angle(tensor) => (4, [Term::Tensor(tensor), Term::Integer(0)]),
+            Self::Absolute(tensor) => (3, alone(tensor)),
+            Self::Angle(tensor) => (4, alone(tensor)),
             Self::Polar(radius, angle) => (5, [radius, angle].map(Term::Tensor)),
+            Self::Divide(dividend, divisor) => (6, [dividend, divisor]),
+            Self::Negate(tensor) => (7, alone(tensor)),
+            Self::Conjugate(tensor) => (8, alone(tensor)),
+            Self::Exponential(tensor) => (9, alone(tensor)),
+            Self::Complex(real, imaginary) => (10, [real, imaginary].map(Term::Tensor)),
         }
     }
 
@@ -50,9 +62,14 @@ impl<'t> Arithmetic<'t> {
             fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model computes with {dtype} outside its own kernels");
         }
         match self {
-            Self::Angle(tensor) if category(tensor.layout.dtype) < Category::Real => Ok(DType::Float32),
+            Self::Angle(_) | Self::Divide(..) | Self::Exponential(_)
+                if category(result_type(operands)?) < Category::Real =>
+            {
+                Ok(DType::Float32)
+            }
+            Self::Conjugate(tensor) => Ok(tensor.layout.dtype),
             Self::Absolute(tensor) | Self::Angle(tensor) => Ok(real_of(tensor.layout.dtype)),
-            Self::Polar(..) => complex_of(result_type(operands)?),
+            Self::Polar(..) | Self::Complex(..) => complex_of(result_type(operands)?),
             Self::Add(.., factor) if factor.fract() != 0.0 && category(result_type(operands)?) < Category::Real => {
                 fail!(DEVBOUND_ERROR_MODEL, "the model adds integers with a factor of {factor}")
             }

@@ -21,7 +21,7 @@ pub fn complex_of(dtype: DType) -> Result<DType> {
 }
 
 /// The smallest type that holds both.
-fn promote(a: DType, b: DType) -> Result<DType> {
+pub fn promote(a: DType, b: DType) -> Result<DType> {
     let (lower, higher) = if (category(a), a.size()) <= (category(b), b.size()) { (a, b) } else { (b, a) };
     let is_wide_unsigned = |dtype| matches!(dtype, DType::Uint16 | DType::Uint32 | DType::Uint64);
     Ok(match (lower, higher) {

@@ -12,33 +12,10 @@
 // Builds tiles_f32_128.ptx with -arch=compute_80 -DKIND=REAL -DSIZE=4 -DWIDTH=128
 
 #include "ops/attention/job.cuh"
-#include "ops/attention/tensor_cores.cuh"
+#include "ops/attention/products.cuh"
 
 // tiles.rs has these too. The padding keeps the rows that a warp reads at once in different banks.
 constexpr int COLUMNS = WIDTH, KEYS = 128 / SIZE, VALUE_PITCH = COLUMNS * SIZE + 16, RESULT_PITCH = COLUMNS + 8;
-
-// Starts copying rows of `bytes` into shared memory, with zeros after them and for a row that is not there.
-template <typename Row>
-__device__ void fetch(char *to, u32 pitch, u32 rows, u32 present, u32 bytes, Row row_at) {
-    const u32 start = __cvta_generic_to_shared(to);
-#pragma unroll 1
-    for (u32 offset = threadIdx.x % 8 * 16; offset < pitch - 16; offset += 128) {
-#pragma unroll 4
-        for (u32 row = threadIdx.x / 8; row < rows; row += blockDim.x / 8) {
-            const bool is_there = row < present && offset < bytes;
-            const char *from = row_at(is_there ? row : 0) + (is_there ? offset : 0);
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(start + row * pitch + offset), "l"(from), "r"(is_there ? 16 : 0) : "memory");
-        }
-    }
-    asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-// Waits for all but the last few fetches.
-template <int UNFINISHED>
-__device__ void await() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(UNFINISHED) : "memory");
-    __syncthreads();
-}
 
 template <typename Combine>
 __device__ float across_row(float value, Combine combine) {

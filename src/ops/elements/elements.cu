@@ -84,3 +84,18 @@ extern "C" __global__ void devbound_locate(const __grid_constant__ Locate job) {
         store(to, 8, (job.adds ? load(to, 8) : 0) + (index < 0 ? index + job.size : index) * job.step);
     });
 }
+
+struct Bounds {
+    Type element;
+    f64 least, greatest;
+    Guard guard;
+    Walk walk;  // It has no target.
+};
+
+extern "C" __global__ void devbound_check_bounds(const __grid_constant__ Bounds job) {
+    for_each(job.walk, [&](char *, const char *from, const char *) {
+        const double value = as_complex(job.element, {load(from, job.element.size)}).re;
+        const bool value_is_in_range = value >= job.least && value <= job.greatest;
+        HOLDS(job.guard, 1, value_is_in_range);
+    });
+}

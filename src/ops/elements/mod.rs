@@ -1,19 +1,23 @@
 //! Element-by-element work, on which conversion and indexing are built.
 
+use std::ops::RangeInclusive;
+
 pub use super::numbers::Term;
 use super::numbers::{Category, Literal, Type, Walk, category, is_float8, is_index};
 use super::{Place, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
-use crate::kernel::{Builtin, Guard, builtin, parameters};
+use crate::kernel::{Builtin, Guard, Writes, builtin, parameters};
 use crate::plan::Layout;
 
 const APPLY: Builtin = builtin!("elements.ptx", c"devbound_apply");
 const LOCATE: Builtin = Builtin { name: c"devbound_locate", ..APPLY };
+const CHECK_BOUNDS: Builtin = Builtin { name: c"devbound_check_bounds", ..APPLY };
 
 parameters! { "elements.cu":
     struct Apply { operation: u32, guiding: u32, to: Type, from: Type, literal: Literal, walk: Walk }
     struct Locate { index: Type, lowest: i64, size: i64, step: i64, adds: u64, guard: Guard, walk: Walk }
+    struct Bounds { element: Type, least: f64, greatest: f64, guard: Guard, walk: Walk }
 }
 
 /// All but `Assign` are atomic, and need a target whose elements have 4 or 8 bytes.
@@ -91,6 +95,23 @@ impl Queue<'_, '_> {
             walk: Walk::new(to, [source.as_ref(), guide.as_ref()]),
         };
         self.launch_over(APPLY, to.layout.elements(), &job)
+    }
+
+    /// An element outside the range fails the call as a bad index does, with `check` for what should have held.
+    pub(super) fn require_between(&mut self, tensor: &Tensor, range: RangeInclusive<f64>, check: &str) -> Result<()> {
+        let (tensor, (least, greatest)) = (self.on_device(tensor)?, range.into_inner());
+        let walk = Walk { target: Writes::default(), ..Walk::new(&tensor, [Some(&tensor), None]) };
+        let job = Bounds { element: tensor.layout.dtype.into(), least, greatest, guard: Guard::default(), walk };
+        self.launch_checking(CHECK_BOUNDS, tensor.layout.elements(), &job, &[check.into()])
+    }
+
+    /// Waits for a vector of `int64`, so the run cannot be replayed. `reason` completes "because".
+    pub(super) fn read_counts(&mut self, tensor: &Tensor, reason: &str) -> Result<Vec<i64>> {
+        self.executor.forbid_replay(reason)?;
+        let mut counts = vec![0i64; tensor.layout.elements()];
+        // SAFETY: the vector is as long as the tensor.
+        unsafe { self.copy_bytes(counts.as_mut_ptr() as usize, tensor.pointer(), size_of_val(&counts[..])) }?;
+        Ok(counts)
     }
 
     /// The offset in bytes that `indices`, each into a dimension of `tensor` and broadcast to `shape`, add up to. An

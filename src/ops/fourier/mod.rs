@@ -2,15 +2,17 @@
 
 mod cufft;
 mod direct;
+mod real;
 
 use std::cmp::Reverse;
 
 pub use self::direct::HannWindow;
+pub use self::real::RealSignals;
 use super::arithmetic::{Arithmetic, complex_of, real_of};
 use super::numbers::Term;
 use super::shapes::{dense_like, dimension, row_major};
 use super::{Operator, Place, Queue, Tensor};
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, error, fail};
 use crate::format::DType;
 use crate::logging::log_line;
 use crate::nvidia;
@@ -50,6 +52,15 @@ fn outer_first(layout: &Layout, dims: &[usize]) -> Vec<usize> {
     let mut dims = dims.to_vec();
     dims.sort_by_key(|&dim| Reverse(layout.strides[dim]));
     dims
+}
+
+fn unknown_strides(dims: &[i64], given: &Layout) -> Error {
+    error!(
+        DEVBOUND_ERROR_UNSUPPORTED,
+        "the model transforms dimensions {dims:?} of {given} with strides {:?}, where PyTorch's compiler and its runtime \
+         disagree on the result's strides; transform one dimension at a time",
+        given.strides
+    )
 }
 
 impl Fourier<'_> {
@@ -140,13 +151,7 @@ impl Operator for Fourier<'_> {
         assumed.sort_unstable();
         let before = stages.last().filter(|_| matches!(self.kind, Kind::OfReals { .. })).map_or(given, |(_, it)| it);
         if !layout.is_like(&Layout::dense(dtype, &shape, order_after(before, &assumed).into_iter())) {
-            fail!(
-                DEVBOUND_ERROR_UNSUPPORTED,
-                "the model transforms dimensions {:?} of {given} with strides {:?}, where PyTorch's compiler and its \
-                 runtime disagree on the result's strides; transform one dimension at a time",
-                self.dims,
-                given.strides
-            );
+            return Err(unknown_strides(self.dims, given));
         }
         Ok([layout])
     }

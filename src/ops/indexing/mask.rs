@@ -49,10 +49,7 @@ impl MaskCount {
 
     /// A row for each true element, which takes a wait for the GPU.
     pub fn all(self, queue: &mut Queue) -> Result<Nonzero> {
-        queue.executor.forbid_replay("a size depends on the values in a mask")?;
-        let mut counts = vec![0i64; self.counts.layout.elements()];
-        // SAFETY: the vector is as long as the tensor.
-        unsafe { queue.copy_bytes(counts.as_mut_ptr() as usize, self.counts.pointer(), size_of_val(&counts[..])) }?;
+        let counts = queue.read_counts(&self.counts, "a size depends on the values in a mask")?;
         Ok(Nonzero { rows: counts.iter().sum(), filler: None, counted: self })
     }
 

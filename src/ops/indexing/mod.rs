@@ -2,9 +2,11 @@
 
 mod mask;
 mod scatter;
+mod shares;
 
 pub use self::mask::MaskCount;
-pub use self::scatter::{Reduction, Scatter};
+pub use self::scatter::{IndexReduce, Reduction, Scatter};
+pub use self::shares::{Shares, repeat_indices};
 use super::elements::{Guiding, Operation, Term, accumulator};
 use super::shapes::{about_tensor, broadcast, common_shape, dense_like};
 use super::{Operator, Queue, Tensor};

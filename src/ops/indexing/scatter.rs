@@ -109,3 +109,36 @@ impl Operator for Scatter<'_> {
         })
     }
 }
+
+/// `start`, with each slice of `source` along `dim` reduced into the one that the vector `index` names.
+pub struct IndexReduce<'t> {
+    pub start: &'t Tensor,
+    pub dim: i64,
+    pub index: &'t Tensor,
+    pub source: &'t Tensor,
+    pub reduction: (Reduction, bool),
+}
+
+impl Operator for IndexReduce<'_> {
+    fn outputs(&self) -> Result<[Layout; 1]> {
+        Ok([Layout::row_major(self.start.layout.dtype, &self.start.layout.shape)])
+    }
+
+    fn compute(&self, queue: &mut Queue, output: &[Tensor; 1]) -> Result<()> {
+        let &Self { start, dim, source, reduction, .. } = self;
+        let (mut index, slices) = (self.index.at_least_1d()?, source.at_least_1d()?.layout);
+        let along = dimension(&slices, dim)?;
+        if index.layout.shape[..] != [slices.shape[along]] {
+            fail!(
+                DEVBOUND_ERROR_MODEL,
+                "the model reduces {slices} along dimension {along} by indices of {}",
+                index.layout
+            );
+        }
+        for _ in along + 1..slices.shape.len() {
+            index = index.unsqueeze(1)?;
+        }
+        let index = &index.expand(&slices.shape)?;
+        Scatter { start, dim, index, source: Term::Tensor(source), reduction: Some(reduction) }.compute(queue, output)
+    }
+}

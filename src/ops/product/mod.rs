@@ -1,8 +1,10 @@
 //! Products of matrices of real numbers.
 
 pub(super) mod cublas;
+mod grouped;
 mod lines;
 
+pub use self::grouped::GroupedProduct;
 use super::numbers::is_float;
 use super::shapes::row_major;
 use super::{Operator, Queue, Tensor};

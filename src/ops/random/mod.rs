@@ -1,5 +1,9 @@
 //! Random numbers. Each draw has a seed of its own, which a replay patches in.
 
+mod choices;
+
+pub use self::choices::{Multinomial, Permutation};
+use super::numbers::Type;
 use super::shapes::row_major;
 use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
@@ -10,17 +14,30 @@ use crate::plan::Layout;
 const RANDOM: Builtin = builtin!("random.ptx", c"devbound_random");
 
 parameters! { "random.cu":
-    struct Draw { to: Writes, items: u64, distribution: u64, seed: Seed, first: u64, choices: u64 }
+    struct Draw { to: Writes, items: u64, distribution: u64, seed: Seed, first: u64, choices: u64, element: Type, low: f64, high: f64 }
 }
 
 #[derive(Clone, Copy)]
 pub enum Distribution {
     /// From `low` up to, but without, `high`.
-    Integers { low: i64, high: i64 },
-    /// In [0, 1).
-    Uniform,
+    Integers {
+        low: i64,
+        high: i64,
+    },
+    /// The same.
+    Uniform {
+        low: f64,
+        high: f64,
+    },
     /// With the precision of `float32`.
     Normal,
+    Exponential {
+        rate: f64,
+    },
+}
+
+impl Distribution {
+    pub const UNIT: Self = Self::Uniform { low: 0.0, high: 1.0 };
 }
 
 pub struct Random<'t> {
@@ -42,25 +59,39 @@ fn digits(dtype: DType) -> Result<u32> {
 
 impl Operator for Random<'_> {
     fn outputs(&self) -> Result<[Layout; 1]> {
-        if let Distribution::Integers { low, high } = self.distribution
-            && low >= high
-        {
-            fail!(DEVBOUND_ERROR_MODEL, "the model draws integers from the empty range {low} to {high}");
+        match self.distribution {
+            Distribution::Integers { low, high } if low >= high => {
+                fail!(DEVBOUND_ERROR_MODEL, "the model draws integers from the empty range {low} to {high}")
+            }
+            Distribution::Uniform { low, high } if !(0.0..=f64::MAX).contains(&(high - low)) => {
+                fail!(DEVBOUND_ERROR_MODEL, "the model draws uniform numbers from {low} to {high}")
+            }
+            Distribution::Exponential { rate } if rate <= 0.0 || rate.is_nan() => {
+                fail!(DEVBOUND_ERROR_MODEL, "the model draws exponential numbers at a rate of {rate}")
+            }
+            _ => Ok([row_major(self.dtype, self.shape)?]),
         }
-        Ok([row_major(self.dtype, self.shape)?])
     }
 
     fn compute(&self, queue: &mut Queue, [target]: &[Tensor; 1]) -> Result<()> {
-        let (distribution, wide, first, choices) = match self.distribution {
-            Distribution::Integers { low, high } => (0, DType::Int64, low as u64, high.abs_diff(low)),
-            Distribution::Uniform => (1, DType::Float64, 0, 1 << digits(self.dtype)?),
-            Distribution::Normal => (2, DType::Float64, 0, 0),
+        let (wide, job) = match self.distribution {
+            Distribution::Integers { low, high } => (
+                DType::Int64,
+                Draw { distribution: 0, first: low as u64, choices: high.abs_diff(low), ..Draw::default() },
+            ),
+            Distribution::Uniform { low, high } => (
+                DType::Float64,
+                Draw { distribution: 1, choices: 1 << digits(self.dtype)?, low, high, ..Draw::default() },
+            ),
+            Distribution::Normal => (DType::Float64, Draw { distribution: 2, ..Draw::default() }),
+            Distribution::Exponential { rate } => {
+                (DType::Float64, Draw { distribution: 3, high: rate.recip(), ..Draw::default() })
+            }
         };
         let items = target.layout.elements();
-        let seed = Seed::default();
         let is_direct = self.dtype == wide && target.layout.is_row_major() && !target.on_cpu();
         let drawn = if is_direct { target.clone() } else { queue.scratch(wide, self.shape)? };
-        let job = Draw { to: drawn.writes(), items: items as u64, distribution, seed, first, choices };
+        let job = Draw { to: drawn.writes(), items: items as u64, element: self.dtype.into(), ..job };
         queue.launch_over(RANDOM, items, &job)?;
         if is_direct { Ok(()) } else { queue.copy(target, &drawn) }
     }

@@ -1,8 +1,8 @@
 // Random 64-bit integers or doubles. Each depends only on the seed and its position.
 
-#include "kernel/builtin/parameters.cuh"
+#include "ops/numbers.cuh"
 
-enum Distribution : u64 { INTEGERS, UNIFORM, NORMAL };
+enum Distribution : u64 { INTEGERS, UNIFORM, NORMAL, EXPONENTIAL };
 
 // Step `count` of SplitMix64.
 __device__ u64 draw(u64 seed, u64 count) {
@@ -17,6 +17,8 @@ struct Draw {
     u64 items, distribution;
     Seed seed;
     u64 first, choices;
+    Type element;   // What the doubles will be rounded to.
+    f64 low, high;  // Of uniform numbers. The mean of exponential ones is `high`.
 };
 
 extern "C" __global__ void devbound_random(const __grid_constant__ Draw job) {
@@ -26,7 +28,11 @@ extern "C" __global__ void devbound_random(const __grid_constant__ Draw job) {
         if (job.distribution == INTEGERS) {
             to[item] = job.first + choice;
         } else if (job.distribution == UNIFORM) {
-            to[item] = __double_as_longlong(double(choice) / double(job.choices));
+            const double value = job.low + double(choice) / double(job.choices) * (job.high - job.low);
+            const auto rounded = [&](double exact) { return as_real(job.element, from_real(job.element, exact)); };
+            to[item] = __double_as_longlong(rounded(value) < rounded(job.high) ? value : job.low);
+        } else if (job.distribution == EXPONENTIAL) {
+            to[item] = __double_as_longlong(-job.high * log(((bits >> 12) + 0.5) * 0x1p-52));
         } else {
             // Box and Muller's transform. The fast logarithm can come out just above 0.
             const float radius = sqrtf(fabsf(2 * __logf(((bits >> 24) + 1) * 0x1p-40f)));

@@ -15,7 +15,7 @@ pub use self::lines::{LinePart, LineProducts};
 pub use self::matrix::Matrix;
 pub use self::quantized::{Packing, QuantizedProduct};
 pub use self::single_query::{AttentionPart, KeyRanges, SingleQuery};
-pub use self::window::{Window, order_of};
+pub use self::window::{Window, looks_channels_last, order_of};
 use super::{Dims, Layout, Role};
 use crate::format::DType;
 

@@ -23,7 +23,7 @@ pub fn order_of(rank: usize, channels_last: bool) -> impl DoubleEndedIterator<It
 }
 
 /// Whether ATen takes these strides for channels-last. Where sizes of 1 leave both readings open, it mostly does not.
-fn looks_channels_last(Layout { shape, strides, .. }: &Layout) -> bool {
+pub fn looks_channels_last(Layout { shape, strides, .. }: &Layout) -> bool {
     let follow = |least: i64, dim: usize| {
         let is_ambiguous = dim == 0 && least == strides[1];
         (shape[dim] > 0 && strides[dim] >= least && !is_ambiguous).then(|| strides[dim].saturating_mul(shape[dim]))

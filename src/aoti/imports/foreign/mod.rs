@@ -7,11 +7,13 @@ mod table;
 
 use self::shims::FAMILIES;
 use self::table::SHIMS;
+use super::operators::{Given, find_named};
 use crate::aoti::c_values::list;
 use crate::aoti::foreign::shim::Shim;
 use crate::aoti::session::{cxx, in_session};
 use crate::error::error;
 use crate::ops::Tensor;
+use crate::ops::host::Request;
 
 pub const PROXY_IMPORT: &str = "aoti_torch_proxy_executor_call_function";
 
@@ -47,8 +49,17 @@ unsafe extern "C-unwind" fn call_proxy(
         let call = foreign.proxy_calls.get(index as usize).ok_or_else(unlisted)?;
         // SAFETY: the library passes lists of those lengths.
         let (integers, handles) = unsafe { (list(integers, integer_count.into()), list(handles, handle_count.into())) };
+        let name = &call.operator;
+        let compute = |arguments: &_, result_count| match foreign.hosted.get(name) {
+            Some(operator) => session.call_host(operator, Request::new(name, arguments, result_count)),
+            None => {
+                let ours = find_named(name).expect("the load has refused any other");
+                let results = Given::new(arguments).and_then(|given| ours(session, given));
+                results.map_err(|error| error.about(format_args!("operator {name}")))
+            }
+        };
         // SAFETY: the handles are ours.
-        unsafe { call.run(session, &foreign.hosted[&call.operator], integers, handles) }
+        unsafe { call.run(integers, handles, compute) }
     });
     if status != 0 {
         cxx::throw(c"an operator has failed");

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
 use crate::aoti::c_values::{dtype, list, tensor, text};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::format::DType;
 use crate::ops::Tensor;
 
@@ -73,6 +73,9 @@ pub struct CBool(pub bool);
 /// A list of handles, any of which may be null.
 pub struct Handles<'a>(pub &'a [Option<&'a Tensor>]);
 
+/// A generator of random numbers, which must be left out.
+pub struct NoGenerator;
+
 pub type List<'a> = &'a [i64];
 
 /// Where the library wants a new handle, which it then owns. It passes null for a result that the meta function lacks.
@@ -100,6 +103,13 @@ arguments! {
     // The handle is null after a failure, which generated code does not always check.
     Out<'a>, "AtenTensorHandle*", |raw: Option<&'a mut MaybeUninit<Option<Box<Tensor>>>>, _| {
         Ok(Out(raw.map(|handle| handle.write(None))))
+    };
+    Vec<&'a Tensor>, "AtenTensorHandle*, int64_t", |raw: *const Option<&'a Tensor>, length| {
+        list(raw, length).iter().copied().map(tensor).collect()
+    };
+    NoGenerator, "AtenGeneratorHandle*", |raw: usize, _| {
+        let given = || error!(DEVBOUND_ERROR_UNSUPPORTED, "the model draws from a generator of its own; leave that out");
+        (raw == 0).then_some(NoGenerator).ok_or_else(given)
     };
     Option<f64>, "double*", |raw: *const f64, _| Ok(raw.as_ref().copied());
     Option<i32>, "int32_t*", |raw: *const i32, _| Ok(raw.as_ref().copied());

@@ -7,7 +7,7 @@ use crate::ops::fourier::{Fourier, HannWindow, Kind};
 use crate::ops::{Queue, Tensor};
 
 /// ATen's codes are for no division, for one by the root of the size, and for one by the size.
-fn power_of(normalization: i64) -> Result<f64> {
+pub fn power_of(normalization: i64) -> Result<f64> {
     if !(0..=2).contains(&normalization) {
         fail!(DEVBOUND_ERROR_MODEL, "the model asks for a transform with normalization {normalization}");
     }

@@ -3,12 +3,23 @@
 use std::ffi::CStr;
 
 use super::arguments::{CBool, Handles, Out, give};
-use crate::error::fail;
+use crate::error::{Result, fail};
 use crate::ops::elements::Term;
-use crate::ops::indexing::{Index, IndexPut, MaskCount, Reduction, Scatter};
+use crate::ops::indexing::{Index, IndexPut, IndexReduce, MaskCount, Reduction, Scatter, repeat_indices};
 use crate::ops::{Queue, Tensor};
 
 type Indices<'t> = Vec<Option<&'t Tensor>>;
+
+fn reduction_named(name: &CStr) -> Result<Reduction> {
+    Ok(match name.to_bytes() {
+        b"sum" => Reduction::Sum,
+        b"mean" => Reduction::Mean,
+        b"prod" => Reduction::Product,
+        b"amin" | b"min" => Reduction::Minimum,
+        b"amax" | b"max" => Reduction::Maximum,
+        _ => fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model scatters with the reduction {name:?}"),
+    })
+}
 
 operators!(
     fn aoti_torch_cuda_index_Tensor(queue: &mut Queue, source: &Tensor, (indices, count): Indices, out: Out) {
@@ -87,16 +98,26 @@ operators!(
         reduction: &CStr,
         includes_start: bool,
     ) {
-        let reduction = match reduction.to_bytes() {
-            b"sum" => Reduction::Sum,
-            b"mean" => Reduction::Mean,
-            b"prod" => Reduction::Product,
-            b"amin" | b"min" => Reduction::Minimum,
-            b"amax" | b"max" => Reduction::Maximum,
-            _ => fail!(DEVBOUND_ERROR_UNSUPPORTED, "the model scatters with the reduction {reduction:?}"),
-        };
         let source = Term::Tensor(source);
-        let reduction = Some((reduction, includes_start));
+        let reduction = Some((reduction_named(reduction)?, includes_start));
         queue.run_into(&Scatter { start, dim, index, source, reduction }, out)
+    }
+
+    fn aoti_torch_cuda_index_reduce(
+        queue: &mut Queue,
+        start: &Tensor,
+        dim: i64,
+        index: &Tensor,
+        source: &Tensor,
+        reduction: &CStr,
+        includes_start: bool,
+        out: Out,
+    ) {
+        let reduction = (reduction_named(reduction)?, includes_start);
+        give([out], queue.run(&IndexReduce { start, dim, index, source, reduction })?)
+    }
+
+    fn aoti_torch_cuda_repeat_interleave_Tensor(queue: &mut Queue, repeats: &Tensor, total: Option<i64>, out: Out) {
+        out.give(repeat_indices(queue, repeats, total)?)
     }
 );

@@ -7,16 +7,22 @@ mod attention;
 mod bags;
 mod convolution;
 mod fourier;
+mod given;
 mod indexing;
+mod named;
 mod product;
 mod quantized;
 mod random;
 #[cfg(test)]
 mod signatures;
 mod sort;
+mod statistics;
 mod views;
+mod vision;
 
 use self::arguments::Import;
+pub(super) use self::given::Given;
+pub use self::named::find as find_named;
 use super::common::Named;
 use crate::format::library::Library as Elf;
 use crate::ops::{Float32Work, Library, Settings};
@@ -32,7 +38,9 @@ const FAMILIES: &[&[Import]] = &[
     quantized::IMPORTS,
     random::IMPORTS,
     sort::IMPORTS,
+    statistics::IMPORTS,
     views::IMPORTS,
+    vision::IMPORTS,
 ];
 
 pub(super) fn all() -> impl Iterator<Item = Named> {

@@ -1,17 +1,51 @@
 //! Random numbers.
 
-use super::arguments::{List, Out, give};
+use super::arguments::{List, NoGenerator, Out, give};
 use crate::error::Result;
 use crate::format::DType;
-use crate::ops::random::{Distribution, Random};
-use crate::ops::{Queue, Tensor};
+use crate::ops::random::{Distribution, Permutation, Random};
+use crate::ops::{Place, Queue, Tensor, dense_like};
 
 fn draw(queue: &mut Queue, distribution: Distribution, shape: List, dtype: Option<DType>, out: Out) -> Result<()> {
     let default = if matches!(distribution, Distribution::Integers { .. }) { DType::Int64 } else { DType::Float32 };
     give([out], queue.run(&Random { distribution, dtype: dtype.unwrap_or(default), shape })?)
 }
 
+fn draw_like(queue: &mut Queue, distribution: Distribution, Tensor { layout, .. }: &Tensor, out: Out) -> Result<()> {
+    let result = queue.empty(dense_like(layout, layout.dtype), Place::Device)?;
+    queue.run_into(&Random { distribution, dtype: layout.dtype, shape: &layout.shape }, &result)?;
+    out.give(result)
+}
+
 operators!(
+    fn aoti_torch_cuda_uniform(
+        queue: &mut Queue,
+        like: &Tensor,
+        low: f64,
+        high: f64,
+        _generator: NoGenerator,
+        out: Out,
+    ) {
+        draw_like(queue, Distribution::Uniform { low, high }, like, out)
+    }
+
+    fn aoti_torch_cuda_exponential(queue: &mut Queue, like: &Tensor, rate: f64, _generator: NoGenerator, out: Out) {
+        draw_like(queue, Distribution::Exponential { rate }, like, out)
+    }
+
+    fn aoti_torch_cuda_randperm(
+        queue: &mut Queue,
+        length: i64,
+        dtype: Option<DType>,
+        _layout: Option<i32>,
+        _device: Option<i32>,
+        _device_index: i32,
+        _is_pinned: Option<i32>,
+        out: Out,
+    ) {
+        give([out], queue.run(&Permutation { length, dtype: dtype.unwrap_or(DType::Int64) })?)
+    }
+
     fn aoti_torch_cuda_rand(
         queue: &mut Queue,
         (shape, rank): List,
@@ -22,7 +56,7 @@ operators!(
         _is_pinned: Option<i32>,
         out: Out,
     ) {
-        draw(queue, Distribution::Uniform, shape, dtype, out)
+        draw(queue, Distribution::UNIT, shape, dtype, out)
     }
 
     fn aoti_torch_cuda_randn(

@@ -35,6 +35,8 @@ fn every_operator_has_the_signature_in_pytorchs_header() {
     }
     declared.extend(["generated/c_shim_cpu.h", "c/shim.h", "c/shim_deprecated.h"].into_iter().flat_map(declarations));
     for (&name, import) in imports.flat_map(|import| import.names.iter().map(move |name| (name, import))) {
+        // PyTorch 2.16 brought it, with the signature of the function that it is another name for.
+        let name = if name == "aoti_torch_cuda_bmm_dtype_out" { import.names[0] } else { name };
         assert_eq!(Some(&import.c_types.join(", ")), declared.get(name), "{name}");
     }
 }

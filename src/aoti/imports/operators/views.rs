@@ -1,8 +1,8 @@
-//! Views, which Inductor leaves to the runtime where the elements are complex.
+//! Views and copies, which Inductor leaves to the runtime where the elements are complex.
 
 use super::arguments::{List, Out};
 use crate::format::DType;
-use crate::ops::{Queue, Tensor, views};
+use crate::ops::{Queue, Tensor, copies, views};
 
 operators!(
     fn aoti_torch_cuda_permute(_queue: &mut Queue, source: &Tensor, (dims, rank): List, out: Out) {
@@ -11,6 +11,10 @@ operators!(
 
     fn aoti_torch_cuda_reshape(queue: &mut Queue, source: &Tensor, (shape, rank): List, out: Out) {
         out.give(views::reshape(queue, source, shape)?)
+    }
+
+    fn aoti_torch_cuda_cat(queue: &mut Queue, (parts, count): Vec<&Tensor>, dim: i64, out: Out) {
+        out.give(copies::concatenated(queue, &parts, dim)?)
     }
 
     fn aoti_torch_cuda_squeeze_dim(_queue: &mut Queue, source: &Tensor, dim: i64, out: Out) {

@@ -1,54 +1,7 @@
-// The two products of attention on a warp's tensor cores, for the element type KIND and SIZE.
-//
-// A result of 16 rows by 8 columns is four floats in each lane: two neighbours in row lane / 4, and the two 8 rows
-// below. Both operands of a product have 32 bytes of the inner dimension.
+// The two products of attention, for a warp with 16 queries.
 #pragma once
 
-#include "ops/numbers.cuh"
-
-using Tile = float[4];
-
-template <bool TRANSPOSED = false>
-__device__ void load_matrices(u32 (&to)[4], u32 shared_address) {
-    if (TRANSPOSED) {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(shared_address) : "memory");
-    } else {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(shared_address) : "memory");
-    }
-}
-
-#define MULTIPLY_ADD(shape, type)                                                                                        \
-    asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                     \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-
-__device__ inline void multiply_add_once(Tile &sums, const u32 (&a)[4], u32 b0, u32 b1) {
-    if (SIZE == 4) MULTIPLY_ADD("m16n8k8", "tf32");
-    else if (KIND == BFLOAT) MULTIPLY_ADD("m16n8k16", "bf16");
-    else MULTIPLY_ADD("m16n8k16", "f16");
-}
-
-__device__ inline u32 high_digits(u32 bits) { return bits + 0x1000 & 0xffffe000; }
-__device__ inline u32 low_digits(u32 bits) { return __float_as_uint(__uint_as_float(bits) - __uint_as_float(high_digits(bits))); }
-
-// A float32 is the sum of two TF32 numbers, and three of their four products keep its precision.
-__device__ inline void multiply_add(Tile &sums, const u32 (&a)[4], u32 b0, u32 b1) {
-    if (SIZE == 2) return multiply_add_once(sums, a, b0, b1);
-    const u32 high[4] = {high_digits(a[0]), high_digits(a[1]), high_digits(a[2]), high_digits(a[3])};
-    const u32 low[4] = {low_digits(a[0]), low_digits(a[1]), low_digits(a[2]), low_digits(a[3])};
-    multiply_add_once(sums, low, high_digits(b0), high_digits(b1));
-    multiply_add_once(sums, high, low_digits(b0), low_digits(b1));
-    multiply_add_once(sums, high, high_digits(b0), high_digits(b1));
-}
-
-__device__ inline u32 rounded_pair(float first, float second) {
-    u32 pair;
-    if (KIND == BFLOAT) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-    else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-    return pair;
-}
+#include "ops/tensor_cores.cuh"
 
 // Adds 16 queries times KEYS keys, both in rows of `pitch` bytes of shared memory, of which the last 16 are padding.
 template <int KEYS>
