@@ -39,7 +39,17 @@ macro_rules! log_line {
     };
 }
 
-pub(crate) use log_line;
+/// A warning that the process gets only the first time.
+macro_rules! warn_once {
+    ($($line:tt)+) => {{
+        static IS_SAID: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+        if !IS_SAID.swap(true, std::sync::atomic::Ordering::Relaxed) {
+            $crate::logging::log_line!(Warn, $($line)+);
+        }
+    }};
+}
+
+pub(crate) use {log_line, warn_once};
 
 pub fn log_time(program: &str, what: &str, time: Duration) {
     log_line!(Debug, "program {program}: {what} took {:.3} ms", time.as_secs_f64() * 1e3);

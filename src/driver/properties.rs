@@ -19,6 +19,8 @@ pub struct Properties {
     pub true_architecture: u32,
     pub memory_bytes: usize,
     pub multiprocessors: u32,
+    /// Of its second level.
+    pub cache_bytes: u32,
     pub max_grid: [u32; 3],
     pub max_block: [u32; 3],
     /// Per block, with the opt-in.
@@ -76,6 +78,7 @@ impl Driver {
             true_architecture: architecture,
             memory_bytes,
             multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            cache_bytes: get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
             max_grid: [
                 get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
                 get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,

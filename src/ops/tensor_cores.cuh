@@ -24,8 +24,17 @@ __device__ void load_matrices(u32 (&to)[4], u32 shared_address) {
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                     \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
+// Turing has only float16, and half as much of the inner dimension.
+constexpr bool IS_TURING = __CUDA_ARCH__ < 800, HAS_TENSOR_CORES = !IS_TURING || KIND == REAL && SIZE == 2;
+
+__device__ inline void multiply_add_half(Tile &sums, u32 a0, u32 a1, u32 b) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(a0), "r"(a1), "r"(b));
+}
+
 __device__ inline void multiply_add_once(Tile &sums, const u32 (&a)[4], u32 b0, u32 b1) {
-    if (SIZE == 4) MULTIPLY_ADD("m16n8k8", "tf32");
+    if (IS_TURING) multiply_add_half(sums, a[0], a[1], b0), multiply_add_half(sums, a[2], a[3], b1);
+    else if (SIZE == 4) MULTIPLY_ADD("m16n8k8", "tf32");
     else if (KIND == BFLOAT) MULTIPLY_ADD("m16n8k16", "bf16");
     else MULTIPLY_ADD("m16n8k16", "f16");
 }
@@ -44,6 +53,7 @@ __device__ inline void multiply_add(Tile &sums, const u32 (&a)[4], u32 b0, u32 b
 }
 
 __device__ inline u32 rounded_pair(float first, float second) {
+    if (IS_TURING) return from_float({KIND, 2}, second) << 16 | from_float({KIND, 2}, first);
     u32 pair;
     if (KIND == BFLOAT) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
     else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
@@ -53,22 +63,36 @@ __device__ inline u32 rounded_pair(float first, float second) {
 // Starts copying rows of `bytes` into shared memory, with zeros after them and for a row that is not there.
 template <typename Row>
 __device__ void fetch(char *to, u32 pitch, u32 rows, u32 present, u32 bytes, Row row_at) {
-    const u32 start = __cvta_generic_to_shared(to);
+    const u32 start = __cvta_generic_to_shared(to), row_step = blockDim.x / 8;
 #pragma unroll 1
     for (u32 offset = threadIdx.x % 8 * 16; offset < pitch - 16; offset += 128) {
+        if (IS_TURING) {
+            // Its copies go through registers, so several loads start before the first store waits for one.
+#pragma unroll 1
+            for (u32 first = threadIdx.x / 8; first < rows; first += 4 * row_step) {
+                uint4 words[4] = {};
+                for (u32 at = 0, row = first; at < 4; ++at, row += row_step) {
+                    if (row < min(present, rows) && offset < bytes) words[at] = *reinterpret_cast<const uint4 *>(row_at(row) + offset);
+                }
+                for (u32 at = 0, row = first; at < 4; ++at, row += row_step) {
+                    if (row < rows) *reinterpret_cast<uint4 *>(to + row * pitch + offset) = words[at];
+                }
+            }
+            continue;
+        }
 #pragma unroll 4
-        for (u32 row = threadIdx.x / 8; row < rows; row += blockDim.x / 8) {
+        for (u32 row = threadIdx.x / 8; row < rows; row += row_step) {
             const bool is_there = row < present && offset < bytes;
             const char *from = row_at(is_there ? row : 0) + (is_there ? offset : 0);
             asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(start + row * pitch + offset), "l"(from), "r"(is_there ? 16 : 0) : "memory");
         }
     }
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    if (!IS_TURING) asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
 // Waits for all but the last few fetches.
 template <int UNFINISHED>
 __device__ void await() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(UNFINISHED) : "memory");
+    if (!IS_TURING) asm volatile("cp.async.wait_group %0;" ::"n"(UNFINISHED) : "memory");
     __syncthreads();
 }

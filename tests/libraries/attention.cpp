@@ -112,6 +112,12 @@ CHECK(attention_takes_every_type_and_head_size) {
     }
 }
 
+CHECK(heads_that_are_too_wide_for_shared_memory_go_in_pieces) {
+    for (Type type : {F16, BF16, F32}) Problem{type, 1, 1, 17, 70, 1560, 24}.check_cudnn(false);
+}
+
+CHECK(bfloat16_heads_of_some_size_are_attended) { Problem{BF16, 1, 1, 200, 400, 128, 8}.check_cudnn(false); }
+
 CHECK(a_causal_mask_starts_at_the_corner_that_its_import_defines) {
     for (auto [queries, keys] : {std::pair{5, 90}, {90, 5}, {70, 70}}) {
         const Problem problem{F16, 2, 2, queries, keys, 16};

@@ -138,3 +138,31 @@ static void expect_rounding(bool in_product, bool in_convolution) {
 CHECK(float32_is_never_rounded_to_tf32) { expect_rounding(false, false); }
 CHECK(only_convolutions_are_rounded_to_tf32) { expect_rounding(false, true); }
 CHECK(both_are_rounded_to_tf32) { expect_rounding(true, true); }
+
+extern "C" int aoti_torch_cuda__scaled_mm(Tensor, Tensor, Tensor, Tensor, const Tensor *, const Tensor *, const Type *, int32_t, Tensor *);
+
+// Each factor has one value in each segment of a line, so the sums are exact.
+CHECK(large_products_of_float8_take_each_kind_of_scale) {
+    const int64_t rows = 20, inner = 256, columns = 256;
+    const auto made = [](Type type, int64_t lines, int64_t places, bool is_transposed, auto value) {
+        Values values;
+        for (int64_t at = 0; at < lines * places; ++at) values.push_back(is_transposed ? value(at % lines, at / lines) : value(at / places, at % places));
+        return make(type, is_transposed ? Sizes{places, lines} : Sizes{lines, places}, values);
+    };
+    const auto factor = [](int64_t line, int64_t place) { return (line + place / 128) % 3 - 1.0; };
+    const auto scale = [](int64_t line, int64_t segment) { return (line + 2 * segment) % 4 + 1.0; };
+    const Tensor left = made(E4M3, rows, inner, false, factor), right = made(E5M2, columns, inner, true, factor);
+    const Tensor bias = make(BF16, {columns}, Values(columns, 128));
+    for (const int64_t segments : {1, 2}) {
+        const int64_t shared_columns = segments == 1 ? 1 : 128;
+        Values expected(rows * columns, 128);
+        for (int64_t at = 0; at < 2 * rows * columns; ++at) {
+            const int64_t row = at / 2 / columns, column = at / 2 % columns, place = at % 2 * 128, segment = at % segments;
+            expected[at / 2] += 128 * factor(row, place) * factor(column, place) * scale(row, segment) * scale(column / shared_columns, segment);
+        }
+        const Tensor scales[] = {made(F32, rows, segments, false, scale), made(F32, columns / shared_columns, segments, true, scale)};
+        for (const Type type : {BF16, F32}) {
+            require(read(get(aoti_torch_cuda__scaled_mm, left, right, scales[0], scales[1], &bias, nullptr, &type, 0)) == expected);
+        }
+    }
+}

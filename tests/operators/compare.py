@@ -165,7 +165,7 @@ def main() -> None:
                 arguments = ", ".join(map(describe, in_header_order(call)))
                 print(f"{name} {seed} ({preference}): {call.operator}({arguments}) {verdict}", flush=True)
         print(f"{name}: {', '.join(f'{count} {verdict}' for verdict, count in verdicts.most_common())}", flush=True)
-        is_wrong |= "WRONG" in verdicts or "equal" not in verdicts
+        is_wrong |= "WRONG" in verdicts or not verdicts.keys() & {"equal", "refused"}
     sys.exit(is_wrong)
 
 

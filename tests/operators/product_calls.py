@@ -6,6 +6,8 @@ from torch import Tensor
 
 aten = torch.ops.aten
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
+# Its tensor cores take only float16.
+ON_TURING = "is sm_75"
 
 
 @family
@@ -42,7 +44,7 @@ def grouped_products(draw: Draw) -> Call:
     unit, total = (1 if left.is_contiguous() else 8, rows) if kind == "rows" else (8, columns)
     ends = [*sorted(unit * draw.randint(0, total // unit) for _ in range(groups - 1)), total]
     offsets = None if kind == "whole" else torch.tensor(ends, dtype=torch.int32, device=DEVICE)
-    return Call(aten._grouped_mm.default, (left, right, offsets), has_meta=dtype == BF16)
+    return Call(aten._grouped_mm.default, (left, right, offsets), has_meta=dtype == BF16, may_refuse=ON_TURING)
 
 
 @family
@@ -76,7 +78,11 @@ def int4_products(draw: Draw) -> Call:
     inner, columns = max(group, 16 * tiles) * draw.size(24, 0), 8 * draw.size(40, 0)
     pairs = torch.randint(256, (columns, inner // 2), dtype=torch.uint8, device=DEVICE)
     weights, scales = aten._convert_weight_to_int4pack(pairs, tiles), draw.values([inner // group, columns, 2], BF16)
-    return Call(aten._weight_int4pack_mm.default, (draw.values([draw.size(100), inner], BF16), weights, group, scales))
+    return Call(
+        aten._weight_int4pack_mm.default,
+        (draw.values([draw.size(100), inner], BF16), weights, group, scales),
+        may_refuse=ON_TURING,
+    )
 
 
 @family

@@ -160,6 +160,7 @@ checks! { "operators":
 
 checks! { "attention":
     attention_takes_every_type_and_head_size,
+    heads_that_are_too_wide_for_shared_memory_go_in_pieces,
     a_causal_mask_starts_at_the_corner_that_its_import_defines,
     heads_share_keys_and_long_keys_are_split,
     one_query_takes_every_type_head_size_and_mask,

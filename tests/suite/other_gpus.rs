@@ -38,6 +38,32 @@ cases!(
         check_fixtures(&[]);
     }
 
+    #[needs(Sm90, Env("DEVBOUND_ACT_AS", "75"))]
+    fn attention_is_right_with_the_kernels_for_turing() {
+        for check in [
+            "attention_takes_every_type_and_head_size",
+            "heads_that_are_too_wide_for_shared_memory_go_in_pieces",
+            "heads_share_keys_and_long_keys_are_split",
+            "many_rows_share_a_block",
+            "a_window_limits_both_sides",
+        ] {
+            unsafe { std::env::set_var("CHECK", check) };
+            ok(run_check("attention"));
+        }
+    }
+
+    #[needs(Sm90, Env("DEVBOUND_ACT_AS", "75"), Env("CHECK", "bfloat16_heads_of_some_size_are_attended"))]
+    fn a_slow_kernel_is_warned_of_once() {
+        capture_log(DEVBOUND_LOG_WARNING);
+        ok(run_check("attention"));
+        assert_eq!(take_log().concat().matches("attention in bfloat16 is slow on sm_75").count(), 1);
+    }
+
+    #[needs(Sm90, Env("DEVBOUND_ACT_AS", "80"), Env("CHECK", "large_products_of_float8_take_each_kind_of_scale"))]
+    fn products_of_float8_are_right_on_a_gpu_without_that_type() {
+        ok(run_check("products"));
+    }
+
     #[needs(Simulator, Env("DEVBOUND_SIM_ARCH", "120"))]
     fn files_for_hopper_are_right_on_blackwell() {
         check_fixtures(&[]);

@@ -39,6 +39,7 @@ fn attribute_value(attribute: u32, ordinal: u32, architecture: u32) -> Status<u3
     const MULTIPROCESSORS: u32 = 16;
     const CAN_MAP_HOST_MEMORY: u32 = 19;
     const PCI_BUS: u32 = 33;
+    const CACHE_BYTES: u32 = 38;
     const THREADS_PER_MULTIPROCESSOR: u32 = 39;
     const UNIFIED_ADDRESSING: u32 = 41;
     const MAJOR: u32 = 75;
@@ -62,6 +63,7 @@ fn attribute_value(attribute: u32, ordinal: u32, architecture: u32) -> Status<u3
         // Few, so that code which sizes its grid by this launches little.
         MULTIPROCESSORS => 4,
         PCI_BUS => ordinal + 1,
+        CACHE_BYTES => 48 << 20,
         THREADS_PER_MULTIPROCESSOR => 2048,
         MAJOR => architecture / 10,
         MINOR => architecture % 10,

@@ -23,6 +23,7 @@ struct Job {
     f32 lowest;         // A biased score below this counts as masked.
     f32 empty_log_sum;  // For a query that sees no key. Its result is zero.
     i32 group, row_warps, splits, keys_per_split;  // How the tensor cores' kernel divides the work.
+    u64 piece_bytes;                               // How much of a query or key it holds at a time: a multiple of 32.
 };
 
 __device__ inline const char *row_of(const Operand &operand, i64 batch, i64 head, i64 place) {

@@ -3,6 +3,7 @@
 use super::Attention;
 use crate::error::Result;
 use crate::kernel::{Builtin, Reads, Writes, builtin, parameters};
+use crate::logging::warn_once;
 use crate::ops::numbers::Type;
 use crate::ops::{Queue, Tensor};
 
@@ -17,6 +18,7 @@ parameters! { "job.cuh":
         batch: i32, heads: i32, queries: i32, keys: i32, key_width: i32, value_width: i32, log_sum_length: i32,
         heads_per_key: i32, heads_per_value: i32, earliest: i32, latest: i32,
         scale: f32, lowest: f32, empty_log_sum: f32, group: i32, row_warps: i32, splits: i32, keys_per_split: i32,
+        piece_bytes: u64,
     }
 }
 
@@ -77,7 +79,18 @@ impl Job {
             && (self.bias.start.0 == 0 || bias_suits)
     }
 
+    /// Whether a slow kernel would take long enough to be worth a warning.
+    pub fn is_large(&self) -> bool {
+        let sizes = [self.batch, self.heads, self.queries, self.keys, self.key_width];
+        sizes.map(f64::from).iter().product::<f64>() > 1e7
+    }
+
     pub fn attend_by_rows(&self, queue: &mut Queue) -> Result<()> {
+        if self.is_large() {
+            warn_once!(
+                "attention takes a slow kernel; the fast ones need sm_75, and heads that are contiguous and aligned to 16 bytes"
+            );
+        }
         const COLUMNS: usize = 128;
         let rows: usize = [self.batch, self.heads, self.queries].iter().map(|&size| size as usize).product();
         queue.launch_over(ROWS, 32 * rows * (self.value_width as usize).div_ceil(COLUMNS).max(1), self)

@@ -44,7 +44,8 @@ const MOST_COLUMNS: i32 = 1024;
 /// Joining splits costs about as much as going through this many bytes of keys.
 const LEAST_SPLIT_BYTES: i32 = 32 << 10;
 const MOST_SPLITS: i32 = 32;
-const CACHED_KEY_BYTES: i64 = 8 << 20;
+/// Keys stay in the GPU's cache if that is this many times their size.
+const ROOM_IN_CACHE: i64 = 6;
 
 fn builtin(dtype: DType, name: &'static CStr) -> Builtin {
     let file = match dtype {
@@ -77,7 +78,8 @@ fn choose_kernel(gpu: &Gpu, single: &SingleQuery) -> (i32, &'static CStr) {
     let &SingleQuery { dtype, batch, heads, group, width, band: [first, end], .. } = single;
     let all_heads = i64::from(batch) * i64::from(heads);
     let key_bytes = all_heads / i64::from(group) * i64::from(end - first) * i64::from(width) * dtype.size() as i64;
-    let least_blocks = if key_bytes > CACHED_KEY_BYTES { 0 } else { gpu.device.properties.multiprocessors / 5 };
+    let is_cached = key_bytes <= i64::from(gpu.device.properties.cache_bytes) / ROOM_IN_CACHE;
+    let least_blocks = if is_cached { gpu.device.properties.multiprocessors / 5 } else { 0 };
     let suits = |&(together, _): &(i32, &CStr)| {
         let has_room = together * width <= MOST_COLUMNS && together < 2 * group;
         has_room && all_heads / i64::from(together) >= i64::from(least_blocks)

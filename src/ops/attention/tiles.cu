@@ -2,7 +2,8 @@
 //
 // A row is a query of one of the `group` heads that share their keys, so a decoder's one query still fills a tile. A
 // block has `row_warps` warps for different rows, times as many as it has left for different keys, whose results it
-// joins in the end. The grid goes over rows, splits of the keys, and COLUMNS columns of the result.
+// joins in the end. The grid goes over rows, splits of the keys, and COLUMNS columns of the result. Queries and keys
+// that are too wide for shared memory go through it in pieces.
 //
 // Builds tiles_f16_64.ptx with -arch=compute_80 -DKIND=REAL -DSIZE=2 -DWIDTH=64
 // Builds tiles_f16_128.ptx with -arch=compute_80 -DKIND=REAL -DSIZE=2 -DWIDTH=128
@@ -10,6 +11,12 @@
 // Builds tiles_bf16_128.ptx with -arch=compute_80 -DKIND=BFLOAT -DSIZE=2 -DWIDTH=128
 // Builds tiles_f32_64.ptx with -arch=compute_80 -DKIND=REAL -DSIZE=4 -DWIDTH=64
 // Builds tiles_f32_128.ptx with -arch=compute_80 -DKIND=REAL -DSIZE=4 -DWIDTH=128
+// Builds tiles_f16_64_turing.ptx with -arch=compute_75 -DKIND=REAL -DSIZE=2 -DWIDTH=64
+// Builds tiles_f16_128_turing.ptx with -arch=compute_75 -DKIND=REAL -DSIZE=2 -DWIDTH=128
+// Builds tiles_bf16_64_turing.ptx with -arch=compute_75 -DKIND=BFLOAT -DSIZE=2 -DWIDTH=64
+// Builds tiles_bf16_128_turing.ptx with -arch=compute_75 -DKIND=BFLOAT -DSIZE=2 -DWIDTH=128
+// Builds tiles_f32_64_turing.ptx with -arch=compute_75 -DKIND=REAL -DSIZE=4 -DWIDTH=64
+// Builds tiles_f32_128_turing.ptx with -arch=compute_75 -DKIND=REAL -DSIZE=4 -DWIDTH=128
 
 #include "ops/attention/job.cuh"
 #include "ops/attention/products.cuh"
@@ -73,14 +80,10 @@ extern "C" __global__ __launch_bounds__(256) void devbound_attend_tiles(const __
     const int begin = max(first_query + job.earliest, 0) + blockIdx.y * job.keys_per_split;
     const int end = min(min(last_query + job.latest + 1, job.keys), begin + job.keys_per_split);
 
-    const u32 key_bytes = job.key_width * SIZE, key_pitch = (key_bytes + 31) / 32 * 32 + 16;
+    const u32 key_bytes = job.key_width * SIZE, key_pitch = job.piece_bytes + 16;
     char *const queries = shared, *const keys = queries + block_rows * key_pitch, *const values = keys + block_keys * key_pitch;
     const char *all_keys = row_of(job.key, share.batch, share.first_head / job.heads_per_key, 0);
     const char *all_values = row_of(job.value, share.batch, share.first_head / job.heads_per_value, 0) + share.first_column * SIZE;
-    const auto fetch_keys = [&](int first) {
-        const char *from = all_keys + first * job.key.steps[2];
-        fetch(keys, key_pitch, first < end ? block_keys : 0, end - first, key_bytes, [&](u32 row) { return from + row * job.key.steps[2]; });
-    };
     const auto fetch_values = [&](int first) {
         const char *from = all_values + first * job.value.steps[2];
         const u32 bytes = (job.value_width - share.first_column) * SIZE;
@@ -90,8 +93,12 @@ extern "C" __global__ __launch_bounds__(256) void devbound_attend_tiles(const __
         const u32 query = job.group == 1 ? first_row + row : (first_row + row) / job.group;
         return row_of(operand, share.batch, share.first_head + first_row + row - query * job.group, query);
     };
-    fetch_keys(begin);
-    fetch(queries, key_pitch, block_rows, share.rows, key_bytes, [&](u32 row) { return row_in(job.query, row); });
+    const auto fetch_piece = [&](int first, u32 offset, bool with_queries) {
+        const char *from = all_keys + first * job.key.steps[2] + offset;
+        fetch(keys, key_pitch, first < end ? block_keys : 0, end - first, key_bytes - offset, [&](u32 row) { return from + row * job.key.steps[2]; });
+        if (with_queries) fetch(queries, key_pitch, block_rows, share.rows, key_bytes - offset, [&](u32 row) { return row_in(job.query, row) + offset; });
+    };
+    fetch_piece(begin, 0, true);
 
     // Each list has one entry for each of the lane's two rows. One beyond the last repeats it.
     int earliest[2], latest[2];
@@ -121,9 +128,15 @@ extern "C" __global__ __launch_bounds__(256) void devbound_attend_tiles(const __
         }
         await<1>();
         Tile scores[KEYS / 8] = {};
-        if (is_busy) add_scores<KEYS>(scores, __cvta_generic_to_shared(queries) + 16 * row_warp * key_pitch, __cvta_generic_to_shared(keys) + key_warp * KEYS * key_pitch, key_pitch);
-        await<0>();
-        fetch_keys(block_first + block_keys);
+#pragma unroll 1
+        for (u32 offset = job.piece_bytes;; offset += job.piece_bytes) {
+            if (is_busy) add_scores<KEYS>(scores, queries + 16 * row_warp * key_pitch, keys + key_warp * KEYS * key_pitch, key_pitch);
+            await<0>();
+            const bool is_last = offset >= key_bytes;
+            fetch_piece(is_last ? block_first + block_keys : block_first, is_last ? 0 : offset, job.piece_bytes < key_bytes);
+            if (is_last) break;
+            await<0>();
+        }
         if (is_busy) {
             if (job.bias.start) {
 #pragma unroll

@@ -1,25 +1,34 @@
 //! Our attention kernel for tensor cores, and how its work is divided so that even one query fills the GPU.
 
+use std::ffi::CStr;
+
 use super::job::{JOIN_SPLITS, Job};
 use crate::driver::Properties;
 use crate::error::Result;
 use crate::format::DType;
 use crate::kernel::{Builtin, builtin};
+use crate::logging::warn_once;
 use crate::ops::Queue;
 use crate::plan::operators::{AttentionProblem, Purpose};
 use crate::plan::{Geometry, Role};
 
 const MOST_WARPS: u32 = 8;
+/// Of queries and keys that are too wide to be held whole.
+const PIECE_BYTES: u64 = 256;
+const TURING: u32 = 75;
+const AMPERE: u32 = 80;
 
-fn kernel(dtype: DType, columns: u32) -> Builtin {
-    match (dtype, columns) {
-        (DType::Float16, 64) => builtin!("tiles_f16_64.ptx", c"devbound_attend_tiles"),
-        (DType::Float16, _) => builtin!("tiles_f16_128.ptx", c"devbound_attend_tiles"),
-        (DType::Bfloat16, 64) => builtin!("tiles_bf16_64.ptx", c"devbound_attend_tiles"),
-        (DType::Bfloat16, _) => builtin!("tiles_bf16_128.ptx", c"devbound_attend_tiles"),
-        (_, 64) => builtin!("tiles_f32_64.ptx", c"devbound_attend_tiles"),
-        _ => builtin!("tiles_f32_128.ptx", c"devbound_attend_tiles"),
-    }
+fn kernel(dtype: DType, columns: u32, architecture: u32) -> Builtin {
+    const NAME: &CStr = c"devbound_attend_tiles";
+    let [for_ampere, for_turing] = match (dtype, columns) {
+        (DType::Float16, 64) => [builtin!("tiles_f16_64.ptx", c""), builtin!("tiles_f16_64_turing.ptx", c"")],
+        (DType::Float16, _) => [builtin!("tiles_f16_128.ptx", c""), builtin!("tiles_f16_128_turing.ptx", c"")],
+        (DType::Bfloat16, 64) => [builtin!("tiles_bf16_64.ptx", c""), builtin!("tiles_bf16_64_turing.ptx", c"")],
+        (DType::Bfloat16, _) => [builtin!("tiles_bf16_128.ptx", c""), builtin!("tiles_bf16_128_turing.ptx", c"")],
+        (_, 64) => [builtin!("tiles_f32_64.ptx", c""), builtin!("tiles_f32_64_turing.ptx", c"")],
+        (_, _) => [builtin!("tiles_f32_128.ptx", c""), builtin!("tiles_f32_128_turing.ptx", c"")],
+    };
+    Builtin { name: NAME, ..if architecture >= AMPERE { for_ampere } else { for_turing } }
 }
 
 impl Job {
@@ -35,8 +44,7 @@ impl Job {
     fn shared_bytes(&self, row_warps: u32, key_warps: u32) -> u64 {
         let (size, columns) = (u64::from(self.element.size), u64::from(self.columns()));
         let (rows, keys) = (u64::from(16 * row_warps), u64::from(key_warps * self.keys_per_warp()));
-        let operands =
-            (rows + keys) * ((self.key_width as u64 * size).next_multiple_of(32) + 16) + keys * (columns * size + 16);
+        let operands = (rows + keys) * (self.piece_bytes + 16) + keys * (columns * size + 16);
         operands.max(rows * u64::from(key_warps) * (columns + 8) * 4)
     }
 
@@ -53,8 +61,13 @@ impl Job {
 
         // More rows to a block share more of what it loads, as long as there are blocks to go round.
         let is_worth = |&warps: &u32| 8 * warps < rows && blocks(warps / 2) > processors;
-        let row_warps =
-            [4, 2].into_iter().filter(is_worth).chain([1]).find(|&warps| self.shared_bytes(warps, 1) <= most_shared)?;
+        let choices = || [4, 2].into_iter().filter(is_worth).chain([1]);
+        self.piece_bytes = (self.key_width as u64 * u64::from(self.element.size)).next_multiple_of(32);
+        // Pieces cost a fetch of the queries for each tile of keys, which is better than a block with far fewer rows.
+        if self.shared_bytes(choices().next()?.div_ceil(2), 1) > most_shared {
+            self.piece_bytes = self.piece_bytes.min(PIECE_BYTES);
+        }
+        let row_warps = choices().find(|&warps| self.shared_bytes(warps, 1) <= most_shared)?;
         let seen = self.keys.min((self.latest - self.earliest).saturating_add(self.queries.min(16 * row_warps as i32)));
         let tiles = (seen.max(1) as u32).div_ceil(self.keys_per_warp());
         let warps = if blocks(row_warps) > processors { MOST_WARPS / 2 } else { MOST_WARPS };
@@ -87,13 +100,18 @@ impl Job {
         problem: impl FnOnce() -> Option<AttentionProblem>,
     ) -> Result<bool> {
         let gpu = &queue.gpu.device.properties;
-        let Some(geometry) = (gpu.architecture >= 80 && self.is_in_words()).then(|| self.divide(gpu)).flatten() else {
+        let Some(geometry) = (gpu.architecture >= TURING && self.is_in_words()).then(|| self.divide(gpu)).flatten()
+        else {
             return Ok(false);
         };
+        if gpu.architecture < AMPERE && dtype != DType::Float16 && self.is_large() {
+            warn_once!("attention in {dtype} is slow on sm_{}, whose tensor cores take only float16", gpu.architecture);
+        }
+        let kernel = kernel(dtype, self.columns(), gpu.architecture);
         let shape = [self.splits, self.batch, self.heads, self.queries, self.value_width + 4].map(i64::from);
         let partials = (self.splits > 1).then(|| queue.scratch(DType::Float32, &shape)).transpose()?;
         self.partials = partials.as_ref().map(|partials| partials.writes()).unwrap_or_default();
-        let ready = queue.resources.builtins.ready(queue.gpu, kernel(dtype, self.columns()), geometry, &self)?;
+        let ready = queue.resources.builtins.ready(queue.gpu, kernel, geometry, &self)?;
         if let Some(problem) = problem().filter(|_| partials.is_none()) {
             let bias = problem.bias.is_some().then_some(Role::Bias);
             let roles = [Role::Query, Role::Key, Role::Value].into_iter().chain(bias).chain([Role::Out]);

@@ -6,9 +6,19 @@ use crate::format::DType;
 use crate::logging::log_line;
 use crate::ops::product::cublas::submit;
 use crate::ops::shapes::about_tensor;
-use crate::ops::{Queue, Tensor};
+use crate::ops::{Library, Queue, Tensor};
 use crate::plan::Layout;
 use crate::plan::operators::{Matrix, ProductProblem as Problem, Scaling};
+
+pub fn is_wanted(queue: &Queue) -> bool {
+    queue.settings.uses(Library::Cublas) && queue.settings.wants_library(true)
+}
+
+/// Whether to ask it for a product of float8 with such scales. It would not know of a GPU that acts as an earlier one.
+pub fn may_scale(queue: &Queue, scaling: Scaling) -> bool {
+    let first_architecture = if scaling == Scaling::Tensor { 89 } else { 90 };
+    is_wanted(queue) && queue.gpu.device.properties.architecture >= first_architecture
+}
 
 fn matrix(tensor: &Tensor) -> Result<Option<Matrix>> {
     Ok(Matrix::new(&tensor.unsqueeze(0)?.layout, tensor.pointer()))

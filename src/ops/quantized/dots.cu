@@ -1,14 +1,7 @@
 // Products whose right factor has 8 bits, on any strides and without tensor cores. A warp has a tile of the result, and
 // its lanes share out the inner dimension.
 
-#include "ops/numbers.cuh"
-
-// Indexed by a row or column of the result, and by a place in the inner dimension.
-struct Lines {
-    Reads start;
-    Type element;
-    i64 steps[2];
-};
+#include "ops/quantized/lines.cuh"
 
 struct Dots {
     Writes out;
@@ -30,10 +23,6 @@ __device__ Sum factor(const Lines &lines, const char *at) {
         return value;
     }
     return load_float({SIZE == 1 ? lines.element.kind : KIND, SIZE}, at);
-}
-
-__device__ __noinline__ float value_or(float absent, const Lines &lines, i64 line, i64 place) {
-    return lines.start ? load_float(lines.element, lines.start + line * lines.steps[0] + place * lines.steps[1]) : absent;
 }
 
 __device__ __noinline__ void finish(const Dots &job, char *to, i64 column, float sum) {

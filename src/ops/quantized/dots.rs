@@ -1,9 +1,10 @@
 //! A kernel of ours for every product of 8 bits.
 
+use super::lines::Lines;
 use super::{BLOCK, Scaled};
 use crate::error::Result;
 use crate::format::DType;
-use crate::kernel::{Builtin, Reads, Writes, builtin, parameters, spread_over};
+use crate::kernel::{Builtin, Writes, builtin, parameters, spread_over};
 use crate::ops::numbers::Type;
 use crate::ops::{Queue, Tensor};
 use crate::plan::operators::{Packing, Purpose, QuantizedProduct, Scaling};
@@ -12,36 +13,25 @@ const INT8: Builtin = builtin!("dots.ptx", c"devbound_dots_int8");
 const TILE: u64 = 4;
 
 parameters! { "dots.cu":
-    struct Lines { start: Reads, element: Type, steps: [i64; 2] }
     struct Dots {
         out: Writes, result: Type, out_steps: [i64; 2], factors: [Lines; 2], scales: [Lines; 2], bias: Lines,
         scale_shifts: [u32; 2], sizes: [i64; 2], inner: i64, segment: i64,
     }
 }
 
-/// A dimension that is absent or of size 1 is repeated.
-fn lines(tensor: &Tensor) -> Lines {
-    let step =
-        |dim: usize| if tensor.layout.shape.get(dim).is_some_and(|&size| size > 1) { tensor.step(dim) } else { 0 };
-    Lines { start: tensor.reads(), element: tensor.layout.dtype.into(), steps: [step(0), step(1)] }
-}
-
 pub fn multiply(queue: &mut Queue, factors: &[Scaled; 2], bias: Option<&Tensor>, out: &Tensor) -> Result<()> {
     let (left, sizes) = (&factors[0].lines.layout, [out.layout.shape[0], out.layout.shape[1]]);
-    let scaling = factors.each_ref().map(|factor| factor.scale.as_ref().map(|(_, scaling)| *scaling));
     let job = Dots {
         out: out.writes(),
         result: out.layout.dtype.into(),
         out_steps: [out.step(0), out.step(1)],
-        factors: factors.each_ref().map(|factor| lines(&factor.lines)),
-        scales: factors
-            .each_ref()
-            .map(|factor| factor.scale.as_ref().map(|(scale, _)| lines(scale)).unwrap_or_default()),
-        bias: bias.map(lines).unwrap_or_default(),
-        scale_shifts: scaling.map(|scaling| if scaling == Some(Scaling::Block) { BLOCK.ilog2() } else { 0 }),
+        factors: factors.each_ref().map(|factor| Lines::of(&factor.lines)),
+        scales: factors.each_ref().map(Scaled::scales),
+        bias: bias.map(Lines::of).unwrap_or_default(),
+        scale_shifts: factors.each_ref().map(Scaled::line_shift),
         sizes,
         inner: left.shape[1],
-        segment: if matches!(scaling[0], Some(Scaling::Segment | Scaling::Block)) { BLOCK } else { left.shape[1] },
+        segment: if factors[0].has_segments() { BLOCK } else { left.shape[1] },
     };
     let name = match left.dtype {
         DType::Int8 => INT8.name,

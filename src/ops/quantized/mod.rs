@@ -3,18 +3,24 @@
 mod cublas;
 mod dots;
 mod int4;
+mod lines;
+mod widened;
 
 pub use self::int4::Int4Product;
 use super::numbers::{is_float, is_float8};
 use super::product::product_layout;
-use super::{Library, Operator, Queue, Tensor, views};
+use super::settings::Preference;
+use super::{Operator, Queue, Tensor, views};
 use crate::error::{Result, fail};
 use crate::format::DType;
+use crate::logging::warn_once;
 use crate::plan::Layout;
 use crate::plan::operators::Scaling;
 
 /// The side of the blocks that can share a scale.
 const BLOCK: i64 = 128;
+/// With no more multiplications than this, a kernel without tensor cores takes little longer than its launch.
+const MOST_DOTS: usize = 1 << 20;
 
 /// A factor as the back ends take it. Both tensors go by the result's row or column, and then by the inner dimension.
 struct Scaled {
@@ -36,10 +42,19 @@ fn multiply(
     is_coarse: bool,
     out: &Tensor,
 ) -> Result<()> {
-    let wants_library = queue.settings.uses(Library::Cublas) && queue.settings.wants_library(true);
-    let tries_library = wants_library && !factors[0].lines.layout.is_empty();
-    if tries_library && cublas::multiply(queue, factors, bias, is_coarse, out)? {
+    let (left, scaling) = (&factors[0].lines.layout, factors[0].scale.as_ref().map(|(_, scaling)| *scaling));
+    let tries_library = scaling.map_or(cublas::is_wanted(queue), |scaling| cublas::may_scale(queue, scaling));
+    if tries_library && !left.is_empty() && cublas::multiply(queue, factors, bias, is_coarse, out)? {
         return Ok(());
+    }
+    let is_large = out.layout.elements().saturating_mul(left.shape[1] as usize) > MOST_DOTS;
+    if is_large && queue.settings.preference != Preference::Own {
+        if is_float8(left.dtype) && (left.shape[1] as usize).is_multiple_of(widened::PER_THREAD) {
+            return widened::multiply(queue, factors, bias, is_coarse, out);
+        }
+        if cublas::is_wanted(queue) {
+            warn_once!("a product of {left} takes a slow kernel, since cuBLASLt has no algorithm for it on this GPU");
+        }
     }
     dots::multiply(queue, factors, bias, out)
 }
