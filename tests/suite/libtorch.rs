@@ -99,6 +99,6 @@ cases!(
 
     #[needs(RealGpu, Sm90, Library(FOR_GPU))]
     fn the_real_libtorch_serves_models_for_the_gpu() {
-        check_exported(&["pt2default-statistics", "pt2default-algebra"]);
+        check_exported(&["pt2default-algebra"]);
     }
 );

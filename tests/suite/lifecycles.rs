@@ -18,7 +18,6 @@ const REFUSED: &[(&str, &str)] = &[
     ("pt2default-cpu-statistics", "devbound lacks"),
     ("pt2default-cpu-vectorized", "Sleef"),
     ("pt2default-inverse", "have no function in PyTorch's C interface"),
-    ("pt2default-statistics", "devbound lacks"),
 ];
 
 /// These need tensor maps, which the simulator lacks.
