@@ -55,6 +55,18 @@ pub fn conjugate(queue: &mut Queue, source: &Tensor) -> Result<Tensor> {
     queue.run_into(&Arithmetic::Conjugate(source), &result).map(|()| result)
 }
 
+pub fn flipped(queue: &mut Queue, source: &Tensor, dims: &[i64]) -> Result<Tensor> {
+    let mut backwards = source.clone();
+    for &dim in dims {
+        let (dim, mut layout) = (dimension(&source.layout, dim)?, backwards.layout.clone());
+        let last = (layout.shape[dim] - 1).max(0) * backwards.step(dim);
+        layout.strides[dim] *= -1;
+        backwards = backwards.view(last as isize, layout)?;
+    }
+    let result = queue.empty(dense_like(&source.layout, source.layout.dtype), Place::Device)?;
+    queue.fill(&result, Term::Tensor(&backwards)).map(|()| result)
+}
+
 pub fn filled(queue: &mut Queue, dtype: DType, shape: &[i64], value: Term) -> Result<Tensor> {
     let result = queue.scratch(dtype, shape)?;
     queue.fill(&result, value).map(|()| result)

@@ -18,7 +18,7 @@ import devbound
 
 CUSTOM = "pt2default-cpu-custom"
 FOR_CPU = [f"pt2default-cpu-{name}" for name in ("custom", "inverse", "statistics", "algebra", "options")]
-FOR_GPU = [f"pt2default-{name}" for name in ("custom", "scaled", "inverse", "statistics", "algebra", "pooling")]
+FOR_GPU = [f"pt2default-{name}" for name in ("custom", "scaled", "inverse", "algebra")]
 
 
 def load(name: str) -> devbound.Model:

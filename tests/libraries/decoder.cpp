@@ -39,7 +39,8 @@ static void launch(const char *name, unsigned blocks, std::vector<void *> pointe
     ok(cuModuleGetFunction(&kernel, module, name));
     std::vector<void *> arguments;
     for (void *&pointer : pointers) arguments.push_back(&pointer);
-    ok(cuLaunchKernel(kernel, blocks, 1, 1, WIDTH, 1, 1, 0, nullptr, arguments.data(), nullptr));
+    const char *shared_bytes = std::getenv("SHARED_BYTES");
+    ok(cuLaunchKernel(kernel, blocks, 1, 1, WIDTH, 1, 1, shared_bytes ? std::atoi(shared_bytes) : 0, nullptr, arguments.data(), nullptr));
 }
 
 extern "C" int AOTInductorModelContainerRunSingleThreaded(void *, Tensor *inputs, size_t, Tensor *outputs) try {

@@ -20,7 +20,8 @@ def inverse_spectra() -> Model:
         low[..., :2] = fft.rfft2(images)[..., :2] * 2
         pairs = torch.complex(images, images.cos())
         shifted = fft.ifft2(torch.cat([pairs, pairs / torch.exp(-pairs)]))
-        return correlations, fft.irfft2(low), fft.irfft(fft.rfft(images), 13), shifted.real + shifted.imag
+        mirrored = fft.ifft(images).imag + pairs.conj().imag + (pairs.flip(0).conj() + pairs).imag
+        return correlations, fft.irfft2(low), fft.irfft(fft.rfft(images), 13), shifted.real + shifted.imag, mirrored
 
     inputs = ((torch.randn(3, length), torch.randn(2, 6, 8)) for length in (12, 12, 15, 8))
     return Model(Function(body), calls(inputs), ({1: Dim.DYNAMIC(min=4, max=64)}, {}))

@@ -54,6 +54,8 @@ def complex_copies(draw: Draw) -> Call:
     return draw.one(
         Call(aten.clone.default, (source,), {"memory_format": draw.one(*formats)}),
         Call(aten._to_copy.default, (tensor(shape, draw.one(F32, C64, C128)),), {"dtype": dtype}),
+        Call(torch.ops.prims.convert_element_type.default, (source, draw.one(C64, C128))),
+        Call(torch.ops.prims.rev.default, (source, draw.sample(range(len(shape)), draw.randint(1, len(shape))))),
         Call(aten.copy.default, (source, tensor(draw.broadcastable(shape), draw.one(dtype, F32)))),
         Call(aten.full.default, (shape, draw.one(0, 1.5)), {"dtype": dtype, "device": torch.device(DEVICE)}),
         Call(aten.constant_pad_nd.default, (source, pads, draw.one(0, 2.5))),

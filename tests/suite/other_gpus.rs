@@ -104,6 +104,19 @@ cases!(
         refused(status, DEVBOUND_ERROR_WRONG_ARCHITECTURE, &["is sm_80, and kernel triton_", "holds no PTX"]);
     }
 
+    #[needs(Sm90, Env("DEVBOUND_ACT_AS", "86"), Env("SHARED_BYTES", "120000"))]
+    fn a_kernel_that_needs_more_shared_memory_than_the_gpu_has_is_refused() {
+        let loaded = devbound::LoadOptions::new().load_model_bytes(&open_gpu().0, &Decoder::new(0).package(), None);
+        fails(loaded, devbound::ErrorKind::WrongArchitecture, "needs 120000 bytes of shared memory, but GPU");
+    }
+
+    fn a_description_leaves_out_the_gpus_with_too_little_shared_memory() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, changed("pt2default-mlp", " 1, 0, kernel_args_,", " 1, 70000, kernel_a,")).unwrap();
+        let gpus = devbound::inspect::describe_with_needs(file.path(), None).unwrap().1.remove(0).gpus;
+        assert!(gpus[&75].as_ref().unwrap().contains("needs 70000 bytes of shared memory") && gpus[&86].is_none());
+    }
+
     #[needs(Env("DEVBOUND_ACT_AS", "ampere"))]
     fn an_unknown_gpu_to_act_as_is_refused() {
         fails(devbound::Gpu::open(0), devbound::ErrorKind::InvalidArgument, "set it to one of 75, 80, 86");

@@ -98,6 +98,10 @@ fn on_complex_numbers(name: &str) -> Option<Named> {
                 given.maybe("memory_format")?,
             ))
         },
+        "prims::convert_element_type" => {
+            |queue, given| one(copies::converted(queue, given.get("a")?, given.get("dtype")?, None))
+        }
+        "prims::rev" => |queue, given| one(copies::flipped(queue, given.get("a")?, &given.get::<Vec<_>>("dims")?)),
         "aten::copy" => |queue, given| one(copies::overwritten(queue, given.get("self")?, given.get("src")?)),
         "aten::full" => |queue, given| {
             let dtype: DType = given.get("dtype")?;

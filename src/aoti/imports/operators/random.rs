@@ -5,14 +5,15 @@ use crate::error::Result;
 use crate::format::DType;
 use crate::ops::random::{Distribution, Permutation, Random};
 use crate::ops::{Place, Queue, Tensor, dense_like};
+use crate::plan::Layout;
 
 fn draw(queue: &mut Queue, distribution: Distribution, shape: List, dtype: Option<DType>, out: Out) -> Result<()> {
     let default = if matches!(distribution, Distribution::Integers { .. }) { DType::Int64 } else { DType::Float32 };
     give([out], queue.run(&Random { distribution, dtype: dtype.unwrap_or(default), shape })?)
 }
 
-fn draw_like(queue: &mut Queue, distribution: Distribution, Tensor { layout, .. }: &Tensor, out: Out) -> Result<()> {
-    let result = queue.empty(dense_like(layout, layout.dtype), Place::Device)?;
+fn draw_into(queue: &mut Queue, distribution: Distribution, layout: Layout, out: Out) -> Result<()> {
+    let result = queue.empty(layout.clone(), Place::Device)?;
     queue.run_into(&Random { distribution, dtype: layout.dtype, shape: &layout.shape }, &result)?;
     out.give(result)
 }
@@ -26,11 +27,12 @@ operators!(
         _generator: NoGenerator,
         out: Out,
     ) {
-        draw_like(queue, Distribution::Uniform { low, high }, like, out)
+        // The compiler assumes even the gaps between its elements.
+        draw_into(queue, Distribution::Uniform { low, high }, like.layout.clone(), out)
     }
 
     fn aoti_torch_cuda_exponential(queue: &mut Queue, like: &Tensor, rate: f64, _generator: NoGenerator, out: Out) {
-        draw_like(queue, Distribution::Exponential { rate }, like, out)
+        draw_into(queue, Distribution::Exponential { rate }, dense_like(&like.layout, like.layout.dtype), out)
     }
 
     fn aoti_torch_cuda_randperm(
