@@ -4,6 +4,7 @@ import http.client
 import json
 import statistics
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,9 @@ class Client:
         self.connection = http.client.HTTPConnection(address)
         self.model = self.get(MODEL_PATH)
         self.nanoseconds = 0
+
+    def close(self) -> None:
+        self.connection.close()
 
     def get(self, path: str) -> Any:
         self.connection.request("GET", path)
@@ -69,8 +73,7 @@ def through_triton(job: Job) -> Figure:
         Path(folder, "model/1").mkdir(parents=True)
         Path(folder, "model/1/model.pt2").symlink_to(job.file)
         Path(folder, "model/config.pbtxt").write_text("\n".join(config))
-        with serve(Path(folder), ["--device=0"], []) as server:
-            client = Client(server.http)
+        with serve(Path(folder), ["--device=0"], []) as server, closing(Client(server.http)) as client:
             results = [client.ask(flatten(job.inputs(number))) for number in range(len(job.requests))]
             samples = [flatten(job.inputs(number)) for number in job.sample()]
             ideal = [statistics.median(client.ask(inputs)[0] for _ in range(REPEATS)) for inputs in samples]
