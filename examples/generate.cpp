@@ -1,41 +1,42 @@
-// Generates tokens greedily with a model whose methods `prefill` and `decode` share a key-value cache, and then goes
-// back to the end of the prompt for a second answer, which starts with the next best token.
+// Generates tokens greedily with a package that `devbound-export` made of a language model. It then goes back to the end
+// of the prompt for a second answer, which starts with the next best token.
 //
 //     generate MODEL GPU COUNT TOKEN...
 //
-// Both methods take tokens as int64 [1, n] and their positions as int64 [n], and return float32 logits whose last row
-// is that of the last token. The export must let `prefill` take the prompt's length.
+// An answer ends at a stop token, after COUNT tokens, or at the end of the cache.
 #include <algorithm>
 #include <devbound.hpp>
 #include <iostream>
 #include <limits>
-#include <numeric>
+#include <sstream>
 
 using devbound::Tensor;
 using Tokens = std::vector<int64_t>;
 
-// Puts `tokens` into the cache from `start` on, and returns the logits of the token after them.
-static std::vector<float> feed(const devbound::Program &method, const Tokens &tokens, int64_t start,
-                               const devbound::Stream &stream) {
-    const auto count = static_cast<int64_t>(tokens.size());
-    Tokens positions(tokens.size());
-    std::iota(positions.begin(), positions.end(), start);
-    const auto outputs =
-        method.run({Tensor::host(tokens.data(), {1, count}), Tensor::host(positions.data(), {count})}, stream).value();
-    const auto logits = outputs.at(0).to_host<float>().value();
-    return {logits.end() - outputs[0].tensor().shape().back(), logits.end()};
+// The outputs of `prefill` and of `decode`.
+enum { NEXT_TOKENS, LOGITS };
+
+// Of an entry of the metadata, such as "1024" or "[2, 7]".
+static Tokens numbers_in(const std::string &entry) {
+    std::istringstream text(entry.substr(entry.front() == '['));
+    Tokens numbers;
+    for (int64_t number; text >> number; text.ignore()) numbers.push_back(number);
+    return numbers;
 }
 
-static int64_t best(const std::vector<float> &logits) {
-    return std::max_element(logits.begin(), logits.end()) - logits.begin();
-}
-
+// Goes on from `token`, which is to be put at `position`. The conversation is in the cache's first slot.
 static void answer(const devbound::Model &model, int64_t token, int64_t position, int count,
                    const devbound::Stream &stream) {
     const auto decode = model.method("decode").value();
+    const auto metadata = decode.metadata().value();
+    const Tokens stop_tokens = numbers_in(metadata.at("devbound.generation.stop_tokens"));
+    const int64_t context = numbers_in(metadata.at("devbound.generation.context")).at(0);
+    const auto stops = [&] { return std::count(stop_tokens.begin(), stop_tokens.end(), token) > 0; };
+
     std::cout << token;
-    while (--count > 0) {
-        token = best(feed(decode, {token}, position++, stream));
+    for (; --count > 0 && position < context && !stops(); ++position) {
+        const auto outputs = decode.run({Tensor::host(&token, {1}), Tensor::host(&position, {1})}, stream).value();
+        token = outputs.at(NEXT_TOKENS).to_host<int64_t>().value().at(0);
         std::cout << ' ' << token << std::flush;
     }
     std::cout << '\n';
@@ -49,17 +50,19 @@ int main(int count, char **arguments) try {
 
     const auto gpu = devbound::Device::open(std::stoi(arguments[2])).value();
     const auto stream = gpu.create_stream().value();
-    devbound_load_options options{};
-    options.flags = DEVBOUND_LOAD_SHARED_STATE;  // prefill and decode have one cache
-    const auto model = gpu.load_model(arguments[1], options).value();
+    const auto model = gpu.load_model(arguments[1]).value();
 
-    auto logits = feed(model.method("prefill").value(), prompt, 0, stream);
+    const int64_t slot = 0;
+    const auto prefill = model.method("prefill").value();
+    const auto outputs = prefill.run({Tensor::host(prompt.data(), {1, length}), Tensor::host(&slot, {1})}, stream).value();
+    const int64_t best = outputs.at(NEXT_TOKENS).to_host<int64_t>().value().at(0);
     // It has the same weights and a copy of the cache, so the prompt is read only once.
     const auto other = model.fork(stream).value();
-    answer(model, best(logits), length, std::stoi(arguments[3]), stream);
+    answer(model, best, length, std::stoi(arguments[3]), stream);
 
-    logits[static_cast<size_t>(best(logits))] = std::numeric_limits<float>::lowest();
-    answer(other, best(logits), length, std::stoi(arguments[3]), stream);
+    auto logits = outputs.at(LOGITS).to_host<float>().value();
+    logits.at(static_cast<size_t>(best)) = std::numeric_limits<float>::lowest();
+    answer(other, std::max_element(logits.begin(), logits.end()) - logits.begin(), length, std::stoi(arguments[3]), stream);
 } catch (const std::exception &error) {
     std::cerr << "generate: " << error.what() << '\n';
     return 1;

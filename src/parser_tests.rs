@@ -15,12 +15,13 @@ use crate::format::pt2::Pt2;
 use crate::format::ptd::{self, Ptd};
 use crate::format::pte::Pte;
 use crate::format::ptx_text::text_of;
+use crate::format::stated::{self, Stated};
 use crate::format::{DType, archive, image, nesting, payload, pickle, safetensors, saved_state, shard_index};
 use crate::format::{wrapper_sizes, wrapper_source};
 use crate::kernel::code::{following, guarding, waiting, writes};
 use crate::loops::emit::{Body, Launch, Machine};
 use crate::loops::{self, Call, Given, Passed, Sources};
-use crate::signature::Declarations;
+use crate::signature::{Condition, Declarations};
 
 fn read_program(bytes: &[u8]) -> bool {
     let Ok(program) = Pte::parse(bytes) else { return false };
@@ -116,6 +117,11 @@ fn read_expression(bytes: &[u8]) -> bool {
 
 fn read_declarations(bytes: &[u8]) -> bool {
     Declarations::parse(&String::from_utf8_lossy(bytes)).is_ok()
+}
+
+fn read_stated_signature(bytes: &[u8]) -> bool {
+    let reads = |text: &String| Condition::parse(text).map(|it| it.check(&|_| Some(i64::MAX))).is_some();
+    Stated::parse(bytes).is_ok_and(|stated| stated.guards.iter().all(reads))
 }
 
 fn read_nesting(bytes: &[u8]) -> bool {
@@ -217,6 +223,9 @@ fn generated_sources_and_declarations_survive_damage() {
         read_expression,
     );
     survives_damage(b"input1[0] = 2 * input0[0] // 3; input0.order = 2, 1, 0\ninput0[1] >= 1", 2000, read_declarations);
+    let metadata: BTreeMap<String, String> =
+        serde_json::from_slice(&member("exported-windows", ".wrapper_metadata.json")).unwrap();
+    survives_damage(metadata[stated::KEY].as_bytes(), 1000, read_stated_signature);
 }
 
 #[test]

@@ -122,6 +122,25 @@ impl<'t> Expression<&'t str> {
     }
 }
 
+/// The two subscripts of `input0[1]`.
+pub fn subscripts(name: &str) -> Option<(&str, &str)> {
+    name.trim().strip_prefix("input")?.strip_suffix(']')?.split_once('[')
+}
+
+impl Axis {
+    pub fn parse(name: &str) -> Option<Self> {
+        let (input, dim) = subscripts(name)?;
+        Some(Self(input.parse().ok()?, dim.parse().ok()?))
+    }
+}
+
+impl Formula {
+    /// Its leaves are written as `input0[1]`.
+    pub fn parse_sizes(text: &str) -> Option<Self> {
+        Expression::parse(text)?.substitute(&|name| Axis::parse(name).map(Self::Leaf))
+    }
+}
+
 struct Parser<'t> {
     rest: &'t str,
     tokens_left: usize,

@@ -40,6 +40,7 @@ pub(crate) mod safetensors;
 pub(crate) mod saved_state;
 mod segments;
 pub(crate) mod shard_index;
+pub(crate) mod stated;
 mod tensor;
 #[cfg(test)]
 mod tests;

@@ -31,6 +31,12 @@ pub fn of_inputs(spec: Option<&str>, names: &[&str]) -> Vec<String> {
     or_numbered("input", found(), names.len())
 }
 
+/// For inputs whose paths the exporter states.
+pub fn of_named_inputs(paths: Vec<String>) -> Vec<String> {
+    let count = paths.len();
+    or_numbered("input", Some(paths.into_iter().map(Some).collect()), count)
+}
+
 /// For each of `count` outputs. The first `changed_inputs` of them are not the model's own.
 pub fn of_outputs(spec: Option<&str>, count: usize, changed_inputs: usize) -> Vec<String> {
     let found = || {

@@ -49,6 +49,9 @@ impl Signature {
                 "how {axis} follows from other sizes is not known in the replacement"
             );
         }
+        if let Some(new) = replacement.relations.conditions.iter().find(|it| !self.relations.conditions.contains(it)) {
+            fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "the replacement has the guard {new}, but the program does not");
+        }
         let known = Known::of(self);
         let unmet_whole = replacement.relations.wholes.iter().find(|whole| !known.is_whole(whole));
         let unmet_relation = replacement.relations.all.iter().find(|relation| !known.implies(relation));

@@ -2,7 +2,7 @@
 
 use super::{Axis, Formula, LeastSize, Relation, Signature};
 use crate::error::{Result, error, fail};
-use crate::format::expression::Expression;
+use crate::format::expression::subscripts;
 
 #[derive(Default)]
 pub struct Declarations {
@@ -11,16 +11,6 @@ pub struct Declarations {
     /// An input, and its dimensions from the outermost in.
     orders: Vec<(usize, Vec<usize>)>,
     least_sizes: Vec<LeastSize>,
-}
-
-/// The two subscripts of `input0[1]`.
-fn subscripts(name: &str) -> Option<(&str, &str)> {
-    name.trim().strip_prefix("input")?.strip_suffix(']')?.split_once('[')
-}
-
-pub(super) fn axis(name: &str) -> Option<Axis> {
-    let (input, dim) = subscripts(name)?;
-    Some(Axis(input.parse().ok()?, dim.parse().ok()?))
 }
 
 fn least_size(subject: &str, size: &str) -> Option<LeastSize> {
@@ -54,8 +44,8 @@ impl Declarations {
             let dims = value.split(',').map(|dim| dim.trim().parse().ok()).collect::<Option<_>>()?;
             self.orders.push((input.strip_prefix("input")?.parse().ok()?, dims));
         } else {
-            let formula = Expression::parse(value)?.substitute(&|name| axis(name).map(Formula::Leaf))?;
-            self.relations.push(Relation { axis: axis(subject)?, formulas: vec![formula] });
+            let formula = Formula::parse_sizes(value)?;
+            self.relations.push(Relation { axis: Axis::parse(subject)?, formulas: vec![formula] });
         }
         Some(())
     }

@@ -1,15 +1,18 @@
 //! What a program takes and gives, and the check of a call's inputs against it. A front end writes it at load, and
 //! every later question is answered from it.
 
+mod conditions;
 mod coverage;
 mod declarations;
 mod ranges;
 mod relations;
 mod small_sizes;
+mod stated;
 
 use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+pub use self::conditions::Condition;
 pub use self::declarations::Declarations;
 pub use self::ranges::SizeRanges;
 pub use self::relations::{Axis, Formula, OPEN, Relation, size_in};
@@ -97,6 +100,8 @@ pub struct Signature {
     pub relations: Relations,
     /// The dimensions that the code computes from others, in a way that is not known for sure.
     unsure: Vec<Axis>,
+    /// Whether the exporter has tried sizes 0 and 1, so that its lower bounds are final.
+    has_tried_small_sizes: bool,
 }
 
 impl Spec {
@@ -182,7 +187,7 @@ fn refuse_unknown_order(index: usize, reason: &str) -> Error {
 impl Signature {
     pub fn new(inputs: Vec<Input>, outputs: Vec<Option<Spec>>) -> Self {
         let outputs = outputs.into_iter().map(|spec| Output { spec, is_none: false.into() }).collect();
-        Self { inputs, outputs, relations: Relations::default(), unsure: Vec::new() }
+        Self { inputs, outputs, relations: Relations::default(), unsure: Vec::new(), has_tried_small_sizes: false }
     }
 
     pub fn has(&self, Axis(input, dim): Axis) -> bool {

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 
 use itertools::Itertools;
 
-use super::declarations::axis;
 use super::{Axis, Signature};
 use crate::error::{Result, error, fail};
 use crate::plan::Dims;
@@ -63,7 +62,8 @@ impl SizeRanges {
         let (subject, sizes) = statement.split_once('=')?;
         let (sizes, step) = sizes.split_once("by").unwrap_or((sizes, "1"));
         let (least, most) = sizes.split_once("..").unwrap_or((sizes, sizes));
-        let range = Range { axis: axis(subject)?, least: number(least)?, most: number(most)?, step: number(step)? };
+        let range =
+            Range { axis: Axis::parse(subject)?, least: number(least)?, most: number(most)?, step: number(step)? };
         self.stated.retain(|earlier| earlier.axis != range.axis);
         (range.least <= range.most && range.step > 0).then(|| self.stated.push(range))
     }

@@ -5,6 +5,7 @@
 
 use itertools::Itertools;
 
+use super::conditions::Condition;
 use crate::error::{Advice, Result, fail};
 pub use crate::format::expression::{Axis, Formula};
 use crate::plan::Dims;
@@ -28,6 +29,8 @@ pub struct Relations {
     pub divisors: Vec<Formula>,
     /// Sizes that it passes to a kernel in 32 bits.
     pub counts: Vec<Formula>,
+    /// Only the exporter knows these.
+    pub conditions: Vec<Condition>,
 }
 
 pub fn size_in(shapes: &[Dims]) -> impl Fn(&Axis) -> Option<i64> {
@@ -54,6 +57,7 @@ impl Relations {
                 (Formula::Leaf(*axis), Vec::from_iter(formulas.iter().map(|it| describe(it, shapes))));
             fail!(DEVBOUND_ERROR_TENSOR_MISMATCH, "{}, must equal {}", describe(&given, shapes), wanted.join(", or "));
         }
+        self.conditions.iter().try_for_each(|condition| condition.check(&size))?;
         let overflows = |count: &&Formula| count.exactly(&size).is_some_and(|it| it > i128::from(i32::MAX).into());
         if let Some(count) = self.counts.iter().find(overflows) {
             fail!(
@@ -104,11 +108,15 @@ impl Relations {
         }
     }
 
-    /// The first size from `least` on that `axis` may have, as far as the wholes go.
+    /// The first size from `least` on that `axis` may have, as far as the wholes and its own conditions go.
     pub fn whole_from(&self, axis: Axis, least: i64) -> i64 {
         const LARGEST_STEP: i64 = 1 << 12;
         let wholes = self.wholes.iter().filter(|whole| whole.leaves() == [&axis]);
-        let fits = |&size: &i64| wholes.clone().all(|whole| whole.value(&|_| Some(size)).is_some());
+        let conditions = Vec::from_iter(self.conditions.iter().filter(|condition| condition.axes() == [axis]));
+        let fits = |&size: &i64| {
+            wholes.clone().all(|whole| whole.value(&|_| Some(size)).is_some())
+                && conditions.iter().all(|condition| condition.holds(&|_| Some(size)))
+        };
         (least..least.saturating_add(LARGEST_STEP)).find(fits).unwrap_or(least)
     }
 

@@ -29,7 +29,7 @@ impl Signature {
     /// Whether its lower bound is the 2 that says nothing of the export's.
     fn stops_at_2(&self, Axis(input, dim): Axis) -> bool {
         let input = &self.inputs[input];
-        input.stated_min[dim] == 2 && input.spec.max[dim] > 2
+        !self.has_tried_small_sizes && input.stated_min[dim] == 2 && input.spec.max[dim] > 2
     }
 
     /// The dimensions that always have the same size as `axis`, with itself.
@@ -54,7 +54,11 @@ impl Signature {
             if least.size > most {
                 fail!(DEVBOUND_ERROR_INVALID_ARGUMENT, "{axis} is declared from {}, but is at most {most}", least.size);
             }
-            let floor = if self.stops_at_2(axis) { 0 } else { self.inputs[input].stated_min[dim] };
+            let floor = match &self.inputs[input] {
+                input if self.has_tried_small_sizes => input.spec.min[dim],
+                _ if self.stops_at_2(axis) => 0,
+                input => input.stated_min[dim],
+            };
             *self.min_of(axis) = least.size.max(floor);
             let stated = &mut self.inputs[input].stated_min[dim];
             *stated = least.size.max(*stated);

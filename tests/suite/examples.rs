@@ -35,19 +35,16 @@ cases!(
         check_pipeline(0, 0);
     }
 
-    fn the_generator_gives_two_answers_to_one_prompt() {
-        let (decoder, folder, prompt) = (Decoder::new(1), tempfile::tempdir().unwrap(), [3, 1, 4, 1, 5]);
-        let answer = |first: i64| {
-            let mut tokens = [&prompt[..], &[first]].concat();
-            (1..12).for_each(|_| tokens.push(Decoder::best(&decoder.logits(&tokens))));
-            Vec::from_iter(tokens[prompt.len()..].iter().map(i64::to_string)).join(" ") + "\n"
-        };
-        let mut logits = decoder.logits(&prompt);
-        let best = Decoder::best(&logits);
-        logits[best as usize] = f32::MIN;
-
+    #[needs(Sm90)]
+    fn the_generator_gives_transformers_answer_up_to_the_end_of_the_cache_and_then_another() {
+        let fixture = Fixture::load("exported-decoder");
+        let answers = std::fs::read(fixture.folder.join("answers.json")).unwrap();
+        let answers: serde_json::Value = serde_json::from_slice(&answers).unwrap();
+        let words = |key: &str| Vec::from_iter(answers[2][key].as_array().unwrap().iter().map(ToString::to_string));
         let mut generate = Command::new(stage::bin("generate"));
-        generate.arg(decoder.write(&folder)).args(["0", "12"]).args(prompt.map(|token| token.to_string()));
-        assert_eq!(child::succeed(&mut generate).stdout, answer(best) + &answer(Decoder::best(&logits)));
+        let printed = child::succeed(generate.arg(&fixture.model).args(["0", "100"]).args(words("prompt"))).stdout;
+        let (first, second) = printed.trim_end().split_once('\n').unwrap();
+        assert_eq!(first, words("tokens").join(" "));
+        assert_ne!(second.split(' ').next(), first.split(' ').next());
     }
 );

@@ -25,6 +25,7 @@ mod disk_cache;
 mod errata;
 mod examples;
 mod executorch;
+mod exported;
 mod exporters;
 mod fast_path;
 mod faults;

@@ -1,7 +1,7 @@
 //! Writes a program's [`Signature`], which no interface of the library states.
 //!
 //! The evidence is taken in this order: the library's own input checks, the bounds that a method states, the generated
-//! source or else dry runs, and the caller's declarations.
+//! source or else dry runs, the signature that the exporter states, and the caller's declarations.
 
 mod bounds;
 mod order;

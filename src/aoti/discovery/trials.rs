@@ -12,8 +12,9 @@ use crate::aoti::file::Parts;
 use crate::aoti::session::survey::Survey;
 use crate::device::Gpu;
 use crate::error::{Error, Result, error};
+use crate::format::stated::Stated;
 use crate::logging::log_line;
-use crate::plan::Dims;
+use crate::plan::{Access, Dims};
 use crate::signature::{Axis, Change, Declarations, Doubt, LeastSize, Relation, Spec};
 use crate::status::*;
 
@@ -49,6 +50,10 @@ impl Compiled {
                 }
             }
         }
+        let stated = Stated::in_metadata(&self.interface.metadata)?;
+        if let Some(stated) = &stated {
+            self.signature.take_stated(stated)?;
+        }
         self.apply_declarations(declarations, allows_sizes_below_2)?;
         self.signature.report_gaps(&self.name);
 
@@ -61,6 +66,11 @@ impl Compiled {
         self.used_weights =
             smallest.iter().chain(&largest).filter_map(Trial::used_weights).reduce(|all, more| &all | &more);
         self.note_changed_inputs([smallest.as_ref(), largest.as_ref()]);
+        if let Some(stated) = &stated {
+            self.signature.take_stated_changes(stated);
+            let state = self.named_weights.iter().filter(|weight| stated.state.contains(&weight.name));
+            self.written_weights.extend(state.map(|weight| (weight.index, Access::Write)));
+        }
         self.describe_outputs(smallest.as_ref(), largest.as_ref());
         *self.only_trial.lock() = smallest.filter(|_| self.signature.is_fixed());
         Ok(())

@@ -1,6 +1,6 @@
 //! What a file says about a model beside its code: the exporter's metadata, and which model it is.
 //!
-//! None of it is needed to run the model, so what cannot be read is left out.
+//! What cannot be read is left out, unless it may hold the exporter's guards or declarations.
 
 use std::collections::BTreeMap;
 
@@ -109,7 +109,11 @@ impl Notes {
 
     pub fn add_metadata(&mut self, files: &Files, member: &Member) -> Result<()> {
         json::check(files.hold(member.stored)?, "the package's metadata")?;
-        let object = member.verify().ok().and_then(|()| serde_json::from_slice(member.stored).ok());
+        member.verify()?;
+        let object = match json::parse(member.stored, "the package's metadata") {
+            Err(error) if memchr::memmem::find(member.stored, b"devbound.").is_some() => return Err(error.into()),
+            object => object.ok(),
+        };
         let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
         let entries: BTreeMap<String, Value> = object.unwrap_or_default();
         self.metadata.extend(entries.into_iter().map(|(key, value)| (key, text(value))));
