@@ -136,6 +136,17 @@ bool has_entry(const Json &entries, const Port &port) {
     return std::any_of(entries.begin(), entries.end(), [&](const Json &it) { return it.at("name") == port.name; });
 }
 
+// As if one method had all their inputs and outputs.
+Signature joined(const Signatures &signatures) {
+    Signature all = signatures.at(0);
+    for (auto other = signatures.begin() + 1; other != signatures.end(); ++other) {
+        all.inputs.insert(all.inputs.end(), other->inputs.begin(), other->inputs.end());
+        all.outputs.insert(all.outputs.end(), other->outputs.begin(), other->outputs.end());
+        all.has_state |= other->has_state;
+    }
+    return all;
+}
+
 void complete_ports(Json &config, const Signature &signature) {
     const int64_t max_batch_size = config.at("max_batch_size");
     Json &inputs = config["input"], &outputs = config["output"];
@@ -189,10 +200,15 @@ Settings read_settings(TRITONBACKEND_Model *model) {
     return settings;
 }
 
-void complete_config(TRITONBACKEND_Model *model, const Signature &signature) {
+void complete_config(TRITONBACKEND_Model *model, const Signatures &signatures) {
+    const Signature signature = joined(signatures);
     const Json stated = read_config(model);
     Json config = stated;
     complete_ports(config, signature);
+    // A request has the inputs of only one method.
+    if (signatures.size() > 1) {
+        for (Json &input : config["input"]) input["optional"] = true;
+    }
     const bool may_complete = ask<bool>(TRITONBACKEND_ModelAutoCompleteConfig, model);
     if (may_complete || signature.has_state) complete_scheduler(config, signature);
     if (config == stated) return;

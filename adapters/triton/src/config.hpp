@@ -22,7 +22,7 @@ struct Settings {
 
 Settings read_settings(TRITONBACKEND_Model *model);
 
-// Refuses a configuration that contradicts the signature, and fills in the rest if the server allows that.
-void complete_config(TRITONBACKEND_Model *model, const Signature &signature);
+// Refuses a configuration that contradicts the signatures, and fills in the rest if the server allows that.
+void complete_config(TRITONBACKEND_Model *model, const Signatures &signatures);
 
 }  // namespace devbound::triton

@@ -21,8 +21,9 @@ Instance::Instance(TRITONBACKEND_ModelInstance *instance, Served &served)
     : instance_(instance),
       served_(served),
       copy_(served.place(gpu_of(instance))),
-      runner_(copy_->gpu, copy_->program),
-      sequences_(copy_->program, served.settings().sequence_slots, served.settings().max_sequence_idle) {
+      sequences_(copy_->methods, served.settings().sequence_slots, served.settings().max_sequence_idle) {
+    const Methods &methods = copy_->methods;
+    for (size_t method = 0; method < methods.size(); ++method) runners_.emplace_back(copy_->gpu, methods[method]);
     const std::string line = ask<const char *>(TRITONBACKEND_ModelInstanceName, instance) +
                              (" runs on GPU " + std::to_string(copy_->gpu.device()));
     log_failure(TRITONSERVER_LogMessage(TRITONSERVER_LOG_INFO, "devbound", 0, line.c_str()));
@@ -32,7 +33,7 @@ void Instance::execute(TRITONBACKEND_Request **requests, uint32_t count) {
     const uint64_t start = nanoseconds_now();
     std::deque<Request> all;
     for (uint32_t index = 0; index < count; ++index)
-        all.emplace_back(requests[index], served_.signature(), copy_->gpu.device());
+        all.emplace_back(requests[index], served_.signatures(), copy_->gpu.device());
     const uint64_t run_start = nanoseconds_now();
     try {
         run(all);
@@ -60,16 +61,19 @@ void Instance::execute(TRITONBACKEND_Request **requests, uint32_t count) {
 
 void Instance::run(std::deque<Request> &requests) {
     const Settings &settings = served_.settings();
-    std::vector<Job *> batch;
+    const Methods &methods = copy_->methods;
+    std::vector<std::vector<Job *>> batches(methods.size());
     for (Request &request : requests) {
         if (settings.sequence_slots) run_in_sequence(request);
-        else if (settings.max_batch_size && !request.job.inputs.empty()) batch.push_back(&request.job);
-        else runner_.run_alone(copy_->program, request.job);
+        else if (settings.max_batch_size && !request.job.inputs.empty()) batches[request.method].push_back(&request.job);
+        else runners_[request.method].run_alone(methods[request.method], request.job);
     }
-    runner_.run_joined(copy_->program, batch);
-    // A program that cannot be recorded shows its state only by running.
-    if (!settings.sequence_slots && !served_.signature().is_replayed && copy_->program.info()->state_bytes) {
-        refuse("the model has state, which all clients would share; add sequence_batching to its configuration");
+    for (size_t method = 0; method < methods.size(); ++method) {
+        runners_[method].run_joined(methods[method], batches[method]);
+        // A program that cannot be recorded shows its state only by running.
+        if (!settings.sequence_slots && !served_.signatures()[method].is_replayed && methods[method].info()->state_bytes) {
+            refuse("the model has state, which all clients would share; add sequence_batching to its configuration");
+        }
     }
 }
 
@@ -77,12 +81,12 @@ void Instance::run_in_sequence(Request &request) try {
     const Sequence sequence = request.sequence();
     if (!request.is_cancelled()) {
         if (sequence.starts) sequences_.start(sequence.id);
-        const Program *program = sequences_.find(sequence.id);
-        if (!program) {
+        const Methods *methods = sequences_.find(sequence.id);
+        if (!methods) {
             refuse("the sequence has no state, since its start failed, it was cancelled or it was idle too long; start "
                    "it again");
         }
-        runner_.run_alone(*program, request.job);
+        runners_[request.method].run_alone((*methods)[request.method], request.job);
     }
     // Its client cannot know whether a cancelled request has changed the state.
     if (request.is_cancelled()) {

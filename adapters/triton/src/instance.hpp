@@ -22,7 +22,8 @@ private:
     TRITONBACKEND_ModelInstance *instance_;
     const Served &served_;
     std::shared_ptr<const Served::Copy> copy_;
-    Runner runner_;
+    // One for each method.
+    std::deque<Runner> runners_;
     Sequences sequences_;
 };
 

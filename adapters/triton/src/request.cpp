@@ -1,5 +1,7 @@
 #include "request.hpp"
 
+#include <algorithm>
+
 #include "types.hpp"
 
 namespace devbound::triton {
@@ -11,10 +13,12 @@ std::optional<int32_t> gpu_of(TRITONSERVER_MemoryType type, int64_t id) {
 
 }  // namespace
 
-Request::Request(TRITONBACKEND_Request *request, const Signature &signature, int32_t gpu) noexcept
+Request::Request(TRITONBACKEND_Request *request, const Signatures &signatures, int32_t gpu) noexcept
     : request_(request), gpu_(gpu) {
     try {
         check(TRITONBACKEND_ResponseNew(&response_, request));
+        method = signatures.size() > 1 ? find_method(signatures) : 0;
+        const Signature &signature = signatures[method];
         for (const Port &port : signature.inputs) job.inputs.push_back(read_input(port));
         job.wants.resize(signature.outputs.size());
         for (uint32_t asked = ask<uint32_t>(TRITONBACKEND_RequestOutputCount, request); asked-- > 0;) {
@@ -30,6 +34,29 @@ Request::Request(TRITONBACKEND_Request *request, const Signature &signature, int
     } catch (const std::exception &) {
         job.failure = std::current_exception();
     }
+}
+
+// The one whose inputs it has. A request with none goes by the first output that it asks for.
+size_t Request::find_method(const Signatures &signatures) const {
+    const auto method_with = [&](std::vector<Port> Signature::*ports, const std::string &name) -> size_t {
+        const auto has_port = [&](const Signature &it) {
+            return std::any_of((it.*ports).begin(), (it.*ports).end(), [&](const Port &port) { return port.name == name; });
+        };
+        const auto found = std::find_if(signatures.begin(), signatures.end(), has_port);
+        if (found == signatures.end()) refuse("no method has " + name);
+        return found - signatures.begin();
+    };
+    const auto count = ask<uint32_t>(TRITONBACKEND_RequestInputCount, request_);
+    if (count == 0) return method_with(&Signature::outputs, ask<const char *>(TRITONBACKEND_RequestOutputName, request_, 0));
+    const std::string first = ask<const char *>(TRITONBACKEND_RequestInputName, request_, 0);
+    const size_t method = method_with(&Signature::inputs, first);
+    for (uint32_t index = 1; index < count; ++index) {
+        const std::string name = ask<const char *>(TRITONBACKEND_RequestInputName, request_, index);
+        if (method_with(&Signature::inputs, name) != method) {
+            refuse("the inputs " + first + " and " + name + " belong to two methods; a request calls one");
+        }
+    }
+    return method;
 }
 
 // The server has held its type to the configuration's, and the load that to the file's.

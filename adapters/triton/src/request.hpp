@@ -17,10 +17,12 @@ struct Sequence {
 class Request {
 public:
     // A request that cannot be read becomes a job that has failed.
-    Request(TRITONBACKEND_Request *request, const Signature &signature, int32_t gpu) noexcept;
+    Request(TRITONBACKEND_Request *request, const Signatures &signatures, int32_t gpu) noexcept;
     Request(const Request &) = delete;
 
     Job job;
+    // Its place among the signatures.
+    size_t method = 0;
 
     Sequence sequence() const;
     bool is_cancelled() const;
@@ -28,6 +30,7 @@ public:
     void respond() noexcept;
 
 private:
+    size_t find_method(const Signatures &signatures) const;
     Job::Input read_input(const Port &port) const;
     Span reserve(const Port &port, devbound_dtype dtype, Tensor::Sizes shape, size_t bytes) const;
 

@@ -10,15 +10,15 @@ void Sequences::start(const Id &id) {
         kept = has_timed_out(kept->second.last_used) ? on_host_.erase(kept) : std::next(kept);
     }
     make_room();
-    on_gpu_.emplace(id, Kept<Program>{program_.clone().value(), Clock::now()});
+    on_gpu_.emplace(id, Kept<Methods>{methods_.clone(), Clock::now()});
 }
 
-const Program *Sequences::find(const Id &id) {
+const Methods *Sequences::find(const Id &id) {
     if (const auto saved = on_host_.find(id); saved != on_host_.end()) {
         make_room();
-        Program program = program_.clone().value();
-        program.restore_state_bytes(saved->second.state).value();
-        on_gpu_.emplace(id, Kept<Program>{std::move(program), {}});
+        Methods methods = methods_.clone();
+        methods.restore_state(saved->second.state).value();
+        on_gpu_.emplace(id, Kept<Methods>{std::move(methods), {}});
         on_host_.erase(saved);
     }
     const auto kept = on_gpu_.find(id);
@@ -41,7 +41,7 @@ void Sequences::make_room() {
     const auto is_older = [](const auto &one, const auto &other) { return one.second.last_used < other.second.last_used; };
     const auto oldest = std::min_element(on_gpu_.begin(), on_gpu_.end(), is_older);
     if (!has_timed_out(oldest->second.last_used)) {
-        auto saved = oldest->second.state.save_state_bytes();
+        auto saved = oldest->second.state.save_state();
         // A spoiled sequence must be started again in any case.
         if (saved.status() != DEVBOUND_ERROR_STATE_SPOILED) {
             on_host_.emplace(oldest->first, Kept<std::string>{std::move(saved).value(), oldest->second.last_used});

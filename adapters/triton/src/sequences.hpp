@@ -2,8 +2,9 @@
 #pragma once
 
 #include <chrono>
-#include <devbound.hpp>
 #include <variant>
+
+#include "methods.hpp"
 
 namespace devbound::triton {
 
@@ -15,13 +16,13 @@ public:
     using Id = std::variant<uint64_t, std::string>;
 
     // `slots` is how many sequences the server gives the instance at a time.
-    Sequences(const Program &program, size_t slots, std::chrono::microseconds max_idle)
-        : program_(program), slots_(slots), max_idle_(max_idle) {}
+    Sequences(const Methods &methods, size_t slots, std::chrono::microseconds max_idle)
+        : methods_(methods), slots_(slots), max_idle_(max_idle) {}
 
     // With the state as it was at load.
     void start(const Id &id);
     // Null if the sequence has no state. It lasts until the next call of this class.
-    const Program *find(const Id &id);
+    const Methods *find(const Id &id);
     void end(const Id &id);
 
 private:
@@ -35,10 +36,10 @@ private:
     bool has_timed_out(Clock::time_point last_used) const;
     void make_room();
 
-    const Program &program_;
+    const Methods &methods_;
     size_t slots_;
     std::chrono::microseconds max_idle_;
-    std::map<Id, Kept<Program>> on_gpu_;
+    std::map<Id, Kept<Methods>> on_gpu_;
     std::map<Id, Kept<std::string>> on_host_;
 };
 

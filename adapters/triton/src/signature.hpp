@@ -1,7 +1,7 @@
-// What a program takes and gives.
+// What each method takes and gives.
 #pragma once
 
-#include <devbound.hpp>
+#include "methods.hpp"
 
 namespace devbound::triton {
 
@@ -13,8 +13,8 @@ struct Port {
     // False for an output that only running the model reveals.
     bool is_known;
 
-    explicit Port(const devbound_tensor_info &info)
-        : name(info.path), dtype(info.dtype), is_none(info.is_none), is_known(info.ndim >= 0) {
+    Port(const std::string &prefix, const devbound_tensor_info &info)
+        : name(prefix + info.path), dtype(info.dtype), is_none(info.is_none), is_known(info.ndim >= 0) {
         if (!is_known) return;
         least.assign(info.min_shape, info.min_shape + info.ndim);
         most.assign(info.max_shape, info.max_shape + info.ndim);
@@ -25,13 +25,20 @@ struct Signature {
     std::vector<Port> inputs, outputs;
     bool is_replayed, has_state;
 
-    explicit Signature(const Program &program) {
+    Signature(const std::string &prefix, const Program &program) {
         const devbound_program_info info = program.info().value();
         is_replayed = !info.why_not_replayed;
         has_state = info.state_bytes > 0;
-        for (size_t index = 0; index < info.input_count; ++index) inputs.emplace_back(program.input(index).value());
-        for (size_t index = 0; index < info.output_count; ++index) outputs.emplace_back(program.output(index).value());
+        for (size_t index = 0; index < info.input_count; ++index) {
+            inputs.emplace_back(prefix, program.input(index).value());
+        }
+        for (size_t index = 0; index < info.output_count; ++index) {
+            outputs.emplace_back(prefix, program.output(index).value());
+        }
     }
 };
+
+// One for each of the methods, in their order.
+using Signatures = std::vector<Signature>;
 
 }  // namespace devbound::triton

@@ -153,13 +153,13 @@ void an_input_that_the_model_changes_stays_as_it_was_in_the_request() {
 
 void sequences_that_are_never_ended_hold_no_more_of_the_gpu_than_their_slots_and_lose_nothing() {
     const Device gpu = Device::open(1).value();
-    const Program program = gpu.load(models + "/pt2-stateful/model.pt2").value();
-    Runner runner(gpu, program);
-    Sequences sequences(program, 2, std::chrono::hours(1));
+    const Methods methods(gpu.load(models + "/pt2-stateful/model.pt2").value());
+    Runner runner(gpu, methods[0]);
+    Sequences sequences(methods, 2, std::chrono::hours(1));
     const auto step = [&](uint64_t id) {
         std::vector<float> ones(16, 1), output;
         Job job = job_of({{ones.data(), ones.size() * sizeof(float), {}}}, {16}, output);
-        runner.run_alone(*sequences.find(id), job);
+        runner.run_alone((*sequences.find(id))[0], job);
         EXPECT(!job.failure);
         return output;
     };

@@ -42,6 +42,8 @@ def setUpModule() -> None:
         "pt2-stateful",
         "pt2default-counted",
         "pt2-item",
+        "et16-methods",
+        "exported-decoder",
         *UNVOUCHED,
     ):
         (folder / name).symlink_to(MODELS / name)
@@ -109,6 +111,46 @@ class Test(unittest.TestCase):
 
     def refused(self, pattern: str) -> Any:
         return self.assertRaisesRegex(InferenceServerException, pattern)
+
+
+class SeveralMethods(Test):
+    def call(self, inputs: dict[str, list[Any]], **options: Any) -> list[int]:
+        given = tensors([np.array(it) for it in inputs.values()], names=list(inputs))
+        method = next(iter(inputs)).partition(".")[0]
+        return client.infer("exported-decoder", given, **options).as_numpy(f"{method}.next_tokens").tolist()
+
+    def test_each_sequence_has_one_cache_for_prefill_and_decode(self) -> None:
+        self.assertTrue(load("exported-decoder").HasField("sequence_batching"))
+        answers = dict(enumerate(json.loads((MODELS / "exported-decoder/answers.json").read_text())[:2], start=1))
+        for name, answer in answers.items():
+            inputs = {"prefill.tokens": [answer["prompt"]], "prefill.slot": [0]}
+            self.assertEqual(self.call(inputs, sequence_id=name, sequence_start=True), answer["tokens"][:1])
+        for step in range(3):
+            for name, answer in answers.items():
+                inputs = {"decode.tokens": [answer["tokens"][step]], "decode.positions": [len(answer["prompt"]) + step]}
+                self.assertEqual(
+                    self.call(inputs, sequence_id=name, sequence_end=step == 2), [answer["tokens"][step + 1]]
+                )
+
+    def test_a_request_must_have_all_inputs_of_one_method(self) -> None:
+        load("exported-decoder")
+        alone = {"sequence_id": 1, "sequence_start": True, "sequence_end": True}
+        with self.refused("belong to two methods"):
+            self.call({"decode.tokens": [1], "prefill.slot": [0]}, **alone)
+        with self.refused("decode.positions"):
+            self.call({"decode.tokens": [1]}, **alone)
+
+    def test_a_file_with_a_main_method_serves_the_others_only_if_asked(self) -> None:
+        self.assertEqual([it.name for it in load("et16-methods").input], ["input0"])
+        parameters = {"device": {"string_value": "1"}, "method": {"string_value": "*"}}
+        self.assertCountEqual(
+            [it.name for it in load("et16-methods", parameters=parameters).input], ["forward.input0", "peek.input0"]
+        )
+        calls = cases("et16-methods")[:3]
+        for step, (method, (inputs, expected)) in enumerate(zip(("peek", "forward", "peek"), calls, strict=True)):
+            flags = {"sequence_id": 1, "sequence_start": step == 0, "sequence_end": step == 2}
+            result = client.infer("et16-methods", tensors(inputs, names=[f"{method}.input0"]), **flags)
+            assert_close(arrays(result), expected)
 
 
 class Configuration(Test):
