@@ -3,13 +3,22 @@
 .PHONY: wheel test-python test-python-wheel test-python-git lint-python
 
 WHEELS = $(TARGET)/wheels
+WHEEL_TOOLS = $(TARGET)/wheel-tools
 CHECK_INSTALL = PYTHON=$(PYTHON) adapters/python/tests/check_install.sh $(abspath $(STAGE))/models
 
 FULL_TESTS += test-python
 
-wheel:
+$(WHEEL_TOOLS)/installed: adapters/python/wheel-requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --requirement $<
+	touch $@
+
+# auditwheel tags it with the oldest manylinux that has every symbol it uses.
+wheel: $(WHEEL_TOOLS)/installed
 	rm -rf $(WHEELS)
-	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir $(WHEELS) .
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir $(WHEELS)/untagged .
+	PATH=$(abspath $(WHEEL_TOOLS))/bin:$$PATH auditwheel repair --wheel-dir $(WHEELS) $(WHEELS)/untagged/*.whl
+	rm -r $(WHEELS)/untagged
 
 test-python: test-python-wheel test-python-git
 

@@ -43,6 +43,8 @@ class NativeParts(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
             raise RuntimeError("devbound cannot be installed as editable, since its libraries go inside the package")
+        if sysconfig.get_config_var("Py_GIL_DISABLED"):
+            raise RuntimeError("devbound needs the GIL, so it cannot be built for a free-threaded Python")
         root, profile = Path(self.root), os.environ.get("DEVBOUND_BUILD_PROFILE", "release")
         target = root / os.environ.get("CARGO_TARGET_DIR", "target")
         built = target / ("debug" if profile == "dev" else profile)
@@ -60,4 +62,5 @@ class NativeParts(BuildHookInterface):
             str(extension.result()): f"devbound/_native{suffix}",
             str(built / "libdevbound.so"): "devbound/lib/libdevbound.so.0",
             str(built / "libdevbound_sim.so"): "devbound/lib/libdevbound_sim.so",
+            str(root / "include"): "devbound/include",
         }

@@ -1,16 +1,16 @@
 """One call of a method. No result is handed out before the call is known to be good."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from . import _native, _nesting, _results
+from . import _dtypes, _native, _nesting, _results
 from ._dlpack import DeviceArray
 from ._dtypes import Dtype, Shape
-from ._lending import Loan, stream_for
+from ._lending import Loan, on_cpu, stream_for
 from ._library import public
 from ._results import NUMPY, PYTORCH
-from .errors import TensorMismatchError
+from .errors import Error, TensorMismatchError, TimedOutError
 
 Maker = Callable[[Dtype, Shape], Any]
 # The shape is None where the model returns None.
@@ -34,6 +34,23 @@ class PendingCall:
             self._finish = None
         return self._results[0]
 
+    def done(self) -> bool:
+        """Whether `result` would return or raise at once."""
+        try:
+            self.result(0)
+        except Error as error:
+            return not isinstance(error, TimedOutError)
+        return True
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        """Gives the `result`, while asyncio's loop goes on. Cancelling the task leaves the call running."""
+        # It takes longer to import than this whole package.
+        import asyncio
+
+        if not self.done():
+            yield from asyncio.to_thread(self.result).__await__()
+        return self.result()
+
 
 def _fill(given: Sequence[Any], shapes: OutputShapes, make: Maker) -> list[Any]:
     """Makes the results that the caller has not given."""
@@ -42,6 +59,17 @@ def _fill(given: Sequence[Any], shapes: OutputShapes, make: Maker) -> list[Any]:
         if shape is not None and results[index] is None:
             results[index] = make(dtype, shape)
     return results
+
+
+def _stand_in_for_cpu_arrays(given: Sequence[Any], results: list[Any], make: Maker) -> dict[int, Any]:
+    """A submitted call cannot fill pageable memory. This returns the arrays to copy those results to afterwards."""
+    views = {index: on_cpu(array) for index, array in enumerate(given) if array is not None}
+    replaced = {}
+    for index, view in views.items():
+        if view is not None and view.size and view.flags.writeable and (dtype := _dtypes.from_numpy(view.dtype)):
+            results[index] = make(dtype, view.shape)
+            replaced[index] = view
+    return replaced
 
 
 class Caller:
@@ -77,8 +105,11 @@ class Caller:
         return self._run(tuple(arrays), {}, given)
 
     def submit(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> PendingCall:
+        given = [None] * len(self._output_paths)
+        if self._takes_out and (out := keywords.pop("out", None)) is not None:
+            _nesting.unnest(self._outline, out, given)
         arrays = _nesting.match(self._indices, positional, keywords)
-        return PendingCall(self._with_retry(self._start, arrays, [None] * len(self._output_paths), False))
+        return PendingCall(self._with_retry(self._start, arrays, given, False))
 
     def prepare(self, positional: tuple[Any, ...], keywords: dict[str, Any], concurrency: int) -> None:
         arrays = _nesting.match(self._indices, positional, keywords)
@@ -122,7 +153,7 @@ class Caller:
 
     def _start(self, arrays: Sequence[Any], given: list[Any], waits: bool) -> Callable[[int], Any]:
         """Starts a call on any arrays. The function that it returns waits that many microseconds for the results."""
-        lease = _native.Lease(self._program.gpu)
+        lease = _native.Lease(self._program.gpu, not waits)
         convert = _results.converter_for([*arrays, *given], self._device)
         stream = stream_for(lease, [*arrays, *given], convert is PYTORCH)
         inputs = Loan(lease, stream, arrays, list(self._indices))
@@ -135,6 +166,9 @@ class Caller:
         elif convert is NUMPY and waits and shapes is not None:
             make = _results.empty_numpy
         results = _fill(given, shapes or [], make)
+        executes = convert is NUMPY and waits and _results.fill_cpu_memory(results, shapes is not None)
+        on_gpu = partial(DeviceArray, lease.gpu, stream, True)
+        to_copy = {} if executes else _stand_in_for_cpu_arrays(given, results, on_gpu)
         outputs = Loan(lease, stream, results, self._output_paths)
         outputs.refuse_copies()
 
@@ -143,8 +177,7 @@ class Caller:
             return _results.address_of(results[index])
 
         submission = _native.Submission(lease, (inputs, outputs))
-        # A submitted call cannot fill pageable memory.
-        if convert is NUMPY and waits and _results.fill_cpu_memory(results, shapes is not None):
+        if executes:
             self._program.execute(inputs.tensors, outputs.tensors, stream)
         else:
             allocator = allocate if shapes is None else None
@@ -155,7 +188,10 @@ class Caller:
             submission.wait(microseconds)
             handed = list(results)
             for index, result in enumerate(results):
-                if convert and given[index] is None and isinstance(result, DeviceArray):
+                if index in to_copy:
+                    to_copy[index][...] = result.numpy()
+                    handed[index] = given[index]
+                elif convert and given[index] is None and isinstance(result, DeviceArray):
                     handed[index] = convert(result)
             return _nesting.nest(self._outline, handed)
 

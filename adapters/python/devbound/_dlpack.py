@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _dtypes, _native
+from ._device import ordinal_of
 from ._dtypes import Dtype, Shape
-from ._library import public
+from ._library import in_range, public
 from .errors import CaptureError, UnsupportedError, WrongDeviceError
 
 # DLPack's kinds of device.
@@ -60,6 +61,18 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"DeviceArray({self.dtype} {list(self.shape)}, device={self.device})"
+
+
+@public
+def empty(shape: Sequence[int], dtype: str, device: int | str) -> DeviceArray:
+    """An array for `out=`, so that a result stays on the GPU for another call. `dtype` is a name such as `float32`."""
+    lease = _native.Lease(_native.Gpu(ordinal_of(device)))
+    sizes = tuple([in_range("a size", size, 63) for size in shape])
+    in_range("the number of elements", math.prod(sizes), 56)
+    array = DeviceArray(lease.gpu, lease.stream, False, _dtypes.from_name(dtype), sizes)
+    # Its memory may still be in use by earlier work on that stream, and calls on it run on any other.
+    lease.synchronize()
+    return array
 
 
 def is_instance(array: object, library: str, kind: str) -> bool:

@@ -28,6 +28,12 @@ def name_of(dtype: Dtype) -> str:
     return _NAMES.get(dtype, "unknown")
 
 
+def from_name(name: str) -> Dtype:
+    if name not in _CODES:
+        raise UnsupportedError(f"the type {name!r} is none of {', '.join(_CODES)}")
+    return _CODES[name]
+
+
 @cache
 def from_numpy(dtype: np.dtype[Any]) -> Dtype | None:
     """None for a type that no model takes as it is. NumPy takes microseconds to work out a name."""

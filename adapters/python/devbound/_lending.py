@@ -27,13 +27,13 @@ def _may_repeat(array: NDArray[Any]) -> bool:
     return False
 
 
-def _on_cpu(array: Any) -> NDArray[Any] | None:
+def on_cpu(array: Any) -> NDArray[Any] | None:
     """A view of another library's array too, if NumPy can make one."""
     if isinstance(array, np.ndarray):
         return array
-    if _native.is_pytorch(array):
-        array = array.detach()
     try:
+        if _native.is_pytorch(array):
+            return np.from_dlpack(array.detach()) if array.is_cpu else None
         return np.from_dlpack(array) if array.__dlpack_device__()[0] in _dlpack.ON_CPU else None
     except (AttributeError, BufferError, RuntimeError, TypeError):
         return None
@@ -98,7 +98,7 @@ class Loan:
         for index, (original, copy) in self._copies.items():
             for other, array in enumerate(self._arrays):
                 matters = other != index and (is_changed[index], is_changed[other]) != (False, False)
-                if matters and (view := _on_cpu(array)) is not None and np.shares_memory(original, view):
+                if matters and (view := on_cpu(array)) is not None and np.shares_memory(original, view):
                     self.tensors.mark_read_only(index)
                     self.tensors.mark_read_only(other)
             if is_changed[index] is not False:

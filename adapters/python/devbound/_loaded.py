@@ -1,16 +1,18 @@
 """A model as the library has it, and the load that makes one."""
 
 import os
+from collections.abc import Callable
 from contextlib import nullcontext
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from . import _native, _operators
-from ._library import in_range
 from ._method import Method
 from ._nvidia import open_pip_libraries
 from ._pools import ready_shared_pool
 from .errors import InvalidFileError
+
+Progress = Callable[[int, int], object]
 
 
 class Source(NamedTuple):
@@ -41,13 +43,13 @@ class Loaded:
         return any(info["calls"] for info in self._infos())
 
 
-def load_from(source: Source, device: int, state: bytes | None = None) -> Loaded:
-    gpu = _native.Gpu(in_range("device", device, 31))
+def load_from(source: Source, device: int, state: bytes | None = None, progress: Progress | None = None) -> Loaded:
+    gpu = _native.Gpu(device)
     open_pip_libraries()
     if uses_pytorch := source.options["flags"] & _native.LOAD_LIBTORCH:
         ready_shared_pool(gpu)
     with _operators.offered(source.path) if uses_pytorch else nullcontext():
-        native = _native.load(gpu, source.path, source.options)
+        native = _native.load(gpu, source.path, source.options, progress)
     try:
         loaded = Loaded(native)
         if source.fingerprint not in (None, loaded.fingerprint()):

@@ -80,7 +80,7 @@ class Method:
 
     @public
     def submit(self, /, *positional: Any, **keywords: Any) -> PendingCall:
-        """Queues a call. Leave inputs in device or pinned memory alone until its `result` has returned."""
+        """Queues a call. Leave `out=`, and inputs in device or pinned memory, alone until its `result` has returned."""
         return self._caller.submit(positional, keywords)
 
     @public

@@ -10,9 +10,10 @@ from typing import Any, Literal, NamedTuple, Self
 
 from . import _dtypes, _native
 from ._call import PendingCall
+from ._device import ordinal_of
 from ._lending import Loan, stream_for
 from ._library import FAILURES, c_string, error_of, in_range, public
-from ._loaded import Loaded, Source, load_from
+from ._loaded import Loaded, Progress, Source, load_from
 from ._method import PRECISIONS, KernelProofs, Method, Statistics
 from .errors import InvalidArgumentError, InvalidHandleError, NotFoundError
 
@@ -32,7 +33,7 @@ class Model:
     """The methods of a file, over one set of weights and one state. `load` makes one."""
 
     def __init__(self, source: Source, device: int, loaded: Loaded | None = None, state: bytes | None = None) -> None:
-        self.device = in_range("device", device, 31)
+        self.device = device
         self._source = source
         self._loaded = loaded
         # Of an unpickled model, until it loads.
@@ -143,6 +144,16 @@ class Model:
         self._live().native.restore_state(c_string(path))
 
     @public
+    def save_state_bytes(self) -> bytes:
+        """What `save_state` would write."""
+        return self._live().native.state_bytes()
+
+    @public
+    def restore_state_bytes(self, saved: bytes | bytearray | memoryview) -> None:
+        self._was_given_state = True
+        self._live().native.restore_bytes(saved if isinstance(saved, bytes) else bytes(memoryview(saved)))
+
+    @public
     def weights(self) -> dict[str, Weight]:
         """Each weight and buffer, by its name in the module's `state_dict`."""
         listed = self._live().native.weights()
@@ -183,11 +194,12 @@ class Model:
         return loaded.fingerprint() != self._source.fingerprint if loaded else self._was_changed_at_close
 
     @public
-    def load_on(self, device: int) -> "Model":
+    def load_on(self, device: int | str) -> "Model":
         """A new load of the same model, with the same options and the state that its file has."""
         if self._differs_from_its_file():
             raise InvalidArgumentError("the model's weights were updated, so its file no longer has them")
-        return Model(self._source, device, load_from(self._source, device))
+        ordinal = ordinal_of(device)
+        return Model(self._source, ordinal, load_from(self._source, ordinal))
 
     @public
     def __reduce__(self) -> tuple[Any, ...]:
@@ -222,7 +234,7 @@ class Model:
 @public
 def load(
     path: StrPath,
-    device: int,
+    device: int | str,
     *,
     method: str | None = None,
     state: Literal["shared", "separate"] | None = None,
@@ -235,15 +247,27 @@ def load(
     declarations: str | None = None,
     sha256: str | None = None,
     weights_sha256: str | None = None,
+    check_weights: bool = True,
+    replay: bool = True,
+    optimize: bool = True,
+    guard_indices: bool = True,
+    allow_capture: bool = True,
+    max_plans: int | None = None,
+    max_scratch_bytes: int | None = None,
+    max_concurrency: int | None = None,
+    progress: Progress | None = None,
 ) -> Model:
-    """Loads a .pte or a .pt2 onto the GPU with that ordinal. A model holds native code, so loading one is running it.
+    """Loads a .pte or a .pt2 onto a GPU. A model holds native code, so loading one is running it.
 
+    `device` is an ordinal, a name such as `"cuda:1"`, or a UUID.
     `method` loads only that one. `state` says whether the methods' written buffers of one name are one buffer.
     `weights` is the .ptd of a .pte, if it is not the one in the same folder. `repeatable` chooses no kernel by timing.
     `libtorch` has PyTorch run the operators that devbound lacks, with those that `torch.library` has defined by now.
     `check_captured_calls` promises to call `check` after a graph's replays; otherwise a bad index there is fatal.
     `declarations` states what the file does not show of its inputs, as in `input1[0] = input0[0]`, or `input0[0] >= 1`
     for a model that is right on a batch of one. `allow_sizes_below_2` vouches for 0 and 1 in every dynamic size.
+    `progress` gets the bytes of weights that are uploaded and their total, and must not call devbound.
+    The other options are the C interface's, and docs/python.md lists them.
     """
     if precision not in PRECISIONS:
         raise InvalidArgumentError(f"precision is {precision!r}, but must be one of {', '.join(PRECISIONS)}")
@@ -263,8 +287,20 @@ def load(
         _native.LOAD_NO_TIMING: repeatable,
         _native.LOAD_LIBTORCH: libtorch,
         _native.LOAD_CHECK_CAPTURED_CALLS: check_captured_calls,
+        _native.LOAD_SKIP_WEIGHT_CHECK: not check_weights,
+        _native.LOAD_NO_REPLAY: not replay,
+        _native.LOAD_NO_OPTIMIZER: not optimize,
+        _native.LOAD_NO_INDEX_GUARDS: not guard_indices,
+        _native.LOAD_AWAIT_INDEX_CHECKS: not allow_capture,
     }
+    limits = {"max_plans": max_plans, "max_scratch_bytes": max_scratch_bytes, "max_concurrency": max_concurrency}
+    for name, limit in limits.items():
+        if limit == 0:
+            raise InvalidArgumentError(f"{name} is 0, but must be 1 or more")
+        if limit is not None:
+            options[name] = in_range(name, limit, 64)
     options["flags"] = sum(flag for flag, is_set in flags.items() if is_set) | _STATE_FLAGS[state]
     source = Source(c_string(Path(path).absolute()), options)
-    loaded = load_from(source, device)
-    return Model(source._replace(fingerprint=loaded.fingerprint()), device, loaded)
+    ordinal = ordinal_of(device)
+    loaded = load_from(source, ordinal, progress=progress)
+    return Model(source._replace(fingerprint=loaded.fingerprint()), ordinal, loaded)

@@ -12,13 +12,17 @@ from ._library import logger
 _SONAMES = ("libcublasLt.so.13", "libcublasLt.so.12", "libcudnn.so.9", "libcufft.so.12", "libcufft.so.11")
 
 
-@cache
-def open_pip_libraries() -> None:
+def pip_libraries() -> list[Path]:
     package = find_spec("nvidia")
     folders = list(package.submodule_search_locations or []) if package else []
-    for soname in _SONAMES:
-        if found := [path for folder in folders for path in sorted(Path(folder).glob(f"*/lib/{soname}"))]:
-            _open(soname, found[0])
+    copies = [[it for folder in folders for it in sorted(Path(folder).glob(f"*/lib/{name}"))] for name in _SONAMES]
+    return [found[0] for found in copies if found]
+
+
+@cache
+def open_pip_libraries() -> None:
+    for path in pip_libraries():
+        _open(path.name, path)
 
 
 def _open(soname: str, path: Path) -> None:

@@ -23,10 +23,31 @@ def converter_for(arrays: Sequence[Any], device: int) -> Converter | None:
     """What turns a `DeviceArray` into a result. The first array that asks for results on the GPU decides."""
     for array in arrays:
         if _native.is_pytorch(array):
-            return PYTORCH
+            return PYTORCH if _pytorch_reaches(device) else _to_pytorch_on_cpu
         if type(array) is not np.ndarray and (converter := _dlpack.converter_for(array, device)):
             return converter
     return NUMPY
+
+
+@cache
+def _pytorch_reaches(device: int) -> bool:
+    """Whether it can make tensors on that GPU. Its own may be real while ours is simulated."""
+    cuda = sys.modules["torch"].cuda
+    if not cuda.is_available():
+        return False
+    return not _is_simulated(_native.device_name(device)) or _is_simulated(cuda.get_device_name(0))
+
+
+def _is_simulated(name: str) -> bool:
+    return name.lower().startswith("simulated")
+
+
+def _to_pytorch_on_cpu(result: DeviceArray) -> Any:
+    torch = sys.modules["torch"]
+    tensor = torch.empty(result.shape, dtype=getattr(torch, result.dtype), device="cpu")
+    if result.nbytes:
+        result._block.download(tensor.view(-1).view(torch.uint8).numpy())
+    return tensor
 
 
 def empty_numpy(dtype: Dtype, shape: Shape) -> NDArray[Any]:

@@ -103,3 +103,7 @@ class BadIndexError(Error, IndexError):
 
 class StateSpoiledError(Error):
     status = 24
+
+
+class ExportError(RuntimeError):
+    """A model that `export` cannot compile, or whose package differs from eager PyTorch."""

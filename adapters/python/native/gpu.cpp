@@ -2,34 +2,44 @@
 
 #include "tensors.hpp"
 
+#include <algorithm>
+
 // Constructors call `check` only to fail. A log handler may raise, and then no destructor would run.
 Gpu::Gpu(int32_t device) : device(device) {
     if (const auto status = without_gil([&] { return api->init(device, nullptr); })) check(status);
 }
 
 Gpu::~Gpu() {
-    clean_up([device = device, streams = std::move(idle_streams_)]() mutable {
-        for (const Stream &stream : std::exchange(streams, {})) {
-            api->event_destroy(device, stream.event);
-            api->stream_destroy(device, stream.handle);
-        }
+    std::vector<Stream> streams = std::move(for_waiting_);
+    streams.insert(streams.end(), for_submitting_.begin(), for_submitting_.end());
+    clean_up([device = device, streams, events = std::move(idle_events_)]() mutable {
+        for (const devbound_event event : std::exchange(events, {})) api->event_destroy(device, event);
+        for (const Stream &stream : std::exchange(streams, {})) api->stream_destroy(device, stream.get());
         return api->shutdown(device);
     });
 }
 
-Lease::Lease(std::shared_ptr<Gpu> its_gpu) : gpu(std::move(its_gpu)) {
-    if (auto &idle = gpu->idle_streams_; !idle.empty()) {
-        held_.splice(held_.begin(), idle, idle.begin());
+Gpu::Stream Gpu::take(std::vector<Stream> &streams, bool may_share) {
+    // Each stream makes later allocations slower, and a GPU runs no more than this side by side.
+    constexpr size_t most_shared = 32;
+    const auto has_fewer = [](const Stream &one, const Stream &other) { return one.use_count() < other.use_count(); };
+    const auto least_used = std::min_element(streams.begin(), streams.end(), has_fewer);
+    const bool must_share = may_share && streams.size() >= most_shared;
+    if (must_share || (least_used != streams.end() && least_used->use_count() == 1)) return *least_used;
+    void *made;
+    if (const auto status = without_gil([&] { return api->stream_create(device, &made); })) check(status);
+    return streams.emplace_back(made, [](void *) {});
+}
+
+Lease::Lease(std::shared_ptr<Gpu> its_gpu, bool may_share_stream)
+    : gpu(std::move(its_gpu)),
+      stream_(gpu->take(may_share_stream ? gpu->for_submitting_ : gpu->for_waiting_, may_share_stream)) {
+    if (auto &idle = gpu->idle_events_; !idle.empty()) {
+        event_.splice(event_.begin(), idle, idle.begin());
         return;
     }
-    Gpu::Stream &made = held_.emplace_back();
-    const auto status = without_gil([&] {
-        if (const auto failed = api->stream_create(gpu->device, &made.handle)) return failed;
-        const auto status = api->event_create(gpu->device, &made.event);
-        if (status != DEVBOUND_OK) api->stream_destroy(gpu->device, made.handle);
-        return status;
-    });
-    if (status != DEVBOUND_OK) check(status);
+    devbound_event &made = event_.emplace_back();
+    if (const auto status = without_gil([&] { return api->event_create(gpu->device, &made); })) check(status);
 }
 
 namespace {
@@ -74,6 +84,18 @@ int32_t device_count() {
     return count;
 }
 
+int32_t device_find(nb::bytes uuid) {
+    int32_t device;
+    call(api->device_find, uuid.c_str(), &device);
+    return device;
+}
+
+nb::str device_name(int32_t device) {
+    auto info = sized<devbound_device_info>();
+    call(api->device_get_info, device, &info);
+    return nb::str(info.name);
+}
+
 nb::dict memory_stats(int32_t device) {
     auto stats = sized<devbound_memory_stats>();
     call(api->memory_get_stats, device, &stats);
@@ -90,11 +112,15 @@ nb::dict memory_stats(int32_t device) {
 
 void bind_gpu(nb::module_ &module) {
     module.def("device_count", device_count);
+    module.def("device_find", device_find);
+    module.def("device_name", device_name);
+    module.def("set_memory_limit", [](int32_t device, size_t bytes) { call(api->set_memory_limit, device, bytes); });
     module.def("memory_stats", memory_stats);
     module.def("trim", [](int32_t device) { call(api->trim, device); });
     nb::class_<Gpu>(module, "Gpu").def(nb::init<int32_t>()).def_ro("device", &Gpu::device);
     nb::class_<Lease>(module, "Lease")
-        .def(nb::init<std::shared_ptr<Gpu>>())
+        .def(nb::init<std::shared_ptr<Gpu>, bool>(), nb::arg(), nb::arg() = false)
+        .def("synchronize", [](const Lease &lease) { call(api->synchronize, lease.gpu->device, lease.stream()); })
         .def_ro("gpu", &Lease::gpu)
         .def_prop_ro("stream", [](const Lease &lease) { return reinterpret_cast<uintptr_t>(lease.stream()); })
         .def("refuse_capture", [](const Lease &lease, uintptr_t stream) {

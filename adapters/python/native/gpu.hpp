@@ -6,6 +6,7 @@
 #include <nanobind/stl/shared_ptr.h>
 
 #include <list>
+#include <vector>
 
 // The GPU stays initialized while a model, a call or a block refers to this.
 class Gpu {
@@ -19,27 +20,32 @@ public:
 private:
     friend class Lease;
 
-    struct Stream {
-        void *handle = nullptr;
-        devbound_event event = 0;
-    };
+    // A stream is the GPU's until that ends. Each lease on it holds one more reference.
+    using Stream = std::shared_ptr<void>;
 
-    std::list<Stream> idle_streams_;
+    // One that nobody holds, unless `may_share` and there are many already.
+    Stream take(std::vector<Stream> &streams, bool may_share);
+
+    // Apart, so that a wait never stands behind submitted calls.
+    std::vector<Stream> for_waiting_, for_submitting_;
+    std::list<devbound_event> idle_events_;
 };
 
-// The sole use of a stream and an event, so that a wait gives one call's own status.
+// The use of a stream, and the sole use of an event, so that a wait gives one call's own status.
 class Lease {
 public:
-    explicit Lease(std::shared_ptr<Gpu> gpu);
+    // Only a call that is submitted may share its stream.
+    explicit Lease(std::shared_ptr<Gpu> gpu, bool may_share_stream = false);
     Lease(const Lease &) = delete;
-    ~Lease() { gpu->idle_streams_.splice(gpu->idle_streams_.begin(), held_); }
+    ~Lease() { gpu->idle_events_.splice(gpu->idle_events_.begin(), event_); }
 
-    void *stream() const { return held_.front().handle; }
-    devbound_event event() const { return held_.front().event; }
+    void *stream() const { return stream_.get(); }
+    devbound_event event() const { return event_.front(); }
 
     const std::shared_ptr<Gpu> gpu;
 
 private:
+    Gpu::Stream stream_;
     // A list of one, so that giving it back cannot fail.
-    std::list<Gpu::Stream> held_;
+    std::list<devbound_event> event_;
 };

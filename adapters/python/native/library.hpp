@@ -31,6 +31,18 @@ auto may_take_gil(Work &&work) {
     }
 }
 
+// Runs Python code for a callback of the library's, and keeps its first exception in `thrown`.
+template <typename Work>
+void call_back(std::exception_ptr &thrown, Work &&work) noexcept {
+    const auto gil = may_take_gil(PyGILState_Ensure);
+    try {
+        may_take_gil(work);
+    } catch (...) {
+        if (!thrown) thrown = std::current_exception();
+    }
+    PyGILState_Release(gil);
+}
+
 // `work` must not throw.
 template <typename Work>
 devbound_status without_gil(Work &&work) noexcept {

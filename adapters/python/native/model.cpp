@@ -22,10 +22,23 @@ void call_with_stream(const Model &model, Function function, Arguments... argume
     call_on(model, function, arguments..., Lease(model.gpu()).stream());
 }
 
-SharedModel load(std::shared_ptr<Gpu> gpu, nb::bytes path, nb::dict given) {
+// The library's `devbound_progress_callback`, served by a Python function. Its exception waits for the load's end.
+struct Progress {
+    nb::handle function;
+    std::exception_ptr thrown;
+
+    static void report(void *user, uint64_t done_bytes, uint64_t total_bytes) noexcept {
+        auto &self = *static_cast<Progress *>(user);
+        if (!self.thrown) call_back(self.thrown, [&] { self.function(done_bytes, total_bytes); });
+    }
+};
+
+SharedModel load(std::shared_ptr<Gpu> gpu, nb::bytes path, nb::dict given, nb::handle report) {
     const auto text = [&](const char *name) {
         return given.contains(name) ? nb::cast<nb::bytes>(given[name]).c_str() : nullptr;
     };
+    const auto limit = [&](const char *name) { return given.contains(name) ? nb::cast<size_t>(given[name]) : 0; };
+    Progress progress{report, nullptr};
     auto options = sized<devbound_load_options>();
     options.flags = nb::cast<uint64_t>(given["flags"]);
     options.precision = nb::cast<devbound_precision>(given["precision"]);
@@ -34,8 +47,14 @@ SharedModel load(std::shared_ptr<Gpu> gpu, nb::bytes path, nb::dict given) {
     options.declarations = text("declarations");
     options.model_sha256 = text("model_sha256");
     options.weights_sha256 = text("weights_sha256");
+    options.max_plans = limit("max_plans");
+    options.max_scratch_bytes = limit("max_scratch_bytes");
+    options.max_concurrency = limit("max_concurrency");
+    options.progress = report.is_none() ? nullptr : Progress::report;
+    options.progress_user = &progress;
     auto model = std::make_shared<Model>(gpu);
     call(api->model_load, gpu->device, path.c_str(), &options, &model->handle);
+    if (progress.thrown) std::rethrow_exception(progress.thrown);
     return model;
 }
 
@@ -197,10 +216,15 @@ void bind_model(nb::module_ &module) {
     module.attr("LOAD_CHECK_CAPTURED_CALLS") = DEVBOUND_LOAD_CHECK_CAPTURED_CALLS;
     module.attr("LOAD_SHARED_STATE") = DEVBOUND_LOAD_SHARED_STATE;
     module.attr("LOAD_SEPARATE_STATE") = DEVBOUND_LOAD_SEPARATE_STATE;
+    module.attr("LOAD_SKIP_WEIGHT_CHECK") = DEVBOUND_LOAD_SKIP_WEIGHT_CHECK;
+    module.attr("LOAD_NO_REPLAY") = DEVBOUND_LOAD_NO_REPLAY;
+    module.attr("LOAD_NO_OPTIMIZER") = DEVBOUND_LOAD_NO_OPTIMIZER;
+    module.attr("LOAD_NO_INDEX_GUARDS") = DEVBOUND_LOAD_NO_INDEX_GUARDS;
+    module.attr("LOAD_AWAIT_INDEX_CHECKS") = DEVBOUND_LOAD_AWAIT_INDEX_CHECKS;
     module.attr("PRECISION_STRICT") = DEVBOUND_PRECISION_STRICT;
     module.attr("PRECISION_PYTORCH") = DEVBOUND_PRECISION_PYTORCH;
     module.attr("PRECISION_TF32") = DEVBOUND_PRECISION_TF32;
-    module.def("load", load);
+    module.def("load", load, nb::arg(), nb::arg(), nb::arg(), nb::arg().none() = nb::none());
     nb::class_<Model>(module, "Model")
         .def_prop_ro("gpu", &Model::gpu)
         .def_ro("handle", &Model::handle)

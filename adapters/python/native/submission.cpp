@@ -13,16 +13,11 @@ struct Allocator {
 
     static void *allocate(void *user, size_t index, const devbound_shape *shape) noexcept {
         auto &self = *static_cast<Allocator *>(user);
-        const auto gil = may_take_gil(PyGILState_Ensure);
         uintptr_t address = 0;
-        try {
-            address = nb::cast<uintptr_t>(may_take_gil([&] {
-                return self.function(index, to_python(shape->dtype), shape_to_python(shape->shape, shape->ndim));
-            }));
-        } catch (...) {
-            if (!self.thrown) self.thrown = std::current_exception();
-        }
-        PyGILState_Release(gil);
+        call_back(self.thrown, [&] {
+            const nb::object sizes = shape_to_python(shape->shape, shape->ndim);
+            address = nb::cast<uintptr_t>(self.function(index, to_python(shape->dtype), sizes));
+        });
         return reinterpret_cast<void *>(address);
     }
 };
