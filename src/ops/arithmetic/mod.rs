@@ -5,7 +5,7 @@ mod promotion;
 use self::promotion::result_type;
 pub(super) use self::promotion::{complex_of, promote, real_of};
 use super::numbers::{Category, Literal, Term, Type, Walk, category, is_float8};
-use super::shapes::{broadcast, common_shape, dense_like_all, row_major};
+use super::shapes::{broadcast, common_shape, dense_like, dense_like_all, row_major};
 use super::{Operator, Queue, Tensor};
 use crate::error::{Result, fail};
 use crate::format::DType;
@@ -78,6 +78,20 @@ impl<'t> Arithmetic<'t> {
     }
 }
 
+/// An operand once a meta function has converted it and broadcast it to `result`. Those steps change strides that say nothing
+/// of memory, and the result's order follows from them.
+fn as_the_compiler_sees(operand: &Layout, result: &Layout) -> Result<Layout> {
+    let has_gaps = operand.span_bytes() != operand.elements() * operand.dtype.size();
+    let converted =
+        if operand.dtype != result.dtype && has_gaps { dense_like(operand, result.dtype) } else { operand.clone() };
+    let mut expanded = broadcast(&converted, &result.shape)?;
+    let outer_stride = converted.shape.first().map_or(1, |size| size * converted.strides[0]);
+    for dim in (0..result.shape.len() - operand.shape.len()).filter(|&dim| result.shape[dim] == 1) {
+        expanded.strides[dim] = outer_stride;
+    }
+    Ok(expanded)
+}
+
 impl Operator for Arithmetic<'_> {
     fn outputs(&self) -> Result<[Layout; 1]> {
         let (dtype, operands) = (self.dtype()?, self.parts().1);
@@ -86,7 +100,13 @@ impl Operator for Arithmetic<'_> {
             _ => None,
         });
         let plain = row_major(dtype, &common_shape(given.clone()))?;
-        let expanded = given.map(|layout| broadcast(layout, &plain.shape)).collect::<Result<Vec<_>>>()?;
+        let mut expanded = given.map(|layout| as_the_compiler_sees(layout, &plain)).collect::<Result<Vec<_>>>()?;
+        // It multiplies by a factor first.
+        if let (Self::Add(_, Term::Tensor(_), factor), Some(second)) = (*self, expanded.last_mut())
+            && factor.abs() != 1.0
+        {
+            *second = dense_like(second, dtype);
+        }
         Ok([if expanded.is_empty() { plain } else { dense_like_all(&Vec::from_iter(&expanded), dtype) }])
     }
 

@@ -63,8 +63,8 @@ impl Job {
         let is_worth = |&warps: &u32| 8 * warps < rows && blocks(warps / 2) > processors;
         let choices = || [4, 2].into_iter().filter(is_worth).chain([1]);
         self.piece_bytes = (self.key_width as u64 * u64::from(self.element.size)).next_multiple_of(32);
-        // Pieces cost a fetch of the queries for each tile of keys, which is better than a block with far fewer rows.
-        if self.shared_bytes(choices().next()?.div_ceil(2), 1) > most_shared {
+        // Pieces cost a fetch of the queries for each tile of keys, which is better than a block with fewer rows.
+        if self.shared_bytes(choices().next()?, 1) > most_shared {
             self.piece_bytes = self.piece_bytes.min(PIECE_BYTES);
         }
         let row_warps = choices().find(|&warps| self.shared_bytes(warps, 1) <= most_shared)?;
