@@ -101,6 +101,11 @@ fn with<T>(gpu: &Gpu, work: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
     LIBRARY.with(gpu, try_out, |table, _| work(table))
 }
 
+/// No other thread uses the library on that GPU while `work` runs.
+pub fn hold<T>(gpu: &Gpu, work: impl FnOnce() -> T) -> T {
+    LIBRARY.hold(gpu, work)
+}
+
 /// Fails if the library is absent, or cannot work with this driver.
 pub fn open(gpu: &Gpu) -> Result<()> {
     with(gpu, |_| Ok(()))

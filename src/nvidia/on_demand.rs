@@ -1,5 +1,6 @@
 //! Finding one of NVIDIA's libraries, and keeping its handle for each context.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
@@ -12,7 +13,27 @@ use crate::logging::log_line;
 use crate::sync::{Mutex, is_background};
 
 pub type Handle = usize;
-type Slot = Arc<Mutex<Option<Handle>>>;
+
+#[derive(Default)]
+struct Slot {
+    /// Whoever has it may use the handle.
+    turn: Mutex<()>,
+    handle: OnceLock<Handle>,
+}
+
+thread_local! {
+    /// The slot whose turn this thread has.
+    static HELD: Cell<*const Slot> = const { Cell::new(std::ptr::null()) };
+}
+
+/// Puts [`HELD`] back.
+struct Holding(*const Slot);
+
+impl Drop for Holding {
+    fn drop(&mut self) {
+        HELD.set(self.0);
+    }
+}
 
 pub const EXPORT_FOR_TRITON: &str = "export with max_autotune and TRITON as the only gemm and conv backend";
 
@@ -28,7 +49,7 @@ pub struct OnDemand<Table> {
     table: OnceLock<Table>,
     /// By context id, with one more for the background thread, which holds it for long. A handle is never destroyed: that waits on the whole context, which breaks a host's capture,
     /// and is undefined after a reset. Its GPU memory goes with its context, and a later `init` there uses it again.
-    handles: Mutex<BTreeMap<(u64, bool), Slot>>,
+    handles: Mutex<BTreeMap<(u64, bool), Arc<Slot>>>,
 }
 
 impl<Table> OnDemand<Table> {
@@ -71,14 +92,25 @@ impl<Table> OnDemand<Table> {
     ) -> Result<T> {
         gpu.bind_for_library()?;
         let table = self.table(gpu.driver().version)?;
+        self.in_turn(gpu, |slot| {
+            let mut new = 0;
+            if slot.handle.get().is_none() {
+                create(table, &mut new)?;
+            }
+            work(table, *slot.handle.get_or_init(|| new))
+        })
+    }
+
+    /// Keeps other threads from the GPU's handle while `work` runs, which may use it.
+    pub fn hold<T>(&self, gpu: &Gpu, work: impl FnOnce() -> T) -> T {
+        self.in_turn(gpu, |_| work())
+    }
+
+    fn in_turn<T>(&self, gpu: &Gpu, work: impl FnOnce(&Slot) -> T) -> T {
         let slot = self.handles.lock().entry((gpu.context_id(), is_background())).or_default().clone();
-        let mut slot = slot.lock();
-        let mut handle = 0;
-        match *slot {
-            Some(existing) => handle = existing,
-            None => create(table, &mut handle)?,
-        }
-        work(table, *slot.insert(handle))
+        let holding = Holding(HELD.replace(Arc::as_ptr(&slot)));
+        let _turn = (holding.0 != Arc::as_ptr(&slot)).then(|| slot.turn.lock());
+        work(&slot)
     }
 }
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::host::HostOperator;
 use super::{Queue, Tensor, reference};
 use crate::device::Gpu;
-use crate::driver::{Launch, RawStream};
+use crate::driver::{Graph, Launch, Node, Nodes, RawStream};
 use crate::error::{Result, error};
 use crate::format::DType;
 use crate::kernel::{Kernel, Ready};
@@ -70,6 +70,26 @@ impl Code {
             }
             LibraryCall::Attention(_) | LibraryCall::Fourier { .. } => None,
         })
+    }
+
+    /// Adds to a graph what `queue` has this code put on a stream, and returns the nodes with which that ends.
+    ///
+    /// A library may fork the work to streams of its own. Those stay in the capture until it ends, and another thread's
+    /// work on them would join it. So the library is this thread's alone until then.
+    pub fn capture(
+        &self,
+        gpu: &Gpu,
+        graph: &mut Graph,
+        after: &[Node],
+        queue: impl FnOnce(RawStream) -> Result<()>,
+    ) -> Result<Nodes> {
+        let capture = || gpu.add_captured(graph, after, queue);
+        match self {
+            Self::Cublas(_) => cublas::hold(gpu, capture),
+            Self::Cudnn(_) => cudnn::hold(gpu, capture),
+            Self::Cufft(_) => cufft::hold(gpu, capture),
+            Self::Kernel(_) | Self::Reference(_) | Self::Host(_) => capture(),
+        }
     }
 
     /// `address_of` gives 0 for a role that has no operand. Nothing is allocated on the GPU, since `stream` may be

@@ -107,7 +107,7 @@ impl<Resolve: Fn(Address) -> usize> Runnable<'_, Resolve> {
     /// Unless it `may_be_early`, it starts only once those nodes have ended.
     pub(super) fn add_after(&self, gpu: &Gpu, graph: &mut Graph, after: &[Node], may_be_early: bool) -> Result<Nodes> {
         let Work::Kernel(call) = &self.step.work else {
-            return gpu.add_captured(graph, after, |stream| self.call(gpu, stream));
+            return self.code.capture(gpu, graph, after, |stream| self.call(gpu, stream));
         };
         let early = match *after {
             [only] if may_be_early && call.starts_early && gpu.is_kernel(only)? => Some(only),

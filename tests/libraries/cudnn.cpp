@@ -1,5 +1,9 @@
 // Stands in for cuDNN on the simulator, to show which engine is chosen. It computes nothing. It says that it is the version
-// in STAND_IN_VERSION, offers the engines 5 and 1 for any graph, and notes the one that ran last.
+// in STAND_IN_VERSION, offers the engines 5 and 1 for any graph, and notes the one that ran last. It also counts how often
+// it is given a stream while the one before is still being captured, which the real one does not survive.
+#include <dlfcn.h>
+#include <sched.h>
+
 #include <cstdint>
 #include <cstdlib>
 
@@ -17,14 +21,23 @@ struct Descriptor {
 
 extern "C" {
 
-int64_t stand_in_last_engine = -1;
+int64_t stand_in_last_engine = -1, stand_in_shared_captures = 0;
 
 int cudnnCreate(void **handle) {
     *handle = &stand_in_last_engine;
     return 0;
 }
 
-int cudnnSetStream(void *, void *) { return 0; }
+int cudnnSetStream(void *, void *stream) {
+    static void *const function = dlsym(dlopen(std::getenv("DEVBOUND_DRIVER"), RTLD_NOW), "cuStreamIsCapturing");
+    static void *before;
+    unsigned is_capturing = 0;
+    if (before && before != stream) reinterpret_cast<int (*)(void *, unsigned *)>(function)(before, &is_capturing);
+    stand_in_shared_captures += is_capturing;
+    before = stream;
+    return 0;
+}
+
 size_t cudnnGetVersion() { return std::atoi(std::getenv("STAND_IN_VERSION")); }
 const char *cudnnGetErrorString(int) { return "a failure of the stand-in"; }
 void cudnnGetLastErrorString(char *, size_t) {}
@@ -64,6 +77,7 @@ int cudnnBackendGetAttribute(Descriptor *descriptor, int attribute, int, int64_t
 
 int cudnnBackendExecute(void *, Descriptor *plan, Descriptor *) {
     stand_in_last_engine = plan->engine;
+    sched_yield();
     return 0;
 }
 }

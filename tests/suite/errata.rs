@@ -3,16 +3,16 @@
 use crate::plans::use_the_stand_in_for_cublas;
 use crate::support::*;
 
-/// Returns a function that tells which of its engines ran last, or -1.
-fn use_the_stand_in_for_cudnn() -> impl Fn() -> i64 {
+/// Returns a function that reads one of its variables.
+pub fn use_the_stand_in_for_cudnn(variable: &std::ffi::CStr) -> impl Fn() -> i64 + use<> {
     let path = c_path(&testkit::stage::lib("cudnn_stand_in.so"));
-    let engine = unsafe { libc::dlsym(libc::dlopen(path.as_ptr(), libc::RTLD_NOW), c"stand_in_last_engine".as_ptr()) };
-    move || unsafe { engine.cast::<i64>().read() }
+    let value = unsafe { libc::dlsym(libc::dlopen(path.as_ptr(), libc::RTLD_NOW), variable.as_ptr()) };
+    move || unsafe { value.cast::<i64>().read() }
 }
 
 fn engine_for(name: &str) -> i64 {
     use_the_stand_in_for_cublas();
-    let last_engine = use_the_stand_in_for_cudnn();
+    let last_engine = use_the_stand_in_for_cudnn(c"stand_in_last_engine");
     let model = Model::load_with(start(), name, devbound_load_options { flags: DEVBOUND_LOAD_NO_REPLAY, ..options() });
     let (inputs, outputs) = model.arrays(0, Place::Host);
     ok(model.execute(&inputs, &outputs, NULL));

@@ -118,6 +118,11 @@ fn with<T>(gpu: &Gpu, work: impl FnOnce(&Table, Handle) -> Result<T>) -> Result<
     LIBRARY.with(gpu, |table, handle| unsafe { call!(table, cudnnCreate(handle)) }, work)
 }
 
+/// No other thread uses the library on that GPU while `work` runs.
+pub fn hold<T>(gpu: &Gpu, work: impl FnOnce() -> T) -> T {
+    LIBRARY.hold(gpu, work)
+}
+
 /// Loads the library and makes the GPU's handle, so that no later call has to.
 pub fn open(gpu: &Gpu) -> Result<()> {
     with(gpu, |_, _| Ok(()))

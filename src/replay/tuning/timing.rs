@@ -160,7 +160,7 @@ impl<'b, 'd> Bench<'b, 'd> {
         self.make_workspace_for(code)?;
         let gpu = self.destination.gpu;
         let mut graph = gpu.create_graph()?;
-        gpu.add_captured(&mut graph, &[], |stream| (0..calls).try_for_each(|_| self.queue(code, stream)))?;
+        code.capture(gpu, &mut graph, &[], |stream| (0..calls).try_for_each(|_| self.queue(code, stream)))?;
         Ok(graph)
     }
 
