@@ -60,11 +60,11 @@ fn find_code(destination: &Destination, step: &mut Step, is_hurried: bool) -> Re
         Work::Attention(single) => resources.builtins.attend_single(gpu, single, |role| pointer(role, 0))?,
         Work::Library(call)
             if let LibraryCall::Product { problem, .. } = &**call
-                && settings.uses(Library::Cublas) =>
+                && settings.uses(Library::Cublas)
+                && let Some(algorithm) = cublas::choose(gpu, &resources.choices, problem, is_hurried)? =>
         {
             let room = step.operand(Role::Workspace).map_or(0, |it| it.bytes.len() - LibraryCall::WORKSPACE_ALIGNMENT);
-            let algorithm =
-                cublas::choose(gpu, &resources.choices, problem, is_hurried)?.filter(|it| it.workspace_bytes <= room);
+            let algorithm = Some(algorithm).filter(|it| it.workspace_bytes <= room);
             let changed = || error!(DEVBOUND_ERROR_DRIVER, "cuBLASLt no longer offers its algorithm for {problem:?}");
             return algorithm.map(Code::Cublas).ok_or_else(changed);
         }

@@ -1,6 +1,7 @@
 // Stands in for cuBLASLt on the simulator, so that plans with a library's steps run without a GPU. It multiplies float32
 // only, and overwrites its whole workspace first, as the real one may. It says that it is the version in STAND_IN_VERSION.
-// With STAND_IN_CANNOT_START it makes no handle.
+// With STAND_IN_CANNOT_START it makes no handle, with STAND_IN_HAS_NO_ALGORITHM it declines every product, and with
+// STAND_IN_ONLY_KERNELS it leaves the workspace alone.
 #include <dlfcn.h>
 
 #include <cstdint>
@@ -140,6 +141,7 @@ int cublasLtMatrixLayoutCreate(Descriptor **it, uint32_t type, uint64_t rows, ui
 int cublasLtMatmulAlgoGetHeuristic(Handle *, Descriptor *operation, Descriptor *a, Descriptor *, Descriptor *, Descriptor *, Descriptor *,
                                    int room, uint64_t *results, int *count) {
     ++stand_in_heuristics;
+    if (std::getenv("STAND_IN_HAS_NO_ALGORITHM")) return NOT_SUPPORTED;
     // As version 12.8 does, it accepts a mode of scaling that it does not have.
     if ((a->at[TYPE] == INT8 || a->at[TYPE] == FLOAT8) && !operation->at[SCALE_MODE]) return NOT_SUPPORTED;
     const char *many = std::getenv("STAND_IN_KERNELS");

@@ -59,6 +59,14 @@ cases!(
         assert_eq!(take_log().concat().matches("attention in bfloat16 is slow on sm_75").count(), 1);
     }
 
+    #[needs(Simulator, Env("STAND_IN_HAS_NO_ALGORITHM", "1"))]
+    fn a_product_that_cublas_declines_takes_the_reference_kernel() {
+        crate::plans::use_the_stand_in_for_cublas();
+        capture_log(DEVBOUND_LOG_WARNING);
+        assert!(crate::models::check_every_way("pt2default-projections") > 0);
+        assert_eq!(take_log().concat().matches("so it takes a slow kernel").count(), 1);
+    }
+
     #[needs(Sm90, Env("DEVBOUND_ACT_AS", "80"), Env("CHECK", "large_products_of_float8_take_each_kind_of_scale"))]
     fn products_of_float8_are_right_on_a_gpu_without_that_type() {
         ok(run_check("products"));

@@ -130,10 +130,13 @@ fn problem(attention: &Attention, bias: Option<&Tensor>, out: &Tensor, log_sums:
 
 /// Its kernels win by using the instructions of Hopper and later, once there is enough work to pay for their start.
 fn is_faster(queue: &Queue, Problem { query, value, .. }: &Problem) -> bool {
-    const LEAST_MULTIPLICATIONS: i64 = 100_000_000;
+    const LEAST_FOR_A_MULTIPROCESSOR: i64 = 750_000;
+    let gpu = &queue.gpu.device.properties;
     let multiplications =
         query.shape[..3].iter().product::<i64>().saturating_mul(value.shape[2] * (query.shape[3] + value.shape[3]));
-    queue.gpu.device.properties.architecture >= 90 && query.shape[2] > 64 && multiplications >= LEAST_MULTIPLICATIONS
+    gpu.architecture >= 90
+        && query.shape[2] > 64
+        && multiplications >= LEAST_FOR_A_MULTIPROCESSOR * i64::from(gpu.multiprocessors)
 }
 
 /// Queues the work, and says whether cuDNN is there and is the one to do it.

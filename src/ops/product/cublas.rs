@@ -2,6 +2,7 @@
 
 use crate::error::{Result, fail};
 use crate::format::DType;
+use crate::logging::warn_once;
 use crate::nvidia::cublas;
 use crate::ops::shapes::broadcast;
 use crate::ops::{Code, Float32Work, Library, Place, Precision, Queue, Tensor};
@@ -44,9 +45,14 @@ pub fn submit(
     } else {
         queue.reference_for(&call)?
     };
-    let [left, right, bias, left_scale, right_scale] = read;
-    queue.call_library(call, code, &[Some(out), left, right, bias, left_scale, right_scale])?;
-    Ok(true)
+    queue.call_library(call, code, &operands(out, read)).map(|()| true)
+}
+
+fn operands<'t>(
+    out: &'t Tensor,
+    [left, right, bias, left_scale, right_scale]: [Option<&'t Tensor>; 5],
+) -> [Option<&'t Tensor>; 6] {
+    [Some(out), left, right, bias, left_scale, right_scale]
 }
 
 /// All three are `[batch, rows, columns]`, and none is empty.
@@ -75,8 +81,15 @@ pub fn multiply(queue: &mut Queue, out: &Tensor, factors: [Tensor; 2], alpha: f6
         }
         queue.copy(out, addend)?;
     }
-    if !submit(queue, problem.clone(), out, read(None), [alpha, addend.map_or(0.0, |(_, beta)| beta)])? {
-        fail!(DEVBOUND_ERROR_UNSUPPORTED, "cuBLASLt has no algorithm on this GPU for {problem:?}");
+    let alpha_and_beta = [alpha, addend.map_or(0.0, |(_, beta)| beta)];
+    if submit(queue, problem.clone(), out, read(None), alpha_and_beta)? {
+        return Ok(());
     }
-    Ok(())
+    warn_once!(
+        "cuBLASLt has no algorithm for a product of {} on this GPU, so it takes a slow kernel",
+        left.layout.dtype
+    );
+    let call = LibraryCall::Product { problem, alpha_and_beta: alpha_and_beta.map(f64::to_bits) };
+    let code = queue.reference_for(&call)?;
+    queue.call_library(call, code, &operands(out, read(None)))
 }
