@@ -67,8 +67,9 @@ impl<'p> Item<'p> {
         let layout = &self.view.layout;
         let row_major = Layout::row_major(layout.dtype, &layout.shape);
         let mut elements = host::zeroed(row_major.span_bytes())?;
-        if !layout.is_empty() {
-            let spanned = self.weight().download(gpu, self.view.offset, layout.span_bytes())?;
+        if let Some(address) = self.weight().uploaded().filter(|_| !layout.is_empty()) {
+            let mut spanned = host::zeroed(layout.span_bytes())?;
+            gpu.download(&mut spanned, address + self.view.offset, gpu.service_stream().raw)?;
             // SAFETY: each buffer has the bytes that its layout spans, and no weight has a negative stride.
             unsafe {
                 StridedCopy::new(&row_major, layout).on_cpu(elements.as_mut_ptr() as usize, spanned.as_ptr() as usize)

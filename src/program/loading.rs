@@ -80,9 +80,6 @@ impl Loaded {
         if merges && !joins_others && !compiled.has_siblings {
             weights.join(gpu, &compiled.weights_to_join)?;
         }
-        if !joins_others {
-            weights.thin_out(gpu, &compiled.written_weights)?;
-        }
         let others_took_no_turns = joins_others && !weights.state.is_written();
         let program = Program::assemble(gpu, Arc::new(compiled), weights, limits, replay, checksums, record)?;
         // Their queued calls may read what this method will write, and left no fence for it.

@@ -132,7 +132,7 @@ fn common_weight(name: &str, holders: &[Holder]) -> Result<Option<Arc<Weight>>> 
     if !running.iter().copied().map(Arc::as_ptr).all_equal() {
         return refuse("those that are loaded already have one each; load the method that writes it first");
     }
-    let zeros = weights().find(|weight| weight.is_zeros());
+    let zeros = weights().find(|weight| weight.uploaded().is_none());
     Ok(running.first().copied().or(zeros).or(weights().next()).cloned())
 }
 

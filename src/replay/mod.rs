@@ -15,7 +15,6 @@ mod recorder;
 mod referee;
 mod revision;
 mod route;
-mod sparse;
 mod state;
 mod step;
 mod target;

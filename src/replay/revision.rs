@@ -57,7 +57,7 @@ impl<'r, 'd> Revision<'r, 'd> {
             match old {
                 _ if bytes == 0 => {}
                 Some(from) => self.gpu.copy(block.address, from, bytes, self.stream.raw)?,
-                None => weight.copy_to(self.gpu, block.address, self.stream)?,
+                None => self.gpu.fill(block.address, 0, bytes, self.stream.raw)?,
             }
         }
         Ok(block.address + weight.place().map_or(0, |place| place.offset))

@@ -2,7 +2,7 @@
 //!
 //! What was uploaded is never written. A weight that a step writes gets a private copy first, so clones can share the
 //! rest and a reset has something to go back to. A weight of zeros, such as an empty cache, is not uploaded at all
-//! and exists only as that copy. Of one that is nearly all zeros, only the rest is kept.
+//! and exists only as that copy.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};

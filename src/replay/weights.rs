@@ -1,13 +1,12 @@
 //! A program's weights, as they were uploaded.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use index_vec::IndexVec;
 
 use super::State;
-use super::sparse::{Sparse, runs_in};
 use crate::device::{Gpu, Stream};
 use crate::error::Result;
 use crate::host;
@@ -20,8 +19,6 @@ pub struct Weight {
     pub bytes: usize,
     /// Its block and where in that it starts; `None` for zeros. It moves only while the first program is loaded.
     uploaded: Mutex<Option<(Arc<Block>, usize)>>,
-    /// What is not zeros after all, in one that has given up its block.
-    sparse: OnceLock<Arc<Sparse>>,
     is_parameter: AtomicBool,
     /// Whether it is known to have the bytes that the model's file gave it.
     pub is_as_loaded: bool,
@@ -30,19 +27,19 @@ pub struct Weight {
 impl Weight {
     pub fn new(bytes: usize, uploaded: Option<Block>) -> Self {
         let uploaded = Mutex::new(uploaded.map(|block| (block.into(), 0)));
-        Self { bytes, uploaded, sparse: OnceLock::new(), is_parameter: false.into(), is_as_loaded: true }
+        Self { bytes, uploaded, is_parameter: false.into(), is_as_loaded: true }
     }
 
     /// One like it, at the same place in another block.
     pub(super) fn successor_in(&self, block: &Arc<Block>) -> Self {
         let uploaded = Mutex::new(Some((block.clone(), self.place().map_or(0, |place| place.offset))));
-        Self { uploaded, sparse: OnceLock::new(), is_as_loaded: false, ..self.twin() }
+        Self { bytes: self.bytes, uploaded, is_parameter: self.is_parameter().into(), is_as_loaded: false }
     }
 
     /// Another weight over the same uploaded bytes, so that a state keeps a copy of each.
     pub fn twin(&self) -> Self {
         let uploaded = Mutex::new(self.uploaded.lock().clone());
-        Self { uploaded, sparse: self.sparse.clone(), is_parameter: self.is_parameter().into(), ..*self }
+        Self { bytes: self.bytes, uploaded, is_parameter: self.is_parameter().into(), is_as_loaded: self.is_as_loaded }
     }
 
     pub(super) fn block(&self) -> Option<Arc<Block>> {
@@ -52,22 +49,13 @@ impl Weight {
     /// Its bytes as they were loaded, a piece at a time, so that a large weight takes little CPU memory.
     pub fn chunks(&self, gpu: &Gpu) -> impl Iterator<Item = Result<Vec<u8>>> {
         const CHUNK: usize = 8 << 20;
-        (0..self.bytes).step_by(CHUNK).map(move |start| self.download(gpu, start, CHUNK.min(self.bytes - start)))
-    }
-
-    /// That many of its bytes as they were loaded.
-    pub fn download(&self, gpu: &Gpu, start: usize, count: usize) -> Result<Vec<u8>> {
-        let mut bytes = host::zeroed(count)?;
-        match (self.uploaded(), self.sparse.get()) {
-            (Some(address), _) => gpu.download(&mut bytes, address + start, gpu.service_stream().raw)?,
-            (None, Some(sparse)) => sparse.download(gpu, &mut bytes, start)?,
-            (None, None) => {}
-        }
-        Ok(bytes)
-    }
-
-    pub fn is_zeros(&self) -> bool {
-        self.uploaded().is_none() && self.sparse.get().is_none()
+        (0..self.bytes).step_by(CHUNK).map(move |start| {
+            let mut chunk = host::zeroed(CHUNK.min(self.bytes - start))?;
+            if let Some(address) = self.uploaded() {
+                gpu.download(&mut chunk, address + start, gpu.service_stream().raw)?;
+            }
+            Ok(chunk)
+        })
     }
 
     /// Whether both were uploaded with the same bytes. Their uploads must be complete.
@@ -83,7 +71,7 @@ impl Weight {
         Ok(true)
     }
 
-    /// Where it is as it was loaded, unless it is all or nearly all zeros.
+    /// Where it is as it was loaded, unless it is zeros.
     pub fn uploaded(&self) -> Option<usize> {
         self.uploaded.lock().as_ref().map(|(block, offset)| block.address + offset)
     }
@@ -106,10 +94,7 @@ impl Weight {
             match self.uploaded() {
                 _ if self.bytes == 0 => Ok(()),
                 Some(from) => gpu.copy(to, from, self.bytes, stream.raw),
-                None => {
-                    gpu.fill(to, 0, self.bytes, stream.raw)?;
-                    self.sparse.get().map_or(Ok(()), |sparse| sparse.copy_to(gpu, to, stream))
-                }
+                None => gpu.fill(to, 0, self.bytes, stream.raw),
             }
         }
     }
@@ -167,26 +152,6 @@ impl Weights {
             queued.and(gpu.wait_for_stream(stream.raw))?;
             for (weight, offset) in places {
                 *weight.uploaded.lock() = Some((block.clone(), offset));
-            }
-        }
-        Ok(())
-    }
-
-    /// Frees the uploads of state that is nearly all zeros, which would otherwise be held twice. Nothing may have their
-    /// addresses yet.
-    pub fn thin_out(&self, gpu: &Gpu, written: &BTreeMap<WeightId, Access>) -> Result<()> {
-        const LEAST_BYTES: usize = 16 << 10;
-        const MOST_KEPT_SHARE: usize = 8;
-        for (weight, &access) in written.iter().map(|(&index, access)| (&self.all[index], access)) {
-            if let Some(address) = weight.uploaded()
-                && weight.becomes_state(access)
-                && weight.bytes >= LEAST_BYTES
-                && let Some(runs) = runs_in(weight.chunks(gpu), weight.bytes / MOST_KEPT_SHARE)?
-            {
-                // SAFETY: the runs were found there.
-                let sparse = unsafe { Sparse::new(gpu, &self.resources().memory.device, address, runs) }?;
-                _ = weight.sparse.set(Arc::new(sparse));
-                *weight.uploaded.lock() = None;
             }
         }
         Ok(())

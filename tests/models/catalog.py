@@ -155,7 +155,6 @@ SMALL = {
     "pt2default-counted": Fixture(features.counted_change, default_package),
     "pt2default-dynamic-layers": Fixture(features.dynamic_layers, default_package),
     "pt2default-pieces": Fixture(features.pieces, default_package),
-    "pt2default-sparse-state": Fixture(features.sparse_state, default_package),
     "pt2default-cpu": Fixture(features.affine, package_for_cpu),
     "pt2default-cpu-stateful": Fixture(features.running_total, package_for_cpu),
     "pt2default-cpu-inplace": Fixture(features.in_place, package_for_cpu),

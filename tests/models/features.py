@@ -168,14 +168,6 @@ def pieces() -> Model:
     return Model(module, calls(map(torch.tensor, ids)), ({0: Dim("rows", max=64)},))
 
 
-def sparse_state() -> Model:
-    """As a cache in which the exporter's own run has left a token."""
-    cache = torch.zeros(4, 64, 32)
-    cache[:, 3] = torch.randn(4, 32)
-    module = Function(lambda m, x: m.cache.add_(x).sum(0), cache=nn.Buffer(cache))
-    return Model(module, normal_calls(3, (32,)))
-
-
 def cpu_step() -> Model:
     return Model(Function(lambda _, x: ((x + 1).cpu() * 3).to(x.device) - x), normal_calls(4, (4, 16)))
 

@@ -53,17 +53,6 @@ fn with_used_cache(decoder: &Decoder, used: &str) -> Vec<u8> {
 
 cases!(
     #[needs(Sm90)]
-    fn state_that_starts_as_nearly_all_zeros_is_held_once_and_can_be_reset() {
-        let model = Model::load(start(), "pt2default-sparse-state");
-        let (in_use, state) = (stats(model.gpu).in_use_bytes, model.info().state_bytes);
-        assert!(state == 32 << 10 && in_use < state * 5 / 4, "{in_use} {state}");
-        for _ in 0..2 {
-            model.check_all(Place::Device, NULL);
-            model.reset(NULL);
-        }
-    }
-
-    #[needs(Sm90)]
     fn written_buffers_of_one_name_are_refused_until_the_caller_says_shared_or_separate() {
         for (name, buffer) in [("pt2-stateful", "\"total\""), ("pt2default-counted", "\"count\"")] {
             let load = |flags| load_both(name, &twice(name), flags);

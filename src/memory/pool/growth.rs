@@ -4,7 +4,7 @@
 
 use std::sync::Weak;
 
-use super::{Backing, Pool, Request, Served, State};
+use super::{Backing, Holder, Pool, Request, Served, State};
 use crate::device::Gpu;
 use crate::error::{Error, Result, error};
 use crate::memory::arena::CLEAN;
@@ -15,13 +15,25 @@ const PAGE: usize = 2 << 20;
 /// A segment is at least this share of the pool, so that a large pool has few seams that blocks cannot cross.
 const GROWTH_SHARE: usize = 16;
 const LARGEST_SPARE_SEGMENT: usize = 256 << 20;
+/// The same for weights and the like. They stay where they are, so seams cost them nothing, and spare room is only lost.
+const LARGEST_LASTING_SEGMENT: usize = 32 << 20;
 /// Up to this share above the peak in use, growing is better than making one stream wait for another.
 const SLACK_SHARE: usize = 8;
 
+fn segment_bytes(reserved_bytes: usize, request: Request) -> usize {
+    let share = (reserved_bytes / GROWTH_SHARE).min(LARGEST_SPARE_SEGMENT);
+    let is_lasting = request.stream.is_none() && matches!(request.holder, Holder::Library);
+    let wanted = match share {
+        // A model's layers are alike, so more blocks of this size will follow.
+        LARGEST_LASTING_SEGMENT.. if is_lasting => LARGEST_LASTING_SEGMENT / request.padded() * request.padded(),
+        _ => share,
+    };
+    request.padded().max(wanted).next_multiple_of(PAGE)
+}
+
 impl State {
     fn segment_bytes(&self, request: Request) -> usize {
-        let share = (self.statistics.reserved_bytes / GROWTH_SHARE).min(LARGEST_SPARE_SEGMENT);
-        request.padded().max(share).next_multiple_of(PAGE)
+        segment_bytes(self.statistics.reserved_bytes, request)
     }
 
     fn may_grow_freely(&self, request: Request) -> bool {
@@ -194,5 +206,19 @@ impl Pool {
             error!(DEVBOUND_ERROR_OUT_OF_MEMORY, "GPU {} is out of memory: {counts}, {free} free{limit}", gpu.ordinal())
         };
         gpu.free_bytes().map_or_else(|error| error, report)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_pool_grows_by_little_more_than_its_weights_need() {
+        const MIB: usize = 1 << 20;
+        let request = |mib: usize| Request { bytes: mib * MIB, alignment: 256, stream: None, holder: Holder::Library };
+        let segments = |reserved: usize| [1, 9, 20, 90].map(|mib| segment_bytes(reserved * MIB, request(mib)) / MIB);
+        assert_eq!(segments(160), [10, 10, 20, 90]);
+        assert_eq!(segments(4096), [32, 28, 20, 90]);
     }
 }
