@@ -443,7 +443,7 @@ typedef struct devbound_program_info {
     size_t plans;
     uint64_t calls;
     /*
-     The calls that ran as a graph.
+     The calls that ran as one graph.
      */
     uint64_t replays;
     uint64_t evictions;

@@ -31,7 +31,7 @@ pub struct devbound_program_info {
     /// How many sets of input shapes have a plan now.
     pub plans: usize,
     pub calls: u64,
-    /// The calls that ran as a graph.
+    /// The calls that ran as one graph.
     pub replays: u64,
     pub evictions: u64,
     pub failures: u64,
