@@ -33,3 +33,4 @@ pub mod cufft;
 mod on_demand;
 
 pub use self::choices::{Choices, Nearby, round_size};
+pub use self::on_demand::in_host_capture;

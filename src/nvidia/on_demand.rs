@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use libloading::os::unix::Library;
+use slab::Slab;
 
 use crate::device::Gpu;
 use crate::error::{Result, error};
@@ -21,9 +22,48 @@ struct Slot {
     handle: OnceLock<Handle>,
 }
 
+/// Who a handle is for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum User {
+    Calls,
+    /// It holds its handle for long.
+    Background,
+    /// The library's own streams stay in such a capture until the host ends it, and no other call may use them meanwhile.
+    /// It has the number of the capturing thread.
+    HostCapture(usize),
+}
+
+/// One that no other living thread has, so that threads which come and go need few handles.
+struct ThreadNumber(usize);
+
+static THREAD_NUMBERS: Mutex<Slab<()>> = Mutex::new(Slab::new());
+
+impl Drop for ThreadNumber {
+    fn drop(&mut self) {
+        THREAD_NUMBERS.lock().remove(self.0);
+    }
+}
+
 thread_local! {
+    static THREAD_NUMBER: ThreadNumber = ThreadNumber(THREAD_NUMBERS.lock().insert(()));
+    static IS_IN_HOST_CAPTURE: Cell<bool> = const { Cell::new(false) };
     /// The slot whose turn this thread has.
     static HELD: Cell<*const Slot> = const { Cell::new(std::ptr::null()) };
+}
+
+/// For work that a library is to put on a stream which the host is capturing.
+pub fn in_host_capture<T>(work: impl FnOnce() -> T) -> T {
+    struct Leaving;
+
+    impl Drop for Leaving {
+        fn drop(&mut self) {
+            IS_IN_HOST_CAPTURE.set(false);
+        }
+    }
+
+    IS_IN_HOST_CAPTURE.set(true);
+    let _leaving = Leaving;
+    work()
 }
 
 /// Puts [`HELD`] back.
@@ -47,9 +87,9 @@ pub struct OnDemand<Table> {
     instead: &'static str,
     find: fn(&Library) -> std::result::Result<Table, libloading::Error>,
     table: OnceLock<Table>,
-    /// By context id, with one more for the background thread, which holds it for long. A handle is never destroyed: that waits on the whole context, which breaks a host's capture,
+    /// By context id and user. A handle is never destroyed: that waits on the whole context, which breaks a host's capture,
     /// and is undefined after a reset. Its GPU memory goes with its context, and a later `init` there uses it again.
-    handles: Mutex<BTreeMap<(u64, bool), Arc<Slot>>>,
+    handles: Mutex<BTreeMap<(u64, User), Arc<Slot>>>,
 }
 
 impl<Table> OnDemand<Table> {
@@ -107,7 +147,12 @@ impl<Table> OnDemand<Table> {
     }
 
     fn in_turn<T>(&self, gpu: &Gpu, work: impl FnOnce(&Slot) -> T) -> T {
-        let slot = self.handles.lock().entry((gpu.context_id(), is_background())).or_default().clone();
+        let user = match IS_IN_HOST_CAPTURE.get() {
+            true => User::HostCapture(THREAD_NUMBER.try_with(|number| number.0).unwrap_or(usize::MAX)),
+            false if is_background() => User::Background,
+            false => User::Calls,
+        };
+        let slot = self.handles.lock().entry((gpu.context_id(), user)).or_default().clone();
         let holding = Holding(HELD.replace(Arc::as_ptr(&slot)));
         let _turn = (holding.0 != Arc::as_ptr(&slot)).then(|| slot.turn.lock());
         work(&slot)

@@ -6,6 +6,7 @@ use crate::device::{Gpu, Stream};
 use crate::driver::{Executable, Graph, Launch, Node, Nodes, RawStream, STARTS_EARLY};
 use crate::error::Result;
 use crate::kernel::{Guard, Packed};
+use crate::nvidia::in_host_capture;
 use crate::ops::Code;
 use crate::plan::{Address, KernelArgument, Step, Work};
 
@@ -88,6 +89,9 @@ impl<Resolve: Fn(Address) -> usize> Runnable<'_, Resolve> {
             return self.with_launch(gpu, |launch| kernel.queue(gpu, launch, stream));
         }
         let queue = || self.call(gpu, stream.raw);
+        if stream.is_capturing() && matches!(self.code, Code::Cudnn(_)) {
+            return in_host_capture(queue);
+        }
         if gpu.device.debug && !stream.is_capturing() {
             return gpu.isolate(stream, queue, || format!("{}, with operands {:x?}", self.step.work, self.addresses()));
         }

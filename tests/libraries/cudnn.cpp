@@ -1,6 +1,6 @@
 // Stands in for cuDNN on the simulator, to show which engine is chosen. It computes nothing. It says that it is the version
 // in STAND_IN_VERSION, offers the engines 5 and 1 for any graph, and notes the one that ran last. It also counts how often
-// it is given a stream while the one before is still being captured, which the real one does not survive.
+// a handle is given a stream while the one before is still being captured, which the real one does not survive.
 #include <dlfcn.h>
 #include <sched.h>
 
@@ -13,6 +13,10 @@ namespace {
 enum Attribute { HEURISTIC_RESULTS = 202, ITS_ENGINE = 300, ITS_CONFIGURATION = 401, WORKSPACE = 402, GLOBAL_INDEX = 1301 };
 constexpr int64_t ENGINES[] = {5, 1};
 
+struct Handle {
+    void *stream = nullptr;
+};
+
 struct Descriptor {
     int64_t engine = -1;
 };
@@ -23,14 +27,14 @@ extern "C" {
 
 int64_t stand_in_last_engine = -1, stand_in_shared_captures = 0;
 
-int cudnnCreate(void **handle) {
-    *handle = &stand_in_last_engine;
+int cudnnCreate(Handle **handle) {
+    *handle = new Handle;
     return 0;
 }
 
-int cudnnSetStream(void *, void *stream) {
+int cudnnSetStream(Handle *handle, void *stream) {
     static void *const function = dlsym(dlopen(std::getenv("DEVBOUND_DRIVER"), RTLD_NOW), "cuStreamIsCapturing");
-    static void *before;
+    void *&before = handle->stream;
     unsigned is_capturing = 0;
     if (before && before != stream) reinterpret_cast<int (*)(void *, unsigned *)>(function)(before, &is_capturing);
     stand_in_shared_captures += is_capturing;

@@ -33,6 +33,7 @@ mod folding;
 mod host_operators;
 mod large_models;
 mod launcher;
+mod library_captures;
 mod libtorch;
 mod lifecycles;
 mod limits;

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use devbound::{DType, ErrorKind, Program, Stream, TensorView};
 
-use crate::errata::use_the_stand_in_for_cudnn;
 use crate::nvidia_libraries::{CUBLAS, CUDNN};
 use crate::plans::use_the_stand_in_for_cublas;
 use crate::shapes::{check_rows, run_on_zeros};
@@ -58,40 +57,7 @@ fn start_compiling() -> (devbound::Gpu, Program, Stream) {
     (gpu, program, stream)
 }
 
-/// Half of the threads keep building graphs, and the others call the libraries directly.
-fn capture_beside_direct_calls(call: impl Fn(&Model) + Sync) {
-    let gpu = start();
-    std::thread::scope(|scope| {
-        for flags in [0, DEVBOUND_LOAD_NO_REPLAY].repeat(4) {
-            let call = &call;
-            scope.spawn(move || {
-                let model = Model::load_with(gpu, "pt2default-convnet", devbound_load_options { flags, ..options() });
-                for _ in 0..50 {
-                    call(&model);
-                    ok(devbound_trim(gpu));
-                }
-            });
-        }
-    });
-}
-
 cases!(
-    #[needs(Simulator, Env("DEVBOUND_PREFER", "library"), Env("STAND_IN_VERSION", "92400"), Seconds(300))]
-    fn no_other_thread_reaches_cudnn_while_its_work_is_captured() {
-        use_the_stand_in_for_cublas();
-        let shared_captures = use_the_stand_in_for_cudnn(c"stand_in_shared_captures");
-        capture_beside_direct_calls(|model| {
-            let (inputs, outputs) = model.arrays(0, Place::Host);
-            ok(model.execute(&inputs, &outputs, NULL));
-        });
-        assert_eq!(shared_captures(), 0);
-    }
-
-    #[needs(RealGpu, Sm90, Library(CUBLAS), Library(CUDNN))]
-    fn convolutions_are_right_while_other_threads_capture_them() {
-        capture_beside_direct_calls(|model| model.check_call(0, Place::Host, NULL));
-    }
-
     #[needs(Sm90)]
     fn after_a_range_is_prepared_no_call_makes_a_plan_or_takes_memory() {
         let model = Model::load(start(), "et16-dynamic");
