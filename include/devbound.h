@@ -1332,7 +1332,7 @@ devbound_status devbound_program_prepare(int32_t device,
 
 /*
  Gets ready for `concurrency` calls at once whose shapes keep changing, in at most 10 seconds. `ranges` is like
- "input0[0] = 1..8; input0[1] = 16..384 by 8", or NULL. A size that it leaves out goes up to the file's bound or 512.
+ `input0[0] = 1..8; input0[1] = 16..384 by 8`, or NULL. A size that it leaves out goes up to the file's bound or 512.
  Calls of other shapes still work. A program whose shapes are fixed is prepared as by `devbound_program_prepare`.
  */
 devbound_status devbound_program_prepare_range(int32_t device,
