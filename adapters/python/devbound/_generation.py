@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ._dlpack import DeviceArray, empty
 from ._model import StrPath, load
-from .errors import Error, InvalidArgumentError, InvalidFileError, InvalidHandleError
+from .errors import Error, InvalidArgumentError, InvalidFileError, InvalidHandleError, StateSpoiledError
 
 # Each entry under it is JSON.
 METADATA_PREFIX = "devbound.generation."
@@ -49,6 +49,11 @@ class _Conversation:
 
     def finish(self, reason: FinishReason) -> None:
         self.finish_reason = self.finish_reason or reason
+
+    def fail(self, failure: Error) -> None:
+        if not self.finish_reason:
+            self.failure = failure
+            self.finish("failed")
 
 
 class Generation:
@@ -207,11 +212,10 @@ class Generator:
             has_admitted = self._admit()
             return self._decode() or has_admitted
         except Error as failure:
-            # The call may have written any slot's cache halfway.
+            # A call may have written any slot's cache halfway. One with no token yet has lost nothing.
             for conversation in self._running:
-                if conversation and not conversation.finish_reason:
-                    conversation.failure = failure
-                    conversation.finish("failed")
+                if conversation and conversation.tokens:
+                    conversation.fail(failure)
             self._model.reset()
             return True
 
@@ -223,10 +227,20 @@ class Generator:
                 self._running[slot] = self._waiting.popleft()
             # One that Ctrl-C has interrupted here is started again.
             if (conversation := self._running[slot]) and not conversation.finish_reason and not conversation.tokens:
-                [token] = self._choose(conversation.method, [conversation], conversation.opening, np.array([slot]))
-                self._give(conversation, token if conversation.first_token is None else conversation.first_token)
+                self._start(conversation, slot)
                 has_admitted = True
         return has_admitted
+
+    def _start(self, conversation: _Conversation, slot: int) -> None:
+        try:
+            [token] = self._choose(conversation.method, [conversation], conversation.opening, np.array([slot]))
+        except StateSpoiledError:
+            raise
+        except Error as failure:
+            # The others go on. If this call has harmed the cache, the library refuses the next one.
+            conversation.fail(failure)
+        else:
+            self._give(conversation, token if conversation.first_token is None else conversation.first_token)
 
     def _decode(self) -> bool:
         running = [None if it is None or it.finish_reason else it for it in self._running]

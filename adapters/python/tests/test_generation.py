@@ -113,6 +113,37 @@ def test_a_step_that_fails_ends_its_conversations_and_the_next_ones_work() -> No
     assert (unfinished.result(), unfinished.finish_reason) == ([], "cancelled")
 
 
+def failing_to_start(generator: devbound.Generator, opening: Any) -> devbound.Generation:
+    """`generate` refuses every prompt that it knows to be bad, so this one is swapped in afterwards."""
+    answer = generator.generate([1])
+    answer._conversation.opening = opening
+    return answer
+
+
+def test_a_prompt_that_fails_to_start_ends_alone(generator: devbound.Generator) -> None:
+    prompt, tokens = ANSWERS[1]
+    running = generator.generate(prompt, max_new_tokens=6)
+    generator.step()
+    too_long = failing_to_start(generator, np.ones((1, 41), np.int64))
+    with pytest.raises(devbound.Error, match="41"):
+        too_long.result()
+    assert (too_long.finish_reason, running.result()) == ("failed", tokens[:6])
+
+
+def test_a_prompt_that_spoils_the_cache_ends_those_that_had_begun(generator: devbound.Generator) -> None:
+    prompt, tokens = ANSWERS[1]
+    running = generator.generate(prompt)
+    generator.step()
+    past_the_vocabulary = failing_to_start(generator, np.full((1, 32), 96))
+    waiting = generator.generate(prompt, max_new_tokens=3)
+    assert waiting.result() == tokens[:3]
+    with pytest.raises(devbound.BadIndexError):
+        past_the_vocabulary.result()
+    with pytest.raises(devbound.StateSpoiledError):
+        running.result()
+    assert running.tokens == tokens[:2]
+
+
 def test_a_file_that_was_not_made_for_it_is_refused() -> None:
     with pytest.raises(devbound.InvalidFileError, match="was not made for Generator"):
         devbound.Generator(path_of("et16-mlp"), GPU)
