@@ -43,6 +43,20 @@ def test_a_cache_that_would_change_the_answers_is_refused(tmp_path):
         decoder.check_against_the_model()
 
 
+def test_a_model_that_gives_every_row_the_first_ones_position_is_refused(tmp_path):
+    def first_row_only(_module, args, kwargs):
+        if kwargs.get("position_ids") is not None:
+            kwargs["position_ids"] = kwargs["position_ids"][:1]
+        return args, kwargs
+
+    model = tiny_models.decoder(tmp_path)
+    model.register_forward_pre_hook(first_row_only, with_kwargs=True)
+    with torch.no_grad():
+        text.TextDecoder(model, 1, 16).check_against_the_model()
+        with pytest.raises(ValueError, match="its logits are off by"):
+            text.TextDecoder(model, 3, 16).check_against_the_model()
+
+
 @pytest.mark.slow
 def test_embeddings_are_pooled_as_the_models_files_say_from_a_batch_of_one(tmp_path):
     model = tiny_models.encoder(tmp_path, "BertModel")

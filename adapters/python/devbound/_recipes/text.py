@@ -62,13 +62,16 @@ class TextDecoder(Decoder):
 
     def check_against_the_model(self) -> None:
         """The cache and the masks are ours, so they must be shown to give what the model gives by itself."""
-        first = self.numbers(0)
-        for length in (6, self.context):
+        # As in a running batch: the prompt is padded, and an earlier row is at another position.
+        slot = min(1, self.slots - 1)
+        for length in (min(6, self.context), self.context):
             prefilled, decoded, expected = [], [], []
             for tokens in self.some_tokens(ATTEMPTS, 1, length):
                 expected.append(self.model(tokens, use_cache=False, logits_to_keep=2).logits[:, -2:].float())
-                prefilled.append(self.prefill(tokens[:, :-1], first)["logits"])
-                decoded.append(self.decode(tokens[:, -1], self.numbers(length - 1))["logits"])
+                prompt = nn.functional.pad(tokens[:, :-1], (0, 1), value=-1)
+                prefilled.append(self.prefill(prompt, self.numbers(slot))["logits"])
+                rows = [nn.functional.pad(it, (slot, 0)) for it in (tokens[:, -1], self.numbers(length - 1))]
+                decoded.append(self.decode(*rows)["logits"][slot:])
             self.assert_same_logits(torch.cat(prefilled), torch.cat(expected)[:, 0])
             self.assert_same_logits(torch.cat(decoded), torch.cat(expected)[:, 1])
 
