@@ -1,49 +1,13 @@
 //! The devbound command. The .npy files here are made and read without the crate that it uses.
 
-use std::process::Command;
-
 use half::bf16;
 use serde_json::{Value, json};
 use testkit::fixture::Tensor;
-use testkit::stage;
 
+use crate::support::command::{MLP, devbound, enter_scratch, printed, refused, report};
 use crate::support::*;
 
-/// Moves this case's process into a scratch folder, where `models` leads to the fixtures.
-pub fn enter_scratch() -> tempfile::TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    std::env::set_current_dir(&folder).unwrap();
-    std::os::unix::fs::symlink(stage::root().join("models"), "models").unwrap();
-    folder
-}
-
-pub fn devbound(arguments: &str) -> Command {
-    let mut command = Command::new(stage::bin("devbound"));
-    command.args(arguments.split_whitespace());
-    command
-}
-
-pub fn printed(arguments: &str) -> String {
-    let finished = child::succeed(&mut devbound(arguments));
-    assert_eq!(finished.stderr, "");
-    finished.stdout
-}
-
-pub fn report(arguments: &str) -> Value {
-    serde_json::from_str(&printed(&format!("{arguments} --json"))).unwrap()
-}
-
-#[track_caller]
-pub fn refused(arguments: &str, reason: &str) {
-    let finished = child::run(&mut devbound(arguments), child::DEFAULT_LIMIT);
-    let code = finished.status.and_then(|status| status.code());
-    assert!(
-        matches!(code, Some(1 | 2)) && finished.stdout.is_empty() && finished.stderr.contains(reason),
-        "{finished}"
-    );
-}
-
-pub fn save(path: &str, code: &str, fortran: bool, shape: &[i64], data: &[u8]) {
+fn save(path: &str, code: &str, fortran: bool, shape: &[i64], data: &[u8]) {
     let sizes: String = shape.iter().map(|size| format!("{size}, ")).collect();
     let order = if fortran { "True" } else { "False" };
     let header = format!("{:<117}\n", format!("{{'descr': '{code}', 'fortran_order': {order}, 'shape': ({sizes}), }}"));
@@ -115,8 +79,6 @@ fn inspect(arguments: &str) -> Value {
     let printed = child::succeed(command.env("DEVBOUND_DRIVER", "absent.so")).stdout;
     serde_json::from_str::<Value>(&printed).unwrap()["methods"].take()
 }
-
-pub const MLP: &str = "models/et16-mlp/model.pte";
 
 cases!(
     fn each_command_has_help_and_fails_with_a_message_or_with_json() {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::command::{enter_scratch, printed, refused, report};
+use crate::support::command::{enter_scratch, printed, refused, report};
 use crate::support::*;
 
 /// Two inputs of `[0 to 64, 8]` with one batch, and one of `[0 to 256]`.

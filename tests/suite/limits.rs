@@ -4,7 +4,7 @@ use std::fs::write;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 
-use crate::command::{MLP, devbound, enter_scratch};
+use crate::support::command::{MLP, devbound, enter_scratch};
 use crate::support::*;
 
 /// With 1 GB of address space. A real driver needs more than that.

@@ -3,8 +3,8 @@
 use devbound::{DType, ErrorKind, Gpu, LoadOptions, Program, Stream, TensorView};
 use serde_json::Value;
 
-use crate::command::{enter_scratch, printed};
 use crate::shapes::run_on_zeros;
+use crate::support::command::{enter_scratch, printed};
 use crate::support::*;
 
 fn view(tensor: &fixture::Tensor) -> TensorView<'_> {

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use devbound::ErrorKind;
 
-use crate::command::{MLP, devbound, enter_scratch, printed, refused};
+use crate::support::command::{MLP, devbound, enter_scratch, printed, refused};
 use crate::support::*;
 
 /// What the process has asked to be put on the disk.

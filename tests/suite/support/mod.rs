@@ -1,6 +1,7 @@
 //! Short forms of the calls that the cases make most. Each panics, with the library's message, if the call fails.
 
 mod array;
+pub mod command;
 mod decoder;
 pub mod foreign;
 mod kernel;
