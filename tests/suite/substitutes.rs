@@ -93,6 +93,7 @@ fn draw(random: &mut fastrand::Rng) -> u32 {
 fn results(ptx: &str, words: &[u32], Numbers(bits, infinity): Numbers) -> Vec<Option<u32>> {
     let address = host::upload(words);
     Kernel::load(ptx, c"k").launch(0, THREADS as u32, &[address]).check();
+    host::synchronize(0);
     let mask = u32::MAX >> (32 - bits);
     let numbers = |word: u32| (0..32 / bits).map(move |place| word >> (place * bits) & mask);
     let all = host::download(address, words.len()).into_iter().flat_map(numbers);
