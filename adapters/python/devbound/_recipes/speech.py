@@ -78,14 +78,17 @@ class SpeechDecoder(Decoder):
 
     def check_against_the_model(self, features: Tensor) -> None:
         """The caches are ours, so they must be shown to give what the model gives by itself."""
+        # As in a running batch: an earlier row has no clip, and is at another position.
+        slot = min(1, self.slots - 1)
         ours, expected = [], []
         for drawn in self.some_tokens(ATTEMPTS, len(self.rules)):
             tokens = torch.cat([self.numbers(self.start_token), drawn])
             output = self.model(features.to(self.model.dtype), decoder_input_ids=tokens[None], use_cache=False)
             expected.append(output.logits[:, -1].float() + self.rules[-1])
-            self.encode(features, self.numbers(0))
+            self.encode(features, self.numbers(slot))
             for position in range(1, len(tokens)):
-                logits = self.decode(tokens[position : position + 1], self.numbers(position))["logits"]
+                rows = [nn.functional.pad(it, (slot, 0)) for it in (tokens[position, None], self.numbers(position))]
+                logits = self.decode(*rows)["logits"][slot:]
             ours.append(logits)
         self.assert_same_logits(torch.cat(ours), torch.cat(expected))
 
