@@ -24,3 +24,4 @@ pub use self::kernel::{
 pub use self::proof::{Fault, Given, Proof, Reach, prove};
 pub use self::read::{Sources, plain_message};
 pub use self::sized::{Dense, Digit, Linear, Numbers, Sized, Term, TermId};
+pub use self::views::View;

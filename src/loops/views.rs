@@ -3,6 +3,7 @@
 use super::{Access, Call, Composer, Dense, Op, ParameterId, Sized, Strides};
 
 /// Where a tensor that is only a copy has its elements in the original.
+#[derive(Clone)]
 pub struct View {
     pub operand: usize,
     /// In elements, as the strides are.

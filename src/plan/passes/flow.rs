@@ -5,6 +5,7 @@ use std::ops::Range;
 use index_vec::{IndexVec, index_vec};
 
 use super::Target;
+use super::per_launch::PerLaunch;
 use crate::loops::{Call, ParameterId, Passed};
 use crate::plan::{Base, BufferId, Operand, Plan, Step, StepId};
 
@@ -13,24 +14,28 @@ pub fn looks_into_kernels(plan: &Plan, target: &dyn Target) -> bool {
     target.emitter().is_some() || plan.steps.iter().any(|step| step.attention().is_some())
 }
 
+/// How many elements behind each pointer a launch surely writes.
+pub type Filled = PerLaunch<ParameterId, usize>;
+
 /// Whether a generated kernel surely overwrites the whole buffer behind that pointer.
-pub fn fills(plan: &Plan, step: &Step, tensor: ParameterId) -> bool {
+pub fn fills(plan: &Plan, step: &Step, tensor: ParameterId, known: &mut Filled) -> bool {
     let Some((call, operand)) = step.generated().and_then(|call| Some((call, &step.operands[call.operand(tensor)?])))
     else {
         return false;
     };
-    let filled = || call.sized().filled(tensor) as usize * call.kernel.parameters[tensor].dtype.size();
+    let mut elements = || known.get(call, tensor, || call.sized().filled(tensor) as usize);
+    let size = call.kernel.parameters[tensor].dtype.size();
     operand.may_write()
         && operand.address.offset == 0
-        && operand.buffer().is_some_and(|it| plan.buffers[it] == filled())
+        && operand.buffer().is_some_and(|it| plan.buffers[it] == elements() * size)
 }
 
 /// The buffers whose every byte a generated kernel writes, and none of which it reads.
-pub fn replaced_by_kernel(plan: &Plan, step: &Step) -> Vec<BufferId> {
+pub fn replaced_by_kernel(plan: &Plan, step: &Step, known: &mut Filled) -> Vec<BufferId> {
     let Some(call) = step.generated() else { return Vec::new() };
     let is_alone = |base: Base| step.operands.iter().filter(|operand| operand.address.base == base).count() == 1;
     let replaced = call.tensors().filter(|&(tensor, operand)| {
-        !call.kernel.reads(tensor) && is_alone(step.operands[operand].address.base) && fills(plan, step, tensor)
+        !call.kernel.reads(tensor) && is_alone(step.operands[operand].address.base) && fills(plan, step, tensor, known)
     });
     replaced.filter_map(|(_, operand)| step.operands[operand].buffer()).collect()
 }

@@ -10,6 +10,7 @@ mod fusion;
 mod layouts;
 mod own_products;
 mod packing;
+mod per_launch;
 mod repeats;
 mod schedule;
 mod shield;
@@ -86,7 +87,7 @@ const PASSES: [(&str, Option<Optimization>, Pass); 19] = [
     ("connect", None, Plain(connect)),
     ("in_a_row", None, Plain(in_a_row)),
     ("side_by_side", Some(Optimization::Branches), Plain(side_by_side)),
-    ("pack", None, Plain(pack)),
+    ("pack", None, Plain(packing::pack_unless_packed)),
 ];
 
 /// With `checks`, a pass that leaves a wrong plan is named.

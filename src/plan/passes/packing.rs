@@ -57,6 +57,10 @@ pub fn pack(mut plan: Plan) -> Plan {
     plan
 }
 
+pub(super) fn pack_unless_packed(plan: Plan) -> Plan {
+    if plan.offsets.is_empty() { pack(plan) } else { plan }
+}
+
 /// Returns each buffer's offset and the size of the block. The largest go first, each into the lowest gap.
 pub(super) fn place(plan: &Plan) -> (IndexVec<BufferId, usize>, usize) {
     let order = Order::of(plan);

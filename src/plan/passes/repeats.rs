@@ -3,7 +3,7 @@
 use index_vec::index_vec;
 
 use super::Target;
-use super::flow::{looks_into_kernels, replaced_by_kernel};
+use super::flow::{Filled, looks_into_kernels, replaced_by_kernel};
 use crate::plan::operators::AttentionPart;
 use crate::plan::{BufferId, Optimization, Plan, Role, Step, StepId};
 
@@ -36,9 +36,11 @@ pub fn drop_repeats(mut plan: Plan, target: &dyn Target) -> Plan {
     };
     let mut originals = Vec::<StepId>::new();
     let mut repeats = Vec::new();
+    let mut filled = Filled::default();
     for index in plan.steps.indices() {
         let step = &plan.steps[index];
-        let Some(results) = results(&plan, step).filter(|all| all.iter().all(|&it| is_kept(&plan, it))) else {
+        let Some(results) = results(&plan, step, &mut filled).filter(|all| all.iter().all(|&it| is_kept(&plan, it)))
+        else {
             continue;
         };
         let has_same_inputs = |earlier: StepId| {
@@ -67,10 +69,10 @@ pub fn drop_repeats(mut plan: Plan, target: &dyn Target) -> Plan {
 }
 
 /// The buffers that it writes, in order, if it replaces each of them and does nothing else.
-fn results(plan: &Plan, step: &Step) -> Option<Vec<BufferId>> {
+fn results(plan: &Plan, step: &Step, filled: &mut Filled) -> Option<Vec<BufferId>> {
     let written = step.operands.iter().filter(|operand| operand.may_write()).map(|operand| operand.buffer());
     let written = written.collect::<Option<Vec<_>>>().filter(|written| !written.is_empty())?;
-    let is_replaced =
-        matches!(step.attention(), Some(AttentionPart::KeyRanges(_))) || replaced_by_kernel(plan, step) == written;
+    let is_replaced = matches!(step.attention(), Some(AttentionPart::KeyRanges(_)))
+        || replaced_by_kernel(plan, step, filled) == written;
     is_replaced.then_some(written)
 }

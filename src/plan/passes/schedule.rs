@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::packing::place;
+use super::packing::{pack, place};
 use crate::plan::order::Order;
 use crate::plan::{Edge, Optimization, Plan, Reason, Step};
 
@@ -15,6 +15,7 @@ pub fn in_a_row(mut plan: Plan) -> Plan {
 }
 
 /// Deals the steps to a few rows in place of one, if that shortens the longest chain by enough and costs little memory.
+/// It leaves the plan packed if it had to find that out.
 pub fn side_by_side(mut plan: Plan) -> Plan {
     /// A graph with branches takes longer to launch than a chain.
     const LEAST_STEPS_SAVED: usize = 4;
@@ -37,13 +38,19 @@ pub fn side_by_side(mut plan: Plan) -> Plan {
     plan.add_edges(deal(&plan));
     let saved = count - 1 - plan.depths().into_iter().max().unwrap_or(0);
     plan.add_edges(before.iter().copied().filter(|edge| edge.reason == Reason::Memory));
-    let branched_bytes = (saved >= LEAST_STEPS_SAVED).then(|| place(&plan).1);
-    let branched = std::mem::replace(&mut plan.edges, before);
-    let most_bytes = |in_a_row: usize| in_a_row + SPARE_BYTES.max(in_a_row / 4);
-    if branched_bytes.is_some_and(|bytes| bytes <= most_bytes(place(&plan).1)) {
-        plan.edges = branched;
-        plan.record_change(Optimization::Branches, saved, "steps that leave the longest chain");
+    if saved < LEAST_STEPS_SAVED {
+        return Plan { edges: before, ..plan };
     }
+    plan = pack(plan);
+    let branched = std::mem::replace(&mut plan.edges, before);
+    if plan.scratch_bytes > SPARE_BYTES {
+        let (offsets, scratch_bytes) = place(&plan);
+        if plan.scratch_bytes > scratch_bytes + SPARE_BYTES.max(scratch_bytes / 4) {
+            return Plan { offsets, scratch_bytes, ..plan };
+        }
+    }
+    plan.edges = branched;
+    plan.record_change(Optimization::Branches, saved, "steps that leave the longest chain");
     plan
 }
 

@@ -3,7 +3,7 @@
 use index_vec::{IndexVec, index_vec};
 
 use super::Target;
-use super::flow::{looks_into_kernels, replaced_by_kernel};
+use super::flow::{Filled, looks_into_kernels, replaced_by_kernel};
 use crate::plan::operators::{LibraryCall, Purpose};
 use crate::plan::{Base, BufferId, Operand, Optimization, Plan, Role, Step, StepId, Work};
 
@@ -20,8 +20,10 @@ pub(super) fn separate(mut plan: Plan, with_kernels: bool) -> Plan {
     }
     let mut current: IndexVec<BufferId, _> = plan.buffers.indices().collect();
     let mut is_used = index_vec![false; current.len()];
+    let mut filled = Filled::default();
     for index in plan.steps.indices() {
-        let by_kernel = if with_kernels { replaced_by_kernel(&plan, &plan.steps[index]) } else { Vec::new() };
+        let by_kernel =
+            if with_kernels { replaced_by_kernel(&plan, &plan.steps[index], &mut filled) } else { Vec::new() };
         for buffer in replaced_by(&plan, index).into_iter().chain(by_kernel) {
             if is_used[buffer] && plan.inputs().iter().all(|input| input.buffer != buffer) {
                 current[buffer] = plan.buffers.push(plan.buffers[buffer]);

@@ -1,6 +1,7 @@
 //! Lets attention read keys and values where they are, in place of a copy such as that for grouped heads.
 
-use crate::loops::Strides;
+use super::per_launch::PerLaunch;
+use crate::loops::{Call, Strides, View};
 use crate::plan::operators::{ALIGNMENT, AttentionPart, SingleQuery};
 use crate::plan::{Access, Address, Operand, Optimization, Plan, Role, Step, StepId, Work};
 
@@ -13,23 +14,44 @@ struct Source {
     copy: StepId,
 }
 
-fn source(plan: &Plan, user: StepId, single: &SingleQuery, role: Role, steps: [i64; 3]) -> Option<Source> {
+/// The elements that attention reads of a kernel's result.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Window {
+    first: i64,
+    shape: [i64; 4],
+    strides: [i64; 4],
+}
+
+/// `None` unless the call only copies those elements.
+fn view_of(call: &Call, Window { first, shape, strides }: Window) -> Option<View> {
+    let (_, dense) = call.only_result()?;
+    let last = first + shape.iter().zip(strides).map(|(length, stride)| (length - 1) * stride).sum::<i64>();
+    if first < 0 || last >= dense.elements || strides.iter().any(|&stride| stride < 0) {
+        return None;
+    }
+    call.as_function(&shape, Strides { first, steps: &strides })?.as_view()
+}
+
+type Views = PerLaunch<Window, Option<View>>;
+
+fn source(plan: &Plan, user: StepId, single: &SingleQuery, role: Role, views: &mut Views) -> Option<Source> {
     let read = plan.steps[user].operand(role)?;
     let copy = plan.last_writer(user, read)?;
     let (step, size) = (&plan.steps[copy], single.dtype.size() as i64);
     let call = step.generated()?;
-    let (result, dense) = call.only_result()?;
-    let written = step.operands[call.operand(result)?].address;
-    let first = (read.address.offset as i64 - written.offset as i64) / size;
-    let shape = [single.batch, single.heads / single.group, single.keys, single.width].map(i64::from);
-    let strides = [steps[0] / size, steps[1] / size, steps[2] / size, 1];
-    let last = first + shape.iter().zip(strides).map(|(length, stride)| (length - 1) * stride).sum::<i64>();
-    let is_covered = first >= 0 && last < dense.elements && strides.iter().all(|&stride| stride >= 0);
-    if !is_covered || written.base != read.address.base || call.kernel.parameters[result].dtype != single.dtype {
+    let (result, operand) = call.tensors().find(|&(tensor, _)| call.kernel.writes(tensor))?;
+    let written = step.operands[operand].address;
+    if written.base != read.address.base || call.kernel.parameters[result].dtype != single.dtype {
         return None;
     }
 
-    let view = call.as_function(&shape, Strides { first, steps: &strides })?.as_view()?;
+    let steps = if role == Role::Key { single.key_steps } else { single.value_steps };
+    let window = Window {
+        first: (read.address.offset as i64 - written.offset as i64) / size,
+        shape: [single.batch, single.heads / single.group, single.keys, single.width].map(i64::from),
+        strides: [steps[0] / size, steps[1] / size, steps[2] / size, 1],
+    };
+    let view = views.get(call, window, || view_of(call, window))?;
     let [(1, row), (group, head), (1, key), (1, 1)] = view.dimensions[..] else { return None };
     let original = &step.operands[view.operand];
     let address = Address {
@@ -43,11 +65,11 @@ fn source(plan: &Plan, user: StepId, single: &SingleQuery, role: Role, steps: [i
 }
 
 pub fn view_copies(mut plan: Plan) -> Plan {
-    let mut copies = Vec::new();
+    let (mut copies, mut views) = (Vec::new(), Views::default());
     for user in plan.steps.indices() {
         let Some(AttentionPart::Attend(single)) = plan.steps[user].attention() else { continue };
-        let key = source(&plan, user, single, Role::Key, single.key_steps);
-        let value = source(&plan, user, single, Role::Value, single.value_steps);
+        let key = source(&plan, user, single, Role::Key, &mut views);
+        let value = source(&plan, user, single, Role::Value, &mut views);
         let Some((key, value)) = key.zip(value).filter(|(key, value)| key.group == value.group) else { continue };
         let group = single.group * key.group as i32;
         let single = SingleQuery { group, key_steps: key.steps, value_steps: value.steps, ..single.clone() };

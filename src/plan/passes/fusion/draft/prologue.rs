@@ -44,7 +44,9 @@ impl Draft<'_> {
                 return self.tensor(maker, operand);
             }
             // Other blocks may be yet to read what the first one overwrites.
-            let buffer = operand.buffer().filter(|&it| !self.plan.is_argument(it) && fills(self.plan, step, tensor));
+            let buffer = operand
+                .buffer()
+                .filter(|&it| !self.plan.is_argument(it) && fills(self.plan, step, tensor, &mut Default::default()));
             is_possible &=
                 buffer.is_some_and(|it| self.plan.later_users(maker, it).all(|user| user > self.products[0]));
             let new = self.plan.buffers.next_idx() + self.renamed.len();
