@@ -1,6 +1,7 @@
 //! From a recorded run of the library to a plan that is ready to replay.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::compiled::{Compiled, Trial, buffer_of};
 use crate::device::Gpu;
@@ -8,7 +9,7 @@ use crate::error::{Result, error};
 use crate::kernel::Kernel;
 use crate::ops::{Haste, Tensor};
 use crate::plan::{Argument, Dims, Optimization};
-use crate::replay::{Destination, Front, Linked, Recorder, Weights, When, Workshop};
+use crate::replay::{Destination, Front, Linked, Recorder, Weights, Workshop};
 
 /// What a plan was made of.
 enum Source<'s> {
@@ -79,8 +80,8 @@ impl Compiled {
     }
 
     /// Compiles the forms of the plan's kernels that start early. Plans for all other sizes can use them too.
-    pub fn compile_early_forms(&self, gpu: &Gpu, weights: &Weights, linked: &Linked, when: When) -> Result<()> {
-        linked.compile_early_forms(&self.destination(gpu, weights), &self.front(linked, None), when)
+    pub fn compile_early_forms(&self, gpu: &Gpu, weights: &Weights, linked: &Linked, deadline: Instant) -> Result<()> {
+        linked.compile_early_forms(&self.destination(gpu, weights), &self.front(linked, None), Some(deadline))
     }
 
     fn front<'c>(&'c self, linked: &Linked, piece: Option<&'c Recorder>) -> Replanner<'c> {

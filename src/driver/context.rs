@@ -120,14 +120,11 @@ impl Current<'_> {
         self.bound().and_then(|_| self.exempt())
     }
 
-    /// Exempts this thread from the capture rules, under which allocating or waiting breaks a host's capture.
+    /// The thread gets its mode back when this is dropped.
     fn exempt(&self) -> Result<&'static Driver> {
         let driver = self.driver();
         if self.host_mode.get().is_none() {
-            let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED as u32;
-            // SAFETY: the pointer is to a local.
-            unsafe { call!(driver, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
-            self.host_mode.set(Some(mode));
+            self.host_mode.set(Some(driver.exempt_thread()?));
         }
         Ok(driver)
     }
@@ -204,6 +201,14 @@ impl Pushed {
 }
 
 impl Driver {
+    /// Exempts this thread from the capture rules, under which allocating or waiting breaks a host's capture. Returns
+    /// the mode that it had.
+    pub fn exempt_thread(&self) -> Result<u32> {
+        let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED as u32;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self, cuThreadExchangeStreamCaptureMode(&mut mode)) }.map(|()| mode)
+    }
+
     fn current_context(&self) -> Result<Handle> {
         let mut raw = 0;
         // SAFETY: the pointer is to a local.

@@ -2,16 +2,18 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock};
 
 use libloading::os::unix::Library;
 use slab::Slab;
 
 use crate::device::Gpu;
+use crate::driver::Owned;
 use crate::error::{Result, error};
 use crate::host::{blame_loading, open_first};
 use crate::logging::log_line;
-use crate::sync::{Mutex, is_background};
+use crate::sync::Mutex;
 
 pub type Handle = usize;
 
@@ -26,8 +28,6 @@ struct Slot {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum User {
     Calls,
-    /// It holds its handle for long.
-    Background,
     /// The library's own streams stay in such a capture until the host ends it, and no other call may use them meanwhile.
     /// It has the number of the capturing thread.
     HostCapture(usize),
@@ -104,7 +104,7 @@ impl<Table> OnDemand<Table> {
     }
 
     /// A failure is not remembered, so a retry can work.
-    fn table(&self, driver_version: i32) -> Result<&Table> {
+    pub fn table(&self, driver_version: i32) -> Result<&Table> {
         if let Some(table) = self.table.get() {
             return Ok(table);
         }
@@ -124,11 +124,11 @@ impl<Table> OnDemand<Table> {
     }
 
     /// Runs `work` with the GPU's context current and its handle to itself. `create` makes the handle the first time.
-    pub fn with<T>(
-        &self,
+    pub fn with<'s, T>(
+        &'s self,
         gpu: &Gpu,
         create: impl FnOnce(&Table, &mut Handle) -> Result<()>,
-        work: impl FnOnce(&Table, Handle) -> Result<T>,
+        work: impl FnOnce(&'s Table, Handle) -> Result<T>,
     ) -> Result<T> {
         gpu.bind_for_library()?;
         let table = self.table(gpu.driver().version)?;
@@ -149,7 +149,6 @@ impl<Table> OnDemand<Table> {
     fn in_turn<T>(&self, gpu: &Gpu, work: impl FnOnce(&Slot) -> T) -> T {
         let user = match IS_IN_HOST_CAPTURE.get() {
             true => User::HostCapture(THREAD_NUMBER.try_with(|number| number.0).unwrap_or(usize::MAX)),
-            false if is_background() => User::Background,
             false => User::Calls,
         };
         let slot = self.handles.lock().entry((gpu.context_id(), user)).or_default().clone();
@@ -159,7 +158,7 @@ impl<Table> OnDemand<Table> {
     }
 }
 
-/// A descriptor, which is only CPU memory.
+/// A descriptor that is only CPU memory, or that ends before the call which made it.
 pub struct Descriptor {
     pub raw: Handle,
     destroy: unsafe extern "C" fn(Handle) -> u32,
@@ -174,6 +173,13 @@ impl Descriptor {
     ) -> Result<Self> {
         let mut raw = 0;
         create(&mut raw).map(|()| Self { raw, destroy })
+    }
+
+    /// For one that is kept, and may hold a kernel. It is then destroyed in its context, or not at all after a reset.
+    pub fn tie_to(self, gpu: &Gpu) -> Owned {
+        let descriptor = ManuallyDrop::new(self);
+        // SAFETY: promised to `new`, and nothing else destroys it.
+        unsafe { gpu.adopt(descriptor.raw, descriptor.destroy) }
     }
 }
 

@@ -137,7 +137,7 @@ impl Program {
         let is_replayed = entry.lease(gpu, stream, stages)?.run(gpu, call.tensors, stream, &mut call.open, pace)?;
         if is_replayed { &self.record.replays } else { &self.record.launched }.fetch_add(1, Relaxed);
         if !is_fixed && entry.promised() == 0 {
-            self.catch_up(gpu, &entry, call.open.number, is_replayed);
+            self.catch_up(gpu, &entry);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use crate::device::Gpu;
 use crate::error::{Error, Result, error};
 use crate::logging::{Phases, log_line};
 use crate::plan::{Dims, Layout};
-use crate::replay::{Entry, Linked, Recorder, When, Workshop};
+use crate::replay::{Entry, Linked, Recorder, Workshop};
 use crate::signature::SizeRanges;
 
 /// From the start of a range's prepare: no plan is begun after the first, and no launch is learnt after the second.
@@ -88,7 +88,7 @@ impl Program {
             };
             let linked = entry.newest();
             if entry.promised() == 0 && linked.plan.scratch_bytes <= most_bytes {
-                self.compiled.compile_early_forms(gpu, &self.weights, linked, When::Now(Some(to_plan)))?;
+                self.compiled.compile_early_forms(gpu, &self.weights, linked, to_plan)?;
                 plans.push(linked.clone());
             }
             if plans.len() >= self.cache.limits.plans_like(linked) || Instant::now() > to_plan {

@@ -9,6 +9,8 @@ use super::{Instance, Linked, Weights};
 use crate::device::{Gpu, Stream};
 use crate::error::Result;
 use crate::format::DType;
+use crate::nvidia::cudnn::UnloadedPlan;
+use crate::plan::operators::AttentionProblem;
 use crate::sync::Mutex;
 
 /// What the entries of a cache have in common.
@@ -20,10 +22,14 @@ pub(super) struct Common {
     pub weights: Arc<Weights>,
 }
 
+type Delivery = Vec<(AttentionProblem, UnloadedPlan)>;
+
 pub struct Entry {
     pub linked: Arc<Linked>,
     /// With the library's kernels that had to be compiled first.
     compiled: OnceLock<Arc<Linked>>,
+    /// Where the background thread leaves those kernels.
+    pub delivered: Arc<Mutex<Option<Delivery>>>,
     tuned: OnceLock<Arc<Linked>>,
     pub demand: Demand,
     /// Those that `prepare` has promised, which are never taken away.
@@ -42,6 +48,7 @@ impl Entry {
         Self {
             linked,
             compiled: OnceLock::new(),
+            delivered: Arc::default(),
             tuned: OnceLock::new(),
             demand: Demand::default(),
             own: Instances::new(None, &common.weights),

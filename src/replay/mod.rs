@@ -34,6 +34,6 @@ pub use self::route::{cannot_keep_change, copy_on_device, is_aligned_on_device, 
 pub use self::state::{State, Values};
 pub use self::step::{Runnable, Seeds};
 pub use self::target::Destination;
-pub use self::tuning::{Front, When};
+pub use self::tuning::Front;
 pub use self::weights::{Weight, Weights};
 pub use self::workshop::Workshop;

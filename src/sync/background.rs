@@ -1,6 +1,6 @@
-//! The one thread that outlives the call which starts it. It does one job, and ends.
+//! The one thread that outlives the call which starts it. It does one job, and ends. The host may reset a context at
+//! any time between calls, so a job must not use one.
 
-use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
@@ -26,17 +26,12 @@ impl Drop for WaitsAtItsEnd {
 }
 
 thread_local! {
-    static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
     /// An `exit` drops this before it runs any handler, even one that a library adds during the job.
     static STARTER: WaitsAtItsEnd = const { WaitsAtItsEnd };
 }
 
-pub fn is_background() -> bool {
-    IS_BACKGROUND.get()
-}
-
-/// Does nothing while another job is under way. `job` is asked for only otherwise.
-pub fn in_background<Job: FnOnce() + Send + 'static>(job: impl FnOnce() -> Job) {
+/// Does nothing while another job is under way.
+pub fn in_background(job: impl FnOnce() + Send + 'static) {
     extern "C" fn at_exit() {
         wait_for_background();
     }
@@ -44,14 +39,13 @@ pub fn in_background<Job: FnOnce() + Send + 'static>(job: impl FnOnce() -> Job) 
     if WORKING_IN.compare_exchange(0, std::process::id(), SeqCst, SeqCst).is_err() {
         return;
     }
-    let (working, job) = (Working, job());
+    let working = Working;
     _ = STARTER.try_with(|_| ());
     // SAFETY: this library is never unloaded. Each job adds the handler, since the last one added runs first.
     unsafe { libc::atexit(at_exit) };
     _ = std::thread::Builder::new().name("devbound".into()).spawn(move || {
         let _working = working;
         IS_INSIDE.set(true);
-        IS_BACKGROUND.set(true);
         job();
     });
 }

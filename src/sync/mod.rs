@@ -6,7 +6,7 @@ mod helper;
 
 use std::sync::{self, MutexGuard, PoisonError, RwLockReadGuard, RwLockWriteGuard, TryLockError};
 
-pub use self::background::{in_background, is_background, wait_for_background};
+pub use self::background::{in_background, wait_for_background};
 pub use self::helper::{map_on_threads, with_help, with_helpers};
 
 #[derive(Default)]

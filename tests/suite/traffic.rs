@@ -198,6 +198,7 @@ cases!(
             cu!(cuDevicePrimaryCtxReset_v2(0)).check();
             fails(program.plan(&LONG_TEXTS), ErrorKind::ContextReset, "reset");
             drop((program, stream, gpu));
+            assert!(!host::has_context(0), "the background thread has made another");
         }
     }
 

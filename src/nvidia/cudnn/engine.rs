@@ -3,7 +3,6 @@
 use super::plan::tolerate;
 use super::{Graph, Handle, Plan, TYPE_BACKEND_DESCRIPTOR, TYPE_INT64, Value, with};
 use crate::device::Gpu;
-use crate::driver::Owned;
 use crate::error::Result;
 use crate::nvidia::on_demand::Descriptor;
 
@@ -32,13 +31,12 @@ impl Plan {
     /// `None` if cuDNN does not tell.
     pub fn engine(&self, gpu: &Gpu) -> Result<Option<Engine>> {
         const MOST_KNOBS: usize = 64;
+        let Some((index, configuration)) = self.engine else { return Ok(None) };
         // SAFETY: the descriptors are alive, and each attribute has the type that it is asked for with.
         let knobs = with(gpu, |table, _| unsafe {
-            let create = |raw: &mut Handle| call!(table, cudnnBackendCreateDescriptor(KNOB_CHOICE, raw));
-            let blanks = (0..MOST_KNOBS).map(|_| Descriptor::new(create, table.cudnnBackendDestroyDescriptor));
-            let choices = blanks.collect::<Result<Vec<_>>>()?;
+            let choices = (0..MOST_KNOBS).map(|_| table.blank(KNOB_CHOICE)).collect::<Result<Vec<_>>>()?;
             let mut handles = Vec::from_iter(choices.iter().map(|choice| choice.raw));
-            let count = table.get(self.descriptors[0].raw, ITS_KNOBS, TYPE_BACKEND_DESCRIPTOR, &mut handles)?;
+            let count = table.get(configuration, ITS_KNOBS, TYPE_BACKEND_DESCRIPTOR, &mut handles)?;
             let read = |&choice: &Handle| {
                 let (mut kind, mut value) = ([0u32], [0i64]);
                 table.get(choice, KNOB_KIND, TYPE_KNOB_KIND, &mut kind)?;
@@ -46,13 +44,13 @@ impl Plan {
             };
             handles.iter().take(count).map(read).collect()
         });
-        Ok(tolerate(knobs)?.map(|knobs| Engine { index: self.engine_index, knobs }))
+        Ok(tolerate(knobs)?.map(|knobs| Engine { index, knobs }))
     }
 }
 
-impl Graph<'_, '_> {
+impl Graph<'_> {
     /// It fails if the engine cannot do those operations so.
-    pub(super) fn configure(&mut self, operations: Handle, Engine { index, knobs }: &Engine) -> Result<Owned> {
+    pub(super) fn configure(&mut self, operations: Handle, Engine { index, knobs }: &Engine) -> Result<Descriptor> {
         let attributes = [(ITS_GRAPH, Value::Descriptors(&[operations])), (GLOBAL_INDEX, Value::Integers(&[*index]))];
         let engine = self.describe(ENGINE, &attributes)?;
         let choose = |&(kind, value): &(u32, i64)| {
@@ -62,7 +60,7 @@ impl Graph<'_, '_> {
         };
         let choices = knobs.iter().map(choose).collect::<Result<Vec<_>>>()?;
         let attributes = [(ITS_ENGINE, Value::Descriptors(&[engine])), (ITS_KNOBS, Value::Descriptors(&choices))];
-        let configuration = self.blank(CONFIGURATION)?;
+        let configuration = self.table.blank(CONFIGURATION)?;
         // SAFETY: the graph keeps those descriptors.
         unsafe { self.table.complete(configuration.raw, &attributes[..1 + usize::from(!choices.is_empty())]) }?;
         Ok(configuration)

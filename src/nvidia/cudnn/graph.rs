@@ -1,10 +1,9 @@
 //! Describing work to cuDNN as a graph of operations on tensors.
 
 use super::{Handle, Table, Value};
-use crate::device::Gpu;
-use crate::driver::Owned;
 use crate::error::Result;
 use crate::format::DType;
+use crate::nvidia::on_demand::Descriptor;
 use crate::plan::operators::ALIGNMENT;
 use crate::plan::{Dims, Layout};
 
@@ -73,35 +72,42 @@ pub struct Node {
     pub shape: Dims,
 }
 
-pub struct Graph<'g, 'd> {
-    pub(super) table: &'g Table,
-    pub(super) gpu: &'g Gpu<'d>,
-    pub(super) descriptors: Vec<Owned>,
-    pub(super) operations: Vec<Handle>,
-    /// The ids of the tensors in memory, and of the scalars.
-    pub(super) in_memory: Vec<i64>,
-    pub(super) scalars: Vec<(i64, f32)>,
+/// What a plan is given when it runs, by the ids of the graph's tensors.
+#[derive(Clone, Default)]
+pub(super) struct Arguments {
+    pub in_memory: Vec<i64>,
+    pub scalars: Vec<(i64, f32)>,
 }
 
-impl Graph<'_, '_> {
+/// How cuDNN learns which GPU a graph is for.
+#[derive(Clone, Copy)]
+pub(super) enum Device {
+    Handle(Handle),
+    /// A descriptor of its properties, which needs no context.
+    Properties(Handle),
+}
+
+pub struct Graph<'g> {
+    pub(super) table: &'g Table,
+    pub(super) device: Device,
+    pub(super) descriptors: Vec<Descriptor>,
+    pub(super) operations: Vec<Handle>,
+    pub(super) arguments: Arguments,
+}
+
+impl<'g> Graph<'g> {
+    pub(super) fn new(table: &'g Table, device: Device) -> Self {
+        Self { table, device, descriptors: Vec::new(), operations: Vec::new(), arguments: Arguments::default() }
+    }
+
     /// As in 90100 for 9.1.
     pub fn library_version(&self) -> usize {
         // SAFETY: it takes no arguments.
         unsafe { (self.table.cudnnGetVersion)() }
     }
 
-    /// `kind` is a `cudnnBackendDescriptorType_t`.
-    pub(super) fn blank(&self, kind: u32) -> Result<Owned> {
-        let mut raw = 0;
-        // SAFETY: the pointer is to a local, and the function is the one for every descriptor.
-        unsafe {
-            call!(self.table, cudnnBackendCreateDescriptor(kind, &mut raw))?;
-            Ok(self.gpu.adopt(raw, self.table.cudnnBackendDestroyDescriptor))
-        }
-    }
-
     pub(super) fn describe(&mut self, kind: u32, attributes: &[(u32, Value)]) -> Result<Handle> {
-        let descriptor = self.blank(kind)?;
+        let descriptor = self.table.blank(kind)?;
         // SAFETY: every handle that this module passes is of a descriptor that the graph keeps.
         unsafe { self.table.complete(descriptor.raw, attributes) }?;
         Ok(self.descriptors.push_mut(descriptor).raw)
@@ -129,7 +135,7 @@ impl Graph<'_, '_> {
 
     /// A tensor in aligned device memory. The plan takes their addresses in the order of these calls.
     pub fn memory(&mut self, layout: &Layout) -> Result<Node> {
-        self.in_memory.push(self.next_id());
+        self.arguments.in_memory.push(self.next_id());
         self.tensor(layout.dtype.into(), layout, false, false)
     }
 
@@ -139,7 +145,7 @@ impl Graph<'_, '_> {
     }
 
     pub fn scalar(&mut self, value: f32, rank: usize) -> Result<Node> {
-        self.scalars.push((self.next_id(), value));
+        self.arguments.scalars.push((self.next_id(), value));
         self.tensor(Element::Float, &Layout::row_major(DType::Float32, &Dims::from_elem(1, rank)), false, true)
     }
 

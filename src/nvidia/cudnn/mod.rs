@@ -4,13 +4,15 @@ mod engine;
 pub mod errata;
 mod graph;
 mod plan;
+mod without_context;
 
 use std::ffi::{CStr, c_char, c_void};
 
 pub use self::engine::Engine;
 pub use self::graph::{Element, Function, Graph, Reduction, Slide};
 pub use self::plan::{Note, Pick, Plan, Wish};
-use super::on_demand::{EXPORT_FOR_TRITON, Handle, OnDemand};
+pub use self::without_context::{Compiler, UnloadedPlan};
+use super::on_demand::{Descriptor, EXPORT_FOR_TRITON, Handle, OnDemand};
 use crate::device::Gpu;
 use crate::error::{Result, fail};
 
@@ -39,17 +41,21 @@ static LIBRARY: OnDemand<Table> = OnDemand::new(
 const STATUS_ALLOCATION_FAILED: [u32; 2] = [4003, 4004];
 const TYPE_INT64: u32 = 3;
 const TYPE_BACKEND_DESCRIPTOR: u32 = 15;
+const TYPE_CHAR: u32 = 24;
+const TYPE_INT32: u32 = 23;
 
 /// What an attribute is set to.
 #[derive(Clone, Copy)]
 enum Value<'v> {
     Handle(Handle),
     Flag(bool),
+    Int32(i32),
     Integers(&'v [i64]),
     Float(f32),
     Double(f64),
     Pointers(&'v [usize]),
     Descriptors(&'v [Handle]),
+    Text(&'v [u8]),
     /// A member of the enum that has the first number in `cudnnBackendAttributeType_t`.
     Member(u32, u32),
 }
@@ -73,6 +79,15 @@ impl Table {
         fail!(DEVBOUND_ERROR_DRIVER, "{}", message.trim_end())
     }
 
+    /// `kind` is a `cudnnBackendDescriptorType_t`.
+    fn blank(&self, kind: u32) -> Result<Descriptor> {
+        // SAFETY: the pointer is to a local, and the function is the one for every descriptor.
+        unsafe {
+            let create = |raw: &mut Handle| call!(self, cudnnBackendCreateDescriptor(kind, raw));
+            Descriptor::new(create, self.cudnnBackendDestroyDescriptor)
+        }
+    }
+
     /// Sets the attributes and finalizes the descriptor.
     ///
     /// # Safety
@@ -86,11 +101,13 @@ impl Table {
             let (kind, (count, start)) = match value {
                 Value::Handle(handle) => (0, elements(from_ref(handle))),
                 Value::Flag(flag) => (2, elements(from_ref(flag))),
+                Value::Int32(value) => (TYPE_INT32, elements(from_ref(value))),
                 Value::Integers(values) => (TYPE_INT64, elements(values)),
                 Value::Float(value) => (4, elements(from_ref(value))),
                 Value::Double(value) => (5, elements(from_ref(value))),
                 Value::Pointers(values) => (6, elements(values)),
                 Value::Descriptors(values) => (TYPE_BACKEND_DESCRIPTOR, elements(values)),
+                Value::Text(bytes) => (TYPE_CHAR, elements(bytes)),
                 Value::Member(kind, member) => (*kind, elements(from_ref(member))),
             };
             // SAFETY: there are `count` values of that kind.
@@ -113,7 +130,7 @@ impl Table {
     }
 }
 
-fn with<T>(gpu: &Gpu, work: impl FnOnce(&Table, Handle) -> Result<T>) -> Result<T> {
+fn with<T>(gpu: &Gpu, work: impl FnOnce(&'static Table, Handle) -> Result<T>) -> Result<T> {
     // SAFETY: the pointer is to a local.
     LIBRARY.with(gpu, |table, handle| unsafe { call!(table, cudnnCreate(handle)) }, work)
 }

@@ -1,9 +1,11 @@
 //! Choosing an engine for a graph, and running it.
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use super::engine::{CONFIGURATION, ENGINE, Engine, GLOBAL_INDEX, ITS_ENGINE};
-use super::{Graph, Handle, TYPE_BACKEND_DESCRIPTOR, TYPE_INT64, Value, errata, with};
+use super::graph::{Arguments, Device};
+use super::{Graph, Handle, TYPE_BACKEND_DESCRIPTOR, TYPE_INT64, Table, Value, errata, with};
 use crate::device::Gpu;
 use crate::driver::{Owned, RawStream};
 use crate::error::Result;
@@ -45,84 +47,103 @@ pub enum Pick<'p> {
     Given(&'p Engine),
 }
 
-/// Fields drop in order: the plan goes before what it was made of.
+// A kind of descriptor, and its attribute.
+pub(super) const PLAN: u32 = 5;
+pub(super) const PLANS_HANDLE: u32 = 400;
+
 pub struct Plan {
-    plan: Owned,
-    /// The first is its engine's configuration.
-    pub(super) descriptors: Vec<Owned>,
-    pub(super) engine_index: i64,
-    in_memory: Vec<i64>,
-    scalars: Vec<(i64, f32)>,
+    /// The plan's own is the first, since it must go before what it was made of.
+    descriptors: Vec<Owned>,
+    /// Its index and configuration, if it was chosen here.
+    pub(super) engine: Option<(i64, Handle)>,
+    arguments: Arguments,
     pub workspace_bytes: usize,
 }
 
-impl Graph<'_, '_> {
+/// A finished plan of a graph that is still alive. Fields drop in order.
+pub(super) struct Choice {
+    pub plan: Descriptor,
+    configuration: Descriptor,
+    engine_index: i64,
+}
+
+impl Table {
+    fn workspace_bytes(&self, plan: &Descriptor) -> Result<usize> {
+        const WORKSPACE: u32 = 402;
+        let mut bytes = [0i64];
+        // SAFETY: the plan is alive, and the attribute has that type.
+        unsafe { self.get(plan.raw, WORKSPACE, TYPE_INT64, &mut bytes) }.map(|_| bytes[0] as usize)
+    }
+}
+
+impl Graph<'_> {
     /// The configurations of engines that a mode of the heuristic suggests, best first.
-    fn suggestions(&mut self, operations: Handle, mode: u32) -> Result<Vec<Owned>> {
+    fn suggestions(&mut self, operations: Handle, mode: u32) -> Result<Vec<Descriptor>> {
         const HEURISTIC: u32 = 4;
-        let [heuristic_mode, graph, results] = [200, 201, 202];
-        let attributes = [(graph, Value::Descriptors(&[operations])), (heuristic_mode, Value::Member(8, mode))];
+        let ([heuristic_mode, graph, results, its_properties], operations) = ([200, 201, 202, 204], [operations]);
+        let device = self.device;
+        let mut attributes = vec![(graph, Value::Descriptors(&operations)), (heuristic_mode, Value::Member(8, mode))];
+        if let Device::Properties(properties) = &device {
+            attributes.push((its_properties, Value::Descriptors(from_ref(properties))));
+        }
         let heuristic = self.describe(HEURISTIC, &attributes)?;
         // SAFETY: the descriptors are alive, and are of the kind that the attribute holds.
         let get = |room: &mut [Handle]| unsafe { self.table.get(heuristic, results, TYPE_BACKEND_DESCRIPTOR, room) };
-        let mut all = (0..get(&mut [])?).map(|_| self.blank(CONFIGURATION)).collect::<Result<Vec<_>>>()?;
+        let mut all = (0..get(&mut [])?).map(|_| self.table.blank(CONFIGURATION)).collect::<Result<Vec<_>>>()?;
         all.truncate(get(&mut Vec::from_iter(all.iter().map(|configuration| configuration.raw)))?);
         Ok(all)
     }
 
-    fn engine_of(&self, configuration: &Owned) -> Result<Owned> {
-        let engine = self.blank(ENGINE)?;
+    fn engine_of(&self, configuration: &Descriptor) -> Result<Descriptor> {
+        let engine = self.table.blank(ENGINE)?;
         // SAFETY: the descriptors are alive, and of the kinds that the attribute relates.
         unsafe { self.table.get(configuration.raw, ITS_ENGINE, TYPE_BACKEND_DESCRIPTOR, &mut [engine.raw]) }?;
         Ok(engine)
     }
 
-    fn index_of(&self, engine: &Owned) -> Result<i64> {
+    fn index_of(&self, engine: &Descriptor) -> Result<i64> {
         let mut index = [0i64];
         // SAFETY: the engine is alive, and the attribute has that type.
         unsafe { self.table.get(engine.raw, GLOBAL_INDEX, TYPE_INT64, &mut index) }.map(|_| index[0])
     }
 
     /// `list` is an attribute of the engine, with its type.
-    fn has_any(&self, engine: &Owned, list: [u32; 2], is_meant: impl Fn(u32) -> bool) -> Result<bool> {
+    fn has_any(&self, engine: &Descriptor, list: [u32; 2], is_meant: impl Fn(u32) -> bool) -> Result<bool> {
         let mut notes = [u32::MAX; 10];
         // SAFETY: the engine is alive, and the list has the attribute's type.
         let count = unsafe { self.table.get(engine.raw, list[0], list[1], &mut notes) }?;
         Ok(notes.iter().take(count).any(|&note| is_meant(note)))
     }
 
-    /// The plan, and its workspace in bytes.
-    fn build(&self, handle: Handle, configuration: &Owned) -> Result<(Owned, usize)> {
-        const PLAN: u32 = 5;
-        let ([its_handle, its_configuration, workspace], plan, mut bytes) =
-            ([400, 401, 402], self.blank(PLAN)?, [0i64]);
-        let attributes =
-            [(its_handle, Value::Handle(handle)), (its_configuration, Value::Descriptors(&[configuration.raw]))];
-        // SAFETY: as above.
-        unsafe {
-            self.table.complete(plan.raw, &attributes)?;
-            self.table.get(plan.raw, workspace, TYPE_INT64, &mut bytes)?;
-        }
-        Ok((plan, bytes[0] as usize))
+    /// `None` if the plan needs more workspace.
+    fn build(&self, configuration: Descriptor, engine_index: i64, most_workspace: usize) -> Result<Option<Choice>> {
+        let ([its_configuration, its_properties], plan) = ([401, 407], self.table.blank(PLAN)?);
+        let device = match &self.device {
+            Device::Handle(handle) => (PLANS_HANDLE, Value::Handle(*handle)),
+            Device::Properties(properties) => (its_properties, Value::Descriptors(from_ref(properties))),
+        };
+        let attributes = [device, (its_configuration, Value::Descriptors(&[configuration.raw]))];
+        // SAFETY: the descriptors are alive.
+        unsafe { self.table.complete(plan.raw, &attributes) }?;
+        let choice = Choice { plan, configuration, engine_index };
+        Ok((self.table.workspace_bytes(&choice.plan)? <= most_workspace).then_some(choice))
     }
 
-    fn choose(
-        mut self,
-        handle: Handle,
-        Wish { unwanted, setting, most_workspace, pick }: Wish,
-    ) -> Result<Option<Plan>> {
+    pub(super) fn choose(&mut self, Wish { unwanted, setting, most_workspace, pick }: Wish) -> Result<Option<Choice>> {
         const OPERATION_GRAPH: u32 = 15;
         const MODES: [u32; 2] = [0, 2];
         const NUMERICAL_NOTES: [u32; 2] = [1303, 11];
         const BEHAVIOR_NOTES: [u32; 2] = [1305, 19];
         const COMPILED_ON_DEMAND: u32 = 0;
         let ([its_handle, its_operations], operations) = ([800, 801], self.operations.clone());
-        let attributes = [(its_operations, Value::Descriptors(&operations)), (its_handle, Value::Handle(handle))];
+        let mut attributes = vec![(its_operations, Value::Descriptors(&operations))];
+        if let Device::Handle(handle) = self.device {
+            attributes.push((its_handle, Value::Handle(handle)));
+        }
         let operations = self.describe(OPERATION_GRAPH, &attributes)?;
         if let Pick::Given(engine) = pick {
             let configuration = self.configure(operations, engine)?;
-            let built = Some(self.build(handle, &configuration)?).filter(|&(_, bytes)| bytes <= most_workspace);
-            return Ok(built.map(|built| self.into_plan(built, configuration, engine.index)));
+            return self.build(configuration, engine.index, most_workspace);
         }
         let (mut ranks, rank) = (0.., if let Pick::Rank(rank) = pick { Some(rank) } else { None });
         for mode in MODES {
@@ -136,11 +157,10 @@ impl Graph<'_, '_> {
                     continue;
                 }
                 if (pick == Pick::First || !self.has_any(&engine, BEHAVIOR_NOTES, |note| note == COMPILED_ON_DEMAND)?)
-                    && let Some(built @ (_, bytes)) = tolerate(self.build(handle, &configuration))?
-                    && bytes <= most_workspace
+                    && let Some(choice) = tolerate(self.build(configuration, index, most_workspace))?.flatten()
                 {
                     log_line!(Debug, "cuDNN will use its engine {index}");
-                    return Ok(Some(self.into_plan(built, configuration, index)));
+                    return Ok(Some(choice));
                 }
                 if rank.is_some() {
                     return Ok(None);
@@ -148,13 +168,6 @@ impl Graph<'_, '_> {
             }
         }
         Ok(None)
-    }
-
-    fn into_plan(self, (plan, workspace_bytes): (Owned, usize), configuration: Owned, engine_index: i64) -> Plan {
-        let Self { mut descriptors, in_memory, scalars, .. } = self;
-        descriptors.push(configuration);
-        descriptors.reverse();
-        Plan { plan, descriptors, engine_index, in_memory, scalars, workspace_bytes }
     }
 }
 
@@ -166,18 +179,35 @@ pub(super) fn tolerate<T>(outcome: Result<T>) -> Result<Option<T>> {
     })
 }
 
+/// For making a plan. The handle's last stream may be gone, or be one that the host is capturing.
+pub(super) fn with_own_stream<T>(gpu: &Gpu, work: impl FnOnce(&Table, Handle) -> Result<T>) -> Result<T> {
+    with(gpu, |table, handle| {
+        // SAFETY: the handle is ours alone, and the stream is alive.
+        unsafe { call!(table, cudnnSetStream(handle, gpu.service_stream().raw.handle())) }?;
+        work(table, handle)
+    })
+}
+
 impl Plan {
     /// `None` if no such engine can do the graph that `describe` builds.
     pub fn new(gpu: &Gpu, wish: Wish, describe: impl FnOnce(&mut Graph) -> Result<()>) -> Result<Option<Arc<Self>>> {
-        with(gpu, |table, handle| {
-            // The handle's last stream may be gone, or be one that the host is capturing.
-            // SAFETY: the handle is ours alone, and the stream is alive.
-            unsafe { call!(table, cudnnSetStream(handle, gpu.service_stream().raw.handle())) }?;
-            let (descriptors, operations, in_memory, scalars) = Default::default();
-            let mut graph = Graph { table, gpu, descriptors, operations, in_memory, scalars };
-            let chosen = describe(&mut graph).and_then(|()| graph.choose(handle, wish));
-            Ok(tolerate(chosen)?.flatten().map(Arc::new))
+        with_own_stream(gpu, |table, handle| {
+            let mut graph = Graph::new(table, Device::Handle(handle));
+            let chosen = describe(&mut graph).and_then(|()| graph.choose(wish));
+            let Some(Choice { plan, configuration, engine_index }) = tolerate(chosen)?.flatten() else {
+                return Ok(None);
+            };
+            let engine = Some((engine_index, configuration.raw));
+            let mut kept = Self::keep(gpu, table, plan, graph.arguments)?;
+            let parts = graph.descriptors.into_iter().chain([configuration]).rev();
+            kept.descriptors.extend(parts.map(|part| part.tie_to(gpu)));
+            Ok(Some(Arc::new(Self { engine, ..kept })))
         })
+    }
+
+    pub(super) fn keep(gpu: &Gpu, table: &Table, plan: Descriptor, arguments: Arguments) -> Result<Self> {
+        let workspace_bytes = table.workspace_bytes(&plan)?;
+        Ok(Self { descriptors: vec![plan.tie_to(gpu)], engine: None, arguments, workspace_bytes })
     }
 
     /// # Safety
@@ -185,8 +215,9 @@ impl Plan {
     pub unsafe fn queue(&self, gpu: &Gpu, addresses: &[usize], workspace: usize, stream: RawStream) -> Result<()> {
         const VARIANT_PACK: u32 = 16;
         let [unique_ids, data_pointers, its_workspace] = [1000, 1001, 1003];
-        let in_memory = self.in_memory.iter().copied().zip(addresses.iter().copied().filter(|&address| address != 0));
-        let scalars = self.scalars.iter().map(|(id, value)| (*id, std::ptr::from_ref(value) as usize));
+        let Arguments { in_memory, scalars } = &self.arguments;
+        let in_memory = in_memory.iter().copied().zip(addresses.iter().copied().filter(|&address| address != 0));
+        let scalars = scalars.iter().map(|(id, value)| (*id, std::ptr::from_ref(value) as usize));
         let (ids, pointers): (Vec<_>, Vec<_>) = in_memory.chain(scalars).unzip();
         let attributes = [
             (data_pointers, Value::Pointers(&pointers)),
@@ -195,11 +226,10 @@ impl Plan {
         ];
         // SAFETY: passed on from the caller. The library has read the scalars and the pack when it returns.
         with(gpu, |table, handle| unsafe {
-            let create = |raw: &mut Handle| call!(table, cudnnBackendCreateDescriptor(VARIANT_PACK, raw));
-            let pack = Descriptor::new(create, table.cudnnBackendDestroyDescriptor)?;
+            let pack = table.blank(VARIANT_PACK)?;
             table.complete(pack.raw, &attributes)?;
             call!(table, cudnnSetStream(handle, stream.handle()))?;
-            call!(table, cudnnBackendExecute(handle, self.plan.raw, pack.raw))
+            call!(table, cudnnBackendExecute(handle, self.descriptors[0].raw, pack.raw))
         })
     }
 }

@@ -8,7 +8,9 @@ use crate::error::Result;
 use crate::format::DType;
 use crate::logging::log_line;
 use crate::nvidia::Choices;
-use crate::nvidia::cudnn::{self, Element, Function, Graph, Pick, Plan, Reduction, Wish, errata};
+use crate::nvidia::cudnn::{
+    self, Compiler, Element, Function, Graph, Pick, Plan, Reduction, UnloadedPlan, Wish, errata,
+};
 use crate::ops::{Code, Haste, Queue, Tensor};
 use crate::plan::operators::{ALIGNMENT, AttentionProblem as Problem, LibraryCall};
 use crate::plan::{Dims, Layout};
@@ -16,12 +18,9 @@ use crate::plan::{Dims, Layout};
 impl Problem {
     /// It takes about 50 ms the first time. `None` if cuDNN is not there, or cannot do it.
     pub fn compile(&self, gpu: &Gpu, choices: &Choices) -> Result<Option<Arc<Plan>>> {
-        // Its fused engines need next to no workspace, and any other would store the scores.
-        let most_workspace = (1 << 20) + 4 * self.out.span_bytes();
-        let wish = Wish { unwanted: &[], setting: None, most_workspace, pick: Pick::First };
         choices.get(gpu, self, || match cudnn::version(gpu) {
             Ok(version) if !errata::has_sound_attention(version) => Ok(None),
-            Ok(_) => Plan::new(gpu, wish, |graph| self.describe(graph)),
+            Ok(_) => Plan::new(gpu, self.wish(), |graph| self.describe(graph)),
             Err(error) if error.is_out_of_memory() => Err(error),
             Err(error) => {
                 log_line!(Info, "attention of {} does without cuDNN: {error}", self.query);
@@ -30,8 +29,28 @@ impl Problem {
         })
     }
 
+    /// The same for a thread that may use no context.
+    pub fn compile_apart(&self, compiler: &Compiler) -> Result<Option<UnloadedPlan>> {
+        if !errata::has_sound_attention(compiler.version()?) {
+            return Ok(None);
+        }
+        compiler.compile(self.wish(), |graph| self.describe(graph))
+    }
+
+    /// From then on it is compiled.
+    pub fn take_up(&self, gpu: &Gpu, choices: &Choices, plan: UnloadedPlan) -> Result<()> {
+        // A refusal is not remembered, since `compile` may still succeed.
+        plan.load(gpu)?.map_or(Ok(()), |plan| choices.get(gpu, self, || Ok(Some(plan))).map(drop))
+    }
+
     pub fn is_compiled(&self, choices: &Choices) -> bool {
         choices.known::<_, Arc<Plan>>(self).is_some()
+    }
+
+    fn wish(&self) -> Wish<'static> {
+        // Its fused engines need next to no workspace, and any other would store the scores.
+        let most_workspace = (1 << 20) + 4 * self.out.span_bytes();
+        Wish { unwanted: &[], setting: None, most_workspace, pick: Pick::First }
     }
 
     fn describe(&self, graph: &mut Graph) -> Result<()> {

@@ -15,7 +15,6 @@ use crate::plan::{Geometry, KernelCall, Optimization, Plan, Role, Step, StepId, 
 use crate::replay::compiling::compile_each;
 use crate::replay::emitted::machine_of;
 use crate::replay::{Destination, Linked};
-use crate::sync::in_background;
 
 const JOBS_FOR_A_HELPER: usize = 4;
 
@@ -41,15 +40,6 @@ fn reads_too_soon(plan: &Plan, step: StepId) -> bool {
     uses.any(|(user, operand)| user >= plan.constant_steps && operand.may_write())
 }
 
-/// When kernels are compiled.
-#[derive(Clone, Copy)]
-pub enum When {
-    /// None begins after the deadline.
-    Now(Option<Instant>),
-    /// Unless that thread is busy.
-    InBackground,
-}
-
 impl Linked {
     /// The step's kernel, if it would gain by starting early.
     fn could_start_early(&self, gpu: &Gpu, step: StepId) -> Option<(&Arc<Kernel>, Geometry)> {
@@ -69,7 +59,13 @@ impl Linked {
         form.map_or(Ok(None), |form| forgive(form.admit(gpu, geometry).map(|()| Some(form.clone())), &form.label))
     }
 
-    pub fn compile_early_forms(&self, destination: &Destination, front: &dyn Front, when: When) -> Result<()> {
+    /// No kernel begins to compile after the `deadline`.
+    pub fn compile_early_forms(
+        &self,
+        destination: &Destination,
+        front: &dyn Front,
+        deadline: Option<Instant>,
+    ) -> Result<()> {
         let gpu = destination.gpu;
         let kernels = self.plan.varying_steps().filter_map(|step| Some(self.could_start_early(gpu, step)?.0));
         let lacking = kernels.filter(|it| it.text.is_none() && it.early_form.get().is_none());
@@ -77,13 +73,16 @@ impl Linked {
         if lacking.is_empty() || destination.skipped_passes.contains(&Optimization::EarlyLaunch) {
             return Ok(());
         }
-        let jobs = || Vec::from_iter(lacking.iter().map(|&it| (it.clone(), destination.image_of(front, it))));
-        match when {
-            When::Now(deadline) => return make_early_forms(gpu, jobs(), JOBS_FOR_A_HELPER, deadline),
-            When::InBackground => in_background(|| {
-                let (device, jobs) = (gpu.device.clone(), jobs());
-                move || _ = device.enter().and_then(|gpu| make_early_forms(&gpu, jobs, usize::MAX, None))
-            }),
+        let jobs = Vec::from_iter(lacking.iter().map(|&it| (it, destination.image_of(front, it))));
+        let compiled = compile_each(gpu, jobs, JOBS_FOR_A_HELPER, deadline, |gpu, (_, image)| {
+            image.as_ref().map_or(Ok(None), |image| WaitingCode::compile(gpu, image))
+        });
+        for ((kernel, _), code) in compiled {
+            let loaded = code.and_then(|code| code.map(|code| code.load_for(gpu, kernel)).transpose());
+            let may_pass = loaded.as_ref().is_err_and(|error| error.is_out_of_memory());
+            if forgive(loaded, &kernel.label)?.is_none() && !may_pass {
+                _ = kernel.early_form.set(None);
+            }
         }
         Ok(())
     }
@@ -99,7 +98,7 @@ pub(super) fn recompile(
     if linked.plan.steps.len() - linked.plan.constant_steps < 2 {
         return Ok(());
     }
-    linked.compile_early_forms(destination, front, When::Now(deadline))?;
+    linked.compile_early_forms(destination, front, deadline)?;
     let mut count = 0;
     for step in linked.plan.varying_steps() {
         if let Some(kernel) = linked.early_form(destination.gpu, step)? {
@@ -110,25 +109,5 @@ pub(super) fn recompile(
         }
     }
     linked.plan.record_change(Optimization::EarlyLaunch, count, "kernels that can start early");
-    Ok(())
-}
-
-/// Each kernel comes with its image, if that is known.
-fn make_early_forms(
-    gpu: &Gpu,
-    jobs: Vec<(Arc<Kernel>, Option<Vec<u8>>)>,
-    jobs_for_a_helper: usize,
-    deadline: Option<Instant>,
-) -> Result<()> {
-    let compiled = compile_each(gpu, jobs, jobs_for_a_helper, deadline, |gpu, (_, image)| {
-        image.as_ref().map_or(Ok(None), |image| WaitingCode::compile(gpu, image))
-    });
-    for ((kernel, _), code) in compiled {
-        let loaded = code.and_then(|code| code.map(|code| code.load_for(gpu, &kernel)).transpose());
-        let may_pass = loaded.as_ref().is_err_and(|error| error.is_out_of_memory());
-        if forgive(loaded, &kernel.label)?.is_none() && !may_pass {
-            _ = kernel.early_form.set(None);
-        }
-    }
     Ok(())
 }

@@ -8,7 +8,6 @@ mod timing;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use self::early_launch::When;
 pub(super) use self::early_launch::mark_early;
 pub(super) use self::memo::Memo;
 use self::rehearsal::Rehearsal;
