@@ -171,7 +171,7 @@ class Generator:
         return "prefill", padded, len(tokens)
 
     def _open_speech(self, features: Any) -> tuple[str, NDArray[Any], int]:
-        features = np.array(features, np.float32, ndmin=3)
+        features = np.array(np.asarray(features), np.float32, ndmin=3)
         wanted = self._methods["encode"].inputs[0].max_shape
         if features.shape != wanted:
             raise InvalidArgumentError(f"the features have the shape {features.shape}, but the model takes {wanted}")
