@@ -174,7 +174,8 @@ impl Subject<'_> {
         self.update(model, &others).unwrap();
         self.start_again(model);
         let other_outputs = self.check(model, &other_answers);
-        assert_eq!(other_outputs == usual_outputs, others == free, "other weights must give other answers");
+        // The same weights need not give the same bits, since a model may sum with atomics.
+        assert!(others == free || other_outputs != usual_outputs, "other weights must give other answers");
 
         // As a whole checkpoint, with what cannot change.
         self.update(model, &all).unwrap();
