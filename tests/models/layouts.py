@@ -70,3 +70,14 @@ def like_bounds() -> Model:
 
     inputs = (tuple(torch.randn(a, b) for _ in range(3)) for a, b in SIZES)
     return Model(Function(body), calls(inputs), (bounded(0, 1),) * 3)
+
+
+def indexed_mask() -> Model:
+    """As in transformers, the mask's rows are looked up. So it may have more rows than `x`, but is as wide."""
+
+    def body(_: nn.Module, x: Tensor, mask: Tensor) -> Tensor:
+        rows = mask[torch.arange(x.shape[0], device=x.device)]
+        return x[:, :, None] * x[:, None, :] + rows[:, None, :]
+
+    inputs = ((torch.randn(a, b), torch.randn(a + number % 2, b)) for number, (a, b) in enumerate(SIZES))
+    return Model(Function(body), calls(inputs), ({0: Dim.AUTO, 1: Dim.AUTO},) * 2)

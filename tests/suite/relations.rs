@@ -139,6 +139,14 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn the_width_of_an_input_that_is_read_in_part_is_told_by_its_stride() {
+        let model = Model::load(start(), "pt2default-indexed-mask");
+        model.check_all(Place::Host, NULL);
+        let phrase = "must equal dimension 1 of input 0, which is 7";
+        refused(run_on_zeros(&model, &[&[3, 7], &[9, 3]]), DEVBOUND_ERROR_TENSOR_MISMATCH, &[phrase]);
+    }
+
+    #[needs(Sm90)]
     fn a_relation_that_the_file_leaves_open_is_not_guessed() {
         let name = "pt2default-like-bounds";
         let load = |options| Model::from_bytes(start(), name, &without_source(name), options).unwrap();

@@ -86,6 +86,13 @@ pub fn fits_walks(input: &Input, shape: &Dims, reads: &[&Read]) -> bool {
     input.open_dims().len() <= MOST_OPEN && candidates(input, std::slice::from_ref(shape)).iter().any(fits)
 }
 
+/// Whether the input, at this shape and in some order, has each stride by which a read steps.
+pub fn fits_strides(input: &Input, shape: &Dims, reads: &[&Read]) -> bool {
+    let loops = reads.iter().flat_map(|read| &read.walk.loops);
+    let fits = |candidate: &Candidate| loops.clone().all(|it| candidate.strides.contains(&it.stride));
+    input.open_dims().len() <= MOST_OPEN && candidates(input, std::slice::from_ref(shape)).iter().any(fits)
+}
+
 /// The order of an input that may have any of `shapes`, or why it is in doubt. `input.order` has the open dimensions in
 /// row-major order, which stands unless the code says otherwise.
 pub fn find(input: &Input, shapes: &[Dims], reads: &[&Read]) -> Result<Vec<usize>, &'static str> {

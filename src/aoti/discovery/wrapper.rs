@@ -137,6 +137,7 @@ fn narrow(relations: &mut [Relation], labels: &[Dims], index: usize, input: &Inp
     let spare = |shape: &Dims| Some(elements(shape)? - end?);
     let kept = by(&|shape| spare(shape) == Some(0) && order::fits_walks(input, shape, reads))
         .or_else(|| by(&|shape| spare(shape) == Some(0)))
+        .or_else(|| by(&|shape| spare(shape) > Some(0) && order::fits_strides(input, shape, reads)))
         .or_else(|| by(&|shape| spare(shape) > Some(0)));
     let narrowed = Vec::from_iter(relations.iter().enumerate().map(|(place, relation)| {
         let is_kept = |formula: &&Formula| kept.as_ref().is_none_or(|kept| kept.iter().any(|it| it[place] == *formula));
