@@ -1,8 +1,10 @@
 //! What a caller or an exporter says about a program's inputs, where its code does not show it.
 
+use super::relations::Relations;
 use super::{Axis, Formula, LeastSize, Relation, Signature};
 use crate::error::{Result, error, fail};
 use crate::format::expression::subscripts;
+use crate::plan::Dims;
 
 #[derive(Default)]
 pub struct Declarations {
@@ -50,11 +52,18 @@ impl Declarations {
         Some(())
     }
 
+    /// Gives each open size that follows from the declared relations its value.
+    pub fn settle(&self, signature: &Signature, shapes: &mut [Dims]) {
+        let exists = |relation: &&Relation| relation.axes().all(|axis| signature.has(axis));
+        let all = self.relations.iter().filter(exists).cloned().collect();
+        Relations { all, ..Relations::default() }.propagate(shapes);
+    }
+
     pub fn apply(&self, signature: &mut Signature) -> Result<()> {
         let declared = || self.relations.iter();
-        let related = declared().flat_map(|it| it.formulas.iter().flat_map(Formula::leaves).chain([&it.axis]));
+        let related = declared().flat_map(Relation::axes);
         let bounded = self.least_sizes.iter().filter_map(|it| Some(Axis(it.input?, it.dim.unwrap_or(0))));
-        if let Some(Axis(input, dim)) = related.copied().chain(bounded).find(|&axis| !signature.has(axis)) {
+        if let Some(Axis(input, dim)) = related.chain(bounded).find(|&axis| !signature.has(axis)) {
             fail!(
                 DEVBOUND_ERROR_INVALID_ARGUMENT,
                 "the options name dimension {dim} of input {input}, which does not exist"

@@ -286,10 +286,7 @@ impl Signature {
     }
 
     pub fn check_inputs(&self, layouts: &[Layout]) -> Result<()> {
-        for (index, Input { spec, doubt, .. }) in self.inputs.iter().enumerate() {
-            if let Some(Doubt::Unknown(reason)) = doubt {
-                return Err(refuse_unknown_order(index, reason));
-            }
+        for (index, Input { spec, .. }) in self.inputs.iter().enumerate() {
             if !spec.admits(&layouts[index]) {
                 fail!(
                     DEVBOUND_ERROR_TENSOR_MISMATCH,
@@ -301,6 +298,11 @@ impl Signature {
         }
         let shapes = Vec::from_iter(layouts.iter().map(|layout| layout.shape.clone()));
         self.relations.check(&shapes)?;
-        self.unsure.iter().try_for_each(|&axis| self.relations.check_beyond_doubt(axis, &shapes))
+        self.unsure.iter().try_for_each(|&axis| self.relations.check_beyond_doubt(axis, &shapes))?;
+        // Orders come last, since declaring a relation may settle one.
+        self.inputs.iter().enumerate().try_for_each(|(index, input)| match input.doubt {
+            Some(Doubt::Unknown(reason)) => Err(refuse_unknown_order(index, reason)),
+            _ => Ok(()),
+        })
     }
 }

@@ -121,7 +121,7 @@ impl Relations {
     }
 
     /// Settles each size that is the only open one of a relation.
-    fn propagate(&self, shapes: &mut [Dims]) {
+    pub(super) fn propagate(&self, shapes: &mut [Dims]) {
         while let Some((Axis(input, dim), size)) = self.all.iter().find_map(|relation| relation.solve(shapes)) {
             shapes[input][dim] = size;
         }
@@ -129,6 +129,10 @@ impl Relations {
 }
 
 impl Relation {
+    pub(super) fn axes(&self) -> impl Iterator<Item = Axis> {
+        self.formulas.iter().flat_map(Formula::leaves).copied().chain([self.axis])
+    }
+
     fn solve(&self, shapes: &[Dims]) -> Option<(Axis, i64)> {
         let (formula, size) = (self.formulas.first()?, size_in(shapes));
         let Some(wanted) = size(&self.axis) else { return Some((self.axis, formula.value(&size)?.max(0))) };

@@ -126,6 +126,8 @@ SMALL = {
     "pt2default-reinterpreted": Fixture(layouts.reinterpreted_input, default_package),
     "pt2default-derived": Fixture(layouts.derived_sizes, default_package),
     "pt2default-like-bounds": Fixture(layouts.like_bounds, default_package),
+    "pt2default-automatic-sizes": Fixture(layouts.automatic_sizes, default_package),
+    "pt2default-swapped-sizes": Fixture(layouts.swapped_sizes, default_package),
     "pt2default-indexed-mask": Fixture(layouts.indexed_mask, default_package),
     "pt2default-row-lookup": Fixture(features.row_lookup, default_package),
     "pt2default-summed": Fixture(layouts.summed_sizes, default_package),

@@ -14,6 +14,10 @@ def bounded(*dims: int) -> dict[int, object]:
     return {dim: Dim.DYNAMIC(min=2, max=40) for dim in dims}
 
 
+def automatic(*dims: int) -> dict[int, object]:
+    return dict.fromkeys(dims, Dim.AUTO)
+
+
 def laid_out(order: tuple[int, ...], *shape: int) -> Tensor:
     """Random values whose dimensions lie in that order, from the outermost in."""
     return torch.empty_permuted(shape, order).normal_()
@@ -72,6 +76,22 @@ def like_bounds() -> Model:
     return Model(Function(body), calls(inputs), (bounded(0, 1),) * 3)
 
 
+def automatic_sizes() -> Model:
+    """With no upper bounds, very many formulas fit each size. The last input is read under a condition."""
+
+    def body(_: nn.Module, x: Tensor, added: Tensor, joined: Tensor) -> Tensors:
+        return x + added, torch.cat([x, joined], 2).relu()
+
+    inputs = ((torch.randn(a, b, 4), torch.randn(a, b, 4), torch.randn(a, b, 6)) for a, b in SIZES)
+    return Model(Function(body), calls(inputs), (automatic(0, 1, 2),) * 3)
+
+
+def swapped_sizes() -> Model:
+    """The second input's kernel is also that of a row-major one whose first two sizes have changed places."""
+    inputs = ((torch.randn(a, b, 4), laid_out((1, 0, 2), a, b, 4)) for a, b in SIZES)
+    return Model(Function(lambda _, x, y: x + y), calls(inputs), (automatic(0, 1, 2),) * 2)
+
+
 def indexed_mask() -> Model:
     """As in transformers, the mask's rows are looked up. So it may have more rows than `x`, but is as wide."""
 
@@ -80,4 +100,4 @@ def indexed_mask() -> Model:
         return x[:, :, None] * x[:, None, :] + rows[:, None, :]
 
     inputs = ((torch.randn(a, b), torch.randn(a + number % 2, b)) for number, (a, b) in enumerate(SIZES))
-    return Model(Function(body), calls(inputs), ({0: Dim.AUTO, 1: Dim.AUTO},) * 2)
+    return Model(Function(body), calls(inputs), (automatic(0, 1),) * 2)

@@ -42,6 +42,7 @@ const DECLARED: &[(&str, &str)] = &[
         "input0.order = 2, 0, 1; input1.order = 1, 0, 2; input2.order = 1, 0, 2; input3.order = 0, 1, 2",
     ),
     ("pt2default-reinterpreted", "input0.order = 0, 1, 2"),
+    ("pt2default-swapped-sizes", "input1[0] = input0[0]; input1[1] = input0[1]"),
 ];
 
 fn look_up(table: &[(&str, &'static str)], name: &str) -> Option<&'static str> {

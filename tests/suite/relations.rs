@@ -147,6 +147,32 @@ cases!(
     }
 
     #[needs(Sm90)]
+    fn sizes_with_no_upper_bounds_are_related_however_many_formulas_fit() {
+        let model = Model::load(start(), "pt2default-automatic-sizes");
+        model.check_all(Place::Host, NULL);
+        for input in 1..3 {
+            let mut shapes = [[3, 7, 4], [3, 7, 4], [3, 7, 6]];
+            shapes[input][0] = 7;
+            let phrase = format!("dimension 0 of input {input}, which is 7, must equal dimension 0 of input 0");
+            let status = run_on_zeros(&model, &shapes.each_ref().map(|shape| &shape[..]));
+            refused(status, DEVBOUND_ERROR_TENSOR_MISMATCH, &[&phrase]);
+        }
+    }
+
+    #[needs(Sm90)]
+    fn an_order_that_depends_on_an_open_relation_follows_from_its_declaration() {
+        let name = "pt2default-swapped-sizes";
+        let model = Model::load(start(), name);
+        let phrase = "computes input1[0] from other sizes";
+        refused(run_on_zeros(&model, &[&[3, 7, 4][..]; 2]), DEVBOUND_ERROR_UNSUPPORTED, &[phrase]);
+        // Every relation agrees here, but the answer still depends on which one is true.
+        let phrase = "depends on a relation of sizes";
+        refused(run_on_zeros(&model, &[&[5, 5, 4][..]; 2]), DEVBOUND_ERROR_UNSUPPORTED, &[phrase]);
+        let equal = declaring(c"input1[0] = input0[0]; input1[1] = input0[1]");
+        Model::load_with(start(), name, equal).check_all(Place::Host, NULL);
+    }
+
+    #[needs(Sm90)]
     fn a_relation_that_the_file_leaves_open_is_not_guessed() {
         let name = "pt2default-like-bounds";
         let load = |options| Model::from_bytes(start(), name, &without_source(name), options).unwrap();

@@ -4,6 +4,7 @@
 //! source or else dry runs, the signature that the exporter states, and the caller's declarations.
 
 mod bounds;
+mod narrowing;
 mod order;
 mod probe;
 pub mod reads;

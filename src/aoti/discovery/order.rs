@@ -52,6 +52,10 @@ impl Candidate {
             .any(|it| izip!(&self.shape, &self.strides, &it.strides).any(|(&size, ours, its)| size > 1 && ours != its))
     }
 
+    fn has_strides_of(&self, reads: &[&Read]) -> bool {
+        reads.iter().flat_map(|read| &read.walk.loops).all(|it| self.strides.contains(&it.stride))
+    }
+
     /// Whether it is a read of the whole input that splits no dimension.
     fn matches(&self, read: &Read) -> bool {
         self.is_covered_by(read)
@@ -82,14 +86,20 @@ fn candidates(input: &Input, shapes: &[Dims]) -> Vec<Candidate> {
 
 /// Whether the input, at this shape and in some order, has the dimensions that each read of all of it walks along.
 pub fn fits_walks(input: &Input, shape: &Dims, reads: &[&Read]) -> bool {
-    let fits = |it: &Candidate| reads.iter().all(|read| !it.is_covered_by(read) || it.matches(read));
-    input.open_dims().len() <= MOST_OPEN && candidates(input, std::slice::from_ref(shape)).iter().any(fits)
+    any_at(input, shape, |it| reads.iter().all(|read| !it.is_covered_by(read) || it.matches(read)))
 }
 
 /// Whether the input, at this shape and in some order, has each stride by which a read steps.
 pub fn fits_strides(input: &Input, shape: &Dims, reads: &[&Read]) -> bool {
-    let loops = reads.iter().flat_map(|read| &read.walk.loops);
-    let fits = |candidate: &Candidate| loops.clone().all(|it| candidate.strides.contains(&it.stride));
+    any_at(input, shape, |it| it.has_strides_of(reads))
+}
+
+/// The same in the usual order, which is row-major as far as the file leaves it open.
+pub fn fits_usual_strides(input: &Input, shape: &Dims, reads: &[&Read]) -> bool {
+    any_at(input, shape, |it| it.is_usual && it.has_strides_of(reads))
+}
+
+fn any_at(input: &Input, shape: &Dims, fits: impl Fn(&Candidate) -> bool) -> bool {
     input.open_dims().len() <= MOST_OPEN && candidates(input, std::slice::from_ref(shape)).iter().any(fits)
 }
 
@@ -108,6 +118,10 @@ pub fn find(input: &Input, shapes: &[Dims], reads: &[&Read]) -> Result<Vec<usize
         return Ok(input.order.clone());
     } else if left.iter().all(has_gaps) {
         return Err("the example had gaps between its elements, which no order describes");
+    }
+    // Two sizes that swap places read as two strides that do. A call in which they are equal would not show the mistake.
+    if shapes.len() > 1 && !shapes.chunks(1).map(|shape| find(input, shape, reads)).all_equal() {
+        return Err("it depends on a relation of sizes that is not declared either");
     }
 
     // A read of all of the input, with no change of shape on the way, proves something. Any other only raises doubt.

@@ -31,6 +31,10 @@ fn high(spec: &Spec, dim: usize) -> i64 {
     }
 }
 
+fn about_declarations(cause: Error) -> Error {
+    error!(DEVBOUND_ERROR_INVALID_FILE, "its metadata {DECLARATIONS_KEY}: {cause}")
+}
+
 impl Compiled {
     pub(in crate::aoti) fn complete_signature(
         &mut self,
@@ -39,10 +43,17 @@ impl Compiled {
         declarations: &Declarations,
         allows_sizes_below_2: bool,
     ) -> Result<()> {
+        let exporters = self.interface.metadata.get(DECLARATIONS_KEY).map(|text| Declarations::parse(text));
+        let exporters = exporters.transpose().map_err(about_declarations)?.unwrap_or_default();
         if !self.signature.is_fixed() {
             let stated = parts.package.and_then(|package| package.source.zip(package.model.inputs.as_deref()));
             match stated.and_then(|(text, inputs)| Wrapper::read(text, inputs, &self.signature)) {
-                Some(source) => source.complete(&mut self.signature, &self.generation.sources, self.runs_on_cpu),
+                Some(source) => source.complete(
+                    &mut self.signature,
+                    &self.generation.sources,
+                    self.runs_on_cpu,
+                    &[declarations, &exporters],
+                ),
                 None => {
                     self.take_stated_orders(parts);
                     self.relate_by_trial(gpu)?;
@@ -54,7 +65,12 @@ impl Compiled {
         if let Some(stated) = &stated {
             self.signature.take_stated(stated)?;
         }
-        self.apply_declarations(declarations, allows_sizes_below_2)?;
+        // The caller's come last, so that they replace the exporter's.
+        exporters.apply(&mut self.signature).map_err(about_declarations)?;
+        if allows_sizes_below_2 {
+            self.signature.set_least_size(&LeastSize::ANY_FROM_0)?;
+        }
+        declarations.apply(&mut self.signature)?;
         self.signature.report_gaps(&self.name);
 
         let [smallest, largest] = self.trials_with_right_layouts(gpu)?;
@@ -105,18 +121,6 @@ impl Compiled {
         }
         log_line!(Info, "program {} expects row-major results of its convolutions, as without cuDNN", self.name);
         row_major
-    }
-
-    /// The caller's come last, so that they replace the exporter's.
-    fn apply_declarations(&mut self, declarations: &Declarations, allows_sizes_below_2: bool) -> Result<()> {
-        if let Some(text) = self.interface.metadata.get(DECLARATIONS_KEY) {
-            let applied = Declarations::parse(text).and_then(|stated| stated.apply(&mut self.signature));
-            applied.map_err(|cause| error!(DEVBOUND_ERROR_INVALID_FILE, "its metadata {DECLARATIONS_KEY}: {cause}"))?;
-        }
-        if allows_sizes_below_2 {
-            self.signature.set_least_size(&LeastSize::ANY_FROM_0)?;
-        }
-        declarations.apply(&mut self.signature)
     }
 
     fn note_changed_inputs(&mut self, trials: [Option<&Trial>; 2]) {

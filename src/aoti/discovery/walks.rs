@@ -23,7 +23,11 @@ pub struct Walk {
     pub loops: Vec<Loop>,
     /// One past the last element that is read. `None` if a condition may keep the walk from getting there.
     pub end: Option<i64>,
-    /// The buffers to which what is read goes, each element to the offset that it came from.
+    /// The outermost loop's count times its stride. `None` if a condition may cut that loop short.
+    pub span: Option<i64>,
+    /// The shapes of the buffers to which what is read goes.
+    pub results: Vec<Vec<i64>>,
+    /// Those buffers that get each element at the offset that it came from.
     pub mirrors: Vec<Strided>,
 }
 
@@ -32,7 +36,7 @@ impl Walk {
         let ahead = |end: i64, it: Loop| end.checked_add((it.count - 1).checked_mul(it.stride.max(0))?);
         let moving = loops.clone().filter(|it| it.count > 1 && it.stride != 0);
         let loops_forwards = moving.map(|it| Loop { stride: it.stride.saturating_abs(), ..it }).collect();
-        Self { loops: loops_forwards, end: { loops }.try_fold(first.saturating_add(1), ahead), mirrors: Vec::new() }
+        Self { loops: loops_forwards, end: { loops }.try_fold(first.saturating_add(1), ahead), ..Self::default() }
     }
 
     pub fn over(layout: &Strided) -> Self {
@@ -86,13 +90,21 @@ pub fn walks<'l>(
         let destinations = Vec::from_iter(known);
         let walk = Walk::new(sum.constant, loops(&sized, sum, &destinations).into_iter());
         let mirrors = destinations.iter().filter(|it| it.0 == sum).map(|it| it.1.clone()).collect();
-        (access.tensor, Walk { end: walk.end.filter(|_| access.mask.is_none()), mirrors, ..walk })
+        let results = destinations.iter().map(|it| it.1.sizes.clone()).collect();
+        let end = walk.end.filter(|_| access.mask.is_none());
+        (access.tensor, Walk { end, span: span_of(&sized, access), results, mirrors, ..walk })
     };
     kernel
         .accesses()
         .filter(|&(id, access)| !kernel.values[id].op.writes() && wanted(access.tensor))
         .map(walk)
         .collect()
+}
+
+fn span_of(sized: &Sized, load: &Access) -> Option<i64> {
+    let &(outermost, stride) = sized.sums[load.offset].terms.iter().max_by_key(|it| it.1.saturating_abs())?;
+    let is_in_mask = sized.needed_for(sized.terms_of(load.mask), |_| false)[outermost];
+    sized.digit(outermost).filter(|_| !is_in_mask)?.count.checked_mul(stride.saturating_abs())
 }
 
 /// Those whose values are made of the load's.

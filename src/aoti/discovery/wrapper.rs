@@ -4,20 +4,19 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use super::bounds::{Bounds, Free, equalities_first, formulas_for};
+use super::bounds::{Bounds, Free, formulas_for};
+use super::narrowing::Evidence;
 use super::order;
-use super::reads::{Read, reads};
+use super::reads::reads;
 use crate::format::TensorSpec;
 use crate::format::wrapper_sizes::{Asserted, StatedSizes, stated_sizes};
 use crate::loops::Sources;
 use crate::plan::Dims;
 use crate::signature::{Axis, Formula, OPEN, Relation, size_in};
-use crate::signature::{Doubt, Input, Signature};
+use crate::signature::{Declarations, Doubt, Signature};
 
 /// Above the fixed sizes that are common, so that a dynamic size is seldom a factor of one.
 const LEAST_LABEL: i64 = 211;
-/// Of the shapes that an input may have by its relations.
-const MOST_SHAPES: usize = 4096;
 
 pub struct Wrapper<'s> {
     text: &'s str,
@@ -48,7 +47,14 @@ impl<'s> Wrapper<'s> {
         fits.then_some(Self { text, names, sizes })
     }
 
-    pub fn complete(&self, signature: &mut Signature, kernels: &Sources, runs_on_cpu: bool) {
+    /// An input's order is found for its shape, so the `declared` relations count here already. The first ones win.
+    pub fn complete(
+        &self,
+        signature: &mut Signature,
+        kernels: &Sources,
+        runs_on_cpu: bool,
+        declared: &[&Declarations],
+    ) {
         let symbols = &self.sizes.symbols;
         signature.relations.wholes = symbols.iter().filter(|it| step_of(it) > Some(1)).cloned().collect();
         signature.relations.divisors.clone_from(&self.sizes.divisors);
@@ -59,6 +65,8 @@ impl<'s> Wrapper<'s> {
         }));
         let labels = self.labels(signature);
         let reads = reads(self.text, kernels, &self.names, |axis| size_in(&labels)(&axis));
+        let mut settled = labels.clone();
+        declared.iter().for_each(|declarations| declarations.settle(signature, &mut settled));
         for input in 0..signature.inputs.len() {
             let (reads, asserted) =
                 (reads.iter().filter(|it| it.input == input).collect_vec(), &self.sizes.asserted[input]);
@@ -67,10 +75,11 @@ impl<'s> Wrapper<'s> {
                 Some(asserted) => vec![asserted.sizes[axis.1].clone()],
                 None => formulas_for(Bounds::of(signature, axis), &free),
             };
-            let mut relations = unread.map(|axis| Relation { axis, formulas: formulas(axis) }).collect_vec();
-            narrow(&mut relations, &labels, input, &signature.inputs[input], &reads);
+            let possible = unread.map(|axis| Relation { axis, formulas: formulas(axis) }).collect_vec();
+            let evidence = Evidence { labels: &labels, index: input, input: &signature.inputs[input], reads: &reads };
+            let relations = evidence.narrow(&possible);
 
-            let shapes = shapes_by(&relations, &labels, input).into_iter().map(|(shape, _)| shape).collect_vec();
+            let shapes = evidence.shapes_with(&relations, &settled[input]);
             let input = &mut signature.inputs[input];
             // Only Triton's kernels are read.
             let is_read_unseen = runs_on_cpu || input.on_cpu;
@@ -109,41 +118,6 @@ impl<'s> Wrapper<'s> {
         }
         labels
     }
-}
-
-/// The shapes that the relations allow an input, each with the formula that it takes from each.
-fn shapes_by<'r>(relations: &'r [Relation], labels: &[Dims], input: usize) -> Vec<(Dims, Vec<&'r Formula>)> {
-    let shape = |formulas: Vec<&'r Formula>| {
-        let mut shape = labels[input].clone();
-        for (relation, formula) in relations.iter().zip(&formulas) {
-            shape[relation.axis.1] = formula.value(&size_in(labels)).filter(|&size| size > 0)?;
-        }
-        Some((shape, formulas))
-    };
-    let choices = relations.iter().map(|it| it.formulas.iter()).multi_cartesian_product();
-    choices.take(MOST_SHAPES).filter_map(shape).collect()
-}
-
-/// Drops the formulas by which the code would read past the input's end, and if it ends exactly there by some, all others.
-/// Of those, it keeps the ones that give the dimensions which the code walks along.
-fn narrow(relations: &mut [Relation], labels: &[Dims], index: usize, input: &Input, reads: &[&Read]) {
-    let end = reads.iter().filter_map(|read| read.walk.end).max();
-    let elements = |shape: &Dims| shape.iter().try_fold(1i64, |all, &size| all.checked_mul(size));
-    let shapes = shapes_by(relations, labels, index);
-    let by = |keeps: &dyn Fn(&Dims) -> bool| {
-        let kept = shapes.iter().filter(|(shape, _)| keeps(shape));
-        Some(kept.map(|(_, formulas)| formulas).collect_vec()).filter(|kept| !kept.is_empty())
-    };
-    let spare = |shape: &Dims| Some(elements(shape)? - end?);
-    let kept = by(&|shape| spare(shape) == Some(0) && order::fits_walks(input, shape, reads))
-        .or_else(|| by(&|shape| spare(shape) == Some(0)))
-        .or_else(|| by(&|shape| spare(shape) > Some(0) && order::fits_strides(input, shape, reads)))
-        .or_else(|| by(&|shape| spare(shape) > Some(0)));
-    let narrowed = Vec::from_iter(relations.iter().enumerate().map(|(place, relation)| {
-        let is_kept = |formula: &&Formula| kept.as_ref().is_none_or(|kept| kept.iter().any(|it| it[place] == *formula));
-        equalities_first(relation.formulas.iter().filter(is_kept).cloned().collect())
-    }));
-    relations.iter_mut().zip(narrowed).for_each(|(relation, formulas)| relation.formulas = formulas);
 }
 
 fn asserted_order(asserted: &Asserted, open: &[usize], labels: &[Dims]) -> Option<Vec<usize>> {
