@@ -35,6 +35,9 @@ const WITHOUT_THE_STAND_IN: &[&str] = &[
     "pt2default-shared-factors",
 ];
 
+/// Their last digits change from call to call on a real GPU.
+const SUMS_WITH_ATOMICS: &[&str] = &["pt2default-indexing"];
+
 /// What the files of these do not show.
 const DECLARED: &[(&str, &str)] = &[
     (
@@ -175,8 +178,9 @@ impl Subject<'_> {
         self.update(model, &others).unwrap();
         self.start_again(model);
         let other_outputs = self.check(model, &other_answers);
-        // The same weights need not give the same bits, since a model may sum with atomics.
-        assert!(others == free || other_outputs != usual_outputs, "other weights must give other answers");
+        if !SUMS_WITH_ATOMICS.contains(&self.name) {
+            assert_eq!(other_outputs == usual_outputs, others == free, "other weights must give other answers");
+        }
 
         // As a whole checkpoint, with what cannot change.
         self.update(model, &all).unwrap();
