@@ -124,11 +124,11 @@ impl<Table> OnDemand<Table> {
     }
 
     /// Runs `work` with the GPU's context current and its handle to itself. `create` makes the handle the first time.
-    pub fn with<'s, T>(
-        &'s self,
+    pub fn with<T>(
+        &self,
         gpu: &Gpu,
         create: impl FnOnce(&Table, &mut Handle) -> Result<()>,
-        work: impl FnOnce(&'s Table, Handle) -> Result<T>,
+        work: impl FnOnce(&Table, Handle) -> Result<T>,
     ) -> Result<T> {
         gpu.bind_for_library()?;
         let table = self.table(gpu.driver().version)?;

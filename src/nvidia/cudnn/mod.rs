@@ -130,7 +130,7 @@ impl Table {
     }
 }
 
-fn with<T>(gpu: &Gpu, work: impl FnOnce(&'static Table, Handle) -> Result<T>) -> Result<T> {
+fn with<T>(gpu: &Gpu, work: impl FnOnce(&Table, Handle) -> Result<T>) -> Result<T> {
     // SAFETY: the pointer is to a local.
     LIBRARY.with(gpu, |table, handle| unsafe { call!(table, cudnnCreate(handle)) }, work)
 }
