@@ -60,9 +60,7 @@ impl Graph<'_> {
         };
         let choices = knobs.iter().map(choose).collect::<Result<Vec<_>>>()?;
         let attributes = [(ITS_ENGINE, Value::Descriptors(&[engine])), (ITS_KNOBS, Value::Descriptors(&choices))];
-        let configuration = self.table.blank(CONFIGURATION)?;
         // SAFETY: the graph keeps those descriptors.
-        unsafe { self.table.complete(configuration.raw, &attributes[..1 + usize::from(!choices.is_empty())]) }?;
-        Ok(configuration)
+        unsafe { self.table.make(CONFIGURATION, &attributes[..1 + usize::from(!choices.is_empty())]) }
     }
 }

@@ -107,9 +107,8 @@ impl<'g> Graph<'g> {
     }
 
     pub(super) fn describe(&mut self, kind: u32, attributes: &[(u32, Value)]) -> Result<Handle> {
-        let descriptor = self.table.blank(kind)?;
         // SAFETY: every handle that this module passes is of a descriptor that the graph keeps.
-        unsafe { self.table.complete(descriptor.raw, attributes) }?;
+        let descriptor = unsafe { self.table.make(kind, attributes) }?;
         Ok(self.descriptors.push_mut(descriptor).raw)
     }
 

@@ -88,15 +88,16 @@ impl Table {
         }
     }
 
-    /// Sets the attributes and finalizes the descriptor.
+    /// A finalized descriptor with those attributes.
     ///
     /// # Safety
-    /// It and every handle among the values must be alive.
-    unsafe fn complete(&self, descriptor: Handle, attributes: &[(u32, Value)]) -> Result<()> {
+    /// Every handle among the values must be alive.
+    unsafe fn make(&self, kind: u32, attributes: &[(u32, Value)]) -> Result<Descriptor> {
         fn elements<T>(values: &[T]) -> (i64, *const c_void) {
             (values.len() as i64, values.as_ptr().cast())
         }
         use std::slice::from_ref;
+        let descriptor = self.blank(kind)?;
         for (name, value) in attributes {
             let (kind, (count, start)) = match value {
                 Value::Handle(handle) => (0, elements(from_ref(handle))),
@@ -111,10 +112,10 @@ impl Table {
                 Value::Member(kind, member) => (*kind, elements(from_ref(member))),
             };
             // SAFETY: there are `count` values of that kind.
-            unsafe { call!(self, cudnnBackendSetAttribute(descriptor, *name, kind, count, start)) }?;
+            unsafe { call!(self, cudnnBackendSetAttribute(descriptor.raw, *name, kind, count, start)) }?;
         }
-        // SAFETY: the caller vouches for the descriptor.
-        unsafe { call!(self, cudnnBackendFinalize(descriptor)) }
+        // SAFETY: the descriptor is alive.
+        unsafe { call!(self, cudnnBackendFinalize(descriptor.raw)) }.map(|()| descriptor)
     }
 
     /// Fills the start of `values`, and returns how many the attribute has.

@@ -117,14 +117,14 @@ impl Graph<'_> {
 
     /// `None` if the plan needs more workspace.
     fn build(&self, configuration: Descriptor, engine_index: i64, most_workspace: usize) -> Result<Option<Choice>> {
-        let ([its_configuration, its_properties], plan) = ([401, 407], self.table.blank(PLAN)?);
+        let [its_configuration, its_properties] = [401, 407];
         let device = match &self.device {
             Device::Handle(handle) => (PLANS_HANDLE, Value::Handle(*handle)),
             Device::Properties(properties) => (its_properties, Value::Descriptors(from_ref(properties))),
         };
         let attributes = [device, (its_configuration, Value::Descriptors(&[configuration.raw]))];
         // SAFETY: the descriptors are alive.
-        unsafe { self.table.complete(plan.raw, &attributes) }?;
+        let plan = unsafe { self.table.make(PLAN, &attributes) }?;
         let choice = Choice { plan, configuration, engine_index };
         Ok((self.table.workspace_bytes(&choice.plan)? <= most_workspace).then_some(choice))
     }
@@ -226,8 +226,7 @@ impl Plan {
         ];
         // SAFETY: passed on from the caller. The library has read the scalars and the pack when it returns.
         with(gpu, |table, handle| unsafe {
-            let pack = table.blank(VARIANT_PACK)?;
-            table.complete(pack.raw, &attributes)?;
+            let pack = table.make(VARIANT_PACK, &attributes)?;
             call!(table, cudnnSetStream(handle, stream.handle()))?;
             call!(table, cudnnBackendExecute(handle, self.descriptors[0].raw, pack.raw))
         })

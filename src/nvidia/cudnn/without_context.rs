@@ -30,14 +30,6 @@ pub struct UnloadedPlan {
 }
 
 impl Table {
-    /// # Safety
-    /// Every handle among the values must be alive.
-    unsafe fn make(&self, kind: u32, attributes: &[(u32, Value)]) -> Result<Descriptor> {
-        let descriptor = self.blank(kind)?;
-        // SAFETY: passed on from the caller.
-        unsafe { self.complete(descriptor.raw, attributes) }.map(|()| descriptor)
-    }
-
     fn text(&self, descriptor: &Descriptor, attribute: u32) -> Result<Vec<u8>> {
         // SAFETY: the descriptor is alive, and cuDNN refuses an attribute of another type.
         let get = |room: &mut [u8]| unsafe { self.get(descriptor.raw, attribute, TYPE_CHAR, room) };
