@@ -74,12 +74,14 @@ impl Evidence<'_> {
     }
 
     /// The shapes that the relations allow the input, where the sizes that are not open in `settled` overrule them.
-    pub fn shapes_with(&self, relations: &[Relation], settled: &Dims) -> Vec<Dims> {
+    /// `None` if they are too many.
+    pub fn shapes_with(&self, relations: &[Relation], settled: &Dims) -> Option<Vec<Dims>> {
         let overruled = |relation: &Relation| match settled[relation.axis.1] {
             OPEN => relation.clone(),
             size => Relation { axis: relation.axis, formulas: vec![Formula::Number(size)] },
         };
-        self.shapes_by(&relations.iter().map(overruled).collect_vec()).map(|(shape, _)| shape).collect()
+        let relations = relations.iter().map(overruled).collect_vec();
+        (!has_too_many_shapes(&relations)).then(|| self.shapes_by(&relations).map(|(shape, _)| shape).collect())
     }
 
     /// The shapes that the relations allow the input, each with the formula that it takes from each.
@@ -91,8 +93,7 @@ impl Evidence<'_> {
             }
             Some((shape, formulas))
         };
-        let choices = relations.iter().map(|it| it.formulas.iter()).multi_cartesian_product();
-        choices.take(MOST_SHAPES).filter_map(shape)
+        relations.iter().map(|it| it.formulas.iter()).multi_cartesian_product().filter_map(shape)
     }
 
     fn size_by(&self, formula: &Formula) -> Option<i64> {
@@ -119,5 +120,24 @@ impl Evidence<'_> {
         }
         let kept = self.shapes_by(&tried).filter(|(shape, _)| fits(shape)).map(|(_, formulas)| formulas).collect_vec();
         (!kept.is_empty()).then(|| filtered(&tried, |place, formula| kept.iter().any(|it| it[place] == formula)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::DType;
+    use crate::signature::{Axis, Spec};
+
+    #[test]
+    fn the_shapes_are_given_all_or_not_at_all() {
+        let open = Dims::from_slice(&[OPEN, OPEN]);
+        let spec = Spec { name: c"x".into(), dtype: DType::Float32, min: [2, 2][..].into(), max: [99, 99][..].into() };
+        let input = Input::new(spec, vec![0, 1], [None, Some(1)][..].into(), false);
+        let evidence = Evidence { labels: std::slice::from_ref(&open), index: 0, input: &input, reads: &[] };
+        let relation = |dim| Relation { axis: Axis(0, dim), formulas: (1..=70).map(Formula::Number).collect() };
+        let count = |settled: &Dims| evidence.shapes_with(&[relation(0), relation(1)], settled).map(|it| it.len());
+        assert_eq!(count(&open), None);
+        assert_eq!(count(&Dims::from_slice(&[5, OPEN])), Some(70));
     }
 }

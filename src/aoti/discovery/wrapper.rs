@@ -89,9 +89,11 @@ impl<'s> Wrapper<'s> {
                 None if is_read_unseen && input.open_dims().len() > 1 => {
                     input.doubt = Some(Doubt::Unknown("code for the CPU reads it, and devbound cannot tell how"));
                 }
-                None => match order::find(input, &shapes, &reads) {
-                    Ok(order) => input.order = order,
-                    Err(reason) => input.doubt = Some(Doubt::Unknown(reason)),
+                None => match shapes.map(|shapes| order::find(input, &shapes, &reads)) {
+                    Some(Ok(order)) => input.order = order,
+                    Some(Err(reason)) => input.doubt = Some(Doubt::Unknown(reason)),
+                    None if reads.is_empty() => {}
+                    None => input.doubt = Some(Doubt::Unknown("too many relations of its sizes are not declared")),
                 },
             }
             // An operator checks the sizes of its own arguments.
