@@ -113,4 +113,6 @@ def test_a_model_that_no_recipe_fits_is_refused_by_name(tmp_path):
     refused("for embedding: it has a module of the type sentence_transformers.models.Dense")
     tiny_models.save("MambaForCausalLM", tmp_path, hidden_size=16, num_hidden_layers=1, vocab_size=32)
     refused("a MambaForCausalLM, cannot be exported .* another state", task="text-generation")
+    tiny_models.save("BloomForCausalLM", tmp_path, hidden_size=16, n_layer=1, n_head=2, vocab_size=32)
+    refused("a BloomForCausalLM, cannot be exported .* a mask and a position for each row", task="text-generation")
     assert not (tmp_path / "model.pt2").exists()

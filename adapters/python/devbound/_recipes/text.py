@@ -71,7 +71,10 @@ class TextDecoder(Decoder):
                 prompt = nn.functional.pad(tokens[:, :-1], (0, 1), value=-1)
                 prefilled.append(self.prefill(prompt, self.numbers(slot))["logits"])
                 rows = [nn.functional.pad(it, (slot, 0)) for it in (tokens[:, -1], self.numbers(length - 1))]
-                decoded.append(self.decode(*rows)["logits"][slot:])
+                try:
+                    decoded.append(self.decode(*rows)["logits"][slot:])
+                except (TypeError, ValueError) as error:
+                    raise ValueError(f"it does not take a mask and a position for each row ({error})") from error
             self.assert_same_logits(torch.cat(prefilled), torch.cat(expected)[:, 0])
             self.assert_same_logits(torch.cat(decoded), torch.cat(expected)[:, 1])
 
