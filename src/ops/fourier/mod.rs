@@ -3,16 +3,16 @@
 mod cufft;
 mod direct;
 mod real;
-
-use std::cmp::Reverse;
+mod strides;
 
 pub use self::direct::HannWindow;
 pub use self::real::RealSignals;
+use self::strides::{Rule, agreed, order_after, outer_first};
 use super::arithmetic::{Arithmetic, complex_of, real_of};
 use super::numbers::Term;
 use super::shapes::{dense_like, dimension, row_major};
 use super::{Operator, Place, Queue, Tensor};
-use crate::error::{Error, Result, error, fail};
+use crate::error::{Result, fail};
 use crate::format::DType;
 use crate::logging::log_line;
 use crate::nvidia;
@@ -41,26 +41,9 @@ pub struct Fourier<'t> {
     pub normalization: f64,
 }
 
-/// The dimensions as they lie after a transform of `dims`: the others in the order of their strides, and then those.
-fn order_after(layout: &Layout, dims: &[usize]) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..layout.shape.len()).filter(|dim| !dims.contains(dim)).collect();
-    order.sort_by_key(|&dim| Reverse(layout.strides[dim]));
-    [&order, dims].concat()
-}
-
-fn outer_first(layout: &Layout, dims: &[usize]) -> Vec<usize> {
-    let mut dims = dims.to_vec();
-    dims.sort_by_key(|&dim| Reverse(layout.strides[dim]));
-    dims
-}
-
-fn unknown_strides(dims: &[i64], given: &Layout) -> Error {
-    error!(
-        DEVBOUND_ERROR_UNSUPPORTED,
-        "the model transforms dimensions {dims:?} of {given} with strides {:?}, where PyTorch's compiler and its runtime \
-         disagree on the result's strides; transform one dimension at a time",
-        given.strides
-    )
+/// Whether ATen transforms these dimensions of real signals in one go. Otherwise the last has a turn of its own.
+fn is_one_group(dims: &[usize]) -> bool {
+    dims.len() <= MOST_AT_ONCE && !dims.starts_with(&[0, 1])
 }
 
 impl Fourier<'_> {
@@ -78,26 +61,23 @@ impl Fourier<'_> {
         Ok(dims)
     }
 
-    /// The groups of dimensions that ATen transforms one after another, and the layout that it is left with.
-    fn stages(&self, dims: &[usize], shape: &[i64], dtype: DType) -> Vec<(Vec<usize>, Layout)> {
-        let (mut left, mut stages) = (dims.to_vec(), Vec::<(_, Layout)>::new());
-        while !left.is_empty() {
-            let before = stages.last().map_or(&self.source.layout, |(_, layout)| layout);
-            let count =
-                match self.kind {
-                    Kind::OfReals { .. } if stages.is_empty() => {
-                        if dims.len() > MOST_AT_ONCE || dims.starts_with(&[0, 1]) { 1 } else { dims.len() }
-                    }
-                    _ => {
-                        left = outer_first(before, &left);
-                        left.len().min(MOST_AT_ONCE)
-                    }
-                };
-            let group = left.split_off(left.len() - count);
-            let layout = Layout::dense(dtype, shape, order_after(before, &group).into_iter());
-            stages.push((group, layout));
+    /// ATen transforms groups of dimensions one after another, each from the layout that the last one has left.
+    fn result_by(&self, rule: Rule, dims: &[usize], dtype: DType, shape: &[i64]) -> Layout {
+        let (mut left, mut layout) = (dims.to_vec(), self.source.layout.clone());
+        match self.kind {
+            Kind::OfComplex { .. } if rule == Rule::Compiler => return rule.after(&layout, dims, dtype, shape),
+            Kind::OfComplex { .. } => {}
+            Kind::OfReals { .. } => {
+                let group = left.split_off(if is_one_group(dims) { 0 } else { dims.len() - 1 });
+                layout = rule.after(&layout, &group, dtype, shape);
+            }
         }
-        stages
+        while !left.is_empty() {
+            left = outer_first(&layout, &left);
+            let group = left.split_off(left.len().saturating_sub(MOST_AT_ONCE));
+            layout = rule.after(&layout, &group, dtype, shape);
+        }
+        layout
     }
 
     fn transform(&self, queue: &mut Queue, output: &Tensor, dims: &[usize], uses_library: bool) -> Result<()> {
@@ -140,20 +120,13 @@ impl Operator for Fourier<'_> {
         if let (Kind::OfReals { keeps_half: true }, Some(&last)) = (self.kind, dims.last()) {
             shape[last] = shape[last] / 2 + 1;
         }
-        let (plain, mut stages) = (row_major(dtype, &shape)?, self.stages(&dims, &shape, dtype));
-        let Some((group, layout)) = stages.pop() else { return Ok([dense_like(given, dtype)]) };
-        let halved = dims.last().map(|&last| shape[last]).is_some_and(|size| size / 2 + 1 != size);
-        if self.kind == (Kind::OfReals { keeps_half: false }) && !stages.is_empty() && halved {
+        let plain = row_major(dtype, &shape)?;
+        let Some(&last) = dims.last() else { return Ok([dense_like(given, dtype)]) };
+        let has_mirror = shape[last] / 2 + 1 != shape[last];
+        if self.kind == (Kind::OfReals { keeps_half: false }) && !is_one_group(&dims) && has_mirror {
             return Ok([plain]);
         }
-        // The meta function takes the last group for ascending, and a transform of complex numbers for one group.
-        let mut assumed = if matches!(self.kind, Kind::OfComplex { .. }) { dims } else { group };
-        assumed.sort_unstable();
-        let before = stages.last().filter(|_| matches!(self.kind, Kind::OfReals { .. })).map_or(given, |(_, it)| it);
-        if !layout.is_like(&Layout::dense(dtype, &shape, order_after(before, &assumed).into_iter())) {
-            return Err(unknown_strides(self.dims, given));
-        }
-        Ok([layout])
+        Ok([agreed(given, self.dims, |rule| self.result_by(rule, &dims, dtype, &shape))?])
     }
 
     fn compute(&self, queue: &mut Queue, [output]: &[Tensor; 1]) -> Result<()> {

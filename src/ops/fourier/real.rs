@@ -1,6 +1,7 @@
 //! The inverse transform to real numbers. It is built on the complex one, since cuFFT's own overwrites its input.
 
-use super::{Fourier, Kind, MOST_AT_ONCE, order_after, outer_first, unknown_strides};
+use super::strides::{Rule, agreed, order_after, outer_first};
+use super::{Fourier, Kind, is_one_group};
 use crate::error::{Result, fail};
 use crate::kernel::{Builtin, builtin, parameters};
 use crate::ops::arithmetic::real_of;
@@ -39,21 +40,14 @@ impl Operator for RealSignals<'_> {
         let mut shape = given.shape.clone();
         shape[last] = self.length;
         let plain = row_major(real_of(given.dtype), &shape)?;
-        let in_one_go = dims.len() <= MOST_AT_ONCE && !dims.starts_with(&[0, 1]);
-        // Otherwise ATen transforms the others first. `group` is what it transforms first, from the outermost in.
-        let layout = |group: &[usize]| {
-            let order = if in_one_go {
-                order_after(&Layout::row_major(given.dtype, &given.shape), group)
-            } else {
-                order_after(&Layout::dense(given.dtype, &given.shape, order_after(given, group).into_iter()), &[last])
-            };
-            Layout::dense(plain.dtype, &shape, order.into_iter())
+        let result_by = |rule: Rule| {
+            if is_one_group(&dims) {
+                return rule.after(&Layout::row_major(given.dtype, &given.shape), &dims, plain.dtype, &shape);
+            }
+            let first = if rule == Rule::Runtime { outer_first(given, others) } else { others.to_vec() };
+            rule.after(&rule.after(given, &first, given.dtype, &given.shape), &[last], plain.dtype, &shape)
         };
-        let mut group = if in_one_go { dims.clone() } else { outer_first(given, others) };
-        let of_runtime = layout(&group);
-        // The meta function of PyTorch 2.11 takes them for ascending.
-        group.sort_unstable();
-        if of_runtime.is_like(&layout(&group)) { Ok([of_runtime]) } else { Err(unknown_strides(self.dims, given)) }
+        Ok([agreed(given, self.dims, result_by)?])
     }
 
     fn compute(&self, queue: &mut Queue, [signals]: &[Tensor; 1]) -> Result<()> {
