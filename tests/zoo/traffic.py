@@ -6,6 +6,7 @@ timed too if TRITON_SERVER names the server.
 """
 
 import argparse
+import itertools
 import json
 import math
 import multiprocessing
@@ -26,7 +27,7 @@ from traffic_models import OTHERS, TRAFFIC
 from traffic_passes import Figure, Job
 
 LATE_MICROSECONDS = 5000
-# Of the answers of two passes, which may sum in different orders.
+# From the float32 reference, as a share of an output's largest value.
 MOST_DIFFERENCE = 0.05
 
 
@@ -79,24 +80,31 @@ def summarize(job: Job, figure: Figure) -> dict[str, float]:
         "prepared mean": prepared.mean(),
         "over the ideal": prepared.mean() / ideals.mean(),
         "% that are 5 ms late": 100 * np.mean(prepared > ideals + LATE_MICROSECONDS),
-        "seconds to prepare": figure["prepared"].get("prepare_seconds", math.nan),
+        "seconds to prepare": figure["prepared"]["prepare_seconds"],
     }
-    if "cold" in figure:
-        cold = figure["cold"]["times"]
-        summary |= {"cold median": np.median(cold), "over the ideal's": np.median(cold) / np.median(ideals)}
-        summary |= {"cold mean": np.mean(cold), "cold 99th": np.percentile(cold, 99)}
+    cold = np.array(figure["cold"]["times"])
+    _, firsts = np.unique(job.requests, axis=0, return_index=True)
+    summary |= {"cold median": np.median(cold), "over the ideal's": np.median(cold) / np.median(ideals)}
+    summary |= {"at a shape's first call": np.median(cold[firsts]), "at others": np.median(np.delete(cold, firsts))}
+    summary |= {"cold mean": np.mean(cold), "cold 99th": np.percentile(cold, 99)}
     if "pytorch" in figure:
         summary["PyTorch's median"] = np.median(figure["pytorch"]["times"])
     if "mib" in figure["prepared"]:
-        needed = figure["prepared"]["weight_bytes"] + 1.5 * figure["prepared"]["scratch_bytes"]
         summary["MiB"] = max(figure["prepared"]["mib"] + figure["cold"]["mib"])
+    if "mib" in figure.get("threads", {}):
+        summary["MiB on 8 threads"] = max(figure["threads"]["mib"])
+    if "weight_bytes" in figure["prepared"]:
+        needed = figure["prepared"]["weight_bytes"] + 1.5 * figure["prepared"]["scratch_bytes"]
         summary["MiB allowed"] = needed / 2**20 + 256
     return summary
 
 
+def differences(figure: Figure) -> dict[str, float]:
+    return {f"{key} {name}": it for key in figure for name, it in figure[key].items() if "difference" in name}
+
+
 def wrong_answers(figure: Figure) -> list[str]:
-    differences = {f"{key} {name}": it for key in figure for name, it in figure[key].items() if "difference" in name}
-    wrong = [f"{name} is {it:.1e}" for name, it in differences.items() if not it <= MOST_DIFFERENCE]
+    wrong = [f"{name} is {it:.1e}" for name, it in differences(figure).items() if not it <= MOST_DIFFERENCE]
     if "pytorch" in figure and not figure["pytorch"]["share_of_allowed"] <= 1:
         wrong.append(f"too far from the reference: {figure['pytorch']['where']}")
     return wrong
@@ -115,7 +123,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--requests", type=int, default=5000, help="for each model")
     parser.add_argument("--strata", type=int, default=5, help="requests on which to time the ideal")
     parser.add_argument("--seed", type=int, default=0, help="of the shapes")
-    parser.add_argument("--through", choices=INTERFACES, action="append", help="Triton needs Python before it")
+    parser.add_argument("--through", choices=INTERFACES, action="append", help="by default all")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in [*TRAFFIC, "others"]]:
         parser.error(f"there is no model {unknown[0]}; there are {', '.join(TRAFFIC)}")
@@ -127,6 +135,11 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+def job_for(name: str, options: argparse.Namespace, scratch: Path) -> Job:
+    requests = TRAFFIC[name].draw(options.requests, options.seed)
+    return Job(name, options.stage, exporting.model_file(options.out / name), scratch, requests, options.strata)
+
+
 def main() -> None:
     options = parse_options()
     names = [name for name in options.names if name in TRAFFIC]
@@ -135,19 +148,19 @@ def main() -> None:
         list(processes.map(traffic_passes.export, needed, [options.out / name for name in needed]))
     figures, misses = {}, []
     with tempfile.TemporaryDirectory() as scratch:
-        for name, interface in ((name, interface) for name in names for interface in options.through):
-            file, requests = (
-                exporting.model_file(options.out / name),
-                TRAFFIC[name].draw(options.requests, options.seed),
-            )
-            job, title = Job(name, options.stage, file, Path(scratch), requests, options.strata), f"{name}, {interface}"
+        jobs = [job_for(name, options, Path(scratch)) for name in names]
+        with new_processes(len(jobs) or 1) as processes:
+            list(processes.map(traffic_passes.write_reference, jobs))
+        for job, interface in itertools.product(jobs, options.through):
+            title = f"{job.name}, {interface}"
             try:
                 figure = figures[title] = INTERFACES[interface](job)
             except Exception:
                 traceback.print_exc()
                 misses.append(f"{title} failed")
                 continue
-            show(f"{title}, {len(set(requests)):,} shapes, µs", summarize(job, figure))
+            show(f"{title}, {len(set(job.requests)):,} shapes, µs", summarize(job, figure))
+            show("  % from the reference", {name: 100 * it for name, it in differences(figure).items()})
             misses += [f"{title}: {wrong}" for wrong in wrong_answers(figure)]
             # A run that is cut short keeps what it has.
             (options.out / "traffic.json").write_text(json.dumps(figures))

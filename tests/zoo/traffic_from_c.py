@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import exporting
+import torch
 from traffic_models import DECODER_LAYERS, TRAFFIC, Sizes
-from traffic_passes import Figure, Job
+from traffic_passes import Figure, Job, farthest
 
 TOKENS = range(3, 600)
 MANY_SHAPES = 20_000
@@ -31,23 +32,29 @@ def cold_caches(folder: str) -> dict[str, str]:
     return {"DEVBOUND_CACHE": f"{folder}/devbound", "CUDA_CACHE_PATH": f"{folder}/driver"}
 
 
-def time_calls(stage: Path, file: Path, mode: str, calls: Iterable[Sequence[int]]) -> Figure:
-    """Only the ideal may use the caches on disk."""
+def time_calls(stage: Path, file: Path, mode: str, calls: Iterable[Sequence[int]], *files: Path) -> Figure:
+    """Only the ideal may use the caches on disk. The `files` are for the inputs' values and the answers' sketches."""
     lines = "".join(" ".join(map(str, call)) + "\n" for call in calls)
     with tempfile.TemporaryDirectory() as caches:
         environment = os.environ | ({} if mode == "ideal" else cold_caches(caches))
-        command = [str(stage / "bin/bench_traffic"), str(file), mode]
+        command = [str(stage / "bin/bench_traffic"), str(file), mode, *map(str, files)]
         figure: Figure = json.loads(subprocess.check_output(command, input=lines, text=True, env=environment))
         return figure
 
 
 def through_c(job: Job) -> Figure:
-    calls = [flat_sizes(job.name, sizes) for sizes in job.requests]
-    return {
-        "cold": time_calls(job.stage, job.file, "cold", calls),
-        "prepared": time_calls(job.stage, job.file, TRAFFIC[job.name].to_prepare(), calls),
-        "ideal": time_calls(job.stage, job.file, "ideal", [calls[number] for number in job.sample()]),
-    }
+    traffic, references, answers = TRAFFIC[job.name], job.kept("sketches"), job.path_of("answers")
+
+    def checked(mode: str, values: str, numbers: Sequence[int]) -> Figure:
+        calls = [flat_sizes(job.name, job.requests[number]) for number in numbers]
+        figure = time_calls(job.stage, job.file, mode, calls, job.path_of(values), answers)
+        exact = [sketch for number in numbers for sketch in references[number]]
+        ours = torch.frombuffer(bytearray(answers.read_bytes()), dtype=traffic.output_type)
+        return figure | {"difference": farthest([list(ours.split([len(it) for it in exact]))], [exact])}
+
+    modes = {"cold": "cold", "prepared": traffic.to_prepare(), "threads": "threads"}
+    figure = {name: checked(mode, "values", range(len(job.requests))) for name, mode in modes.items()}
+    return figure | {"ideal": checked("ideal", "sample", job.sample())}
 
 
 def other_figures(stage: Path, out: Path) -> dict[str, float]:

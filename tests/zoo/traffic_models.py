@@ -25,13 +25,20 @@ class Traffic:
     inputs_of: Callable[..., Inputs]
     # Which dimension of the first input each of those is.
     dimensions: tuple[int, ...]
+    output_type: torch.dtype = F16
 
-    def to_prepare(self) -> str:
-        pairs = zip(self.dimensions, self.ranges, strict=True)
+    def to_prepare(self, is_whole: bool = True) -> str:
+        """The whole range, or only its first shape."""
+        pairs = zip(self.dimensions, (it if is_whole else it[:1] for it in self.ranges), strict=True)
         return "; ".join(f"input0[{dim}] = {sizes[0]}..{sizes[-1]} by {sizes.step}" for dim, sizes in pairs)
 
     def draw(self, count: int, seed: int) -> list[Sizes]:
-        return random.Random(seed).choices(list(itertools.product(*self.ranges)), k=count)
+        """Two in five are sure to differ from each other, as far as the range has shapes."""
+        shapes, chance = list(itertools.product(*self.ranges)), random.Random(seed)
+        requests = chance.sample(shapes, min(2 * count // 5, len(shapes)))
+        requests += chance.choices(shapes, k=count - len(requests))
+        chance.shuffle(requests)
+        return requests
 
     def inputs(self, number: int, sizes: Sizes) -> Inputs:
         """Every process gets the same values for the request of that number."""
@@ -122,7 +129,7 @@ SIDES = range(128, 320, 4)
 TRAFFIC = {
     "bert_f16": Traffic(architectures.bert_f16, BATCHES_AND_LENGTHS, texts, (0, 1)),
     "minilm_f16": Traffic(minilm, BATCHES_AND_LENGTHS, texts, (0, 1)),
-    "llama_prefill_bf16": Traffic(llama_prefill, (range(16, 2048),), prompt, (1,)),
+    "llama_prefill_bf16": Traffic(llama_prefill, (range(16, 2048),), prompt, (1,), BF16),
     "resnet18_any_size_f16": Traffic(resnet18, (SIDES, SIDES), picture, (2, 3)),
 }
 

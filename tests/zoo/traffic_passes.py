@@ -15,16 +15,20 @@ import exporting
 import runners
 import torch
 from architectures import Inputs, flatten
+from cases import raw_bytes
 from runners import Tensors
 from timing import CALLS_IN_A_ROUND, PRECISION, UNTIMED_CALLS
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 from traffic_models import TRAFFIC, Sizes, seeded_case
 
-# The first requests: so many are held to a float32 reference, and so many are given to PyTorch's runner.
-WITH_REFERENCE, FOR_PYTORCH = 16, 100
+# The first requests: so many are compared in every element, and so many are given to PyTorch's runner.
+COMPARED_WHOLE, FOR_PYTORCH = 16, 100
+REFERENCES_AT_ONCE = 250
+# These three are in benches/traffic.cpp too.
 THREADS = 8
 SKETCH_ELEMENTS = 256
+ALIGNMENT = 256
 
 Run = Callable[[Tensors], object]
 Figure = dict[str, Any]
@@ -49,11 +53,14 @@ class Job:
         by_size = sorted(range(len(self.requests)), key=lambda number: math.prod(self.requests[number]))
         return [by_size[(2 * stratum + 1) * len(by_size) // (2 * self.strata)] for stratum in range(self.strata)]
 
+    def path_of(self, name: str) -> Path:
+        return self.scratch / f"{self.name}.{name}"
+
     def keep(self, name: str, answers: object) -> None:
-        torch.save(answers, self.scratch / f"{self.name}.{name}")
+        torch.save(answers, self.path_of(name))
 
     def kept(self, name: str) -> Any:
-        return torch.load(self.scratch / f"{self.name}.{name}")
+        return torch.load(self.path_of(name))
 
 
 def export(name: str, folder: Path) -> None:
@@ -88,6 +95,26 @@ def farthest(ours: Iterable[Tensors], theirs: Iterable[Tensors]) -> float:
     return max(accuracy.distance(our, their) for our, their in pairs)
 
 
+def write_values(job: Job, name: str, numbers: Iterable[int]) -> None:
+    with job.path_of(name).open("wb") as values:
+        for tensor in (it for number in numbers for it in flatten(job.inputs(number))):
+            values.write(raw_bytes(tensor) + bytes(-tensor.nbytes % ALIGNMENT))
+
+
+def write_reference(job: Job) -> None:
+    """Keeps a sketch of each answer of eager PyTorch in float32, and the inputs' values for C."""
+    begin()
+    # It would choose an algorithm for each of the thousands of shapes.
+    torch.backends.cudnn.enabled = False
+    case, numbers, sketches = seeded_case(job.name), range(len(job.requests)), []
+    for start in numbers[::REFERENCES_AT_ONCE]:
+        calls = [job.inputs(number) for number in numbers[start : start + REFERENCES_AT_ONCE]]
+        sketches += [list(map(sketch, outputs)) for outputs in accuracy.reference(replace(case, calls=calls))]
+    job.keep("sketches", sketches)
+    write_values(job, "values", numbers)
+    write_values(job, "sample", job.sample())
+
+
 def one_pass(job: Job, run: Run, count: int) -> tuple[list[float], list[Tensors], list[Tensors]]:
     """The times, a sketch of every answer, and the first answers whole."""
     times, sketches, whole = [], [], []
@@ -95,7 +122,7 @@ def one_pass(job: Job, run: Run, count: int) -> tuple[list[float], list[Tensors]
         taken, results = timed(run, flatten(job.inputs(number)))
         times.append(taken)
         sketches.append([sketch(output) for output in results])
-        if number < WITH_REFERENCE:
+        if number < COMPARED_WHOLE:
             whole.append([output.cpu() for output in results])
     return times, sketches, whole
 
@@ -123,12 +150,11 @@ def through_python(job: Job, is_prepared: bool) -> Figure:
             model.prepare_range(TRAFFIC[job.name].to_prepare())
         figure: Figure = {"prepare_seconds": time.perf_counter() - start}
         figure["times"], sketches, whole = one_pass(job, partial(call, model), len(job.requests))
+        exact = job.kept("sketches")
+        figure["difference"] = farthest(sketches, exact)
         if is_prepared:
             job.keep("whole", whole)
-            figure["difference"] = farthest(sketches, job.kept("sketches"))
-            figure["difference_on_threads"] = farthest(on_threads(job, partial(call, model)), sketches)
-        else:
-            job.keep("sketches", sketches)
+            figure["difference_on_threads"] = farthest(on_threads(job, partial(call, model)), exact)
     return figure
 
 
@@ -161,5 +187,5 @@ def through_pytorch(job: Job) -> Figure:
     one_pass(job, run, count)
     times, sketches, whole = one_pass(job, run, count)
     worst = worst_distance(job, job.kept("whole"), whole)
-    difference = farthest(job.kept("sketches")[:count], sketches)
+    difference = farthest(sketches, job.kept("sketches")[:count])
     return {"times": times, "difference": difference, "share_of_allowed": worst.share_of_allowed, "where": worst.where}
