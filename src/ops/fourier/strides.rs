@@ -44,9 +44,8 @@ pub fn agreed(given: &Layout, dims: &[i64], result_by: impl Fn(Rule) -> Layout) 
 
 /// The dimensions as they lie after a transform of `dims`: the others in the order of their strides, and then those.
 pub fn order_after(layout: &Layout, dims: &[usize]) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..layout.shape.len()).filter(|dim| !dims.contains(dim)).collect();
-    order.sort_by_key(|&dim| Reverse(layout.strides[dim]));
-    [&order, dims].concat()
+    let others = (0..layout.shape.len()).filter(|dim| !dims.contains(dim)).collect_vec();
+    [&outer_first(layout, &others), dims].concat()
 }
 
 pub fn outer_first(layout: &Layout, dims: &[usize]) -> Vec<usize> {
