@@ -49,9 +49,7 @@ public:
     // Without a file, integers are 1, which suits tokens and masks, and other numbers are small and positive.
     explicit Values(const char *file) {
         if (file) {
-            std::ostringstream text;
-            require(bool(text << std::ifstream(file, std::ios::binary).rdbuf()), std::string("cannot read ") + file);
-            const std::string bytes = text.str();
+            const auto bytes = read_file(file);
             next_ = upload(bytes.data(), bytes.size());
         } else {
             integers_ = upload(std::vector<int64_t>(LARGEST_TENSOR / sizeof(int64_t), 1).data(), LARGEST_TENSOR);

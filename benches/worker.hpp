@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <functional>
 #include <iostream>
@@ -36,7 +37,9 @@ double microseconds_each(int count, Work &&work) {
 inline std::vector<char> read_file(const std::string &path) {
     std::ifstream file(path, std::ios::binary);
     require(file.good(), "cannot read " + path);
-    return {std::istreambuf_iterator<char>(file), {}};
+    std::vector<char> bytes(std::filesystem::file_size(path));
+    require(bool(file.read(bytes.data(), bytes.size())), "cannot read all of " + path);
+    return bytes;
 }
 
 // Compares with the model's first expected output, and then spoils `actual` so that a stale one cannot pass again.

@@ -64,7 +64,8 @@ def through_python(job: Job) -> Figure:
 def through_triton(job: Job) -> Figure:
     import traffic_in_triton
 
-    return in_new_process(traffic_in_triton.through_triton, job)
+    # Each server gets cold caches of its own.
+    return in_new_process(traffic_in_triton.through_triton, job, is_cold=False)
 
 
 INTERFACES = {"C": through_c, "Python": through_python, "Triton": through_triton}
@@ -123,7 +124,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--requests", type=int, default=5000, help="for each model")
     parser.add_argument("--strata", type=int, default=5, help="requests on which to time the ideal")
     parser.add_argument("--seed", type=int, default=0, help="of the shapes")
-    parser.add_argument("--through", choices=INTERFACES, action="append", help="by default all")
+    parser.add_argument("--through", choices=INTERFACES, action="append", help="by default each that can run")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in [*TRAFFIC, "others"]]:
         parser.error(f"there is no model {unknown[0]}; there are {', '.join(TRAFFIC)}")
